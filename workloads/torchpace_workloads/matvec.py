@@ -1,0 +1,110 @@
+"""Grouped mat-vec, `out[i] = weight[group[i]] @ x[i]`, with rows returned in their own order."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+Multiply = Callable[[Tensor, Tensor], Tensor]
+
+_BLOCK = 128
+_WIDEST = torch.complex128
+
+
+def _layer(weight: Tensor) -> nn.Linear:
+    layer = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
+    layer.weight = nn.Parameter(weight, requires_grad=False)
+    return layer
+
+
+def _sort(group: Tensor, groups: int) -> tuple[Tensor, Tensor]:
+    """The permutation that sorts rows by group, and each group's size, empty groups included."""
+    return group.argsort(stable=True), group.bincount(minlength=groups)
+
+
+def _unsort(rows: Tensor, order: Tensor) -> Tensor:
+    return torch.empty_like(rows).index_copy_(0, order, rows)
+
+
+def linear(weight: Tensor) -> Multiply:
+    """One `nn.Linear` a group, on sorted and split rows."""
+    layers = [_layer(matrix) for matrix in weight]
+
+    def multiply(x: Tensor, group: Tensor) -> Tensor:
+        order, sizes = _sort(group, len(layers))
+        parts = x[order].split(sizes.tolist())
+        rows = torch.cat([layer(part) for layer, part in zip(layers, parts, strict=True)])
+        return _unsort(rows, order)
+
+    return multiply
+
+
+def shared(weight: Tensor) -> Multiply:
+    """The first group's weights for every row: the same arithmetic with no grouping to do."""
+    layer = _layer(weight[0])
+    return lambda x, group: layer(x)
+
+
+def gathered_bmm(weight: Tensor, x: Tensor, group: Tensor) -> Tensor:
+    return torch.bmm(weight[group], x.unsqueeze(2)).squeeze(2)
+
+
+def gathered_vmap(weight: Tensor, x: Tensor, group: Tensor) -> Tensor:
+    rows: Tensor = torch.vmap(torch.mv)(weight[group], x)
+    return rows
+
+
+def padded(weight: Tensor, x: Tensor, group: Tensor) -> Tensor:
+    """Each group padded to whole blocks of rows, then one `bmm` over the blocks."""
+    order, sizes = _sort(group, len(weight))
+    blocks = (sizes + _BLOCK - 1) // _BLOCK
+    padding = blocks * _BLOCK - sizes
+    padding_before = padding.cumsum(0) - padding
+    slots = _unsort(torch.arange(len(x), device=x.device), order) + padding_before[group]
+    owners = torch.repeat_interleave(blocks)
+    rows = x.new_zeros(len(owners) * _BLOCK, x.shape[1]).index_copy_(0, slots, x)
+    products = torch.bmm(rows.view(len(owners), _BLOCK, x.shape[1]), weight[owners].mT)
+    return products.flatten(0, 1)[slots]
+
+
+def nested(weight: Tensor, x: Tensor, group: Tensor) -> Tensor:
+    order, sizes = _sort(group, len(weight))
+    offsets = nn.functional.pad(sizes.cumsum(0), (1, 0))
+    # Without the longest length, torch pads every group to the length of all rows together.
+    jagged = torch.nested.nested_tensor_from_jagged(x[order], offsets, max_seqlen=int(sizes.max()))
+    return _unsort(torch.matmul(jagged, weight.mT).values(), order)
+
+
+def grouped_mm(weight: Tensor, x: Tensor, group: Tensor) -> Tensor:
+    """Needs rows of a multiple of 16 bytes."""
+    order, sizes = _sort(group, len(weight))
+    ends = sizes.cumsum(0, dtype=torch.int32)
+    return _unsort(nn.functional.grouped_mm(x[order], weight.mT, offs=ends), order)
+
+
+def tuned(weight: Tensor, x: Tensor, group: Tensor) -> Tensor:
+    """Gather, multiply and scatter one group at a time, while its rows are in cache."""
+    order, sizes = _sort(group, len(weight))
+    out = x.new_empty(len(x), weight.shape[1])
+    # index_copy_ moves one element at a time, so move the widest elements that fit a row.
+    row_bytes = out.shape[1] * out.element_size()
+    wide = out.numel() > 0 and row_bytes % _WIDEST.itemsize == 0 and not x.requires_grad
+    target = out.view(_WIDEST) if wide else out
+    for rows, matrix in zip(order.split(sizes.tolist()), weight.mT, strict=True):
+        if rows.numel():
+            product = torch.mm(x.index_select(0, rows), matrix)
+            target.index_copy_(0, rows, product.view(_WIDEST) if wide else product)
+    return out
+
+
+VARIANTS: dict[str, Callable[[Tensor], Multiply]] = {
+    "linear": linear,
+    "bmm": lambda weight: partial(gathered_bmm, weight),
+    "vmap": lambda weight: partial(gathered_vmap, weight),
+    "padded": lambda weight: partial(padded, weight),
+    "nested": lambda weight: partial(nested, weight),
+    "grouped_mm": lambda weight: partial(grouped_mm, weight),
+    "tuned": lambda weight: partial(tuned, weight),
+    "shared": shared,
+}
