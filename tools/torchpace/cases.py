@@ -1,0 +1,146 @@
+"""A case is one benchmark at one combination of its parameters."""
+
+import ast
+import dataclasses
+import functools
+import itertools
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple
+
+from torchpace.errors import UsageError, nearest
+
+# A benchmark as asv's discovery describes it, and as benchmarks.json stores it.
+Benchmark = dict[str, Any]
+Metric = Literal["time", "peakmem", "memory", "track"]
+Plain = str | int | float | bool | None
+
+_METRICS: dict[str, Metric] = {"time": "time", "peakmemory": "peakmem", "memory": "memory"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    name: str
+    # Each value's `repr`, which is how asv identifies it.
+    values: tuple[str, ...]
+    benchmark: Benchmark = dataclasses.field(compare=False, repr=False)
+
+    @property
+    def key(self) -> str:
+        """The text that asv's `-b` searches."""
+        return key(self.name, self.values)
+
+    @property
+    def params(self) -> dict[str, Plain]:
+        names = itertools.chain(
+            self.benchmark.get("param_names", ()), (f"param{i}" for i in itertools.count(1))
+        )
+        return dict(zip(names, map(_plain, self.values), strict=False))
+
+    @property
+    def label(self) -> str:
+        return label(self.name, self.params)
+
+    @property
+    def workload(self) -> str:
+        return self.name.partition(".")[0]
+
+    @property
+    def owner(self) -> str:
+        """The class or module that holds the benchmark."""
+        return self.name.rpartition(".")[0]
+
+    @property
+    def metric(self) -> Metric:
+        return _METRICS.get(self.benchmark.get("type", ""), "track")
+
+    @property
+    def unit(self) -> str:
+        return str(self.benchmark.get("unit", ""))
+
+    @property
+    def version(self) -> str:
+        return str(self.benchmark.get("version"))
+
+    @property
+    def better(self) -> Literal["lower", "higher"] | None:
+        """The good direction. A `track_` value has one only if it declares `better`."""
+        if self.metric != "track" or self.benchmark.get("better") == "lower":
+            return "lower"
+        return "higher" if self.benchmark.get("better") == "higher" else None
+
+
+def key(name: str, values: Sequence[str]) -> str:
+    return f"{name}({', '.join(values)})" if values else name
+
+
+def label(name: str, params: dict[str, Plain]) -> str:
+    return key(name, [str(value) for value in params.values()])
+
+
+@functools.cache
+def _plain(text: str) -> Plain:
+    try:
+        value = ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+    return value if isinstance(value, str | int | float | None) else text
+
+
+def expand(benchmarks: Iterable[Benchmark]) -> list[Case]:
+    return [
+        Case(benchmark["name"], values, benchmark)
+        for benchmark in sorted(benchmarks, key=lambda benchmark: benchmark["name"])
+        for values in itertools.product(*benchmark.get("params", ()))
+    ]
+
+
+def select(cases: Sequence[Case], patterns: Sequence[str]) -> list[Case]:
+    """The cases that any pattern finds, as asv spells them or as torchpace prints them."""
+    try:
+        searches = [re.compile(pattern).search for pattern in patterns]
+    except re.error as error:
+        raise UsageError(f"-b {error.pattern!r} is no regular expression: {error}") from None
+    if not patterns:
+        return list(cases)
+    found = [
+        case
+        for case in cases
+        if case.label in patterns
+        or case.key in patterns
+        or any(search(case.key) or search(case.label) for search in searches)
+    ]
+    if not found:
+        wanted = " or ".join(patterns)
+        names = (case.label if "(" in wanted else case.name for case in cases)
+        raise UsageError(f"no case matches {wanted}.{nearest(wanted, names)}")
+    return found
+
+
+class Shard(NamedTuple):
+    number: int
+    total: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Shard":
+        found = re.fullmatch(r"(\d{1,4})/(\d{1,4})", text.strip())
+        if not found or not 1 <= int(found[1]) <= int(found[2]):
+            raise UsageError(f"--shard takes I/N with I from 1 to N, such as 1/4; not {text!r}")
+        return cls(int(found[1]), int(found[2]))
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.total}"
+
+    def take(self, cases: Sequence[Case]) -> list[Case]:
+        # With the first parameter varying fastest, neighbours share a device and a size. Dealing
+        # them out gives each shard its part of the slow cases and of those that will skip.
+        order = sorted(cases, key=lambda case: (case.metric, case.name, case.values[::-1]))
+        ours = set(order[self.number - 1 :: self.total])
+        return [case for case in cases if case in ours]
+
+
+def missing_shards(present: Iterable[str]) -> list[str]:
+    shards = set(map(Shard.parse, present))
+    totals = {shard.total for shard in shards}
+    wanted = {Shard(number + 1, total) for total in totals for number in range(total)}
+    return [str(shard) for shard in sorted(wanted - shards)]

@@ -1,0 +1,138 @@
+"""The git operations that torchpace needs. None changes the user's files, index or refs."""
+
+import dataclasses
+import os
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from torchpace.errors import UsageError
+
+# Fixed, so that the same tree gives the same commit, and asv's build cache finds it.
+_SNAPSHOT_AUTHOR = {
+    f"GIT_{role}_{field}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for field, value in (("NAME", "torchpace"), ("EMAIL", ""), ("DATE", "2000-01-01T00:00:00Z"))
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Commit:
+    hash: str
+    # The author's date in milliseconds, as asv stores it.
+    date: int
+    subject: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Repository:
+    path: Path
+
+    def git(self, *arguments: str, **variables: str) -> str:
+        done = subprocess.run(
+            ["git", *arguments],
+            cwd=self.path,
+            env={**os.environ, "GIT_TERMINAL_PROMPT": "0", **variables},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+        )
+        if done.returncode:
+            raise UsageError(f"git {arguments[0]}: {done.stderr.strip() or done.stdout.strip()}")
+        return done.stdout.rstrip("\n")
+
+    def ask(self, *arguments: str) -> str | None:
+        """git's answer, or None where it has none."""
+        try:
+            return self.git(*arguments)
+        except UsageError:
+            return None
+
+    @classmethod
+    def around(cls, folder: Path) -> "Repository | None":
+        """The checkout that holds `folder`, or the bare repository that it is."""
+        if not folder.is_dir():
+            return None
+        here = cls(folder)
+        top = here.ask("rev-parse", "--show-toplevel") or here.ask("rev-parse", "--absolute-git-dir")
+        return cls(Path(top)) if top else None
+
+    @property
+    def bare(self) -> bool:
+        return self.git("rev-parse", "--is-bare-repository") == "true"
+
+    def require_history(self, purpose: str) -> None:
+        if self.git("rev-parse", "--is-shallow-repository") == "true":
+            raise UsageError(f"this clone is shallow, so {purpose}. Run: git fetch --unshallow")
+
+    def find(self, ref: str) -> str | None:
+        """A ref's commit. A fresh clone has most branches only as origin's."""
+        for name in (ref, f"origin/{ref}"):
+            if found := self.ask("rev-parse", "--verify", "--end-of-options", name + "^{commit}"):
+                return found
+        return None
+
+    def resolve(self, ref: str) -> str:
+        if found := self.find(ref):
+            return found
+        self.require_history(f"{ref} may lie outside it")
+        raise UsageError(f"unknown ref {ref} in {self.path}")
+
+    def ambiguous(self, ref: str) -> bool:
+        branch, tag = self.find(f"refs/heads/{ref}"), self.find(f"refs/tags/{ref}")
+        return bool(branch and tag and branch != tag)
+
+    def merge_base(self, one: str, other: str) -> str:
+        if found := self.ask("merge-base", self.resolve(one), self.resolve(other)):
+            return found
+        self.require_history(f"the merge base of {one} and {other} is not in it")
+        raise UsageError(f"{one} and {other} have no common ancestor")
+
+    def default_branch(self) -> str:
+        remote = self.ask("symbolic-ref", "--short", "refs/remotes/origin/HEAD") or ""
+        names = ("main", "master", remote.removeprefix("origin/"))
+        return next((name for name in names if name and self.find(name)), "HEAD")
+
+    def commits(self, *revisions: str) -> list[Commit]:
+        """What `git log` lists for these revisions, oldest first."""
+        lines = self.git(
+            "log", "--no-show-signature", "--reverse", "--date-order", "--format=%H %at %s",
+            *revisions, "--",
+        )  # fmt: skip
+        fields = (line.split(" ", 2) for line in lines.split("\n") if line)
+        return [Commit(name, int(date) * 1000, subject) for name, date, subject in fields]
+
+    def commit(self, name: str) -> Commit:
+        return self.commits("-1", name)[0]
+
+    def snapshot(self, leave_out: Sequence[Path]) -> str:
+        """A commit, on no branch, of the working tree with its edits and new files."""
+        head = self.resolve("HEAD")
+        inside = (path for path in leave_out if self.path in path.parents)
+        excluded = [
+            f":(exclude,literal){path.relative_to(self.path)}"
+            for path in inside
+            # git refuses a pathspec that names an ignored file, even to exclude it.
+            if path.exists() and self.ask("check-ignore", str(path)) is None
+        ]
+        with tempfile.TemporaryDirectory() as folder:
+            index = {"GIT_INDEX_FILE": os.path.join(folder, "index")}
+            self.git("read-tree", head, **index)
+            self.git("add", "--all", "--", ".", *excluded, **index)
+            tree = self.git("write-tree", **index)
+        if tree == self.git("rev-parse", head + "^{tree}"):
+            return head
+        return self.detached_commit(tree, head, "Working tree")
+
+    def detached_commit(self, tree: str, parent: str, subject: str) -> str:
+        arguments = "commit-tree", "--no-gpg-sign", tree, "-p", parent, "-m", subject
+        return self.git(*arguments, **_SNAPSHOT_AUTHOR)
+
+    def export(self, commit: str, folder: Path) -> None:
+        """Write a commit's files under `folder`."""
+        with tempfile.TemporaryDirectory() as scratch:
+            index = {"GIT_INDEX_FILE": os.path.join(scratch, "index")}
+            self.git("read-tree", commit, **index)
+            self.git("checkout-index", "--all", f"--prefix={folder}/", **index)

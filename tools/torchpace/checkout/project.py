@@ -1,0 +1,139 @@
+"""An asv project: its config, its folders and the repository that it measures."""
+
+import dataclasses
+import functools
+import hashlib
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from torchpace.asvlib import config
+from torchpace.checkout.git import Repository
+from torchpace.errors import UsageError, nearest
+
+_NAMES = ("asv.conf.json", "asv.conf.jsonc")
+
+
+@dataclasses.dataclass(frozen=True)
+class Where:
+    """The options that say which project a command works on, and how to build it."""
+
+    config: Path | None = None
+    subject: str | None = None
+    repo: str | None = None
+    python: str | None = None
+    size: str = "quick"
+
+
+class Project:
+    """Opening a project moves to its config's folder, as asv does."""
+
+    def __init__(self, where: Where, note: Callable[[str], None]) -> None:
+        self.where, self.note = where, note
+        self.config_path = _locate(where)
+        repo = where.repo
+        if repo and os.path.exists(repo):
+            repo = os.path.abspath(repo)
+        os.chdir(self.config_path.parent)
+        self.conf: Any = config.load(self.config_path, note)
+        self.conf.repo = repo or self.conf.repo
+        self.name: str = self.conf.project
+        self.suite = Path(self.conf.benchmark_dir).resolve()
+        self.results = Path(self.conf.results_dir).resolve()
+        self.html = Path(self.conf.html_dir).resolve()
+        self.environments = Path(self.conf.env_dir).resolve()
+        # Releases have no commits, so stock asv must not find them among its results.
+        self.release_results = self.results.with_name(self.results.name + "-releases")
+
+    @functools.cached_property
+    def scratch(self) -> Path:
+        """Our own environments and mirrors. All of it can be made again."""
+        folder = self.environments / "torchpace"
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / ".gitignore").write_text("*\n")
+        return folder
+
+    @functools.cached_property
+    def repository(self) -> Repository:
+        url: str = self.conf.repo
+        if not re.match(r"[\w+]+://|[^/]+@[^/]+:", url):
+            if found := Repository.around(Path(url).resolve()):
+                return found
+            raise UsageError(f"{Path(url).resolve()} is not a git repository")
+        here = Repository.around(self.config_path.parent)
+        if here and not (self.where.repo or self.where.subject) and _is_clone_of(here, url):
+            return here
+        return self._mirror(url)
+
+    @functools.cached_property
+    def branches(self) -> list[str]:
+        """The configured branches that exist here, or else the default branch."""
+        named = [name for name in self.conf.branches if name and self.repository.find(name)]
+        return named or [self.repository.default_branch()]
+
+    def resolve(self, ref: str) -> str:
+        if self.repository.ambiguous(ref):
+            self.note(f"{ref} is both a tag and a branch; using the tag. For the branch: heads/{ref}")
+        return self.repository.resolve(ref)
+
+    def working_tree(self) -> str:
+        """A commit of the files as they are now. A mirror has none, and gives its HEAD."""
+        if self.repository.bare:
+            return self.resolve("HEAD")
+        outputs = [self.environments, self.results, self.release_results, self.html]
+        return self.repository.snapshot(outputs)
+
+    def _mirror(self, url: str) -> Repository:
+        mirror = Repository(self.scratch / f"{hashlib.sha256(url.encode()).hexdigest()[:12]}.git")
+        with filelock.FileLock(mirror.path.with_suffix(".lock")):
+            if not mirror.path.exists():
+                self.note(f"cloning {url}")
+                Repository(self.scratch).git("clone", "--mirror", "--", url, str(mirror.path))
+            elif mirror.ask("fetch", "--prune", "origin") is None:
+                self.note(f"cannot fetch {url}; using the commits fetched before")
+        return mirror
+
+
+def _is_clone_of(checkout: Repository, url: str) -> bool:
+    """Many configs name their own project by URL. A fork keeps the URL's last part."""
+
+    def last_part(address: str) -> str:
+        return re.split(r"[/:]", address.rstrip("/"))[-1].removesuffix(".git").lower()
+
+    remotes = checkout.ask("config", "--get-regexp", r"^remote\..*\.url$") or ""
+    return last_part(url) in map(last_part, [checkout.path.name, *remotes.splitlines()])
+
+
+def _locate(where: Where) -> Path:
+    path = where.config or _search(Path.cwd())
+    if where.subject:
+        subjects = {p.parent.name: p for p in path.parent.glob(f"subjects/*/{_NAMES[0]}")}
+        if where.subject not in subjects:
+            raise UsageError(
+                f"no subject {where.subject} under {path.parent / 'subjects'}."
+                + nearest(where.subject, subjects)
+            )
+        path = subjects[where.subject]
+    if not path.is_file():
+        raise UsageError(f"the config {path} is not a file")
+    return path.resolve()
+
+
+def _search(start: Path) -> Path:
+    """Here or above; failing that, the one config in a folder just below."""
+    for folder in (start, *start.parents):
+        for name in _NAMES:
+            if (folder / name).is_file():
+                return folder / name
+        if (folder / ".git").exists():
+            break
+    below = [path for name in _NAMES for path in start.glob(f"*/{name}")]
+    if len(below) == 1 and (start / ".git").exists():
+        return below[0]
+    raise UsageError(
+        f"no asv.conf.json in {start}. Name one with --config, or start with: torchpace init DIR"
+    )

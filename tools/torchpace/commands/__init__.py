@@ -1,0 +1,1 @@
+"""One module a command: each joins checkout, measure, decide and render."""

@@ -1,0 +1,1 @@
+"""From raw values to conclusions. Pure functions: no files, processes or printing."""

@@ -1,0 +1,34 @@
+"""Exit statuses, and the errors that end a command with one."""
+
+import difflib
+import enum
+from collections.abc import Iterable
+
+
+class Exit(enum.IntEnum):
+    FINE = 0
+    REGRESSION = 1
+    USAGE = 2
+    BROKEN = 3
+
+
+class UsageError(Exception):
+    """Wrong usage, configuration or environment. The message names the cause and the next step."""
+
+    status = Exit.USAGE
+
+
+class BrokenError(UsageError):
+    """Nothing could be measured."""
+
+    status = Exit.BROKEN
+
+
+class BuildError(BrokenError):
+    """One commit or release did not build or install."""
+
+
+def nearest(wanted: str, names: Iterable[str]) -> str:
+    """The end of an error about an unknown name: the known names most like it."""
+    found = difflib.get_close_matches(wanted, sorted(set(names)), n=5, cutoff=0)
+    return f" Nearest: {', '.join(found)}" if found else ""

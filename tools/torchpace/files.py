@@ -1,0 +1,48 @@
+"""Reading and writing files so that a kill or a bad file loses nothing."""
+
+import os
+import uuid
+from pathlib import Path
+from typing import TypeVar
+
+import pydantic
+
+from torchpace.errors import UsageError
+
+MAX_BYTES = 64 << 20
+_Model = TypeVar("_Model", bound=pydantic.BaseModel)
+
+
+def write(path: Path, text: str) -> None:
+    """Readers see the old file or the new one, never a part."""
+    if path.exists() and not path.is_file():  # /dev/stdout, or a pipe
+        path.write_text(text, encoding="utf-8")
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        with draft.open("w", encoding="utf-8", newline="") as stream:
+            stream.write(text)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read(path: Path, limit: int = MAX_BYTES) -> str:
+    if path.stat().st_size > limit:
+        raise UsageError(f"{path} is larger than the limit of {limit >> 10:,} KiB")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 (byte {error.start}). Save it as UTF-8") from None
+
+
+def load(path: Path, model: type[_Model]) -> _Model:
+    try:
+        return model.model_validate_json(read(path))
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise UsageError(f"{path}: {place + ': ' if place else ''}{first['msg']}") from None

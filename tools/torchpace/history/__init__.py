@@ -1,0 +1,1 @@
+"""Stored results: writing them safely, merging them, and reading them as series."""

@@ -1,0 +1,1 @@
+"""Runs cases in processes inside the built environments, and gathers raw values."""

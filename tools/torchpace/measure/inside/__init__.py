@@ -1,0 +1,1 @@
+"""Files that run inside a benchmark environment, where torchpace is not installed."""

@@ -1,0 +1,46 @@
+"""One case on one side, sampled by asv_runner just as `asv run` would."""
+
+import dataclasses
+import time
+from typing import Any, Literal
+
+from torchpace.cases import Case
+from torchpace.measure.bench import Bench, Entry
+from torchpace.measure.process import Stopped
+from torchpace.measure.rounds import no_value
+
+# What `asv run --quick` sets.
+_ONCE = {"number": 1, "repeat": 1, "warmup_time": 0}
+
+
+@dataclasses.dataclass
+class Outcome:
+    status: Literal["ok", "skipped", "failed"]
+    reason: str | None = None
+    # A timed case has samples; any other has a value.
+    value: float | None = None
+    samples: list[float] = dataclasses.field(default_factory=list)
+    number: int | None = None
+    facts: dict[str, Any] = dataclasses.field(default_factory=dict)
+    seconds: float = 0.0
+
+
+def run(bench: Bench, case: Case, trial: bool = False) -> Outcome:
+    start = time.perf_counter()
+    entry = Entry(0, case)
+    outcome = Outcome("ok")
+    stopped: dict[Entry, Stopped] = {}
+    for _ in range(1 if trial else case.benchmark.get("rounds", 1)):
+        # Later rounds keep the first round's `number`, so that their samples can be joined.
+        attributes = _ONCE if trial else {"number": outcome.number} if outcome.number else {}
+        with bench.trials([entry], stopped) as trials:
+            with bench.phase("timed calls" if case.metric == "time" else "memory and counters"):
+                reply = trials.ask_each("run", attributes=attributes).get(entry, {})
+        stop = stopped.get(entry) or ("value" in reply and no_value(reply["value"]))
+        if stop:
+            return Outcome(stop.status, stop.reason)
+        outcome.samples += reply.get("samples", [])
+        outcome.value, outcome.number = reply.get("value"), reply.get("number")
+        outcome.facts = reply["facts"]
+    outcome.seconds = time.perf_counter() - start
+    return outcome

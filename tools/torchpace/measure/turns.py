@@ -1,0 +1,81 @@
+"""Live processes take turns at short samples, so that the machine's noise falls on all alike."""
+
+import contextlib
+import math
+import os
+import signal
+import time
+
+import psutil
+
+from torchpace.measure import reaper
+from torchpace.measure.bench import Bench, Entry, Trials
+from torchpace.measure.process import Reply
+
+WARM_SECONDS = 0.01
+TURN_SECONDS = 0.002
+MOST_TURNS = 200
+
+
+def take_turns(bench: Bench, trials: Trials, seconds: float) -> dict[Entry, list[float]]:
+    """Seconds a call for each entry and turn, sampling for about `seconds` an entry.
+
+    The order stays fixed, so that every sample follows another process's and finds the caches
+    equally cold. The caller varies it between pairs.
+    """
+    with bench.phase("warming up"):
+        warm = trials.ask_all("warm", seconds=WARM_SECONDS)
+    numbers = _numbers(warm)
+    solitary = all(_solitary(trials.children[entry].pid, reply) for entry, reply in warm.items())
+    if solitary:
+        _share_a_core([child.pid for child in trials.children.values()])
+
+    def let(entry: Entry, how: signal.Signals) -> None:
+        # A thread pool that spins while it waits would slow the other side.
+        if not solitary and entry in trials.children:
+            reaper.kill(trials.children[entry].pid, how)
+
+    samples: dict[Entry, list[float]] = {entry: [] for entry in warm}
+    for entry in warm:
+        let(entry, signal.SIGSTOP)
+    allowed, start = seconds * len(warm), time.perf_counter()
+    with bench.phase("timed calls"):
+        for turn in range(1, MOST_TURNS + 1):
+            for entry in list(trials.children):
+                let(entry, signal.SIGCONT)
+                if reply := trials.ask(entry, "sample", number=numbers[entry]):
+                    samples[entry].append(reply["seconds"])
+                let(entry, signal.SIGSTOP)
+            # Three turns outvote one disturbance, but a slow case gets fewer.
+            spent = time.perf_counter() - start
+            if spent > allowed * (1 if turn >= 3 else 4) or not trials.children:
+                break
+    for entry in warm:
+        let(entry, signal.SIGCONT)
+    return {entry: samples[entry] for entry in trials.children}
+
+
+def _numbers(warm: dict[Entry, Reply]) -> dict[Entry, int]:
+    """Calls a turn. Entries of like speed get the same number, and so the same share of cold calls."""
+    slowest = max((reply["wall"] for reply in warm.values()), default=0.0)
+    return {
+        entry: reply["number"]
+        or math.ceil(TURN_SECONDS / (slowest if reply["wall"] > slowest / 2 else reply["wall"]))
+        for entry, reply in warm.items()
+    }
+
+
+def _solitary(pid: int, warm: Reply) -> bool:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        return process.num_threads() == 1 and not warm["spawns"] and not process.children()
+    return False
+
+
+def _share_a_core(pids: list[int]) -> None:
+    """Virtual cores differ in speed from moment to moment. Ours was idle when we woke on it."""
+    if hasattr(os, "sched_setaffinity"):
+        core = psutil.Process().cpu_num()
+        for pid in pids:
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(pid, {core})

@@ -1,0 +1,171 @@
+"""The records that commands hand to renderers, and that `--json` writes."""
+
+from typing import Any, Literal
+
+import pydantic
+
+from torchpace import cases
+from torchpace.cases import Metric, Plain
+
+Verdict = Literal[
+    "broken", "slower", "larger", "faster", "smaller",
+    "inconclusive", "added", "removed", "same", "skipped",
+]  # fmt: skip
+Interval = tuple[float, float]
+
+
+class Record(pydantic.BaseModel):
+    # Unknown keys survive a rewrite, so an older torchpace does not strip a newer one's.
+    model_config = pydantic.ConfigDict(extra="allow", populate_by_name=True)
+
+
+class Document(Record):
+    """The top of one of our own files."""
+
+    format: Literal[1] = pydantic.Field(default=1, alias="schema")
+
+    def to_json(self, indent: int | None = 1) -> str:
+        return self.model_dump_json(by_alias=True, indent=indent) + "\n"
+
+
+class Hardware(Record):
+    cpu: str
+    cores: int
+    memory_bytes: int
+    os: str
+    gpu: str | None = None
+
+    def __str__(self) -> str:
+        parts = self.cpu, f"{self.cores} cores", f"{self.memory_bytes / 2**30:.0f} GiB", self.gpu
+        return ", ".join(part for part in parts if part)
+
+
+class Build(Record):
+    label: str
+    commit: str
+    python: str
+    packages: dict[str, str]
+
+
+class Rule(Record):
+    """How values become a verdict."""
+
+    threshold: float = 0.05
+    floor: float = 0.02
+    # The chance of any false change in a whole comparison, shared among `family` gated cases.
+    alpha: float = 0.01
+    family: int = 1
+
+
+class CaseVerdict(Record):
+    name: str
+    params: dict[str, Plain]
+    metric: Metric
+    unit: str = ""
+    better: Literal["lower", "higher"] | None = None
+    verdict: Verdict
+    ratio: float | None = None
+    interval: Interval | None = None
+    base: float | None = None
+    head: float | None = None
+    why: list[str] = []
+    reason: str | None = None
+    # Each round's pairs, as (base, head).
+    pairs: list[list[tuple[float, float]]] = []
+
+    @property
+    def label(self) -> str:
+        return cases.label(self.name, self.params)
+
+    @property
+    def changed(self) -> bool:
+        return self.verdict in ("slower", "faster", "larger", "smaller")
+
+    @pydantic.computed_field  # type: ignore[prop-decorator]
+    @property
+    def regression(self) -> bool:
+        worse = {"lower": ("slower", "larger"), "higher": ("smaller",), None: ()}[self.better]
+        return self.verdict in worse
+
+    model_config = pydantic.ConfigDict(extra="ignore")
+
+
+class Comparison(Document):
+    verdict: Verdict
+    base: Build
+    head: Build
+    cases: list[CaseVerdict]
+    rule: Rule
+    size: str
+    allocator: Literal["steady", "stock"]
+    hardware: list[Hardware]
+    seconds: float
+    # Where the wall time went.
+    phases: dict[str, float] = {}
+    shard: str | None = None
+    notes: list[str] = []
+    torchpace: str
+
+
+class RankRow(Record):
+    workload: str
+    variant: str
+    params: dict[str, Plain]
+    # "fastest" stands alone; "tie" cannot be told from the fastest; a "lower bound" never wins.
+    standing: Literal["fastest", "tie", "slower", "lower bound", "measured", "skipped", "broken"]
+    baseline: bool = False
+    seconds: float | None = None
+    speedup: float | None = None
+    interval: Interval | None = None
+    peak_bytes: int | None = None
+    mean_seconds: float | None = None
+    margin_seconds: float | None = None
+    rounds: int = 0
+    reason: str | None = None
+    facts: dict[str, Any] = {}
+
+
+class Ranking(Document):
+    rows: list[RankRow]
+    name: str
+    size: str
+    settings: dict[str, int]
+    allocator: Literal["steady", "stock"]
+    build: Build
+    hardware: Hardware
+    seconds: float
+
+
+class Operator(Record):
+    """All of a call's uses of one operator on the same shapes and dtypes."""
+
+    name: str
+    shapes: str
+    dtypes: str
+    calls: int
+    seconds: float
+    allocated: int
+
+
+class Function(Record):
+    name: str
+    file: str
+    calls: int
+    # In its own body, under the profiler.
+    seconds: float
+    callees: int
+
+
+class Profile(Record):
+    """What one call does, from an untimed run."""
+
+    functions: list[Function] = []
+    operators: list[Operator] = []
+    allocated: int = 0
+    peak_bytes: int | None = None
+    graph_breaks: dict[str, int] = {}
+    recompiles: int = 0
+    compiled_regions: int = 0
+    fallbacks: list[str] = []
+    synchronisations: int = 0
+    files: list[str] = []

@@ -1,0 +1,155 @@
+"""A comparison for the terminal and for a pull request: what needs attention comes first."""
+
+import collections
+import math
+import typing
+from collections.abc import Iterable
+
+from rich.padding import Padding
+from rich.text import Text
+
+from torchpace import units
+from torchpace.records import CaseVerdict, Comparison, Verdict
+from torchpace.render import tables, terminal
+from torchpace.render.tables import Tone
+
+# GitHub's limit is 65,536 characters; the rest is room for the comment's own marker and link.
+MARKDOWN_LIMIT = 60_000
+_ORDER = typing.get_args(Verdict)
+
+
+def ordered(comparison: Comparison) -> list[CaseVerdict]:
+    def urgency(case: CaseVerdict) -> tuple[object, ...]:
+        ungated = case.changed and case.better is None
+        place = _ORDER.index("smaller" if ungated else "larger" if case.regression else case.verdict)
+        size = abs(math.log(case.ratio)) if case.changed and case.ratio else 0
+        return place, ungated, case.metric != "time", -size, case.label
+
+    return sorted(comparison.cases, key=urgency)
+
+
+def tone(case: CaseVerdict) -> Tone:
+    if case.regression or case.verdict == "broken":
+        return "bad"
+    return "good" if case.changed and case.better else ""
+
+
+def counts(comparison: Comparison) -> str:
+    found = collections.Counter(case.verdict for case in comparison.cases)
+    return " · ".join(f"{found[verdict]} {verdict}" for verdict in _ORDER if found[verdict]) or "no cases"
+
+
+def sides(comparison: Comparison) -> str:
+    return f"{comparison.base.label} → {comparison.head.label}"
+
+
+def change(case: CaseVerdict) -> str:
+    """Such as "1.10× slower". The ratio is head over base, whichever way it went."""
+    words = case.verdict + (" (not gated)" if case.changed and case.better is None else "")
+    if case.ratio is None:
+        return words
+    if case.changed and case.ratio < 1:
+        return f"{units.ratio(case.ratio)}×, {words}"
+    return f"{units.ratio(case.ratio)}× {words}"
+
+
+def values(case: CaseVerdict) -> str:
+    if case.base is None:
+        return ""
+    return f"{units.quantity(case.base, case.unit)} → {units.quantity(case.head, case.unit)}"
+
+
+def remarks(comparison: Comparison) -> list[str]:
+    found = list(comparison.notes)
+    if all(case.verdict in ("skipped", "removed") for case in comparison.cases):
+        found.append("Nothing was measured." if not comparison.shard else "This shard measured nothing.")
+    unsure = sum(case.verdict == "inconclusive" for case in comparison.cases)
+    if unsure:
+        found.append(
+            f"{units.count(unsure, 'case')} could be shown neither changed nor within"
+            f" {comparison.rule.threshold * 100:g}%. Give more --budget, or narrow the run with -b."
+        )
+    return found
+
+
+def skips(reasons: Iterable[str | None]) -> list[str]:
+    found = collections.Counter(reasons)
+    return [f"{number} skipped: {reason}" for reason, number in found.most_common()]
+
+
+def _skips(comparison: Comparison) -> list[str]:
+    return skips(case.reason for case in comparison.cases if case.verdict == "skipped")
+
+
+def show(comparison: Comparison, everything: bool = False) -> None:
+    console = terminal.out()
+    summary = terminal.text(counts(comparison), "bold")
+    console.print(summary + terminal.text(f"    {sides(comparison)}, {comparison.seconds:.0f} s"))
+    console.print()
+    same = []
+    for case in ordered(comparison):
+        if case.verdict == "same" and (everything or case.metric == "time"):
+            same.append([case.label, change(case), units.interval(case.interval), values(case)])
+        if case.verdict in ("same", "skipped"):
+            continue
+        style = tables.STYLES[tone(case)]
+        console.print(terminal.text(case.label, "bold"))
+        result = [terminal.text(change(case), style), Text(units.interval(case.interval)), Text(values(case))]
+        lines = [Text("  ").join(part for part in result if part)]
+        lines += [terminal.text(f"why: {line}") for line in case.why]
+        lines += [terminal.text(case.reason)] if case.reason else []
+        console.print(Padding(Text("\n").join(lines), (0, 0, 1, 4), expand=False))
+    if same:
+        title = f"Within {comparison.rule.threshold * 100:g}%"
+        rows = [[label, ratio.removesuffix(" same"), *rest] for label, ratio, *rest in same]
+        tables.show([tables.Table(title, ["case", "ratio", "95% interval", "base → head"], rows)])
+    for line in _skips(comparison):
+        console.print(terminal.text(line, "dim"))
+    for line in remarks(comparison):
+        console.print(terminal.text(line))
+
+
+def markdown(comparison: Comparison) -> str:
+    """As many rows as fit a GitHub comment, the most urgent first."""
+    cases = [case for case in ordered(comparison) if case.verdict != "skipped"]
+    shown = min(len(cases), 400)
+    while len(text := _markdown(comparison, cases, shown).encode()) > MARKDOWN_LIMIT and shown:
+        shown = shown * 3 // 4
+    return text.decode()[:MARKDOWN_LIMIT]
+
+
+def _markdown(comparison: Comparison, cases: list[CaseVerdict], shown: int) -> str:
+    def row(case: CaseVerdict) -> str:
+        details = [*case.why[:3], *([case.reason] if case.reason else [])]
+        cells = [
+            tables.code(case.label[:200]),
+            f"**{change(case)}**" if tone(case) == "bad" else change(case),
+            units.interval(case.interval),
+            values(case),
+            "<br>".join(tables.code(line[:300]) for line in details),
+        ]
+        return f"| {' | '.join(cells)} |"
+
+    def table(rows: list[CaseVerdict]) -> str:
+        head = ["| Case | Head / base | 95% interval | Base → head | Why |", "|---|---|---|---|---|"]
+        return "\n".join([*head, *map(row, rows)])
+
+    base, head = comparison.base, comparison.head
+    parts = [
+        f"### torchpace: {counts(comparison)}",
+        f"{tables.code(base.label[:100])} → {tables.code(head.label[:100])}, {comparison.seconds:.0f} s"
+        f" on {tables.code('; '.join(map(str, comparison.hardware))[:300])}",
+    ]
+    urgent = [case for case in cases[:shown] if case.verdict != "same"]
+    same = [case for case in cases[:shown] if case.verdict == "same"]
+    if urgent:
+        parts.append(table(urgent))
+    parts += [tables.escape(line[:1000]) for line in remarks(comparison)[:10]]
+    if same:
+        summary = f"{units.count(len(same), 'case')} within {comparison.rule.threshold * 100:g}%"
+        parts.append(f"<details><summary>{summary}</summary>\n\n{table(same)}\n\n</details>")
+    if shown < len(cases):
+        parts.append(f"{len(cases) - shown:,} more cases are in the JSON and HTML reports.")
+    if skipped := _skips(comparison)[:10]:
+        parts.append("<br>".join(tables.code(line[:200]) for line in skipped))
+    return "\n\n".join(parts) + "\n"

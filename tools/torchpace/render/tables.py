@@ -1,0 +1,107 @@
+"""One kind of table, written for a terminal, Markdown or a spreadsheet."""
+
+import csv
+import dataclasses
+import io
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal
+
+import rich.box
+import rich.table
+import tabulate
+
+from torchpace.render import terminal
+
+Tone = Literal["", "good", "bad", "dim"]
+STYLES = {"": "", "good": "green", "bad": "red", "dim": "dim"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    text: str
+    tone: Tone = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell | str]]
+    # The first columns hold names; the rest hold numbers.
+    names: int = 1
+    notes: Sequence[str] = ()
+
+    @property
+    def cells(self) -> list[list[Cell]]:
+        return [[c if isinstance(c, Cell) else Cell(c) for c in row] for row in self.rows]
+
+
+def show(tables: Iterable[Table]) -> None:
+    console = terminal.out()
+    for table in tables:
+        console.print(terminal.text(table.title, "bold"))
+        grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+        for number, column in enumerate(table.columns):
+            named = number < table.names
+            grid.add_column(
+                terminal.text(column),
+                justify="left" if named else "right",
+                overflow="fold",
+                no_wrap=not named,
+            )
+        for row in table.cells:
+            grid.add_row(*(terminal.text(cell.text, STYLES[cell.tone]) for cell in row))
+        if table.rows:
+            console.print(grid)
+        for note in table.notes:
+            console.print(terminal.text(note, "dim"))
+        console.print()
+
+
+def escape(words: str) -> str:
+    """Text that Markdown shows as it is. A word joiner stops GitHub's mentions and references."""
+    words = re.sub(r"[\\`*\[\]<>|~&$!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(words.split()))
+    return re.sub(r"(?<!\w)@|#|:(?=//)", "\\g<0>\N{WORD JOINER}", words)
+
+
+def code(words: str) -> str:
+    """A code span, in which GitHub makes no links, mentions or markup."""
+    words = " ".join(terminal.text(words).plain.split()).replace("`", "'")
+    # In a table, a pipe ends the cell even within a span, unless a backslash comes before it.
+    return "`" + re.sub(r"\\*\|", r"\\|", words) + "`" if words else ""
+
+
+def grid(columns: Sequence[str], rows: Sequence[Sequence[str]], names: int) -> str:
+    """A Markdown table of text that is already escaped."""
+    align = ["left" if number < names else "right" for number in range(len(columns))]
+    return tabulate.tabulate(rows, columns, "pipe", disable_numparse=True, colalign=align)
+
+
+def markdown(tables: Iterable[Table]) -> str:
+    parts = []
+    for table in tables:
+        rows = [
+            [f"**{escape(c.text)}**" if c.tone == "good" else escape(c.text) for c in row]
+            for row in table.cells
+        ]
+        parts.append(f"### {escape(table.title)}")
+        if rows:
+            parts.append(grid([escape(column) for column in table.columns], rows, table.names))
+        parts += [escape(note) for note in table.notes]
+    return "\n\n".join(parts) + "\n"
+
+
+def spreadsheet(records: Sequence[Mapping[str, object]]) -> str:
+    """CSV with every key that any record has. Text that would be a formula gets a leading '."""
+
+    def safe(value: object) -> object:
+        formula = isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value)
+        return f"'{value}" if formula else value
+
+    columns = list(dict.fromkeys(key for record in records for key in record))
+    stream = io.StringIO()
+    writer = csv.writer(stream)
+    writer.writerow(map(safe, columns))
+    writer.writerows([safe(record.get(column)) for column in columns] for record in records)
+    return stream.getvalue()

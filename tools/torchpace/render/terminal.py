@@ -1,0 +1,97 @@
+"""The terminal: results go to standard output; notes and progress to standard error."""
+
+import contextlib
+import functools
+import os
+import re
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from typing import TextIO
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Column
+from rich.text import Text
+
+WIDTH = 100
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+# Told the stage, the steps done and to do in it, and what is in hand.
+Step = Callable[[str, int, int, str], None]
+
+
+def _console(stream: TextIO) -> Console:
+    return Console(
+        file=stream,
+        width=min(WIDTH, shutil.get_terminal_size().columns) if stream.isatty() else WIDTH,
+        color_system="auto" if stream.isatty() and not os.environ.get("NO_COLOR") else None,
+        markup=False,
+        highlight=False,
+        emoji=False,
+    )
+
+
+def out() -> Console:
+    return _console(sys.stdout)
+
+
+@functools.cache
+def _err() -> Console:
+    return _console(sys.stderr)
+
+
+def text(words: str, style: str = "") -> Text:
+    """Users' words, with nothing in them that a terminal would obey."""
+    return Text(_CONTROL.sub("\N{REPLACEMENT CHARACTER}", words), style=style)
+
+
+def say(words: str, style: str = "") -> None:
+    out().print(text(words, style), soft_wrap=True)
+
+
+@functools.cache
+def note(words: str) -> None:
+    """Each note is given once."""
+    _err().print(text(f"note: {words}", "yellow"), soft_wrap=True)
+
+
+def error(words: str) -> None:
+    _err().print(text(f"error: {words}", "red"), soft_wrap=True)
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[Step]:
+    """A bar on a terminal, and a line a stage in a log."""
+    console = _err()
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=16),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TextColumn(
+            "{task.fields[detail]}",
+            markup=False,
+            table_column=Column(no_wrap=True, overflow="ellipsis", ratio=1),
+        ),
+        console=console,
+        transient=True,
+        expand=True,
+        # Drawn between cases only: a thread that redraws would disturb the timed calls.
+        auto_refresh=False,
+        redirect_stdout=False,
+        disable=not console.is_terminal,
+    )
+    task = bar.add_task("", detail="")
+    stages = [""]
+
+    def step(stage: str, done: int, total: int, detail: str) -> None:
+        if stage != stages[-1] and not console.is_terminal:
+            counted = f": {total:,} to go" if total > 1 else ""
+            console.print(text(stage + counted), soft_wrap=True)
+        stages[-1] = stage
+        bar.update(task, description=text(stage).plain, completed=done, total=total)
+        bar.update(task, detail=text(detail).plain, refresh=True)
+
+    with bar if console.is_terminal else contextlib.nullcontext():
+        yield step

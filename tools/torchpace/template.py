@@ -1,0 +1,27 @@
+"""The repository's own files, which a wheel carries and `torchpace init` copies."""
+
+from pathlib import Path
+
+_PATTERNS = (
+    ".gitignore",
+    "asv.conf.json",
+    "benchmarks/*.py",
+    "workloads/pyproject.toml",
+    "workloads/torchpace_workloads/*.py",
+    "subjects/*/asv.conf.json",
+    "subjects/*/suite/*.py",
+    ".github/dependabot.yml",
+    ".github/actions/*/action.yml",
+    ".github/workflows/benchmark-*.yml",
+)
+
+
+def root() -> Path:
+    """The wheel's copy, or the checkout itself in an editable install."""
+    package = Path(__file__).parent
+    return package / "_template" if (package / "_template").is_dir() else package.parents[1]
+
+
+def files(folder: Path) -> list[str]:
+    found = (path for pattern in _PATTERNS for path in folder.glob(pattern))
+    return sorted(path.relative_to(folder).as_posix() for path in found)

@@ -1,0 +1,48 @@
+"""Numbers as people read them: a unit and three significant figures."""
+
+import math
+
+_TIMES = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
+_SIZES = ((2.0**30, "GiB"), (2.0**20, "MiB"), (2.0**10, "KiB"))
+
+
+def figures(value: float, digits: int = 3) -> str:
+    if value == 0 or not math.isfinite(value):
+        return f"{value:g}"
+    rounded = float(f"{value:.{digits}g}")
+    return f"{rounded:,.{max(0, digits - 1 - math.floor(math.log10(abs(rounded))))}f}"
+
+
+def seconds(value: float, digits: int = 3) -> str:
+    rounded = abs(float(f"{value:.{digits}g}"))
+    scale, unit = next((step for step in _TIMES if rounded >= step[0]), _TIMES[-1])
+    return f"{figures(value / scale, digits)} {unit}"
+
+
+def size(value: float) -> str:
+    for scale, unit in _SIZES:
+        if abs(value) >= scale:
+            return f"{figures(value / scale)} {unit}"
+    return f"{value:.0f} B"
+
+
+def quantity(value: float | None, unit: str) -> str:
+    if value is None:
+        return ""
+    if unit == "seconds":
+        return seconds(value)
+    if unit == "bytes":
+        return size(value)
+    return f"{value:,.0f}" if math.isclose(value, round(value)) else figures(value)
+
+
+def ratio(value: float) -> str:
+    return f"{value:.2f}" if 0.1 <= value < 10 else figures(value, 3 if value > 1 else 2)
+
+
+def interval(bounds: tuple[float, float] | None) -> str:
+    return f"[{ratio(bounds[0])}, {ratio(bounds[1])}]" if bounds else ""
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
