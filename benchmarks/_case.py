@@ -109,8 +109,8 @@ class Workload(Prepared):
     """Adds the two counters that every workload tracks."""
 
     # `setup` makes each sample a single call, so take many. (At least, at most, seconds.)
-    repeat = (3, 30, 1.5) if _settings.FULL else (10, 40, 0.25)
-    rounds = 1
+    repeat = (3, 30, 1.5) if _settings.FULL else (5, 25, 0.15)
+    rounds = 1 if _settings.FULL else 2
     warmup_time = 0.03
 
     @declare(unit="bytes", better="lower")

@@ -56,6 +56,8 @@ def _join(folder: str, rank: int, world_size: int, device: str, build: Build) ->
     os.environ["LOCAL_RANK"] = str(rank)
     if sys.platform == "linux":
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        # Left to the scheduler, ranks share a core in some processes and not in others.
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[rank::world_size])
     if device == "cuda":
         torch.cuda.set_device(rank)
     dist.init_process_group(

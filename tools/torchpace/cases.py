@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import functools
 import itertools
+import math
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
@@ -83,6 +84,8 @@ def _plain(text: str) -> Plain:
     try:
         value = ast.literal_eval(text)
     except (ValueError, SyntaxError):
+        return text
+    if isinstance(value, float) and not math.isfinite(value):
         return text
     return value if isinstance(value, str | int | float | None) else text
 

@@ -39,9 +39,9 @@ def read(path: Path, limit: int = MAX_BYTES) -> str:
         raise UsageError(f"{path} is not UTF-8 (byte {error.start}). Save it as UTF-8") from None
 
 
-def load(path: Path, model: type[_Model]) -> _Model:
+def load(path: Path, model: type[_Model], limit: int = MAX_BYTES) -> _Model:
     try:
-        return model.model_validate_json(read(path))
+        return model.model_validate_json(read(path, limit))
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))

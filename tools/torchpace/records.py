@@ -58,13 +58,15 @@ class Rule(Record):
 
 
 class CaseVerdict(Record):
+    model_config = pydantic.ConfigDict(extra="ignore", allow_inf_nan=False)
+
     name: str
     params: dict[str, Plain]
     metric: Metric
     unit: str = ""
     better: Literal["lower", "higher"] | None = None
     verdict: Verdict
-    ratio: float | None = None
+    ratio: pydantic.PositiveFloat | None = None
     interval: Interval | None = None
     base: float | None = None
     head: float | None = None
@@ -87,8 +89,6 @@ class CaseVerdict(Record):
         worse = {"lower": ("slower", "larger"), "higher": ("smaller",), None: ()}[self.better]
         return self.verdict in worse
 
-    model_config = pydantic.ConfigDict(extra="ignore")
-
 
 class Comparison(Document):
     verdict: Verdict
@@ -109,6 +109,7 @@ class Comparison(Document):
 
 class RankRow(Record):
     workload: str
+    benchmark: str
     variant: str
     params: dict[str, Plain]
     # "fastest" stands alone; "tie" cannot be told from the fastest; a "lower bound" never wins.
@@ -169,3 +170,70 @@ class Profile(Record):
     fallbacks: list[str] = []
     synchronisations: int = 0
     files: list[str] = []
+
+
+class Rate(Record):
+    hits: int
+    total: int
+    interval: Interval
+
+
+class Trials(Record):
+    """One method's trials at one planted slowdown; 0 is identical code."""
+
+    method: str
+    slowdown: float
+    # Trials that call any unchanged case changed.
+    false_alarms: Rate | None = None
+    found: Rate | None = None
+    # Unchanged cases left undecided.
+    inconclusive: Rate | None = None
+    median_seconds: float | None = None
+
+
+class Calibration(Document):
+    rows: list[Trials]
+    cases: list[str]
+    busy: bool
+    hardware: Hardware
+    seconds: float
+    # Each case's log ratio in every round of identical code.
+    recorded: dict[str, list[float]]
+
+
+class Bisection(Document):
+    verdict: Literal["found", "no regression", "unconfirmed"]
+    # The first bad commit; several, where those among them could not be measured.
+    commits: list[str] = []
+    cases: list[CaseVerdict] = []
+    skipped: dict[str, str] = {}
+
+
+class StoredRow(Record):
+    name: str
+    params: dict[str, Plain]
+    metric: Metric
+    unit: str
+    status: Literal["ok", "skipped", "failed"]
+    reason: str | None = None
+    value: float | None = None
+    # asv's 99% interval of the median, within one process.
+    interval: Interval | None = None
+    anchor: str | None = None
+    anchored_ratio: float | None = None
+    anchored_interval: Interval | None = None
+    facts: dict[str, Any] = {}
+
+
+class StoredResults(Record):
+    commit: str
+    release: str | None
+    machine: str
+    environment: str
+    size: str
+    hardware: list[Hardware]
+    rows: list[StoredRow]
+
+
+class Report(Document):
+    results: list[StoredResults]

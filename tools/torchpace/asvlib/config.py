@@ -101,10 +101,11 @@ def load(path: Path, note: Callable[[str], None]) -> Any:
     return conf
 
 
-def bare(project: str) -> Any:
+def bare(results: Path) -> Any:
     """A config for a results folder that came without one."""
     conf = Config()
-    conf.project, conf.repo = project, ""
+    conf.project = results.parent.name if results.name == "results" else results.name
+    conf.repo = conf.results_dir = str(results)
     return conf
 
 

@@ -139,7 +139,9 @@ def _available(conf: Any) -> list[Any]:
     found = []
     # asv lets conda's OSError through, and takes any file named python3.x for an interpreter.
     with contextlib.suppress(OSError, environment.EnvironmentUnavailable):
-        if conf.environment_type == "conda" and not (os.getenv("CONDA_EXE") or shutil.which("conda")):
+        if conf.environment_type == "conda" and not (
+            os.getenv("CONDA_EXE") or shutil.which("conda")
+        ):
             return []
         for env in environment.get_environments(conf, None, verbose=False):
             with contextlib.suppress(util.ProcessError):

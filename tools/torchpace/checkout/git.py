@@ -1,20 +1,23 @@
 """The git operations that torchpace needs. None changes the user's files, index or refs."""
 
+import contextlib
 import dataclasses
 import os
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from torchpace.errors import UsageError
 
-# Fixed, so that the same tree gives the same commit, and asv's build cache finds it.
-_SNAPSHOT_AUTHOR = {
-    f"GIT_{role}_{field}": value
-    for role in ("AUTHOR", "COMMITTER")
-    for field, value in (("NAME", "torchpace"), ("EMAIL", ""), ("DATE", "2000-01-01T00:00:00Z"))
+_AUTHOR = {
+    "GIT_AUTHOR_NAME": "torchpace",
+    "GIT_AUTHOR_EMAIL": "",
+    "GIT_COMMITTER_NAME": "torchpace",
+    "GIT_COMMITTER_EMAIL": "",
 }
+# So that the same tree gives the same commit, and asv's build cache finds it.
+_FIXED_DATE = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01-01T00:00:00Z")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +59,9 @@ class Repository:
         if not folder.is_dir():
             return None
         here = cls(folder)
-        top = here.ask("rev-parse", "--show-toplevel") or here.ask("rev-parse", "--absolute-git-dir")
+        top = here.ask("rev-parse", "--show-toplevel") or here.ask(
+            "rev-parse", "--absolute-git-dir"
+        )
         return cls(Path(top)) if top else None
 
     @property
@@ -117,8 +122,7 @@ class Repository:
             # git refuses a pathspec that names an ignored file, even to exclude it.
             if path.exists() and self.ask("check-ignore", str(path)) is None
         ]
-        with tempfile.TemporaryDirectory() as folder:
-            index = {"GIT_INDEX_FILE": os.path.join(folder, "index")}
+        with _spare_index() as index:
             self.git("read-tree", head, **index)
             self.git("add", "--all", "--", ".", *excluded, **index)
             tree = self.git("write-tree", **index)
@@ -128,11 +132,32 @@ class Repository:
 
     def detached_commit(self, tree: str, parent: str, subject: str) -> str:
         arguments = "commit-tree", "--no-gpg-sign", tree, "-p", parent, "-m", subject
-        return self.git(*arguments, **_SNAPSHOT_AUTHOR)
+        return self.git(*arguments, **_AUTHOR, **_FIXED_DATE)
+
+    def commit_folder(self, folder: Path, parent: str | None, subject: str, leave_out: str) -> str:
+        """A commit, on no branch, of a folder outside the checkout; `parent` if it has the same."""
+        with _spare_index() as index:
+            where = {
+                "GIT_DIR": self.git("rev-parse", "--absolute-git-dir"),
+                "GIT_WORK_TREE": str(folder),
+            }
+            Repository(folder).git(
+                "add", "--force", "--", ".", f":(exclude){leave_out}", **where, **index
+            )
+            tree = self.git("write-tree", **index)
+        if parent and tree == self.git("rev-parse", parent + "^{tree}"):
+            return parent
+        parents = ["-p", parent] if parent else []
+        return self.git("commit-tree", "--no-gpg-sign", tree, *parents, "-m", subject, **_AUTHOR)
 
     def export(self, commit: str, folder: Path) -> None:
         """Write a commit's files under `folder`."""
-        with tempfile.TemporaryDirectory() as scratch:
-            index = {"GIT_INDEX_FILE": os.path.join(scratch, "index")}
+        with _spare_index() as index:
             self.git("read-tree", commit, **index)
             self.git("checkout-index", "--all", f"--prefix={folder}/", **index)
+
+
+@contextlib.contextmanager
+def _spare_index() -> Iterator[dict[str, str]]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield {"GIT_INDEX_FILE": os.path.join(folder, "index")}

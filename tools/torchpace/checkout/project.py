@@ -32,14 +32,17 @@ class Where:
 class Project:
     """Opening a project moves to its config's folder, as asv does."""
 
-    def __init__(self, where: Where, note: Callable[[str], None]) -> None:
+    def __init__(self, where: Where, note: Callable[[str], None], conf: Any = None) -> None:
         self.where, self.note = where, note
-        self.config_path = _locate(where)
         repo = where.repo
         if repo and os.path.exists(repo):
             repo = os.path.abspath(repo)
-        os.chdir(self.config_path.parent)
-        self.conf: Any = config.load(self.config_path, note)
+        if conf is None:
+            path = _locate(where)
+            os.chdir(path.parent)
+            conf = config.load(path, note)
+        self.folder = Path.cwd()
+        self.conf: Any = conf
         self.conf.repo = repo or self.conf.repo
         self.name: str = self.conf.project
         self.suite = Path(self.conf.benchmark_dir).resolve()
@@ -48,6 +51,11 @@ class Project:
         self.environments = Path(self.conf.env_dir).resolve()
         # Releases have no commits, so stock asv must not find them among its results.
         self.release_results = self.results.with_name(self.results.name + "-releases")
+
+    @classmethod
+    def of_results(cls, results: Path, repo: str | None, note: Callable[[str], None]) -> "Project":
+        """A results folder that comes with no config."""
+        return cls(Where(repo=repo), note, config.bare(results))
 
     @functools.cached_property
     def scratch(self) -> Path:
@@ -64,7 +72,7 @@ class Project:
             if found := Repository.around(Path(url).resolve()):
                 return found
             raise UsageError(f"{Path(url).resolve()} is not a git repository")
-        here = Repository.around(self.config_path.parent)
+        here = Repository.around(self.folder)
         if here and not (self.where.repo or self.where.subject) and _is_clone_of(here, url):
             return here
         return self._mirror(url)
@@ -77,7 +85,9 @@ class Project:
 
     def resolve(self, ref: str) -> str:
         if self.repository.ambiguous(ref):
-            self.note(f"{ref} is both a tag and a branch; using the tag. For the branch: heads/{ref}")
+            self.note(
+                f"{ref} is both a tag and a branch; using the tag. For the branch: heads/{ref}"
+            )
         return self.repository.resolve(ref)
 
     def working_tree(self) -> str:
@@ -86,6 +96,18 @@ class Project:
             return self.resolve("HEAD")
         outputs = [self.environments, self.results, self.release_results, self.html]
         return self.repository.snapshot(outputs)
+
+    def commit_url(self) -> str:
+        """What goes before a hash to link to its commit, for a clone from GitHub."""
+        here = Repository.around(Path(self.conf.repo).resolve())
+        origin = (here and here.ask("remote", "get-url", "origin")) or self.conf.repo
+        found = re.search(r"\bgithub\.com[:/]([\w.-]+/[\w.-]+?)(\.git)?/?$", origin)
+        return f"https://github.com/{found[1]}/commit/" if found else ""
+
+    def has_edits(self) -> bool:
+        """Whether the code that asv builds differs from HEAD."""
+        status = "status", "--porcelain", "--untracked-files=no", "--", self.conf.repo_subdir or "."
+        return bool(self.repository.ask("--no-optional-locks", *status))
 
     def _mirror(self, url: str) -> Repository:
         mirror = Repository(self.scratch / f"{hashlib.sha256(url.encode()).hexdigest()[:12]}.git")

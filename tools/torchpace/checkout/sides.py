@@ -53,7 +53,8 @@ def targets(project: Project, base: str | None, head: str | None) -> tuple[Targe
     if base and head is None and (found := re.fullmatch(r"(.*?)(\.{2,3})(.*)", base)):
         base, head = found[1] or "HEAD", found[3] or "HEAD"
         if found[2] == "...":
-            return Target(base, repository.merge_base(base, head)), target(project, head)
+            start = repository.merge_base(base, head)
+            return Target(target(project, base).label, start), target(project, head)
     if base is None:
         # From the merge base, so that newer commits on the default branch are not laid to ours.
         branch = next((b for b in project.branches if b != "HEAD"), repository.default_branch())

@@ -83,6 +83,7 @@ BudgetOption = Annotated[
 AllocatorOption = Annotated[
     Allocator, typer.Option(help="steady fixes glibc's malloc thresholds while timing.")
 ]
+TimingsOption = Annotated[bool, typer.Option("--timings", help="Show where the time went.")]
 FormatOption = Annotated[Format, typer.Option("--format", help="What to print.")]
 JsonOption = Annotated[Path | None, output("--json", "Write the result as JSON.")]
 MarkdownOption = Annotated[Path | None, output("--markdown", "Write the result as Markdown.")]

@@ -53,6 +53,7 @@ def compare(
     everything: Annotated[
         bool, typer.Option("--all", help="Also list unchanged memory and counters.")
     ] = False,
+    timings: shared.TimingsOption = False,
     base_suite: Annotated[
         bool,
         typer.Option("--base-suite", help="Judge with the base's benchmarks, not the checkout's."),
@@ -77,7 +78,7 @@ def compare(
         steady=allocator is Allocator.steady,
     )
     project = open_project(config, subject, repo, python, size)
-    outputs = compare.Outputs(json, markdown, html, everything)
+    outputs = compare.Outputs(json, markdown, html, everything, timings)
     raise typer.Exit(compare.compare(project, base, head, options, base_suite, outputs))
 
 

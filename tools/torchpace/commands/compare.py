@@ -17,7 +17,7 @@ from torchpace.measure import single
 from torchpace.measure.bench import Bench
 from torchpace.records import Comparison, Rule
 from torchpace.render import comparison as report
-from torchpace.render import terminal
+from torchpace.render import stored, tables, terminal
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Outputs:
     markdown: Path | None = None
     html: Path | None = None
     everything: bool = False
+    timings: bool = False
 
 
 def compare(
@@ -62,6 +63,8 @@ def deliver(result: Comparison, outputs: Outputs) -> Exit:
         broken = any(case.verdict == "broken" for case in result.cases)
         result.verdict = "broken" if broken else "skipped"
     report.show(result, outputs.everything)
+    if outputs.timings:
+        tables.show([stored.phases(result.phases)])
     if outputs.json:
         files.write(outputs.json, result.to_json())
     if outputs.markdown:

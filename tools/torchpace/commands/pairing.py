@@ -144,7 +144,7 @@ def _explain(
     found: dict[Case, list[Profile]] = {}
     for done, case in enumerate(changed):
         step(f"{stage}explaining", done, len(changed), case.label)
-        subject = _twin(case, timed)
+        subject = timed_twin(case, timed)
         try:
             if subject not in found:
                 found[subject] = profiles.profile(bench, [Entry(0, subject), Entry(1, subject)])
@@ -155,7 +155,7 @@ def _explain(
         verdicts[case].why = why.lines(base, head, packages, case.unit == "bytes")[:_WHY_LINES]
 
 
-def _twin(case: Case, timed: Sequence[Case]) -> Case:
+def timed_twin(case: Case, timed: Sequence[Case]) -> Case:
     """The timed benchmark of the same work: `time_x` for `peakmem_x`, or a class's only one."""
     if case.metric == "time":
         return case

@@ -75,12 +75,12 @@ class Bench(contextlib.AbstractContextManager["Bench"]):
         while self._parents:
             self._parents.popitem()[1].close()
 
-    def start_parents(self) -> None:
+    def start_parents(self, names: Sequence[str] = ()) -> None:
         if self._parents:
             return
         with self.phase("importing"):
             for number in random.sample(range(len(self.sides)), len(self.sides)):
-                self._parents[number] = Parent(self.sides[number], self._folder)
+                self._parents[number] = Parent(self.sides[number], self._folder, names)
             for parent in self._parents.values():
                 parent.wait_ready()
 

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -87,23 +88,27 @@ class _Process:
     def _ended(self) -> Stopped:
         reaper.kill(self.pid)
         status = self._wait()
-        how = f"crashed: {signal.strsignal(-status)}" if status < 0 else f"exited with status {status}"
+        how = (
+            f"crashed: {signal.strsignal(-status)}"
+            if status < 0
+            else f"exited with status {status}"
+        )
         self._output.seek(max(0, os.fstat(self._output.fileno()).st_size - 300))
         last = self._output.read(300).decode(errors="replace").strip().splitlines()[-1:]
         return Stopped("failed", "; its last output: ".join([how, *last]))
 
 
 class Parent(_Process):
-    """Starts importing a side's suite at once; `fork` waits until it has."""
+    """Starts at once to import a side's suite, or only what the named benchmarks need of it."""
 
-    def __init__(self, side: Side, folder: Path) -> None:
+    def __init__(self, side: Side, folder: Path, names: Sequence[str] = ()) -> None:
         super().__init__()
         self.side = side
         role = "parent" if side.fork else "spawner"
         with self._theirs:
             descriptor = self._theirs.fileno()
             self._process = subprocess.Popen(
-                [side.executable, _WORKER, role, side.suite, str(descriptor)],
+                [side.executable, _WORKER, role, side.suite, str(descriptor), *names],
                 env=side.variables,
                 cwd=folder,
                 pass_fds=[descriptor],

@@ -15,7 +15,9 @@ def profile(bench: Bench, entries: Sequence[Entry], folders: Sequence[Path] = ()
     with bench.phase("explaining"), bench.trials(entries, stopped) as trials:
         for number, entry in enumerate(entries):
             folder = str(folders[number]) if folders else None
-            if not stopped and (reply := trials.ask(entry, "profile", probes=PROBES, folder=folder)):
+            if not stopped and (
+                reply := trials.ask(entry, "profile", probes=PROBES, folder=folder)
+            ):
                 found.append(Profile.model_validate(reply["profile"]))
         trials.ask_all("teardown")
     if stopped:

@@ -17,7 +17,8 @@ Draw = dict[Entry, float]
 # Told the round's number, the contests done and to do in it, and the contest in hand.
 Watch = Callable[[int, int, int, "Contest"], None]
 
-MOST_DRAWS = 8
+MOST_DRAWS = 6
+_MOST_NAMED = 200
 
 
 @dataclasses.dataclass(eq=False)
@@ -43,7 +44,9 @@ class Contest:
         return [entry for entry in self.entries if entry not in self.stopped]
 
     def pairs(self, base: Entry, head: Entry) -> list[list[tuple[float, float]]]:
-        rounds = ([(d[base], d[head]) for d in draws if base in d and head in d] for draws in self.rounds)
+        rounds = (
+            [(d[base], d[head]) for d in draws if base in d and head in d] for draws in self.rounds
+        )
         return [pairs for pairs in rounds if pairs]
 
 
@@ -54,7 +57,7 @@ class Plan:
     # Seconds after which no further draw starts, once every contest has had `assured` rounds.
     budget: float
     assured: int = 1
-    sample_seconds: float = 0.15
+    sample_seconds: float = 0.12
     facts: bool = False
 
 
@@ -67,13 +70,18 @@ def measure(bench: Bench, contests: Sequence[Contest], plan: Plan, watch: Watch)
         limit = deadline if number > plan.assured else math.inf
         if time.perf_counter() > limit:
             return
+        start = time.perf_counter()
         if number > 1:
             bench.retire_parents()
-        bench.start_parents()
+        # Resident memory includes whatever is imported, so for that the whole suite always is.
+        names = sorted({entry.case.name for contest in waiting for entry in contest.entries})
+        partial = len(names) <= _MOST_NAMED and all(contest.timed for contest in waiting)
+        bench.start_parents(names if partial else ())
+        start_up = time.perf_counter() - start
         # Timed cases go first: they leave the compilers' caches warm for the memory cases.
         random.shuffle(waiting)
         waiting.sort(key=lambda contest: not contest.timed)
-        draws = _draws(bench, waiting, number)
+        draws = _draws(waiting, start_up) if number > 1 else 1
         for done, contest in enumerate(waiting):
             watch(number, done, len(waiting), contest)
             drawn = []
@@ -85,13 +93,10 @@ def measure(bench: Bench, contests: Sequence[Contest], plan: Plan, watch: Watch)
         waiting = [contest for contest in waiting if contest.running and plan.undecided(contest)]
 
 
-def _draws(bench: Bench, waiting: Sequence[Contest], number: int) -> int:
+def _draws(waiting: Sequence[Contest], start_up: float) -> int:
     """With few contests left, draw each several times, until that outweighs starting parents."""
-    if number == 1:
-        return 1
-    start_up = bench.phases["importing"] / number
     one_each = sum(contest.seconds for contest in waiting if contest.timed)
-    return min(MOST_DRAWS, math.ceil(1.5 * start_up / one_each)) if one_each else 1
+    return min(MOST_DRAWS, math.ceil(start_up / one_each)) if one_each else 1
 
 
 def _draw(bench: Bench, contest: Contest, plan: Plan) -> Draw:

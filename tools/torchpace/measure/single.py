@@ -38,7 +38,8 @@ def run(bench: Bench, case: Case, trial: bool = False) -> Outcome:
                 reply = trials.ask_each("run", attributes=attributes).get(entry, {})
         stop = stopped.get(entry) or ("value" in reply and no_value(reply["value"]))
         if stop:
-            return Outcome(stop.status, stop.reason)
+            spent = time.perf_counter() - start if stop.status == "failed" else 0.0
+            return Outcome(stop.status, stop.reason, seconds=spent)
         outcome.samples += reply.get("samples", [])
         outcome.value, outcome.number = reply.get("value"), reply.get("number")
         outcome.facts = reply["facts"]

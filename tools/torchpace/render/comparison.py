@@ -21,7 +21,9 @@ _ORDER = typing.get_args(Verdict)
 def ordered(comparison: Comparison) -> list[CaseVerdict]:
     def urgency(case: CaseVerdict) -> tuple[object, ...]:
         ungated = case.changed and case.better is None
-        place = _ORDER.index("smaller" if ungated else "larger" if case.regression else case.verdict)
+        place = _ORDER.index(
+            "smaller" if ungated else "larger" if case.regression else case.verdict
+        )
         size = abs(math.log(case.ratio)) if case.changed and case.ratio else 0
         return place, ungated, case.metric != "time", -size, case.label
 
@@ -36,7 +38,10 @@ def tone(case: CaseVerdict) -> Tone:
 
 def counts(comparison: Comparison) -> str:
     found = collections.Counter(case.verdict for case in comparison.cases)
-    return " · ".join(f"{found[verdict]} {verdict}" for verdict in _ORDER if found[verdict]) or "no cases"
+    return (
+        " · ".join(f"{found[verdict]} {verdict}" for verdict in _ORDER if found[verdict])
+        or "no cases"
+    )
 
 
 def sides(comparison: Comparison) -> str:
@@ -62,7 +67,9 @@ def values(case: CaseVerdict) -> str:
 def remarks(comparison: Comparison) -> list[str]:
     found = list(comparison.notes)
     if all(case.verdict in ("skipped", "removed") for case in comparison.cases):
-        found.append("Nothing was measured." if not comparison.shard else "This shard measured nothing.")
+        found.append(
+            "Nothing was measured." if not comparison.shard else "This shard measured nothing."
+        )
     unsure = sum(case.verdict == "inconclusive" for case in comparison.cases)
     if unsure:
         found.append(
@@ -94,7 +101,11 @@ def show(comparison: Comparison, everything: bool = False) -> None:
             continue
         style = tables.STYLES[tone(case)]
         console.print(terminal.text(case.label, "bold"))
-        result = [terminal.text(change(case), style), Text(units.interval(case.interval)), Text(values(case))]
+        result = [
+            terminal.text(change(case), style),
+            Text(units.interval(case.interval)),
+            Text(values(case)),
+        ]
         lines = [Text("  ").join(part for part in result if part)]
         lines += [terminal.text(f"why: {line}") for line in case.why]
         lines += [terminal.text(case.reason)] if case.reason else []
@@ -131,7 +142,10 @@ def _markdown(comparison: Comparison, cases: list[CaseVerdict], shown: int) -> s
         return f"| {' | '.join(cells)} |"
 
     def table(rows: list[CaseVerdict]) -> str:
-        head = ["| Case | Head / base | 95% interval | Base → head | Why |", "|---|---|---|---|---|"]
+        head = [
+            "| Case | Head / base | 95% interval | Base → head | Why |",
+            "|---|---|---|---|---|",
+        ]
         return "\n".join([*head, *map(row, rows)])
 
     base, head = comparison.base, comparison.head

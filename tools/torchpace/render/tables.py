@@ -41,7 +41,9 @@ def show(tables: Iterable[Table]) -> None:
     console = terminal.out()
     for table in tables:
         console.print(terminal.text(table.title, "bold"))
-        grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+        grid = rich.table.Table(
+            box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
+        )
         for number, column in enumerate(table.columns):
             named = number < table.names
             grid.add_column(
@@ -61,7 +63,9 @@ def show(tables: Iterable[Table]) -> None:
 
 def escape(words: str) -> str:
     """Text that Markdown shows as it is. A word joiner stops GitHub's mentions and references."""
-    words = re.sub(r"[\\`*\[\]<>|~&$!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(words.split()))
+    words = re.sub(
+        r"[\\`*\[\]<>|~&$!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(words.split())
+    )
     return re.sub(r"(?<!\w)@|#|:(?=//)", "\\g<0>\N{WORD JOINER}", words)
 
 

@@ -94,7 +94,9 @@ def _python(fresh: Fresh) -> list[dict[str, Any]]:
         for key in seen.keys() & best.keys():
             seen[key]["seconds"] = min(seen[key]["seconds"], best[key]["seconds"])
         best = seen
-    return [row for row in best.values() if row["file"] != "worker.py" and "_lsprof" not in row["name"]]
+    return [
+        row for row in best.values() if row["file"] != "worker.py" and "_lsprof" not in row["name"]
+    ]
 
 
 def _named(code: types.CodeType | str) -> tuple[str, str]:

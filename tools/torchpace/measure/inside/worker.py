@@ -1,11 +1,14 @@
 """Imports an asv suite once, then forks a fresh process for each case that the controller asks for.
 
 Needs only the standard library and asv_runner, on Python 3.9 or later. Requests and replies are
-lines of JSON on a private socket. Usage: worker.py parent|spawner|child SUITE SOCKET_FD
+lines of JSON on a private socket.
+
+Usage: worker.py parent|spawner|child SUITE SOCKET_FD [NAME...]
 """
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import gc
 import importlib
@@ -16,6 +19,7 @@ import os
 import pickle
 import pkgutil
 import platform
+import resource
 import runpy
 import signal
 import socket
@@ -35,6 +39,7 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 # Attributes that torchpace reads and asv does not, from a method, its class or its module.
 _DECLARED = ("better", "baseline", "lower_bound")
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_SECONDS_A_FAULT, _SETTLE = 1e-6, 0.4
 
 
 class Skipped(Exception):
@@ -63,6 +68,12 @@ class Suite:
         found = disc_benchmarks(self.root, ignore_import_errors=True)
         self.benchmarks = {benchmark.name: benchmark for benchmark in found}
 
+    def load_only(self, names: list[str]) -> None:
+        """Import just what these need. A child meets any error again, and reports it."""
+        for name in names:
+            with contextlib.suppress(BaseException):
+                self.benchmarks[name] = self.get(name)
+
     def _import(self, name: str) -> Iterator[tuple[str, str]]:
         try:
             module = importlib.import_module(name)
@@ -73,8 +84,7 @@ class Suite:
             yield from self._import(child.name)
 
     def describe(self) -> Reply:
-        if not self.benchmarks:
-            self.load()
+        self.load()
         packages = {}
         for package in reversed(list(importlib.metadata.distributions())):
             if package.metadata["Name"]:
@@ -105,6 +115,7 @@ class Trial:
     def __init__(self, suite: Suite) -> None:
         self._suite = suite
         self._benchmark: Any = None
+        self._steady = False
 
     def describe(self) -> Reply:
         return self._suite.describe()
@@ -119,8 +130,11 @@ class Trial:
             pickle.dump(cache, stream)
         return {}
 
-    def setup(self, name: str, values: list[str], folder: str, steady: bool, checked: bool) -> Reply:
+    def setup(
+        self, name: str, values: list[str], folder: str, steady: bool, checked: bool
+    ) -> Reply:
         os.chdir(folder)
+        self._steady = steady
         if steady:
             _steady_allocator()
         if checked:
@@ -156,13 +170,21 @@ class Trial:
         """Warm up, and say how long a call takes and whether it uses only this thread."""
         # The default, -1, is asv's guess. A suite that names a time has a reason to.
         declared = self._benchmark.warmup_time
-        end = time.perf_counter() + (seconds if declared < 0 else declared)
+        begun, least = time.perf_counter(), seconds if declared < 0 else declared
         children = os.times().children_user
+        number = self._benchmark.number or 1
         walls = []
-        while not walls or time.perf_counter() < end:
-            start = time.perf_counter()
-            self.sample(self._benchmark.number or 1)
-            walls.append((time.perf_counter() - start) / (self._benchmark.number or 1))
+        settled = 0
+        while True:
+            start, faults = time.perf_counter(), _page_faults()
+            self.sample(number)
+            now = time.perf_counter()
+            walls.append((now - start) / number)
+            # Calls are slow while the heap still grows, which can take a dozen of them.
+            growing = (_page_faults() - faults) * _SECONDS_A_FAULT > 0.02 * (now - start)
+            settled = 0 if growing else settled + 1
+            if now - begun > least and (settled >= 2 or not self._steady or now - begun > _SETTLE):
+                break
         return {
             "wall": min(walls),
             "number": self._benchmark.number,
@@ -212,6 +234,10 @@ def _telling(setup: Callable[..., object]) -> Callable[..., None]:
             raise Skipped(str(error)) from None
 
     return wrapped
+
+
+def _page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
 def _file_backed_bytes() -> int:
@@ -274,7 +300,7 @@ def fork_on_request(suite: Suite, control: socket.socket, spawn: bool) -> None:
         _send(control, {"pid": pid})
 
 
-def main(role: str, root: str, descriptor: str) -> None:
+def main(role: str, root: str, descriptor: str, *names: str) -> None:
     if sys.path[0] == _HERE:
         del sys.path[0]
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -287,7 +313,10 @@ def main(role: str, root: str, descriptor: str) -> None:
     if role == "parent":
         # Collecting during the import only costs time, and afterwards it would copy every page.
         gc.disable()
-        suite.load()
+        if names:
+            suite.load_only(list(names))
+        else:
+            suite.load()
         gc.freeze()
         gc.enable()
     fork_on_request(suite, channel, spawn=role == "spawner")

@@ -1,0 +1,166 @@
+"""asv's result files, case by case.
+
+asv's `Results` class replaces whole benchmarks and writes in place, so it can neither merge two
+runs nor survive a kill. This reads and writes the same documented format, version 2.
+"""
+
+import dataclasses
+import itertools
+import json
+import math
+from pathlib import Path
+from typing import Any, TypeVar
+
+from asv import results as asv_results
+from asv import util
+from asv.benchmarks import Benchmarks
+from asv.machine import Machine, MachineCollection
+from asv_runner.statistics import compute_stats
+
+from torchpace import files
+from torchpace.cases import Benchmark
+from torchpace.errors import UsageError
+
+# One case's entry in each per-case column. "result" is None for a failure and NaN for a skip.
+Cell = dict[str, Any]
+Values = tuple[str, ...]
+
+_Item = TypeVar("_Item")
+_STATS = ["ci_99_a", "ci_99_b", "q_25", "q_75", "number", "repeat"]
+_PER_CASE = ["result", *(f"stats_{name}" for name in _STATS), "samples"]
+_COLUMNS = ["result", "params", "version", "started_at", "duration", *_PER_CASE[1:], "profile"]
+_NOT_RUN: Cell = {"result": math.nan}
+
+
+class NewerFormat(UsageError):
+    """A file from a later release. It is whole, so it must not be set aside as damaged."""
+
+
+def is_value(cell: Cell | None) -> bool:
+    result = cell and cell.get("result")
+    return isinstance(result, int | float) and math.isfinite(result)
+
+
+def timed_cell(samples: list[float], number: int) -> Cell:
+    result, stats = compute_stats(samples, number)
+    rounded = {f"stats_{name}": util.truncate_float_list(value) for name, value in stats.items()}
+    return {"result": result, **rounded, "samples": util.truncate_float_list(samples)}
+
+
+@dataclasses.dataclass
+class Row:
+    """One benchmark's results."""
+
+    params: list[list[str]]
+    version: str | None
+    cells: dict[Values, Cell]
+    started_at: int | None = None
+    duration: float | None = None
+    profile: str | None = None
+
+    @classmethod
+    def parse(cls, columns: dict[str, Any]) -> "Row":
+        params = columns.get("params") or []
+        cells: dict[Values, Cell] = {v: {"result": None} for v in itertools.product(*params)}
+        for name in _PER_CASE:
+            for cell, value in zip(cells.values(), columns.get(name) or (), strict=False):
+                if value is not None:
+                    cell[name] = value
+        rest = (columns.get(name) for name in ("started_at", "duration", "profile"))
+        return cls(params, columns.get("version"), cells, *rest)
+
+    def columns(self) -> list[Any]:
+        cells = [self.cells.get(values, _NOT_RUN) for values in itertools.product(*self.params)]
+        found = dict(vars(self))
+        for name in _PER_CASE:
+            column = [cell.get(name) for cell in cells]
+            found[name] = column if any(value is not None for value in column) else None
+        row = [found[name] for name in _COLUMNS]
+        while row[-1] is None:
+            row.pop()
+        return row
+
+
+def joined_axes(old: list[list[str]], new: list[list[str]]) -> list[list[str]]:
+    return [list(dict.fromkeys([*b, *a])) for a, b in zip(old, new, strict=True)]
+
+
+@dataclasses.dataclass
+class ResultFile:
+    """One commit in one environment on one machine."""
+
+    commit_hash: str
+    env_name: str
+    date: int
+    params: dict[str, Any]
+    python: str
+    requirements: dict[str, Any]
+    env_vars: dict[str, str] = dataclasses.field(default_factory=dict)
+    durations: dict[str, float] = dataclasses.field(default_factory=dict)
+    rows: dict[str, Row] = dataclasses.field(default_factory=dict)
+
+    @property
+    def machine(self) -> str:
+        return str(self.params["machine"])
+
+    @property
+    def place(self) -> Path:
+        """Its path under the results folder."""
+        return Path(asv_results.get_filename(self.machine, self.commit_hash, self.env_name))
+
+    @classmethod
+    def load(cls, path: Path) -> "ResultFile":
+        try:
+            data = json.loads(files.read(path))
+            if data["version"] > asv_results.Results.api_version:
+                raise NewerFormat(f"{path} is in a newer format than this asv reads")
+            if data["version"] == 1:
+                data = asv_results.Results.update_to_2(data)
+            rows = {
+                name: Row.parse(dict(zip(data["result_columns"], row, strict=False)))
+                for name, row in data["results"].items()
+            }
+            fields = (field.name for field in dataclasses.fields(cls))
+            loaded = cls(**{name: data[name] for name in fields if name in data}, rows=rows)
+            if not (loaded.commit_hash.isalnum() and loaded.place.parent.name == loaded.machine):
+                raise ValueError("its commit or machine is not a plain name")
+        except (ValueError, LookupError, TypeError, AttributeError, util.UserError) as error:
+            raise UsageError(f"{path} is not a whole asv result file: {error}") from None
+        return loaded
+
+    def to_json(self) -> str:
+        data = {name: value for name, value in vars(self).items() if name != "rows"}
+        results = {name: row.columns() for name, row in self.rows.items()}
+        version = asv_results.Results.api_version
+        return json.dumps(
+            {**data, "result_columns": _COLUMNS, "results": results, "version": version}
+        )
+
+
+def machine_json(fields: dict[str, Any]) -> str:
+    return json.dumps({**fields, "version": Machine.api_version}, indent=4, sort_keys=True)
+
+
+def registered_machine(name: str) -> dict[str, Any]:
+    """What `asv machine` was told of this name, so that bare asv continues the same series."""
+    try:
+        return {**MachineCollection.load(name), "machine": name}
+    except util.UserError:
+        return {"machine": name}
+
+
+def benchmarks_json(benchmarks: dict[str, Benchmark]) -> str:
+    return json.dumps({**benchmarks, "version": Benchmarks.api_version}, indent=1, sort_keys=True)
+
+
+def load_index(path: Path) -> dict[str, Any]:
+    """benchmarks.json or machine.json, without its version."""
+    try:
+        return {k: v for k, v in json.loads(files.read(path)).items() if k != "version"}
+    except (ValueError, AttributeError) as error:
+        raise UsageError(f"{path} is not whole: {error}") from None
+
+
+def evenly(commits: list[_Item], steps: int) -> list[_Item]:
+    """asv's `--steps`, for commits listed oldest first. The newest is always among them."""
+    return list(reversed(util.pick_n(commits[::-1], steps)))

@@ -1,0 +1,90 @@
+"""asv's own site, built from a copy of the results in which users' text cannot be markup."""
+
+import copy
+import html
+import json
+from pathlib import Path
+from typing import Any
+
+from asv.commands.publish import Publish
+
+from torchpace.asvlib import environments, results
+from torchpace.asvlib.results import ResultFile
+from torchpace.cases import Benchmark
+
+# asv's pages put the same names into HTML in one place and into text in another. Entities would
+# show in the second, so these characters become ones that look like them.
+_LOOKALIKES = str.maketrans('<>"', "\u2039\u203a\u2033")
+
+
+def _inert(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.translate(_LOOKALIKES)
+    if isinstance(value, dict):
+        return {_inert(key): _inert(item) for key, item in value.items()}
+    return list(map(_inert, value)) if isinstance(value, list) else value
+
+
+def web_address(url: str) -> str:
+    """The address, if it is one that a link may have."""
+    return url if url.lower().startswith(("https://", "http://")) else ""
+
+
+class Stage:
+    """The results that asv is given."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.count = 0
+
+    def add(self, result: ResultFile) -> None:
+        self.count += 1
+        result = copy.copy(result)
+        for field in ("params", "env_vars", "requirements", "env_name"):
+            setattr(result, field, _inert(getattr(result, field)))
+        rows, result.rows = result.rows, {}
+        for name, row in rows.items():
+            # asv's pages use no samples, and it reads every file three times.
+            cells = {
+                tuple(map(_inert, values)): {k: v for k, v in cell.items() if k != "samples"}
+                for values, cell in row.cells.items()
+            }
+            result.rows[_inert(name)] = results.Row(
+                _inert(row.params), row.version, cells, row.started_at
+            )
+        path = self._folder / result.place
+        if not path.parent.exists():
+            path.parent.mkdir(parents=True)
+            machine = results.machine_json(result.params)
+            (path.parent / "machine.json").write_text(machine, encoding="utf-8")
+        path.write_text(result.to_json(), encoding="utf-8")
+
+    def publish(
+        self,
+        conf: Any,
+        repository: Path,
+        branches: list[str],
+        benchmarks: dict[str, Benchmark],
+        site: Path,
+    ) -> None:
+        inert = {
+            _inert(name): {
+                **_inert(benchmark),
+                "version": benchmark.get("version"),
+                "code": html.escape(benchmark.get("code") or ""),
+            }
+            for name, benchmark in benchmarks.items()
+        }
+        (self._folder / "benchmarks.json").write_text(results.benchmarks_json(inert), "utf-8")
+        conf = copy.copy(conf)
+        conf.repo, conf.dvcs = str(repository), "git"
+        conf.branches = [branch for branch in branches if branch == _inert(branch)] or ["HEAD"]
+        conf.results_dir, conf.html_dir = str(self._folder), str(site)
+        conf.project = _inert(conf.project)
+        conf.project_url = _inert(web_address(conf.project_url)) or "#"
+        conf.show_commit_url = _inert(web_address(conf.show_commit_url)) or "#"
+        with environments.quiet():
+            Publish.run(conf, pull=False)
+        index = json.loads((site / "index.json").read_text(encoding="utf-8"))
+        index["tags"] = _inert(index["tags"])
+        (site / "index.json").write_text(json.dumps(index), encoding="utf-8")

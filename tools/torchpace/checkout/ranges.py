@@ -1,0 +1,82 @@
+"""Which commits or releases a run covers, oldest first."""
+
+import hashlib
+import re
+import shlex
+import subprocess
+import sys
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from torchpace import files
+from torchpace.checkout.git import Commit
+from torchpace.checkout.project import Project
+from torchpace.errors import UsageError
+
+
+def commits(
+    project: Project, spec: str | None, stored: Collection[str], finished: Callable[[str], bool]
+) -> list[Commit]:
+    """asv's ranges. `stored` has the first eight characters of each commit with results."""
+    repository = project.repository
+    branches = [repository.resolve(branch) for branch in project.branches]
+    if spec is None:
+        return [repository.commit(branches[0] if repository.bare else project.resolve("HEAD"))]
+    if spec == "ALL":
+        return repository.commits("--first-parent", *branches)
+    if spec == "NEW":
+        new: list[Commit] = []
+        for branch in branches:
+            line = repository.commits("--first-parent", branch)
+            done = (i + 1 for i in reversed(range(len(line))) if finished(line[i].hash))
+            new += line[next(done, 0) :]
+        return list(dict.fromkeys(new))
+    if spec == "EXISTING":
+        return [commit for commit in repository.commits("--all") if commit.hash[:8] in stored]
+    if spec == "TAGS":
+        return repository.commits("--no-walk", "--tags")
+    if spec.startswith("HASHFILE:"):
+        name = spec.removeprefix("HASHFILE:")
+        text = sys.stdin.read() if name == "-" else files.read(Path(name))
+        names = re.sub(r"#.*", "", text).split()
+        return [repository.commit(project.resolve(name)) for name in names]
+    if not re.search(r"\.\.|\^[!@-]|\s", spec):
+        # asv would take the ref's whole history, which is rarely meant and can take days.
+        return [repository.commit(project.resolve(spec))]
+    if ends := re.fullmatch(r"([^\s]*?)(\.{2,3})([^\s]*)", spec):
+        spec = ends[2].join(project.resolve(end or "HEAD") for end in (ends[1], ends[3]))
+    return repository.commits("--first-parent", *shlex.split(spec))
+
+
+def releases(package: str, spec: str) -> list[str]:
+    """Pins of the published releases in "A..B", both ends included, or in a list "A,B,C"."""
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", package):
+        raise UsageError(f"{package!r} is not a package name")
+    listing = subprocess.run(
+        [sys.executable, "-m", "pip", "index", "versions", package], capture_output=True, text=True
+    )
+    found = re.search(r"Available versions: (.+)", listing.stdout)
+    if not found:
+        raise UsageError(f"pip finds no releases of {package}: {listing.stderr.strip()[-300:]}")
+    published = sorted({Version(Version(text).public) for text in found[1].split(", ")})
+    try:
+        if ".." in spec:
+            low, _, high = spec.partition("..")
+            first, last = Version(low or "0"), Version(high) if high else published[-1]
+            chosen = [version for version in published if first <= version <= last]
+        else:
+            chosen = sorted(set(map(Version, spec.split(","))))
+    except InvalidVersion as error:
+        raise UsageError(f"{error}. Give releases as 0.4.10..0.5.5") from None
+    if not chosen or not set(chosen) <= set(published):
+        known = ", ".join(map(str, published))
+        raise UsageError(f"{package} has no release {spec}. It has: {known}")
+    return [f"{canonicalize_name(package)}=={version}" for version in chosen]
+
+
+def release_commit(pin: str) -> Commit:
+    """asv files results by commit, so a release gets a hash made from its pin."""
+    return Commit(hashlib.sha1(pin.encode()).hexdigest(), 0, pin)

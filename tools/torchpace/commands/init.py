@@ -1,0 +1,73 @@
+"""`torchpace init`: a new benchmark repository, ready to run."""
+
+import importlib.metadata
+import json
+import shlex
+from pathlib import Path
+
+from torchpace import template
+from torchpace.checkout.git import Repository
+from torchpace.errors import Exit, UsageError
+from torchpace.render import terminal
+
+_README = """\
+# Benchmarks
+
+The code under test is in `workloads/`; its inputs, references and asv classes are in `benchmarks/`.
+
+    torchpace run        # benchmark HEAD and store the results
+    torchpace publish    # build the site
+    torchpace compare    # did the working tree make anything slower, and why?
+
+The workflows install torchpace from `.github/torchpace-requirement.txt`.
+"""
+
+
+def init(folder: Path) -> Exit:
+    source = template.root()
+    contents = {name: (source / name).read_bytes() for name in template.files(source)}
+    contents["README.md"] = _README.encode()
+    requirement = _origin()
+    contents[".github/torchpace-requirement.txt"] = (
+        "# Where the workflows install torchpace from: a git URL or a wheel that a runner can reach.\n"
+        f"{requirement or '# torchpace @ git+https://github.com/OWNER/torchpace@COMMIT'}\n"
+    ).encode()
+    if (folder / ".git").exists():
+        raise UsageError(
+            f"{folder} is a git repository already; init overwrites nothing. Name a new folder"
+        )
+    targets = [folder / name for name in contents]
+    taken = [path for path in targets if path.exists() or path.is_symlink()]
+    taken += [parent for path in targets for parent in path.parents if parent.is_file()]
+    if taken:
+        raise UsageError(f"{taken[0]} exists; init overwrites nothing. Name a new folder")
+
+    for path, content in zip(targets, contents.values(), strict=True):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    repository = Repository(folder)
+    repository.git("init", "--initial-branch=main")
+    repository.git("add", "--force", "--", *contents)
+    known = repository.ask("var", "GIT_COMMITTER_IDENT") and repository.ask(
+        "var", "GIT_AUTHOR_IDENT"
+    )
+    identity = [] if known else ["-c", "user.name=torchpace", "-c", "user.email="]
+    repository.git(*identity, "commit", "-m", "Start a torchpace benchmark repository")
+    terminal.say(
+        f"Made {folder}. Next:\n  cd {shlex.quote(str(folder))}\n  torchpace run\n  torchpace publish"
+    )
+    if not requirement:
+        terminal.say(
+            "Before using the workflows, name torchpace's source in .github/torchpace-requirement.txt"
+        )
+    return Exit.FINE
+
+
+def _origin() -> str | None:
+    """The requirement that installed this torchpace, if another machine could use it too."""
+    origin = json.loads(
+        importlib.metadata.distribution("torchpace").read_text("direct_url.json") or "{}"
+    )
+    if "vcs_info" in origin and origin["url"].startswith("https://"):
+        return f"torchpace @ git+{origin['url']}@{origin['vcs_info']['commit_id']}"
+    return None

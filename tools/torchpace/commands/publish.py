@@ -1,0 +1,179 @@
+"""`torchpace publish`: builds the static site aside, then swaps it in."""
+
+import contextlib
+import functools
+import http.server
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+from torchpace import units
+from torchpace.asvlib import results
+from torchpace.asvlib import site as asv_site
+from torchpace.cases import Benchmark
+from torchpace.checkout.git import Commit
+from torchpace.checkout.project import Project
+from torchpace.decide.history import Point
+from torchpace.errors import BrokenError, UsageError
+from torchpace.history.store import Store
+from torchpace.history.tracks import Tracks
+from torchpace.render import site, terminal
+
+# A site's own settings, which its owner adds by hand.
+_KEPT = ("CNAME",)
+
+
+def publish(project: Project) -> None:
+    _check_destination(project)
+    notices: list[str] = []
+    stores = [
+        Store(folder, notices.append) for folder in (project.results, project.release_results)
+    ]
+    if not any(store.paths() for store in stores):
+        raise BrokenError(
+            f"no results in {project.results}, so the site is left as it was. Run: torchpace run"
+        )
+    commits = _history(project, stores[0], notices.append)
+    suites = stores[1].benchmarks() | stores[0].benchmarks()
+
+    project.html.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        tempfile.TemporaryDirectory(dir=project.html.parent, prefix=".publishing-") as scratch,
+        terminal.progress() as step,
+    ):
+        draft = Path(scratch) / "site"
+        stage, tracks = asv_site.Stage(Path(scratch) / "results"), Tracks()
+        strays = set()
+        paths = [(store, path) for store in stores for path in store.paths()]
+        for done, (store, path) in enumerate(paths):
+            if done % 50 == 0:
+                step("reading results", done, len(paths), "")
+            if (stored := store.read(path)) is None:
+                continue
+            name, release = stored.result.commit_hash, stored.notes.release
+            if release:
+                tracks.add(stored, Point(name, release.partition("==")[2], release, None))
+            elif not commits:
+                tracks.add(stored, Point(name, name[:8], "", stored.result.date))
+            elif name in commits:
+                tracks.add(stored, Point(name, name[:8], commits[name].subject, commits[name].date))
+                stage.add(stored.result)
+            else:
+                strays.add(name[:8])
+        if strays:
+            notices.append(
+                f"left out: the results of {units.count(len(strays), 'commit')} on none of"
+                f" {', '.join(project.branches)}, HEAD or a tag: {', '.join(sorted(strays)[:10])}"
+            )
+        notices += [
+            f"left out: {path.name}, which was damaged and set aside"
+            for s in stores
+            for path in s.damaged()
+        ]
+
+        if stage.count:
+            step("building asv's pages", 0, 1, "")
+            stage.publish(
+                project.conf,
+                project.repository.path,
+                _asv_branches(project),
+                _joined(suites.values()),
+                draft / "asv",
+            )
+        step("building the site", 0, 1, "")
+        found = tracks.finish({name: place for place, name in enumerate(commits)}, suites)
+        if not found:
+            raise BrokenError(
+                "; ".join(
+                    ["no results can be published, so the site is left as it was", *notices[:5]]
+                )
+            )
+        # The site is public, and the machine's folders are nobody's business.
+        shown = [notice.replace(f"{project.results.parent}/", "") for notice in notices]
+        commit_url = asv_site.web_address(project.conf.show_commit_url) or project.commit_url()
+        site.write(draft, site.Site(project.name, found, shown, commit_url, bool(stage.count)))
+        _swap(draft, project.html, Path(scratch) / "old")
+    for notice in notices:
+        terminal.note(notice)
+    terminal.say(f"The site is in {project.html}\nOpen {(project.html / 'index.html').as_uri()}")
+    terminal.say("or serve it, which asv's own pages need: torchpace publish --serve")
+
+
+def _check_destination(project: Project) -> None:
+    html = project.html
+    for precious in (project.folder, project.results, project.suite):
+        if html == precious or html in precious.parents:
+            raise UsageError(
+                f"the site would replace {html}, which holds {precious}. Choose another html_dir"
+            )
+    is_site = (html / "asv.js").exists() or (html / "assets" / "torchpace.css").exists()
+    if html.exists() and not is_site and any(path.name not in _KEPT for path in html.iterdir()):
+        raise UsageError(
+            f"{html} holds files that are not a published site. Choose an empty folder"
+        )
+
+
+def _history(project: Project, store: Store, notice: Callable[[str], None]) -> dict[str, Commit]:
+    """The commits that may be plotted, oldest first. Empty where the repository is not to be had."""
+    stored = {path.name[:8] for path in store.paths()}
+    if not stored:
+        return {}
+    try:
+        repository = project.repository
+        tips = [repository.resolve(branch) for branch in project.branches]
+    except UsageError as error:
+        problem = str(error)
+    else:
+        repository.require_history("older commits cannot be plotted")
+        commits = repository.commits(*tips, "--tags", *filter(None, [repository.find("HEAD")]))
+        if any(commit.hash[:8] in stored for commit in commits):
+            return {commit.hash: commit for commit in commits}
+        problem = "its branches have none of these commits"
+    notice(
+        f"without the project's repository, commits go by date and asv's pages are left out: {problem}"
+    )
+    return {}
+
+
+def _asv_branches(project: Project) -> list[str]:
+    repository = project.repository
+    branches = [
+        b if repository.ask("rev-parse", "--verify", b) else f"origin/{b}" for b in project.branches
+    ]
+    ahead = not repository.bare and repository.commits("HEAD", "--not", *branches)
+    return [*branches, "HEAD"] if ahead else branches
+
+
+def _joined(suites: Iterable[Mapping[str, Benchmark]]) -> dict[str, Benchmark]:
+    """asv knows one list of parameters for a benchmark, so give it those of all sizes."""
+    joined: dict[str, Benchmark] = {}
+    for suite in suites:
+        for name, benchmark in suite.items():
+            old, new = joined.get(name, benchmark).get("params", []), benchmark.get("params", [])
+            joined[name] = {
+                **benchmark,
+                "params": results.joined_axes(old, new) if len(old) == len(new) else new,
+            }
+    return joined
+
+
+def _swap(draft: Path, html: Path, old: Path) -> None:
+    for name in _KEPT:
+        if (html / name).is_file():
+            shutil.copy(html / name, draft)
+    try:
+        if html.exists():
+            html.rename(old)
+        draft.rename(html)
+    finally:
+        if old.exists() and not html.exists():
+            old.rename(html)
+
+
+def serve(folder: Path, port: int) -> None:
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", port), handler) as server:
+        terminal.say(f"Serving at http://127.0.0.1:{server.server_port}/ (Ctrl-C to stop)")
+        with contextlib.suppress(KeyboardInterrupt):
+            server.serve_forever()

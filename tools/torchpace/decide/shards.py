@@ -1,0 +1,47 @@
+"""Joins the comparisons of shards into the one that a single run would have given."""
+
+import collections
+from collections.abc import Sequence
+
+from torchpace import cases
+from torchpace.decide import verdict
+from torchpace.errors import UsageError
+from torchpace.records import Comparison
+
+
+def _subject(part: Comparison) -> dict[str, object]:
+    return {
+        "base": (part.base.commit, part.base.label),
+        "head": (part.head.commit, part.head.label),
+        "size": part.size,
+        "allocator": part.allocator,
+        "threshold or set of cases": part.rule,
+        "number of shards": (part.shard or "1/1").partition("/")[2],
+    }
+
+
+def join(parts: Sequence[Comparison]) -> Comparison:
+    """Each shard has already corrected for the whole suite's cases, so its verdicts stand."""
+    first = parts[0]
+    for part in parts:
+        for what, value in _subject(part).items():
+            if value != _subject(first)[what]:
+                raise UsageError(f"shards {first.shard} and {part.shard} differ in their {what}")
+    present = collections.Counter(part.shard or "1/1" for part in parts)
+    if repeated := [shard for shard, count in present.items() if count > 1]:
+        raise UsageError(f"shard {repeated[0]} is given twice")
+
+    joined = first.model_copy(deep=True)
+    joined.shard = None
+    joined.cases = sorted(
+        (case for part in parts for case in part.cases), key=lambda case: case.label
+    )
+    joined.verdict = verdict.overall(joined.cases)
+    joined.hardware = list({str(one): one for part in parts for one in part.hardware}.values())
+    joined.seconds = max(part.seconds for part in parts)
+    joined.phases = {name: sum(part.phases.get(name, 0) for part in parts) for name in first.phases}
+    joined.notes = list(dict.fromkeys(note for part in parts for note in part.notes))
+    for shard in cases.missing_shards(present):
+        joined.verdict = "broken"
+        joined.notes.insert(0, f"Shard {shard} is missing, so its cases were not judged.")
+    return joined

@@ -1,0 +1,81 @@
+"""Keeps the results on a branch of their own."""
+
+import contextlib
+import random
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from torchpace import units
+from torchpace.checkout.git import Repository
+from torchpace.checkout.project import Project
+from torchpace.errors import UsageError
+from torchpace.history.store import Store
+from torchpace.render import terminal
+
+_ATTEMPTS = 10
+
+
+class ResultsBranch:
+    """Works through git's plumbing, so the checkout's files, index and branches stay as they are."""
+
+    def __init__(self, project: Project, remote: str, branch: str) -> None:
+        repository = Repository.around(project.folder)
+        if repository is None:
+            raise UsageError(f"{project.folder} is not in a git repository")
+        self._repository, self._results = repository, project.results
+        self._remote, self._ref = remote, f"refs/heads/{branch}"
+
+    def pull(self) -> None:
+        tip = self._tip()
+        with self._exported(tip) as folder:
+            taken = Store(self._results, terminal.note, repair=True).take(
+                Store(folder, terminal.note)
+            )
+        terminal.say(f"Took {units.count(len(taken), 'result file')} from {self._ref}")
+
+    def push(self) -> None:
+        """Merge case by case into the newest tip, and start again if another run got there first."""
+        if not Store(self._results, terminal.note).paths():
+            terminal.say("There are no results to push")
+            return
+        tip = self._tip()
+        for attempt in range(1, _ATTEMPTS + 1):
+            with self._exported(tip) as folder:
+                Store(folder, terminal.note, repair=True).take(Store(self._results, terminal.note))
+                commit = self._repository.commit_folder(
+                    folder, tip, "Add results", leave_out=Store.LOCK
+                )
+            if commit == tip:
+                terminal.say(f"{self._ref} has these results already")
+                return
+            try:
+                self._repository.git("push", "--", self._remote, f"{commit}:{self._ref}")
+            except UsageError:
+                time.sleep(random.uniform(0.2, attempt))
+                before, tip = tip, self._tip()
+                if tip == before or attempt == _ATTEMPTS:
+                    raise
+            else:
+                terminal.say(f"Pushed the results to {self._ref}")
+                return
+
+    def _tip(self) -> str | None:
+        listed = self._repository.git("ls-remote", "--", self._remote, self._ref)
+        if not listed:
+            return None
+        self._repository.git("fetch", "--no-tags", "--", self._remote, self._ref)
+        return listed.split()[0]
+
+    @contextlib.contextmanager
+    def _exported(self, tip: str | None) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(prefix="torchpace-") as name:
+            folder = Path(name)
+            if tip:
+                self._repository.export(tip, folder)
+                if not (folder / "benchmarks.json").exists():
+                    raise UsageError(
+                        f"{self._ref} is not a results branch: it has no benchmarks.json"
+                    )
+            yield folder

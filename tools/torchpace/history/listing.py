@@ -1,0 +1,77 @@
+"""One commit's stored results as a flat record."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from torchpace.asvlib import results
+from torchpace.asvlib.results import ResultFile
+from torchpace.cases import Benchmark, Case
+from torchpace.history.merging import Stored
+from torchpace.records import StoredResults, StoredRow
+
+_KINDS = {"time": "time", "timeraw": "time", "peakmem": "peakmemory", "mem": "memory"}
+
+
+def size(result: ResultFile) -> str:
+    return result.env_vars.get("TORCHPACE_SIZE", "quick")
+
+
+def describe(name: str, params: list[list[str]], suite: Mapping[str, Benchmark]) -> Benchmark:
+    """The suite's description of a benchmark, or what its name tells of one that has gone."""
+    known = suite.get(name)
+    if known and len(known.get("params", ())) == len(params):
+        return known
+    kind = _KINDS.get(name.rpartition(".")[2].partition("_")[0], "track")
+    unit = {"time": "seconds", "track": ""}.get(kind, "bytes")
+    return {"name": name, "type": kind, "unit": unit}
+
+
+def cases_in(stored: Stored, suite: Mapping[str, Benchmark]) -> list[Case]:
+    return [
+        Case(name, values, {**describe(name, row.params, suite), "version": row.version})
+        for name, row in sorted(stored.result.rows.items())
+        for values in row.cells
+    ]
+
+
+def interval(cell: results.Cell) -> tuple[float, float] | None:
+    bounds = cell.get("stats_ci_99_a", math.inf), cell.get("stats_ci_99_b", math.inf)
+    return bounds if all(map(math.isfinite, bounds)) else None
+
+
+def report(stored: Stored, chosen: Sequence[Case]) -> StoredResults:
+    rows = []
+    for case in chosen:
+        status = stored.status(case)
+        if status is None:
+            continue
+        note = stored.notes.cases.get(case.key)
+        row = StoredRow(
+            name=case.name,
+            params=case.params,
+            metric=case.metric,
+            unit=case.unit,
+            status=status,
+            reason=note.reason if note and status != "ok" else None,
+            facts=(note and note.facts) or {},
+        )
+        if status == "ok":
+            cell = stored.result.rows[case.name].cells[case.values]
+            row.value, row.interval = cell["result"], interval(cell)
+        for anchor, ratios in stored.notes.anchors.items():
+            if found := ratios.get(case.key):
+                row.anchor, row.anchored_ratio, row.anchored_interval = (
+                    anchor,
+                    found.ratio,
+                    found.interval,
+                )
+        rows.append(row)
+    return StoredResults(
+        commit=stored.result.commit_hash,
+        release=stored.notes.release,
+        machine=stored.result.machine,
+        environment=stored.result.env_name,
+        size=size(stored.result),
+        hardware=list({str(run.hardware): run.hardware for run in stored.notes.runs}.values()),
+        rows=rows,
+    )

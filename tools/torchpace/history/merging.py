@@ -1,0 +1,89 @@
+"""Joins two sets of results for one commit, case by case, so that no good value is lost."""
+
+import dataclasses
+from typing import Literal
+
+from torchpace import cases
+from torchpace.asvlib import results
+from torchpace.asvlib.results import ResultFile, Row
+from torchpace.history.notes import Notes
+
+
+@dataclasses.dataclass
+class Stored:
+    result: ResultFile
+    notes: Notes
+
+    def status(self, case: cases.Case) -> Literal["ok", "skipped", "failed"] | None:
+        """How this version of the case last ended; None if it has not been run."""
+        row = self.result.rows.get(case.name)
+        cell = row.cells.get(case.values) if row and case.version == str(row.version) else None
+        note = self.notes.cases.get(case.key)
+        if results.is_value(cell):
+            return "ok"
+        if note and note.version == case.version and note.status != "ok":
+            return note.status
+        return "failed" if cell and cell["result"] is None else None
+
+
+def absorb(into: Stored, new: Stored) -> list[str]:
+    """Add `new` to `into`. Gives a line for each value that was kept or set aside against it."""
+    remarks: list[str] = []
+    for name, row in new.result.rows.items():
+        remarks += _absorb_row(into, name, row, new.notes)
+    into.result.durations.update(new.result.durations)
+    notes = into.notes
+    for anchor, ratios in new.notes.anchors.items():
+        known = notes.anchors.setdefault(anchor, {})
+        for key, ratio in ratios.items():
+            known[key] = max(ratio, known.get(key, ratio), key=lambda one: one.measured_at)
+    notes.superseded += [old for old in new.notes.superseded if old not in notes.superseded]
+    notes.release = notes.release or new.notes.release
+    notes.shards = sorted({*notes.shards, *new.notes.shards})
+    all_shards = bool(notes.shards) and not cases.missing_shards(notes.shards)
+    notes.finished = notes.finished or new.notes.finished or all_shards
+    return remarks
+
+
+def _absorb_row(into: Stored, name: str, new: Row, new_notes: Notes) -> list[str]:
+    remarks = []
+    old = into.result.rows.get(name)
+    newer = old is None or (new.started_at or 0) >= (old.started_at or 0)
+    if old and (old.version != new.version or len(old.params) != len(new.params)):
+        # asv has room for one version of a benchmark. Ours keeps the other.
+        loser = old if newer else new
+        if any(map(results.is_value, loser.cells.values())):
+            _supersede(into.notes, name, loser)
+            remarks.append(f"{name}: its values for an earlier version are kept in the record")
+        if not newer:
+            return remarks
+        old = None
+    row = into.result.rows[name] = old or dataclasses.replace(new, cells={})
+    row.params = results.joined_axes(row.params, new.params)
+    if newer:
+        row.started_at, row.profile = new.started_at, new.profile or row.profile
+        row.duration = new.duration or row.duration
+
+    for values, cell in new.cells.items():
+        key = cases.key(name, values)
+        note, stored = new_notes.cases.get(key), row.cells.get(values)
+        if results.is_value(stored) and not results.is_value(cell):
+            if note and note.status != "ok" and newer:
+                remarks.append(f"{key}: {note.status} this time; its stored value is kept")
+            continue
+        if results.is_value(stored) and not newer:
+            continue
+        # asv writes NaN for a case that was not selected, too.
+        if note or stored is None or results.is_value(cell) or cell["result"] is None:
+            row.cells[values] = cell
+        if note:
+            run = into.notes.run_number(new_notes.runs[note.run])
+            into.notes.cases[key] = note.model_copy(update={"run": run})
+    return remarks
+
+
+def _supersede(notes: Notes, name: str, row: Row) -> None:
+    cells = {cases.key(name, v): cell for v, cell in row.cells.items() if results.is_value(cell)}
+    kept = {"name": name, "version": row.version, "started_at": row.started_at, "cases": cells}
+    if kept not in notes.superseded:
+        notes.superseded.append(kept)

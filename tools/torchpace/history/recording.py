@@ -1,0 +1,88 @@
+"""Turns what one run measures at one commit into stored results, as it goes."""
+
+import math
+import time
+from collections.abc import Mapping
+
+from torchpace.asvlib import results
+from torchpace.asvlib.environments import Environment
+from torchpace.asvlib.results import ResultFile, Row
+from torchpace.cases import Case, Shard
+from torchpace.checkout.git import Commit
+from torchpace.history.merging import Stored
+from torchpace.history.notes import Anchored, CaseNote, Notes, Run
+from torchpace.history.store import Store
+from torchpace.measure.hardware import hardware
+from torchpace.measure.single import Outcome
+
+
+class Recording:
+    def __init__(
+        self,
+        store: Store,
+        machine: str,
+        environment: Environment,
+        commit: Commit,
+        release: str | None,
+    ) -> None:
+        self._store = store
+        requirements = environment.requirements
+        self._unsaved = Stored(
+            ResultFile(
+                commit_hash=commit.hash,
+                env_name=environment.name,
+                date=commit.date,
+                params={
+                    **results.registered_machine(machine),
+                    "python": environment.python,
+                    **requirements,
+                },
+                python=environment.python,
+                requirements=requirements,
+                env_vars=environment.matrix_variables,
+            ),
+            Notes(commit=commit.hash, release=release),
+        )
+        self._durations: dict[str, float] = {}
+        self.packages: dict[str, str] = {}
+
+    def stored(self) -> Stored:
+        """What the store has for this commit."""
+        return self._store.read(self._store.folder / self._unsaved.result.place) or self._unsaved
+
+    def add(self, case: Case, outcome: Outcome) -> None:
+        cell: results.Cell = {"result": math.nan if outcome.status == "skipped" else outcome.value}
+        if outcome.samples and outcome.number:
+            cell = results.timed_cell(outcome.samples, outcome.number)
+        new = Row(case.benchmark["params"], case.version, {})
+        row = self._unsaved.result.rows.setdefault(case.name, new)
+        row.cells[case.values] = cell
+        row.started_at = round(time.time() * 1000)
+        self._durations[case.name] = self._durations.get(case.name, 0) + outcome.seconds
+        row.duration = round(self._durations[case.name], 3)
+        notes = self._unsaved.notes
+        notes.cases[case.key] = CaseNote(
+            status=outcome.status,
+            version=case.version,
+            run=notes.run_number(Run(hardware=hardware(), packages=self.packages)),
+            reason=outcome.reason,
+            facts=outcome.facts or None,
+        )
+        # Skips and failed builds take no time to repeat, so they wait for the next save.
+        if outcome.seconds:
+            self._save()
+
+    def anchor(self, anchor: str, ratios: Mapping[str, Anchored]) -> None:
+        self._unsaved.notes.anchors[anchor] = dict(ratios)
+        self._save()
+
+    def finish(self, shard: Shard | None) -> None:
+        notes = self._unsaved.notes
+        notes.shards, notes.finished = ([str(shard)], False) if shard else ([], True)
+        self._save()
+
+    def _save(self) -> None:
+        self._store.save(self._unsaved)
+        self._unsaved.result.rows.clear()
+        self._unsaved.notes.cases.clear()
+        self._unsaved.notes.anchors.clear()

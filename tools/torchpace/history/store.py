@@ -1,0 +1,154 @@
+"""A results folder. Every write takes a lock, merges with what is there, and is atomic."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import filelock
+
+from torchpace import files
+from torchpace.asvlib import results
+from torchpace.asvlib.results import NewerFormat, ResultFile
+from torchpace.cases import Benchmark
+from torchpace.errors import UsageError
+from torchpace.history import merging, notes
+from torchpace.history.merging import Stored
+from torchpace.history.notes import Notes
+
+_Loaded = TypeVar("_Loaded")
+
+
+class Store:
+    """With `repair`, a damaged file is moved aside so that it blocks nothing; else it is left."""
+
+    LOCK = f"{notes.FOLDER}/lock"
+
+    def __init__(self, folder: Path, note: Callable[[str], None], repair: bool = False) -> None:
+        self.folder, self._note, self._repair = folder, note, repair
+        self._own = folder / notes.FOLDER
+        self._lock = filelock.FileLock(folder / self.LOCK)
+
+    def paths(self, machine: str | None = None, commit: str = "") -> list[Path]:
+        found = self.folder.glob(f"*/{commit[:8]}*.json")
+        return sorted(
+            path
+            for path in found
+            if path.name != "machine.json"
+            and machine in (None, path.parent.name)
+            and path.parent != self._own
+        )
+
+    def read(self, path: Path) -> Stored | None:
+        result = self._load(path, ResultFile.load)
+        if result is None:
+            return None
+        found = self._load(notes.path(self.folder, path.relative_to(self.folder)), notes.load)
+        # Without our record, the file is bare asv's, which writes only when it has finished.
+        return Stored(result, found or Notes(commit=result.commit_hash, finished=True))
+
+    def __iter__(self) -> Iterator[Stored]:
+        return filter(None, map(self.read, self.paths()))
+
+    def benchmarks(self) -> dict[str, dict[str, Benchmark]]:
+        """The suite as last discovered, by size. Bare asv keeps the quick size's up to date."""
+        paths = {path.stem: path for path in self._own.glob(f"*{notes.SUFFIX}")}
+        found = {size: self._load(path, _load_suite) for size, path in paths.items()}
+        found["quick"] = self._load(self.folder / "benchmarks.json", results.load_index)
+        return {size: suite for size, suite in found.items() if suite}
+
+    def save_benchmarks(self, size: str, benchmarks: Iterable[Benchmark]) -> None:
+        suite = {benchmark["name"]: benchmark for benchmark in benchmarks}
+        index = self.folder / "benchmarks.json"
+        if size != "quick":
+            text = json.dumps({"schema": 1, "benchmarks": suite}, indent=1, sort_keys=True)
+            files.write(self._own / f"{size}{notes.SUFFIX}", text)
+        if size == "quick" or not index.exists():
+            files.write(index, results.benchmarks_json(suite))
+
+    def save(self, new: Stored) -> None:
+        self._own.mkdir(parents=True, exist_ok=True)
+        with self._lock:
+            path = self.folder / new.result.place
+            stored = self.read(path)
+            if stored and stored.result.commit_hash != new.result.commit_hash:
+                raise UsageError(f"{path} holds another commit whose hash starts the same way")
+            if stored is None:
+                machine = self._machine(new.result)
+                params = {**new.result.params, **machine}
+                header = {**vars(new.result), "params": params, "rows": {}, "durations": {}}
+                stored = Stored(ResultFile(**header), self._notes_without_results(new))
+            for remark in merging.absorb(stored, new):
+                self._note(remark)
+            # Ours first: it may hold the only copy of a value that asv's file is about to lose.
+            files.write(notes.path(self.folder, new.result.place), stored.notes.to_json())
+            files.write(path, stored.result.to_json())
+
+    def _notes_without_results(self, new: Stored) -> Notes:
+        found = self._load(notes.path(self.folder, new.result.place), notes.load)
+        found = found or Notes(commit=new.result.commit_hash)
+        return found.model_copy(update={"finished": False, "shards": [], "cases": {}})
+
+    def _machine(self, result: ResultFile) -> dict[str, Any]:
+        """asv starts a new series when one of these fields changes, so the first ones stay."""
+        path = self.folder / result.machine / "machine.json"
+        fields = self._load(path, results.load_index)
+        if not fields:
+            of_machine = result.params.keys() - {"python", *result.requirements}
+            fields = {name: result.params[name] for name in of_machine}
+            files.write(path, results.machine_json(fields))
+        return fields
+
+    def _load(self, path: Path, load: Callable[[Path], _Loaded]) -> _Loaded | None:
+        if not path.exists():
+            return None
+        try:
+            return load(path)
+        except NewerFormat as error:
+            if self._repair:
+                raise
+            self._note(f"left out: {error}")
+        except UsageError as error:
+            self._note(
+                f"{error}. {self._set_aside(path)}" if self._repair else f"left out: {error}"
+            )
+        return None
+
+    def _set_aside(self, path: Path) -> str:
+        digest = hashlib.sha256(path.read_bytes()).hexdigest()[:8]
+        kept = self._own / "damaged" / f"{path.parent.name}-{path.name}.{digest}"
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        path.replace(kept)
+        return f"It is kept as {kept}"
+
+    def damaged(self) -> list[Path]:
+        return sorted(self._own.glob("damaged/*"))
+
+    def take(self, other: "Store") -> list[Stored]:
+        """Merge in another folder's results. Gives the headers and notes of what it held."""
+        ours = self.benchmarks()
+        for size, suite in other.benchmarks().items():
+            self.save_benchmarks(size, {**ours.get(size, {}), **suite}.values())
+        taken = []
+        for path in other.paths():
+            # Most files of a long history are the same on both sides.
+            place = path.relative_to(other.folder)
+            if self._contents(place) == other._contents(place):
+                continue
+            if stored := other.read(path):
+                self.save(stored)
+                stored.result.rows.clear()
+                taken.append(stored)
+        return taken
+
+    def _contents(self, place: Path) -> list[bytes]:
+        paths = self.folder / place, notes.path(self.folder, place)
+        return [path.read_bytes() for path in paths if path.exists()]
+
+
+def _load_suite(path: Path) -> dict[str, Benchmark]:
+    data = results.load_index(path)
+    if data.get("schema") != 1:
+        raise NewerFormat(f"{path} has schema {data.get('schema')}. Upgrade torchpace to read it")
+    return dict(data["benchmarks"])

@@ -1,0 +1,160 @@
+"""Gathers result files, one at a time, into a series for each case."""
+
+import array
+import collections
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from packaging.version import Version
+
+from torchpace import cases
+from torchpace.asvlib import results
+from torchpace.cases import Benchmark, Case
+from torchpace.decide import anchors, history
+from torchpace.decide.history import Point, Series, Status, Track
+from torchpace.history import listing
+from torchpace.history.merging import Stored
+
+_NO_INTERVAL = math.nan, math.nan
+_MARKS = ("version", "hardware", "torch")
+
+
+@dataclasses.dataclass
+class _Gathered:
+    """One case, packed: a long history has half a million entries."""
+
+    # In fives: the file's number, status, value, and the interval's ends.
+    numbers: "array.array[float]" = dataclasses.field(default_factory=lambda: array.array("d"))
+    # For each of those, what `_MARKS` names. Equal tuples are shared.
+    contexts: list[tuple[str | None, ...]] = dataclasses.field(default_factory=list)
+    reasons: dict[int, str] = dataclasses.field(default_factory=dict)
+    # In fours: the file's number, the anchor's number, the log ratio and its margin.
+    links: "array.array[float]" = dataclasses.field(default_factory=lambda: array.array("d"))
+
+
+class _TrackFiles:
+    def __init__(self) -> None:
+        self.commits: dict[str, int] = {}
+        self.points: dict[str, Point] = {}
+        self.cases: dict[tuple[str, tuple[str, ...]], _Gathered] = collections.defaultdict(
+            _Gathered
+        )
+        self._shared: dict[object, tuple[str | None, ...]] = {}
+
+    def _number(self, commit: str) -> int:
+        return self.commits.setdefault(commit, len(self.commits))
+
+    def add(self, stored: Stored, point: Point) -> None:
+        result, notes = stored.result, stored.notes
+        number = self._number(point.hash)
+        self.points[point.hash] = point
+        runs = [(str(run.hardware), run.packages.get("torch")) for run in notes.runs]
+        bare = (
+            result.params.get("cpu") if not runs else None,
+            result.requirements.get("torch") or None,
+        )
+        for name, row in result.rows.items():
+            for values, cell in row.cells.items():
+                key = cases.key(name, values)
+                note = notes.cases.get(key)
+                if results.is_value(cell):
+                    entry = Status.OK, cell["result"], *(listing.interval(cell) or _NO_INTERVAL)
+                elif cell["result"] is None or note or not runs:
+                    skipped = cell["result"] is not None
+                    entry = Status.SKIPPED if skipped else Status.FAILED, math.nan, *_NO_INTERVAL
+                else:
+                    continue
+                case = self.cases[name, values]
+                case.numbers.extend((number, *entry))
+                context = row.version, *(runs[note.run] if note else bare)
+                case.contexts.append(self._shared.setdefault(context, context))
+                if note and note.reason:
+                    case.reasons[number] = note.reason
+                for anchor, ratios in notes.anchors.items():
+                    if (
+                        (found := ratios.get(key))
+                        and found.version == row.version
+                        and found.interval[0] > 0
+                    ):
+                        margin = math.log(found.interval[1] / found.interval[0]) / 2
+                        case.links.extend(
+                            (number, self._number(anchor), math.log(found.ratio), margin)
+                        )
+
+    def series(self, points: Sequence[Point], suite: Mapping[str, Benchmark]) -> list[Series]:
+        # An anchor that has no point of its own still links others; it is numbered after them.
+        order = {point.hash: place for place, point in enumerate(points)}
+        place_of = np.array(
+            [order.get(commit, len(points) + n) for commit, n in self.commits.items()]
+        )
+        found = []
+        while self.cases:
+            (name, values), gathered = self.cases.popitem()
+            case = Case(name, values, listing.describe(name, [[value] for value in values], suite))
+            found.append(_series(case, gathered, place_of, len(points)))
+        return found[::-1]
+
+
+def _series(
+    case: Case, gathered: _Gathered, place_of: "np.typing.NDArray[np.intp]", count: int
+) -> Series:
+    numbers = np.frombuffer(gathered.numbers).reshape(-1, 5)
+    files = numbers[:, 0].astype(int)
+    places = place_of[files]
+    status = np.zeros(count, np.int8)
+    status[places] = numbers[:, 1]
+    raw, anchored = np.full((2, 3, count), math.nan)
+    raw[:, places] = numbers[:, 2:].T
+
+    roots = np.full(count, -1)
+    rows = np.frombuffer(gathered.links).reshape(-1, 4)
+    commits, against = place_of[rows[:, :2].T.astype(int)].tolist()
+    links = map(anchors.Link, commits, against, *rows[:, 2:].T.tolist())
+    for place, (root, level, margin) in anchors.levels(links).items():
+        if place < count:
+            roots[place] = root
+            anchored[:, place] = level, level - margin, level + margin
+
+    contexts: list[tuple[str | None, ...]] = [(None,) * len(_MARKS)] * count
+    for place, context in zip(places.tolist(), gathered.contexts, strict=True):
+        if status[place] == Status.OK:
+            contexts[place] = context
+    marks = dict(zip(_MARKS, map(history.marks, zip(*contexts, strict=True)), strict=True))
+    reason = gathered.reasons.get(int(files[places.argmax()]))
+    series = Series(case, status, raw, np.exp(anchored), roots, marks, reason)
+    series.changes = history.changes(series)
+    return series
+
+
+class Tracks:
+    def __init__(self) -> None:
+        self._tracks: dict[tuple[str, str, str, str], _TrackFiles] = collections.defaultdict(
+            _TrackFiles
+        )
+
+    def add(self, stored: Stored, point: Point) -> None:
+        result, package = stored.result, (stored.notes.release or "").partition("==")[0]
+        self._tracks[package, listing.size(result), result.machine, result.env_name].add(
+            stored, point
+        )
+
+    def finish(
+        self, order: Mapping[str, int], suites: Mapping[str, Mapping[str, Benchmark]]
+    ) -> list[Track]:
+        """`order` places commits in history. Releases go by version, and unknown commits by date."""
+        tracks = []
+        for (package, size, machine, environment), gathered in self._tracks.items():
+            if package:
+                points = sorted(gathered.points.values(), key=lambda point: Version(point.label))
+            else:
+                points = sorted(
+                    gathered.points.values(), key=lambda p: (order.get(p.hash, 0), p.date)
+                )
+            series = gathered.series(points, suites.get(size) or suites.get("quick", {}))
+            if series:
+                tracks.append(Track(machine, environment, size, package or None, points, series))
+        return sorted(
+            tracks, key=lambda track: (-len(track.points), track.size != "quick", track.machine)
+        )

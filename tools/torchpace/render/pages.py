@@ -1,0 +1,82 @@
+"""HTML: the templates' environment, and the reports that are one offline file each."""
+
+import collections
+import functools
+import importlib.resources
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from torchpace import units
+from torchpace.records import Comparison, Ranking
+from torchpace.render import comparison as verdicts
+from torchpace.render import ranking as rank_tables
+
+ASSETS = Path(__file__).parent / "assets"
+_MOST_PLOTTED = 150
+
+
+@functools.cache
+def templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("torchpace.render"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    environment.globals.update(units=units, inline=lambda name: Markup(asset(name)))
+    return environment
+
+
+def asset(name: str) -> str:
+    if name == "plotly.min.js":
+        return (importlib.resources.files("plotly") / "package_data" / name).read_text("utf-8")
+    return (ASSETS / name).read_text(encoding="utf-8")
+
+
+def comparison(result: Comparison) -> str:
+    cases = [case for case in verdicts.ordered(result) if case.verdict != "skipped"]
+    plotted = [c for c in cases if c.ratio and (c.metric == "time" or c.verdict != "same")]
+    rows = [
+        {
+            "label": case.label,
+            "ratio": case.ratio,
+            "interval": case.interval,
+            "tone": verdicts.tone(case),
+            "verdict": case.verdict,
+        }
+        for case in plotted[:_MOST_PLOTTED]
+    ]
+    return (
+        templates()
+        .get_template("comparison.html")
+        .render(
+            result=result,
+            cases=cases,
+            verdicts=verdicts,
+            chart={"rows": rows, "threshold": result.rule.threshold},
+            skips=verdicts.skips(case.reason for case in result.cases if case.verdict == "skipped"),
+        )
+    )
+
+
+def ranking(result: Ranking) -> str:
+    costs = collections.defaultdict(list)
+    for row in result.rows:
+        if row.seconds and "stored_elements" in row.facts:
+            kind = "coalesced" if row.facts["coalesced"] else "uncoalesced"
+            name = f"{row.variant}, {kind}, {row.params['device']}"
+            costs[name].append(
+                [
+                    row.facts["stored_elements"],
+                    rank_tables.cost(row),
+                    "×".join(map(str, row.facts["shape"])),
+                ]
+            )
+    tables = list(rank_tables.tables(result))
+    return (
+        templates().get_template("ranking.html").render(result=result, tables=tables, costs=costs)
+    )
