@@ -48,7 +48,7 @@ def record(
 ) -> list[Any]:
     """The profiler's events for one call, in order. `trace` names a file for Perfetto."""
     # torch.profiler wraps this class, and imports Inductor to do it, which takes seconds.
-    with torch.autograd.profiler.profile(  # type: ignore[no-untyped-call]
+    with torch.autograd.profiler.profile(
         record_shapes=shapes,
         profile_memory=True,
         use_kineto=True,

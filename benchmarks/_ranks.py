@@ -62,7 +62,7 @@ def _join(folder: str, rank: int, world_size: int, device: str, build: Build) ->
         torch.cuda.set_device(rank)
     dist.init_process_group(
         "nccl" if device == "cuda" else "gloo",
-        store=dist.FileStore(os.path.join(folder, "store"), world_size),
+        init_method=f"file://{folder}/store",
         rank=rank,
         world_size=world_size,
         timeout=datetime.timedelta(seconds=120),

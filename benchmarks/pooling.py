@@ -55,7 +55,7 @@ def _repeat(planes: torch.Tensor, n: int, raised: bool = True) -> torch.Tensor:
     copies = planes.index_select(0, number % DISTINCT_PLANES)
     if raised:
         copies += number.float()[:, None, None]
-    return copies.unflatten(0, (n, CHANNELS))
+    return copies.view(n, CHANNELS, *planes.shape[1:])
 
 
 @functools.cache

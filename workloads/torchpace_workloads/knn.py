@@ -54,7 +54,7 @@ def tuned(
     buffer = queries.new_empty(step, columns)
     for at in itertools.product(*map(range, batch)):
         for start in range(0, rows, step):
-            part = (*at, slice(start, start + step))
+            part: tuple[int | slice, ...] = (*at, slice(start, start + step))
             chunk = queries[part]
             # The query's own norm is the same along a row, so it cannot change the order.
             scores = buffer[: len(chunk)]

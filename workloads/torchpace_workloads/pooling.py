@@ -28,7 +28,7 @@ class GraphReplay:
 
     def __call__(self, x: Tensor, size: Size) -> Pooled:
         if self._captured is None:
-            side = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+            side = torch.cuda.Stream()
             side.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(side):
                 pool(x, size)

@@ -77,9 +77,9 @@ class Anchoring(contextlib.ExitStack):
         anchor = anchor_point[1].hash
         self._against = {commit.hash: anchor_point for _, commit in points if commit.hash != anchor}
         previous = next((name for name in earlier if name != anchor), None)
-        if previous and (previous, anchor) not in links:
-            if point := self._stored_point(names.get(previous, previous), package):
-                self._against[anchor] = point
+        unlinked = previous if (previous, anchor) not in links else None
+        if unlinked and (point := self._stored_point(names.get(unlinked, unlinked), package)):
+            self._against[anchor] = point
         if anchor not in (commit.hash for _, commit in points):
             return [anchor_point, *points]
         return points
@@ -142,6 +142,7 @@ class Anchoring(contextlib.ExitStack):
                 )
         if lacking := len(chosen) - len(ratios):
             terminal.note(
-                f"{lacking} timed cases have no anchored value: the anchor lacks them, or the budget ran out"
+                f"{lacking} timed cases have no anchored value: the anchor lacks them, or the"
+                " budget ran out"
             )
         return anchor.hash, ratios

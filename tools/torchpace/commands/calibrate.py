@@ -1,4 +1,4 @@
-"""`torchpace calibrate`: `compare`'s error rates on this machine, from trials with known answers."""
+"""`torchpace calibrate`: `compare`'s error rates here, from trials with known answers."""
 
 import collections
 import contextlib
@@ -104,7 +104,7 @@ def calibrate(
 def _choose(
     built: Sequence[Side], patterns: Sequence[str], count: int, step: terminal.Step
 ) -> list[Case]:
-    """Timed cases that run here, the same ones each time. Trying them also warms both sides' caches."""
+    """Timed cases that run here, the same each time. Trying them warms both sides' caches."""
     chosen: list[Case] = []
     with Bench(built[:1]) as base, Bench(built[1:]) as head:
         # A `timeraw_` case runs in a process of its own, which the planting does not reach.
@@ -215,7 +215,7 @@ class _Paired:
 def _equal_time(
     continuous: Callable[[Sequence[str], dict[str, str]], object], seconds: float
 ) -> list[str]:
-    """Arguments that give forkserver as many rounds as fit torchpace's time, and at least asv's two."""
+    """Arguments that give forkserver the rounds that fit torchpace's time, and at least two."""
     forkserver = ["--launch-method", "forkserver"]
     continuous([*forkserver, "--quick"], {})
     start = time.perf_counter()

@@ -29,7 +29,8 @@ def init(folder: Path) -> Exit:
     contents["README.md"] = _README.encode()
     requirement = _origin()
     contents[".github/torchpace-requirement.txt"] = (
-        "# Where the workflows install torchpace from: a git URL or a wheel that a runner can reach.\n"
+        "# Where the workflows install torchpace from: a git URL or a wheel that a runner"
+        " can reach.\n"
         f"{requirement or '# torchpace @ git+https://github.com/OWNER/torchpace@COMMIT'}\n"
     ).encode()
     if (folder / ".git").exists():
@@ -54,11 +55,13 @@ def init(folder: Path) -> Exit:
     identity = [] if known else ["-c", "user.name=torchpace", "-c", "user.email="]
     repository.git(*identity, "commit", "-m", "Start a torchpace benchmark repository")
     terminal.say(
-        f"Made {folder}. Next:\n  cd {shlex.quote(str(folder))}\n  torchpace run\n  torchpace publish"
+        f"Made {folder}. Next:\n  cd {shlex.quote(str(folder))}\n  torchpace run\n  torchpace"
+        " publish"
     )
     if not requirement:
         terminal.say(
-            "Before using the workflows, name torchpace's source in .github/torchpace-requirement.txt"
+            "Before using the workflows, name torchpace's source in"
+            " .github/torchpace-requirement.txt"
         )
     return Exit.FINE
 

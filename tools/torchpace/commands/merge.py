@@ -25,7 +25,8 @@ def merge(paths: Sequence[Path], destination: Callable[[], Path], outputs: compa
         comparisons += [] if indexes else found
     if folders and comparisons:
         raise UsageError(
-            f"{folders[0]} holds results and {comparisons[0]} a comparison. Merge one kind at a time"
+            f"{folders[0]} holds results and {comparisons[0]} a comparison. Merge one kind at"
+            " a time"
         )
     if comparisons:
         joined = shards.join([files.load(path, Comparison) for path in comparisons])

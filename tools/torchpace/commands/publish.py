@@ -115,7 +115,7 @@ def _check_destination(project: Project) -> None:
 
 
 def _history(project: Project, store: Store, notice: Callable[[str], None]) -> dict[str, Commit]:
-    """The commits that may be plotted, oldest first. Empty where the repository is not to be had."""
+    """The commits that may be plotted, oldest first; none if the repository is not to be had."""
     stored = {path.name[:8] for path in store.paths()}
     if not stored:
         return {}
@@ -131,7 +131,8 @@ def _history(project: Project, store: Store, notice: Callable[[str], None]) -> d
             return {commit.hash: commit for commit in commits}
         problem = "its branches have none of these commits"
     notice(
-        f"without the project's repository, commits go by date and asv's pages are left out: {problem}"
+        "without the project's repository, commits go by date and asv's pages are left out:"
+        f" {problem}"
     )
     return {}
 

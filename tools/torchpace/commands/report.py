@@ -55,7 +55,8 @@ def report(
         where = f" on {machine}" if machine else ""
         hint = "" if size == "quick" else f" --size {size}"
         raise UsageError(
-            f"no {size} results for {ref or 'any commit'}{where} in {store.folder}. Run: torchpace run{hint}"
+            f"no {size} results for {ref or 'any commit'}{where} in {store.folder}. Run:"
+            f" torchpace run{hint}"
         )
 
     suite = store.benchmarks().get(size, {})

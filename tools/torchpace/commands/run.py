@@ -117,7 +117,8 @@ class _Runner:
                 raise UsageError(f"the range {request.spec} has no commits")
             if request.spec is None and project.has_edits():
                 terminal.note(
-                    "this measures HEAD, without your uncommitted edits. For those: torchpace compare"
+                    "this measures HEAD, without your uncommitted edits. For those:"
+                    " torchpace compare"
                 )
             points = [(Target(commit.hash[:8], commit.hash), commit) for commit in commits]
         points = points[-request.last :] if request.last else points

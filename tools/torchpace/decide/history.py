@@ -103,7 +103,7 @@ class Track:
 def changes(series: Series) -> list[Change]:
     """Paired values decide where there are any; raw ones decide before those begin."""
     versions = list(series.marks["version"])
-    found = []
+    found: list[Change] = []
     anchored = np.flatnonzero(series.roots >= 0)
     new_roots = anchored[1:][np.diff(series.roots[anchored]) != 0]
     for places in _stretches(anchored, [*versions, *new_roots]):

@@ -92,7 +92,7 @@ def _compiler(base: Profile, head: Profile) -> Iterator[str]:
 
 def _dtypes(base: Profile, head: Profile) -> Iterator[str]:
     def floats(profile: Profile) -> dict[str, set[str]]:
-        found = collections.defaultdict(set)
+        found: dict[str, set[str]] = collections.defaultdict(set)
         for operator in profile.operators:
             found[operator.name] |= {d for d in operator.dtypes.split(", ") if "float" in d}
         return found

@@ -48,7 +48,8 @@ class Api:
                     response.status_code == 403 and wait is None
                 )
                 raise UsageError(
-                    f"GitHub answered {response.status_code} to {method} {path}: {response.text[:300]}{hint}"
+                    f"GitHub answered {response.status_code} to {method} {path}:"
+                    f" {response.text[:300]}{hint}"
                 )
             time.sleep(wait)
 

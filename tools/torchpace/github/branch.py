@@ -18,7 +18,7 @@ _ATTEMPTS = 10
 
 
 class ResultsBranch:
-    """Works through git's plumbing, so the checkout's files, index and branches stay as they are."""
+    """Works through git's plumbing, and leaves the checkout's files, index and branches alone."""
 
     def __init__(self, project: Project, remote: str, branch: str) -> None:
         repository = Repository.around(project.folder)
@@ -36,7 +36,7 @@ class ResultsBranch:
         terminal.say(f"Took {units.count(len(taken), 'result file')} from {self._ref}")
 
     def push(self) -> None:
-        """Merge case by case into the newest tip, and start again if another run got there first."""
+        """Merge case by case into the newest tip, and again if another run got there first."""
         if not Store(self._results, terminal.note).paths():
             terminal.say("There are no results to push")
             return

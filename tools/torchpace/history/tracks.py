@@ -143,7 +143,7 @@ class Tracks:
     def finish(
         self, order: Mapping[str, int], suites: Mapping[str, Mapping[str, Benchmark]]
     ) -> list[Track]:
-        """`order` places commits in history. Releases go by version, and unknown commits by date."""
+        """`order` places commits. Releases go by version, and unknown commits by date."""
         tracks = []
         for (package, size, machine, environment), gathered in self._tracks.items():
             if package:

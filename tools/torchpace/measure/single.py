@@ -28,14 +28,14 @@ class Outcome:
 def run(bench: Bench, case: Case, trial: bool = False) -> Outcome:
     start = time.perf_counter()
     entry = Entry(0, case)
+    activity = "timed calls" if case.metric == "time" else "memory and counters"
     outcome = Outcome("ok")
     stopped: dict[Entry, Stopped] = {}
     for _ in range(1 if trial else case.benchmark.get("rounds", 1)):
         # Later rounds keep the first round's `number`, so that their samples can be joined.
         attributes = _ONCE if trial else {"number": outcome.number} if outcome.number else {}
-        with bench.trials([entry], stopped) as trials:
-            with bench.phase("timed calls" if case.metric == "time" else "memory and counters"):
-                reply = trials.ask_each("run", attributes=attributes).get(entry, {})
+        with bench.trials([entry], stopped) as trials, bench.phase(activity):
+            reply = trials.ask_each("run", attributes=attributes).get(entry, {})
         stop = stopped.get(entry) or ("value" in reply and no_value(reply["value"]))
         if stop:
             spent = time.perf_counter() - start if stop.status == "failed" else 0.0

@@ -56,7 +56,7 @@ def take_turns(bench: Bench, trials: Trials, seconds: float) -> dict[Entry, list
 
 
 def _numbers(warm: dict[Entry, Reply]) -> dict[Entry, int]:
-    """Calls a turn. Entries of like speed get the same number, and so the same share of cold calls."""
+    """Calls a turn. Entries of like speed get one number, and so one share of cold calls."""
     slowest = max((reply["wall"] for reply in warm.values()), default=0.0)
     return {
         entry: reply["number"]

@@ -151,7 +151,8 @@ def _markdown(comparison: Comparison, cases: list[CaseVerdict], shown: int) -> s
     base, head = comparison.base, comparison.head
     parts = [
         f"### torchpace: {counts(comparison)}",
-        f"{tables.code(base.label[:100])} → {tables.code(head.label[:100])}, {comparison.seconds:.0f} s"
+        f"{tables.code(base.label[:100])} → {tables.code(head.label[:100])},"
+        f" {comparison.seconds:.0f} s"
         f" on {tables.code('; '.join(map(str, comparison.hardware))[:300])}",
     ]
     urgent = [case for case in cases[:shown] if case.verdict != "same"]

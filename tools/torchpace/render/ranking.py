@@ -100,7 +100,7 @@ def _peak(row: RankRow) -> str:
 
 def _listed(group: Group) -> Table:
     bound = next((row for row in group.values() if row.standing == "lower bound"), None)
-    rows = [
+    rows: list[list[Cell | str]] = [
         [
             Cell(row.variant, _tone(row, group)),
             Cell("" if row.standing == "slower" else row.standing, _tone(row, group)),
@@ -246,9 +246,10 @@ def _sparse(groups: Sequence[Group]) -> Iterator[Table]:
         )
         standings["tied"] = len(ranked) - standings.total()
         notes = [
-            "dims: sparse+dense. stored: the values of both tensors. A variant's column is its speed-up.",
-            f"{units.count(len(ranked), 'configuration')}, at {attempts:.1f} attempts per valid one: "
-            + ", ".join(f"{what} in {number}" for what, number in standings.items()),
+            "dims: sparse+dense. stored: the values of both tensors. A variant's column is"
+            " its speed-up.",
+            f"{units.count(len(ranked), 'configuration')}, at {attempts:.1f} attempts per"
+            " valid one: " + ", ".join(f"{what} in {number}" for what, number in standings.items()),
             *_geometric_means(rows),
         ]
         shown = min(_EXTREMES, len(ranked))

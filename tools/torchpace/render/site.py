@@ -127,7 +127,11 @@ def write(folder: Path, site: Site) -> None:
         save(f"{view.folder}/points.js", f"const POINTS = {json.dumps(points)};\n")
         for workload, members in view.workloads.items():
             changes = [pair for pair in view.changes if pair[0].case.workload == workload]
-            about = {"workload": workload, "classes": _classes(members), "changes": changes}
+            about: dict[str, object] = {
+                "workload": workload,
+                "classes": _classes(members),
+                "changes": changes,
+            }
             page(view.workload_page(workload), "workload.html", view=view, **about)
             for series in members:
                 changes = [(series, change) for change in reversed(series.changes)]
@@ -168,7 +172,7 @@ def _chart(series: Series, site: Site) -> dict[str, Any]:
 
 
 def _classes(members: Sequence[Series]) -> list[dict[str, Any]]:
-    """For each class, its cases as rows and its benchmarks as columns, variants next to each other."""
+    """For each class, its cases as rows, variants together, and its benchmarks as columns."""
     families: dict[tuple[str, ...], list[Series]] = collections.defaultdict(list)
     for series in members:
         families[(series.case.owner, *series.case.params)].append(series)

@@ -23,7 +23,7 @@ def heading(name: str, siblings: Sequence[str]) -> str:
 
 
 def tables(results: StoredResults, failures: bool = True) -> Iterator[Table]:
-    counts = collections.Counter(row.status for row in results.rows)
+    counts: collections.Counter[str] = collections.Counter(row.status for row in results.rows)
     ran = [row for row in results.rows if row.status != "skipped"]
     families: dict[tuple[str, ...], list[StoredRow]] = collections.defaultdict(list)
     for row in ran:
@@ -61,7 +61,9 @@ def _class_table(owner: str, axes: list[str], names: list[str], rows: list[Store
     # Variants, the first axis, go next to each other.
     groups = list(dict.fromkeys(key[1:] for key in grid))
     keys = sorted(grid, key=lambda key: groups.index(key[1:]))
-    body = [[*(key[i] for i in varying), *(_cell(grid[key].get(n)) for n in names)] for key in keys]
+    body: list[list[Cell | str]] = [
+        [*(key[i] for i in varying), *(_cell(grid[key].get(n)) for n in names)] for key in keys
+    ]
     columns = [*(axes[i] for i in varying), *(heading(name, names) for name in names)]
     return Table("  ".join([owner, *fixed]), columns, body, names=len(varying))
 
