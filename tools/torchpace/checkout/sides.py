@@ -36,6 +36,7 @@ class Target:
 class Side:
     label: str
     commit: str
+    folder: Path
     executable: str
     variables: dict[str, str]
     suite: Path
@@ -121,6 +122,7 @@ def build(project: Project, environment: Environment, target: Target) -> Side:
     return Side(
         label=target.label,
         commit=target.commit,
+        folder=environment.path,
         executable=environment.executable,
         variables=variables,
         suite=project.suite,

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import torchpace
 from torchpace import cases
 from torchpace.cases import Case, Shard
+from torchpace.checkout.sharing import share_libraries
 from torchpace.checkout.sides import Side
 from torchpace.decide import estimate, verdict, why
 from torchpace.errors import BrokenError
@@ -45,7 +46,8 @@ def one_thread(side: Side) -> Side:
 
 def compare(base: Side, head: Side, options: Options, step: Step, stage: str = "") -> Comparison:
     start = time.perf_counter()
-    with Bench([one_thread(base), one_thread(head)], options.steady) as bench:
+    share_libraries(base.folder, head.folder)
+    with Bench([one_thread(base), one_thread(head)], options.steady, preload=True) as bench:
         step(f"{stage}importing the suite", 0, 1, "")
         inventories = bench.inventory(0), bench.inventory(1)
         known = list(dict.fromkeys([*inventories[1].cases, *inventories[0].cases]))

@@ -46,7 +46,7 @@ def rank(project: Project, request: Request, form: str, outputs: Mapping[str, Pa
         step("building the working tree", 0, 1, "")
         with sides.built(project, target) as (side,):
             side = pairing.one_thread(side).setting(TORCHPACE_ONE_OFF=json.dumps(request.settings))
-            with Bench([side], request.steady) as bench:
+            with Bench([side], request.steady, preload=True) as bench:
                 inventory = bench.inventory(0)
                 contests = _contests(inventory, request)
 

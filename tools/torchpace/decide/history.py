@@ -120,7 +120,9 @@ def changes(series: Series) -> list[Change]:
         values = series.raw[0, places]
         if values.min() < 0:
             continue
-        counted = not noisy and bool((values == values.round()).all())
+        # Whole numbers that keep changing are readings of something noisy, not counts.
+        settled = np.count_nonzero(np.diff(values)) <= max(4, len(values) / 3)
+        counted = not noisy and settled and bool((values == values.round()).all())
         logs = np.log(np.maximum(values, _TINY))
         stepped = steps.find(logs, _COUNTED, 0.0) if counted else steps.find(logs, _RAW, None)
         found += _named(places, stepped, paired=False)

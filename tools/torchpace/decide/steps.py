@@ -27,12 +27,13 @@ class Step:
 def find(logs: Floats, least: float, error: float | None) -> list[Step]:
     """Steps of more than the fraction `least` in a series of logarithms.
 
-    `error` is a point's standard error where that is known. A short series needs it.
+    `error` is a point's standard error where that is known, and 0 for exact values. A short series
+    needs it.
     """
     if len(logs) < 2 or (error is None and len(logs) < _LEAST_TO_ESTIMATE_NOISE):
         return []
     noise = max(error or 0.0, 1e-9)
-    if len(logs) >= _LEAST_TO_ESTIMATE_NOISE:
+    if error != 0 and len(logs) >= _LEAST_TO_ESTIMATE_NOISE:
         noise = max(noise, float(np.median(np.abs(np.diff(logs)))) / _MEDIAN_DIFFERENCE)
     smooth = logs.copy()
     if error != 0:

@@ -48,8 +48,16 @@ class Inventory:
 
 
 class Bench(contextlib.AbstractContextManager["Bench"]):
-    def __init__(self, sides: Sequence[Side], steady: bool = False) -> None:
-        self.sides, self.steady = sides, steady
+    """With `preload`, parents import torch's compiler once a case has used it on every side.
+
+    That saves two seconds a process, but adds to the resident memory of every later child, so it
+    is only for measurements that are relative.
+    """
+
+    def __init__(self, sides: Sequence[Side], steady: bool = False, preload: bool = False) -> None:
+        self.sides, self.steady, self._preload = sides, steady, preload
+        # The variants, or first parameters, whose setup compiles.
+        self._compiling: set[tuple[str, ...]] = set()
         # Wall seconds by activity.
         self.phases: dict[str, float] = collections.defaultdict(float)
         self._folder = Path(tempfile.mkdtemp(prefix="torchpace-"))
@@ -101,19 +109,33 @@ class Bench(contextlib.AbstractContextManager["Bench"]):
         """A fresh process for each entry, set up. Those that stop are entered in `stopped`."""
         with self.phase("starting and ending processes"), contextlib.ExitStack() as stack:
             trials = Trials({}, stopped)
+            self.start_parents()
+            if any(entry.case.values[:1] in self._compiling for entry in entries):
+                self._load_compiler()
             for entry in entries:
                 try:
                     trials.children[entry] = self._start(entry, stack)
                 except Stopped as stop:
                     stopped[entry] = stop
             with self.phase("setup, checks and compiling"):
-                trials.gather()
+                replies = trials.gather()
+            compiling = [entry for entry, reply in replies.items() if reply["compiles"]]
+            telling = self._preload and not self._parents[0].has_compiler
+            if telling and len({entry.side for entry in compiling}) == len(self.sides):
+                self._compiling.update(entry.case.values[:1] for entry in compiling)
             yield trials
         for entry in trials.children:
             self._checked.add((entry.side, entry.case.owner, entry.case.values))
         for entry in entries:
             if entry not in trials.children:
                 self._checked.discard((entry.side, entry.case.owner, entry.case.values))
+
+    def _load_compiler(self) -> None:
+        with self.phase("importing"):
+            for parent in self._parents.values():
+                parent.begin_loading_compiler()
+            for parent in self._parents.values():
+                parent.wait_ready()
 
     def _start(self, entry: Entry, stack: contextlib.ExitStack) -> Child:
         case = entry.case

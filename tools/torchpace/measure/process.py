@@ -119,7 +119,7 @@ class Parent(_Process):
             )
         self.pid = self._process.pid
         reaper.watch(self.pid)
-        self._ready = False
+        self.has_compiler = self._ready = False
         self._failure: Stopped | None = None
 
     def wait_ready(self) -> None:
@@ -130,17 +130,27 @@ class Parent(_Process):
             except Stopped as stopped:
                 self._failure = Stopped("failed", f"importing the suite {stopped.reason}")
 
+    def begin_loading_compiler(self) -> None:
+        """Import torch's compiler here, so that each child need not."""
+        self.wait_ready()
+        if not (self.has_compiler or self._failure):
+            self.has_compiler, self._ready = True, False
+            self._send(b"compiler", [])
+
     def request(self, message: bytes, descriptors: list[int]) -> Reply:
         self.wait_ready()
         if self._failure:
             raise self._failure
         try:
-            with contextlib.suppress(ConnectionError):  # `receive` says why.
-                socket.send_fds(self._channel, [message], descriptors)
+            self._send(message, descriptors)
             return self.receive(IMPORT_TIMEOUT)
         except Stopped as stopped:
             self._failure = stopped
             raise
+
+    def _send(self, message: bytes, descriptors: list[int]) -> None:
+        with contextlib.suppress(ConnectionError):  # `receive` says why.
+            socket.send_fds(self._channel, [message], descriptors)
 
     def _wait(self) -> int:
         return self._process.wait()

@@ -17,7 +17,7 @@ Draw = dict[Entry, float]
 # Told the round's number, the contests done and to do in it, and the contest in hand.
 Watch = Callable[[int, int, int, "Contest"], None]
 
-MOST_DRAWS = 6
+MOST_DRAWS = 10
 _MOST_NAMED = 200
 
 
@@ -96,7 +96,7 @@ def measure(bench: Bench, contests: Sequence[Contest], plan: Plan, watch: Watch)
 def _draws(waiting: Sequence[Contest], start_up: float) -> int:
     """With few contests left, draw each several times, until that outweighs starting parents."""
     one_each = sum(contest.seconds for contest in waiting if contest.timed)
-    return min(MOST_DRAWS, math.ceil(start_up / one_each)) if one_each else 1
+    return min(MOST_DRAWS, math.ceil(2 * start_up / one_each)) if one_each else 1
 
 
 def _draw(bench: Bench, contest: Contest, plan: Plan) -> Draw:

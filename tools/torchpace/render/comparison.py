@@ -5,7 +5,6 @@ import math
 import typing
 from collections.abc import Iterable
 
-from rich.padding import Padding
 from rich.text import Text
 
 from torchpace import units
@@ -96,7 +95,8 @@ def show(comparison: Comparison, everything: bool = False) -> None:
     same = []
     for case in ordered(comparison):
         if case.verdict == "same" and (everything or case.metric == "time"):
-            same.append([case.label, change(case), units.interval(case.interval), values(case)])
+            ratio = f"{units.ratio(case.ratio or 1)}× {units.interval(case.interval)}"
+            same.append([case.label, ratio, units.quantity(case.head, case.unit)])
         if case.verdict in ("same", "skipped"):
             continue
         style = tables.STYLES[tone(case)]
@@ -109,11 +109,14 @@ def show(comparison: Comparison, everything: bool = False) -> None:
         lines = [Text("  ").join(part for part in result if part)]
         lines += [terminal.text(f"why: {line}") for line in case.why]
         lines += [terminal.text(case.reason)] if case.reason else []
-        console.print(Padding(Text("\n").join(lines), (0, 0, 1, 4), expand=False))
+        for line in lines:
+            for wrapped in line.wrap(console, console.width - 4):
+                wrapped.rstrip()
+                console.print(Text("    ") + wrapped)
+        console.print()
     if same:
         title = f"Within {comparison.rule.threshold * 100:g}%"
-        rows = [[label, ratio.removesuffix(" same"), *rest] for label, ratio, *rest in same]
-        tables.show([tables.Table(title, ["case", "ratio", "95% interval", "base → head"], rows)])
+        tables.show([tables.Table(title, ["case", "ratio [95%]", "head"], same)])
     for line in _skips(comparison):
         console.print(terminal.text(line, "dim"))
     for line in remarks(comparison):

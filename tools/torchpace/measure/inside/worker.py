@@ -38,6 +38,7 @@ Reply = dict[str, Any]
 _HERE = os.path.dirname(os.path.abspath(__file__))
 # Attributes that torchpace reads and asv does not, from a method, its class or its module.
 _DECLARED = ("better", "baseline", "lower_bound")
+_COMPILER = "torch._inductor.compile_fx"
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _SECONDS_A_FAULT, _SETTLE = 1e-6, 0.4
 
@@ -152,7 +153,7 @@ class Trial:
         if benchmark.do_setup():
             raise Skipped("skipped by skip_params")
         benchmark._setups = setups
-        return {}
+        return {"compiles": _COMPILER in sys.modules}
 
     def run(self, attributes: Reply) -> Reply:
         """The value as `asv run` takes it."""
@@ -271,12 +272,18 @@ def serve(suite: Suite, channel: socket.socket) -> None:
 
 
 def fork_on_request(suite: Suite, control: socket.socket, spawn: bool) -> None:
-    """A byte with two descriptors asks for a child; a number asks how that child ended."""
+    """Two descriptors ask for a child, a number how that child ended, and "compiler" an import."""
     _send(control, {})
     while True:
         message, descriptors, _, _ = socket.recv_fds(control, 64, 2)
         if not message:
             return
+        if message == b"compiler":
+            if not spawn:
+                importlib.import_module(_COMPILER)
+                gc.freeze()
+            _send(control, {})
+            continue
         if not descriptors:
             _send(control, {"status": os.waitstatus_to_exitcode(os.waitpid(int(message), 0)[1])})
             continue

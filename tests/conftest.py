@@ -1,0 +1,27 @@
+import os
+
+import hypothesis
+import pytest
+
+from scratch import Scratch
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _plain_environment():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("TORCHPACE_", "GITHUB_"))]:
+            patch.delenv(name)
+        patch.setenv("TORCHPACE_MACHINE", "box")
+        patch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+        for role in ("AUTHOR", "COMMITTER"):
+            patch.setenv(f"GIT_{role}_NAME", "Test")
+            patch.setenv(f"GIT_{role}_EMAIL", "test@example.invalid")
+        yield
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Scratch.create(tmp_path / "my café project")

@@ -1,0 +1,99 @@
+import json
+
+import pytest
+
+from scratch import CONFIG, Scratch, run
+from torchpace.asvlib import config, environments
+from torchpace.errors import UsageError
+
+CLEAN = json.dumps({**CONFIG, "project": "café"}, indent=2, ensure_ascii=False)
+
+
+def load(tmp_path, content, note=print):
+    path = tmp_path / "asv.conf.json"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return config.load(path, note)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        "// ours\n" + CLEAN.replace("{", "{ /* é */", 1),
+        CLEAN[:-2] + ",\n}",
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, text):
+    assert vars(load(tmp_path, text)) == vars(load(tmp_path, CLEAN))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace('"café",', '"café"'), r"asv.conf.json line 4: .*comma"),
+        (CLEAN.replace("build_command", "build_comand"), 'line 6: .*Did you mean "build_command"'),
+        (json.dumps({**CONFIG, "branches": "main"}), 'line 1: "branches": .*list'),
+        ('{"version": 1}', '"repo": field required'),
+        ("[]", "expected an object"),
+        ("", "is empty"),
+        ("[" * 5000, "nested too deeply"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (" " * 200_000, "limit of 128 KiB"),
+    ],
+    ids=range(9),
+)
+def test_a_bad_file_gets_one_line_with_the_cause(tmp_path, content, message):
+    with pytest.raises(UsageError, match=message) as caught:
+        load(tmp_path, content)
+    assert "\n" not in str(caught.value)
+
+
+def test_a_key_that_may_be_a_plugins_is_only_noted(tmp_path):
+    notes = []
+    load(tmp_path, json.dumps({**CONFIG, "zebra": 1}), notes.append)
+    assert "zebra" in notes[0]
+
+
+def test_an_environment_that_is_not_here_falls_back_and_says_so(tmp_path):
+    notes = []
+    conf = load(tmp_path, json.dumps({**CONFIG, "environment_type": "mamba", "pythons": ["3.1"]}))
+    (environment,) = environments.choose(conf, tmp_path, None, "quick", notes.append)
+    assert environment.name.startswith("virtualenv-py3.")
+    assert len(notes) == 2
+
+
+def test_a_project_with_no_commands_builds_without_its_dependencies_wheels(tmp_path):
+    project = Scratch.create(tmp_path / "p", environment_type="virtualenv", build_command=None)
+    package = """
+        [project]
+        name = "other-name"
+        version = "1"
+        dependencies = ["six"]
+        [tool.setuptools]
+        py-modules = ["lib", "clock"]
+    """
+    first = project.commit(
+        "Package", {"pyproject.toml": package, "lib.py": "import six\nCOST = dict(a=1, b=1)"}
+    )
+    project.commit("Slower", {"lib.py": "import six\nCOST = dict(a=2, b=1)"})
+    project.torchpace("run", f"{first}^..HEAD")
+    assert project.stored(first)["Work.time_it(a)"]["value"] == pytest.approx(1, rel=0.05)
+    assert project.stored()["Work.time_it(a)"]["value"] == pytest.approx(2, rel=0.05)
+
+    project.torchpace("run", "--releases", "six", "1.15.0..1.16.0", "-b", "a")
+    assert project.stored("six==1.15.0")["Work.time_it(a)"]["status"] == "ok"
+    assert "It has: " in project.torchpace("run", "--releases", "six", "99..100", status=2).stderr
+    project.torchpace("publish")
+    (points,) = project.path.glob("html/six*/points.js")
+    assert points.read_text().index('"1.15.0"') < points.read_text().index('"1.16.0"')
+
+    data, _ = project.compare("six==1.15.0", "six==1.16.0", "--budget", "0")
+    assert [data[side]["packages"]["six"] for side in ("base", "head")] == ["1.15.0", "1.16.0"]
+
+
+def test_the_config_is_found_below_the_root_and_its_own_url_means_this_checkout(project):
+    project.git("remote", "add", "origin", "git@example.invalid:fork/demo.git")
+    project.configure(repo="https://example.invalid/upstream/demo.git", benchmark_dir=".")
+    run(["git", "mv", "asv.conf.json", "benchmarks"], project.path)
+    assert project.compare("--budget", "0")[0]["verdict"] == "inconclusive"

@@ -1,0 +1,173 @@
+"""Each variant gives the reference's answer, on every kind of input that the baseline takes."""
+
+import math
+import statistics
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks import _probes
+from benchmarks import knn as knn_suite
+from benchmarks import matvec as matvec_suite
+from benchmarks import pooling as pooling_suite
+from benchmarks import sparse as sparse_suite
+from torchpace_workloads import knn, matvec, pooling, sparse
+
+SEEDS = st.integers(0, 2**16)
+KINDS = st.sampled_from(["plain", "ties", "nan", "infinite", "strided"])
+
+
+def tensor(kind, *shape):
+    if kind == "ties":
+        return torch.randint(3, shape).float()
+    x = torch.rand(*shape[:-1], 2 * shape[-1])[..., ::2] if kind == "strided" else torch.rand(shape)
+    if kind in ("nan", "infinite"):
+        x[torch.rand(shape) < 0.02] = math.nan if kind == "nan" else -math.inf
+    return x
+
+
+@given(
+    SEEDS,
+    KINDS.filter(lambda kind: kind != "infinite"),
+    st.sampled_from([((), ()), ((), (2,)), ((3, 1), (2,)), ((2,), None)]),
+    st.sampled_from([1, 7, 33, 131, 515]),
+    st.sampled_from([2.0, 2.0, 2.0, 1.0, 3.0]),
+    st.booleans(),
+    st.data(),
+)
+def test_knn(seed, kind, batches, columns, p, ordered, data):
+    torch.manual_seed(seed)
+    k = data.draw(st.integers(1, min(columns, 9)))
+    alone = batches[1] is None
+    queries = tensor(kind, *batches[0], columns if alone else 19, 5)
+    neighbours = None if alone else tensor(kind, *batches[1], columns, 5)
+    for search in (knn.search, knn.tuned):
+        found = search(queries, k, neighbours, p, ordered)
+        # Near zero, a distance by way of products is good only to the root of the precision.
+        knn_suite.verify(found, queries, k, queries if alone else neighbours, p, ordered, atol=3e-3)
+
+
+def test_knn_in_several_chunks_and_on_unusual_input():
+    torch.manual_seed(0)
+    queries, neighbours = torch.rand(301, 8), torch.rand(1003, 8)
+    knn_suite.verify(knn.tuned(queries, 5, neighbours), queries, 5, neighbours)
+    for q, k, p in (
+        (queries[:0], 3, 2.0),
+        (queries, 0, 2.0),
+        (queries, 3, math.inf),
+        (queries * 1e30, 3, 2.0),
+    ):
+        expected = knn.search(q, k, neighbours, p)
+        torch.testing.assert_close(knn.tuned(q, k, neighbours, p), expected, equal_nan=True)
+
+
+def test_the_knn_check_takes_unordered_results_as_sets_and_refuses_wrong_ones():
+    torch.manual_seed(0)
+    points = torch.rand(9, 4)
+    distances, indices = knn.search(points, 3)
+    knn_suite.verify((distances.flip(-1), indices.flip(-1)), points, 3, points, ordered=False)
+    for wrong in ((distances.flip(-1), indices.flip(-1)), (distances, indices.roll(1, 0))):
+        with pytest.raises(AssertionError):
+            knn_suite.verify(wrong, points, 3, points)
+
+
+@pytest.mark.parametrize("variant", sorted(set(matvec.VARIANTS) - {"shared"}))
+@given(
+    SEEDS,
+    KINDS,
+    st.sampled_from([1, 5, 129, 400]),
+    st.sampled_from([torch.float32, torch.float16]),
+    st.data(),
+)
+def test_matvec_with_empty_and_long_groups(variant, seed, kind, rows, dtype, data):
+    torch.manual_seed(seed)
+    sizes = st.sampled_from([8, 16] if variant == "grouped_mm" else [1, 3, 8])
+    inputs, outputs = data.draw(sizes), data.draw(sizes)
+    weight, x = torch.rand(6, outputs, inputs).to(dtype), tensor(kind, rows, inputs).to(dtype)
+    group = torch.tensor([1, 1, 1, 3, 4])[torch.randint(5, (rows,))]
+    matvec_suite.verify(matvec.VARIANTS[variant](weight)(x, group), weight, x, group)
+
+
+def test_tuned_matvec_takes_no_rows():
+    weight, x, group = torch.rand(2, 4, 4), torch.rand(0, 4), torch.zeros(0, dtype=torch.long)
+    assert matvec.tuned(weight, x, group).shape == matvec.linear(weight)(x, group).shape
+
+
+@pytest.mark.parametrize(
+    "mistake", ["unique's inverse", "unsorted blocks", "padding kept", "empty group dropped"]
+)
+def test_the_matvec_check_catches_the_common_mistakes(mistake):
+    torch.manual_seed(0)
+    weight, x, group = torch.rand(4, 3, 3), torch.rand(12, 3), torch.tensor([3, 0, 2] * 4)
+    right = matvec.gathered_bmm(weight, x, group)
+    inverse = group.unique(return_inverse=True)[1]
+    wrong = {
+        "unique's inverse": right[inverse],
+        "unsorted blocks": matvec.gathered_bmm(weight, x, group.sort().values),
+        "padding kept": torch.cat([right, torch.zeros(116, 3)]),
+        "empty group dropped": matvec.gathered_bmm(weight, x, inverse),
+    }[mistake]
+    with pytest.raises(AssertionError):
+        matvec_suite.verify(wrong, weight, x, group)
+
+
+@given(
+    SEEDS,
+    KINDS,
+    st.sampled_from([(3,), (2, 5)]),
+    *[st.integers(1, 23)] * 4,
+    st.sampled_from([torch.float32, torch.float64, torch.bfloat16]),
+)
+def test_pooling_is_exact_in_values_and_indices(
+    seed, kind, batch, height, width, rows, columns, dtype
+):
+    torch.manual_seed(seed)
+    x, size = tensor(kind, *batch, height, width).to(dtype), (rows, columns)
+    # Among several NaNs ATen gives the last, which the reference does not model.
+    expected = pooling.pool(x, size) if kind == "nan" else pooling_suite.reference(x, size)
+    for pool in (pooling.pool, pooling.tuned):
+        torch.testing.assert_close(pool(x, size), expected, rtol=0, atol=0, equal_nan=True)
+
+
+@given(
+    SEEDS,
+    st.integers(0, 40),
+    st.sampled_from([(), (3,)]),
+    st.sampled_from([torch.float32, torch.int32]),
+    st.booleans(),
+)
+def test_sparse_sum_with_duplicates(seed, entries, dense, dtype, nan):
+    torch.manual_seed(seed)
+    values = torch.randint(-9, 9, (entries, *dense)).to(dtype)
+    if nan and dtype.is_floating_point:
+        values[:1] = math.nan
+    x = torch.sparse_coo_tensor(
+        torch.randint(4, (2, entries)), values, (4, 4, *dense), check_invariants=True
+    )
+    for total in (sparse.total, sparse.tuned):
+        torch.testing.assert_close(total(x, x.coalesce()), 2 * x.to_dense().sum(), equal_nan=True)
+
+
+def test_sparse_configurations_follow_their_weights_and_density_means_density():
+    state = torch.get_rng_state()
+    drawn = sparse_suite.configurations(0, 2000)
+    assert all(65_536 <= math.prod(c.shape) <= 131_072 and min(c.shape) >= 16 for c in drawn)
+    assert statistics.fmean(len(c.shape) == 2 for c in drawn) == pytest.approx(0.6, abs=0.04)
+    assert statistics.fmean(c.coalesced for c in drawn) == pytest.approx(0.7, abs=0.04)
+    assert drawn[:100] == sparse_suite.configurations(0, 100) != sparse_suite.configurations(1, 100)
+    for configuration in drawn[:100]:
+        x = sparse_suite.tensor(configuration, torch.Generator())
+        positions = math.prod(configuration.shape[: configuration.sparse_dims])
+        assert x.is_coalesced() == configuration.coalesced
+        assert abs(x.coalesce()._nnz() - configuration.density * positions) < 1
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_the_probes_see_inner_buffers_and_outer_operators():
+    x = torch.rand(256, 256)
+    assert _probes.peak_bytes(lambda: (x + 1) * 2, "cpu") == pytest.approx(2 * x.nbytes, abs=64)
+    assert _probes.peak_bytes(lambda: torch.cdist(x, x), "cpu") > 2 * x.nbytes
+    found = _probes.operators(_probes.record(lambda: torch.cdist(x, x).clone()))
+    assert [operator.name for operator in found] == ["aten::cdist", "aten::clone"]
