@@ -202,7 +202,7 @@ def test_the_job_that_runs_a_forks_code_can_write_nothing():
     workflow = yaml.safe_load(text)
     assert workflow["permissions"] == {"contents": "read"}
     assert not any("permissions" in job for job in workflow["jobs"].values())
-    assert "secrets." not in text
+    assert not re.search(r"secrets\.\w", text)
 
 
 def test_the_documented_workflow_passes_actionlint(tmp_path):

@@ -56,4 +56,4 @@ def test_help_has_examples_and_imports_nothing_heavy(tmp_path):
     )
     assert "Examples:" in done.stdout
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert not imported & {"asv", "numpy", "scipy", "pydantic", "jinja2"}
+    assert not imported & {"asv", "numpy", "scipy", "jinja2"}

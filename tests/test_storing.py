@@ -166,7 +166,7 @@ def test_csv_opens_in_pandas_and_holds_no_formula(project):
 def test_results_of_schema_1_open_whole(project):
     """The folder holds what the first release wrote. It must never be made again."""
     shutil.copytree(ROOT / "tests/stored/schema-1", project.results)
-    rows = project.stored()
+    rows = project.stored("93cacdc5")
     assert rows[A]["value"] == pytest.approx(0.0011, rel=0.02)
     assert rows[A]["anchored_ratio"] == pytest.approx(1.1, rel=0.02)
     assert (rows["time_gpu"]["reason"], rows["time_bad"]["status"]) == ("no GPU", "failed")

@@ -60,10 +60,11 @@ def test_importing_starts_no_threads_and_leaks_no_attributes():
     code = """if True:
         import json, psutil, sys
         from asv_runner.discovery import disc_benchmarks
+        threads = psutil.Process().num_threads()
         found = list(disc_benchmarks(__import__("os").path.abspath("benchmarks")))
         read = "version timer params param_names setup teardown number repeat rounds timeout unit"
         print(json.dumps({
-            "threads": psutil.Process().num_threads(),
+            "threads": psutil.Process().num_threads() - threads,
             "cuda": sys.modules["torch"].cuda.is_initialized(),
             "leaks": [n for b in found for n in read.split() if hasattr(b._attr_sources[-1], n)],
             "classes": sorted({b.name.rpartition(".")[0] for b in found}),
@@ -72,7 +73,7 @@ def test_importing_starts_no_threads_and_leaks_no_attributes():
         }))
     """
     assert json.loads(python(code)) == {
-        "threads": 1,
+        "threads": 0,
         "cuda": False,
         "leaks": [],
         "classes": [

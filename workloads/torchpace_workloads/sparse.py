@@ -12,10 +12,18 @@ def total(x: Tensor, y: Tensor) -> Tensor:
 
 def tuned(x: Tensor, y: Tensor) -> Tensor:
     """Duplicate entries add up anyway, so a sum has no need to coalesce them first."""
-    # _values() carries no gradient, and duplicate booleans join by "or" instead of adding up.
-    if x.requires_grad or y.requires_grad or torch.bool in (x.dtype, y.dtype):
+    if x.dtype is not y.dtype:
         return total(x, y)
-    return x._values().sum() + y._values().sum()
+    # A coalesced sum takes microseconds, so each call from Python and each new tensor counts.
+    first = x.sum() if x.is_coalesced() else _uncoalesced_sum(x)
+    return first.add_(y.sum() if y.is_coalesced() else _uncoalesced_sum(y))
+
+
+def _uncoalesced_sum(x: Tensor) -> Tensor:
+    # _values() carries no gradient, and duplicate booleans join by "or" instead of adding up.
+    if x.requires_grad or x.dtype is torch.bool:
+        return torch.sparse.sum(x)
+    return x._values().sum()
 
 
 VARIANTS: dict[str, Callable[[], Callable[[Tensor, Tensor], Tensor]]] = {

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import itertools
 import json
 import re
@@ -9,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import filelock
+import platformdirs
 from packaging.utils import canonicalize_name
 
 from torchpace.asvlib import environments
@@ -118,17 +120,29 @@ def build(project: Project, environment: Environment, target: Target) -> Side:
     variables.pop("TORCHPACE_ONE_OFF", None)
     variables.pop("TORCHPACE_CHECKED", None)
     variables["TORCHPACE_SIZE"] = project.where.size
-    variables["TORCHINDUCTOR_CACHE_DIR"] = str(environment.path / "inductor")
+    folder = _plainly_named(environment.path)
+    variables["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "inductor")
     return Side(
         label=target.label,
         commit=target.commit,
-        folder=environment.path,
-        executable=environment.executable,
+        folder=folder,
+        executable=environment.executable.replace(str(environment.path), str(folder), 1),
         variables=variables,
         suite=project.suite,
         default_timeout=project.conf.default_benchmark_timeout,
         fork=project.conf.launch_method != "spawn",
     )
+
+
+def _plainly_named(folder: Path) -> Path:
+    """Inductor does not quote paths for its compiler, so reach one with spaces through a link."""
+    if not re.search(r"""[\s'"\\]""", str(folder)):
+        return folder
+    link = platformdirs.user_cache_path("torchpace", ensure_exists=True)
+    link /= hashlib.sha256(bytes(folder)).hexdigest()[:16]
+    with contextlib.suppress(FileExistsError):
+        link.symlink_to(folder)
+    return link
 
 
 @contextlib.contextmanager

@@ -158,14 +158,15 @@ def _python(base: Profile, head: Profile, operators_differ: bool) -> Iterator[_C
     scale = _PROFILER_INFLATION * (10 if operators_differ else 1)
 
     recounted = [pair for pair in pairs if pair[0].calls != pair[1].calls]
+    callers = []
     if abs(after - before) >= max(1, 0.01 * before) and recounted:
-        old, new = max(recounted, key=lambda pair: abs(pair[1].seconds - pair[0].seconds))
+        old, new = max(recounted, key=lambda p: (bool(p[1].file), abs(p[1].calls - p[0].calls)))
         line = f"Python calls: {before:,} → {after:,}"
         # The change starts in a function that is called as often as before, but calls more.
         callers = [(a, b) for a, b in pairs if a.calls == b.calls and a.callees != b.callees]
         if callers:
             line += f", from {max(callers, key=lambda p: abs(p[1].callees - p[0].callees))[1].name}"
-        seconds = abs(sum(b.seconds - a.seconds for a, b in recounted))
+        seconds = abs(sum(b.seconds - a.seconds for a, b in recounted + callers))
         yield seconds / scale, f"{line}; {place(new)}: {old.calls:,} → {new.calls:,}"
 
     # The profiles ran at different moments, so take out the machine's drift between them.
@@ -174,7 +175,7 @@ def _python(base: Profile, head: Profile, operators_differ: bool) -> Iterator[_C
     for old, new in pairs:
         change = new.seconds / drift - old.seconds
         clear = abs(change) > max(0.03 * total, 0.5 * min(old.seconds, new.seconds / drift))
-        if clear and old.calls == new.calls:
+        if clear and old.calls == new.calls and (old, new) not in callers:
             times = f"{units.seconds(old.seconds, 2)} → {units.seconds(new.seconds, 2)}"
             where = "Python time in" if new.file else "time in"
             yield abs(change) / scale, f"{where} {place(new)}: {times}"

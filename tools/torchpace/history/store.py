@@ -74,8 +74,8 @@ class Store:
             stored = self.read(path)
             if stored and stored.result.commit_hash != new.result.commit_hash:
                 raise UsageError(f"{path} holds another commit whose hash starts the same way")
+            machine = self._machine(new.result)
             if stored is None:
-                machine = self._machine(new.result)
                 params = {**new.result.params, **machine}
                 header = {**vars(new.result), "params": params, "rows": {}, "durations": {}}
                 stored = Stored(ResultFile(**header), self._notes_without_results(new))

@@ -42,7 +42,8 @@ class _View:
 
     def __init__(self, track: Track, several_environments: bool) -> None:
         self.track = track
-        parts = [f"{track.package} releases" if track.package else "", track.machine]
+        subject = f"{track.package} releases" if track.package else "Commits"
+        parts = [f"{subject} on {track.machine}"]
         parts += [
             track.environment if several_environments else "",
             "full size" * (track.size == "full"),
