@@ -14,7 +14,10 @@ from torchpace.history.store import Store
 from torchpace.history.tracks import Tracks
 
 COMMITS, STEP = 20, 12
-CASES = r"time_.*\((eager, cpu, (1|64x100x100@0.1|uncoalesced)|(linear|padded), cpu, float32|accuracy, cpu, cpu, 1)\)"
+CASES = (
+    r"time_.*\((eager, cpu, (1|64x100x100@0.1|uncoalesced)"
+    r"|(linear|padded), cpu, float32|accuracy, cpu, cpu, 1)\)"
+)
 SLOWER = """
 
 def _slower(x, size):

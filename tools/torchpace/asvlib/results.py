@@ -36,6 +36,11 @@ class NewerFormat(UsageError):
     """A file from a later release. It is whole, so it must not be set aside as damaged."""
 
 
+def place(machine: str, commit: str, environment: str) -> Path:
+    """A result file's path under the results folder."""
+    return Path(asv_results.get_filename(machine, commit, environment))
+
+
 def is_value(cell: Cell | None) -> bool:
     result = cell and cell.get("result")
     return isinstance(result, int | float) and math.isfinite(result)
@@ -105,8 +110,7 @@ class ResultFile:
 
     @property
     def place(self) -> Path:
-        """Its path under the results folder."""
-        return Path(asv_results.get_filename(self.machine, self.commit_hash, self.env_name))
+        return place(self.machine, self.commit_hash, self.env_name)
 
     @classmethod
     def load(cls, path: Path) -> "ResultFile":

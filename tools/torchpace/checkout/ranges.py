@@ -5,8 +5,8 @@ import re
 import shlex
 import subprocess
 import sys
-from collections.abc import Callable, Collection
 from pathlib import Path
+from typing import NamedTuple, Protocol
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -14,13 +14,53 @@ from packaging.version import InvalidVersion, Version
 from torchpace import files
 from torchpace.checkout.git import Commit
 from torchpace.checkout.project import Project
+from torchpace.checkout.sides import Target
 from torchpace.errors import UsageError
 
 
-def commits(
-    project: Project, spec: str | None, stored: Collection[str], finished: Callable[[str], bool]
-) -> list[Commit]:
-    """asv's ranges. `stored` has the first eight characters of each commit with results."""
+class Revision(NamedTuple):
+    """What to build, and the commit under which its results are filed."""
+
+    target: Target
+    commit: Commit
+
+
+class Past(Protocol):
+    """What is stored, by commit hash."""
+
+    def has(self, commit: str) -> bool: ...
+
+    def finished(self, commit: str) -> bool: ...
+
+
+def of_commits(project: Project, spec: str | None, past: Past) -> list[Revision]:
+    found = _commits(project, spec, past)
+    if not found and spec != "NEW":
+        raise UsageError(f"the range {spec} has no commits")
+    if spec is None and project.has_edits():
+        project.note("this measures HEAD, without your uncommitted edits. For those, use compare")
+    return list(map(_revision, found))
+
+
+def of_releases(project: Project, package: str, spec: str | None) -> list[Revision]:
+    head = project.resolve("HEAD")
+    pins = _releases(package, spec or "..")
+    return [Revision(Target(pin, head, pin), release_commit(pin)) for pin in pins]
+
+
+def one(project: Project, name: str, package: str | None) -> Revision:
+    """A ref or, with a package, one of its versions or pins."""
+    if package:
+        return of_releases(project, package, name.rpartition("==")[2])[0]
+    return _revision(project.repository.commit(project.resolve(name)))
+
+
+def _revision(commit: Commit) -> Revision:
+    return Revision(Target(commit.hash[:8], commit.hash), commit)
+
+
+def _commits(project: Project, spec: str | None, past: Past) -> list[Commit]:
+    """asv's ranges."""
     repository = project.repository
     branches = [repository.resolve(branch) for branch in project.branches]
     if spec is None:
@@ -31,11 +71,11 @@ def commits(
         new: list[Commit] = []
         for branch in branches:
             line = repository.commits("--first-parent", branch)
-            done = (i + 1 for i in reversed(range(len(line))) if finished(line[i].hash))
+            done = (i + 1 for i in reversed(range(len(line))) if past.finished(line[i].hash))
             new += line[next(done, 0) :]
         return list(dict.fromkeys(new))
     if spec == "EXISTING":
-        return [commit for commit in repository.commits("--all") if commit.hash[:8] in stored]
+        return [commit for commit in repository.commits("--all") if past.has(commit.hash)]
     if spec == "TAGS":
         return repository.commits("--no-walk", "--tags")
     if spec.startswith("HASHFILE:"):
@@ -51,7 +91,7 @@ def commits(
     return repository.commits("--first-parent", *shlex.split(spec))
 
 
-def releases(package: str, spec: str) -> list[str]:
+def _releases(package: str, spec: str) -> list[str]:
     """Pins of the published releases in "A..B", both ends included, or in a list "A,B,C"."""
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", package):
         raise UsageError(f"{package!r} is not a package name")

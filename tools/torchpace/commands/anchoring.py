@@ -7,18 +7,16 @@ from collections.abc import Sequence
 from torchpace.asvlib.environments import Environment
 from torchpace.cases import Case
 from torchpace.checkout import ranges, sides
-from torchpace.checkout.git import Commit
 from torchpace.checkout.project import Project
-from torchpace.checkout.sides import Side, Target
+from torchpace.checkout.ranges import Revision
+from torchpace.checkout.sides import Side
 from torchpace.commands import pairing
 from torchpace.decide import estimate
 from torchpace.errors import UsageError
 from torchpace.history.merging import Stored
 from torchpace.history.notes import Anchored
-from torchpace.history.store import Store
+from torchpace.history.recording import Shelf
 from torchpace.render import terminal
-
-Point = tuple[Target, Commit]
 
 _LEAST_ROUNDS, _MOST_ROUNDS = 5, 14
 _WANTED_ERROR = 0.007
@@ -34,77 +32,56 @@ def _enough(rounds: estimate.Rounds) -> bool:
 
 
 class Anchoring(contextlib.ExitStack):
-    """With no `name`, it has nothing to measure."""
-
     def __init__(
-        self, project: Project, name: str | None, budget: float | None, step: terminal.Step
+        self, project: Project, shelf: Shelf, budget: float | None, step: terminal.Step
     ) -> None:
         super().__init__()
-        self._project, self._name, self._budget, self._step = project, name, budget, step
+        self._project, self._shelf, self._budget, self._step = project, shelf, budget, step
         # For each commit of the run, the anchor to measure it against.
-        self._against: dict[str, Point] = {}
-        self._env_name = ""
+        self._against: dict[str, Revision] = {}
         self._environment: Environment | None = None
 
-    def plan(self, points: list[Point], store: Store, machine: str, env_name: str) -> list[Point]:
-        """The run's points. A moved anchor joins them, to be measured against the one before it."""
-        if self._name is None:
-            return points
-        self._env_name = env_name
-        package = points[0][0].package
-        # Each anchor in use, with when it was last used and the commits measured against it.
+    def plan(self, name: str | None, revisions: list[Revision]) -> list[Revision]:
+        """The run's revisions. A moved anchor joins them, to be measured against the one before."""
+        if name is None:
+            return revisions
+        package = revisions[0].target.package
+        earlier, links = self._earlier(package)
+        if name == "auto":
+            anchor = earlier[0] if earlier else revisions[0]
+        else:
+            anchor = ranges.one(self._project, name, package)
+        self._against = {r.commit.hash: anchor for r in revisions if r != anchor}
+        previous = next((other for other in earlier if other != anchor), None)
+        if previous and (previous.commit.hash, anchor.commit.hash) not in links:
+            self._against[anchor.commit.hash] = previous
+        return revisions if anchor in revisions else [anchor, *revisions]
+
+    def _earlier(self, package: str | None) -> tuple[list[Revision], set[tuple[str, str]]]:
+        """The last two anchors in use, newest first, and every (commit, anchor) measured."""
         used: dict[str, float] = {}
-        links: set[tuple[str, str]] = set()
-        names: dict[str, str] = {}
-        for stored in filter(None, map(store.read, store.paths(machine))):
-            release = stored.notes.release
-            if (
-                stored.result.env_name == env_name
-                and (release and release.partition("==")[0]) == package
-            ):
-                names[stored.notes.commit] = release or stored.notes.commit
-                for anchor, ratios in stored.notes.anchors.items():
+        links, names = set(), {}
+        for stored in self._shelf:
+            notes = stored.notes
+            if (notes.release and notes.release.partition("==")[0]) == package:
+                names[notes.commit] = notes.release or notes.commit
+                for anchor, ratios in notes.anchors.items():
                     times = [ratio.measured_at for ratio in ratios.values()]
                     used[anchor] = max([used.get(anchor, 0), *times])
-                    links.add((stored.notes.commit, anchor))
-        earlier = sorted(used, key=used.__getitem__, reverse=True)
-
-        if self._name != "auto":
-            anchor_point = self._point(self._name, package)
-        else:
-            usable = (self._stored_point(names.get(name, name), package) for name in earlier)
-            anchor_point = next(filter(None, usable), points[0])
-        anchor = anchor_point[1].hash
-        self._against = {commit.hash: anchor_point for _, commit in points if commit.hash != anchor}
-        previous = next((name for name in earlier if name != anchor), None)
-        unlinked = previous if (previous, anchor) not in links else None
-        if unlinked and (point := self._stored_point(names.get(unlinked, unlinked), package)):
-            self._against[anchor] = point
-        if anchor not in (commit.hash for _, commit in points):
-            return [anchor_point, *points]
-        return points
-
-    def _point(self, name: str, package: str | None) -> Point:
-        if package is None:
-            commit = self._project.repository.commit(self._project.resolve(name))
-            return Target(commit.hash[:8], commit.hash), commit
-        (pin,) = ranges.releases(package, name.rpartition("==")[2])
-        return Target(pin, self._project.resolve("HEAD"), pin), ranges.release_commit(pin)
-
-    def _stored_point(self, name: str, package: str | None) -> Point | None:
-        try:
-            return self._point(name, package)
-        except UsageError as error:
-            terminal.note(
-                f"the earlier anchor is gone, so the anchored series starts anew: {error}"
-            )
-            return None
+                    links.add((notes.commit, anchor))
+        found = []
+        for anchor in sorted(used, key=used.__getitem__, reverse=True)[:2]:
+            try:
+                found.append(ranges.one(self._project, names.get(anchor, anchor), package))
+            except UsageError as error:
+                terminal.note(f"an earlier anchor is gone, so nothing can link to it: {error}")
+        return found, links
 
     def pending(self, stored: Stored, usable: Sequence[Case], force: bool) -> list[Case]:
-        point = self._against.get(stored.notes.commit)
-        if point is None:
+        anchor = self._against.get(stored.notes.commit)
+        if anchor is None:
             return []
-        known = {} if force else stored.notes.anchors.get(point[1].hash, {})
+        known = {} if force else stored.notes.anchors.get(anchor.commit.hash, {})
         return [
             case
             for case in usable
@@ -113,13 +90,15 @@ class Anchoring(contextlib.ExitStack):
         ]
 
     def measure(
-        self, side: Side, commit: Commit, chosen: Sequence[Case]
+        self, side: Side, revision: Revision, chosen: Sequence[Case]
     ) -> tuple[str, dict[str, Anchored]]:
-        target, anchor = self._against[commit.hash]
+        target, anchor = self._against[revision.commit.hash]
         if self._environment is None:
             slot = "-".join(filter(None, [target.package, "a"]))
             matrix = self.enter_context(sides.reserve(self._project, slot))
-            self._environment = next(one for one in matrix if one.name == self._env_name)
+            self._environment = next(
+                one for one in matrix if one.name == self._shelf.environment.name
+            )
         self._step(f"building the anchor {target.label}", 0, 1, "")
         base = sides.build(self._project, self._environment, target)
         options = pairing.Options(

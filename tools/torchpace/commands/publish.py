@@ -97,7 +97,7 @@ def publish(project: Project) -> None:
     for notice in notices:
         terminal.note(notice)
     terminal.say(f"The site is in {project.html}\nOpen {(project.html / 'index.html').as_uri()}")
-    terminal.say("or serve it, which asv's own pages need: torchpace publish --serve")
+    terminal.say("asv's own pages need a server: run torchpace publish again with --serve")
 
 
 def _check_destination(project: Project) -> None:

@@ -4,21 +4,20 @@ import collections
 import dataclasses
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from torchpace import cases, units
 from torchpace.asvlib import results
-from torchpace.asvlib.environments import Environment
 from torchpace.cases import Case, Shard
 from torchpace.checkout import ranges, sides
-from torchpace.checkout.git import Commit
 from torchpace.checkout.project import Project
+from torchpace.checkout.ranges import Revision
 from torchpace.checkout.sides import Side, Target
 from torchpace.commands.anchoring import Anchoring
 from torchpace.errors import BrokenError, BuildError, Exit, UsageError
 from torchpace.history import listing
-from torchpace.history.recording import Recording
+from torchpace.history.recording import Recording, Shelf
 from torchpace.history.store import Store
 from torchpace.measure import single
 from torchpace.measure.bench import Bench
@@ -64,106 +63,80 @@ def run(project: Project, request: Request) -> Exit:
     ):
         store = Store(Path(scratch) if trial else folder, terminal.note, repair=True)
         for environment in matrix:
+            shelf = Shelf(store, machine, environment)
+            revisions = _revisions(project, request, shelf)
+            if not revisions:
+                terminal.say("No new commits.")
+                continue
             with terminal.progress() as step:
-                runner = _Runner(project, request, store, machine, environment, step)
-                points = runner.points()
-                if not points:
-                    terminal.say("No new commits.")
-                    continue
-                runner.measure(points)
-            broken |= runner.summarise(points[-1][1])
+                runner = _Runner(project, request, shelf, step)
+                runner.measure(revisions)
+            broken |= runner.summarise(revisions[-1])
     saved = "Nothing was stored: this was a trial run" if trial else f"Results are in {folder}"
     terminal.say(f"Took {time.perf_counter() - start:.0f} s. {saved}")
     return Exit.BROKEN if broken else Exit.FINE
 
 
-@dataclasses.dataclass
+def _revisions(project: Project, request: Request, shelf: Shelf) -> list[Revision]:
+    if request.releases:
+        found = ranges.of_releases(project, request.releases, request.spec)
+    else:
+        found = ranges.of_commits(project, request.spec, shelf)
+    found = found[-request.last :] if request.last else found
+    return results.evenly(found, request.steps) if request.steps else found
+
+
 class _Runner:
     """One environment's part of a run."""
 
-    project: Project
-    request: Request
-    store: Store
-    machine: str
-    environment: Environment
-    step: terminal.Step
-    chosen: list[Case] = dataclasses.field(default_factory=list)
-    problems: list[str] = dataclasses.field(default_factory=list)
-    phases: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
-    measured: bool = False
+    def __init__(
+        self, project: Project, request: Request, shelf: Shelf, step: terminal.Step
+    ) -> None:
+        self.project, self.request, self.shelf, self.step = project, request, shelf, step
+        self.chosen: list[Case] = []
+        self.problems: list[str] = []
+        self.phases: dict[str, float] = collections.defaultdict(float)
+        self.measured = False
 
-    def recording(self, target: Target, commit: Commit) -> Recording:
-        return Recording(self.store, self.machine, self.environment, commit, target.pin)
-
-    def points(self) -> list[tuple[Target, Commit]]:
-        request, project = self.request, self.project
-        if request.releases:
-            pins = ranges.releases(request.releases, request.spec or "..")
-            points = [
-                (Target(p, project.resolve("HEAD"), p), ranges.release_commit(p)) for p in pins
-            ]
-        else:
-            have = {path.name[:8] for path in self.store.paths(self.machine)}
-
-            def finished(name: str) -> bool:
-                commit = Commit(name, 0, "")
-                return (
-                    name[:8] in have
-                    and self.recording(Target("", name), commit).stored().notes.finished
-                )
-
-            commits = ranges.commits(project, request.spec, have, finished)
-            if not commits and request.spec != "NEW":
-                raise UsageError(f"the range {request.spec} has no commits")
-            if request.spec is None and project.has_edits():
-                terminal.note(
-                    "this measures HEAD, without your uncommitted edits. For those:"
-                    " torchpace compare"
-                )
-            points = [(Target(commit.hash[:8], commit.hash), commit) for commit in commits]
-        points = points[-request.last :] if request.last else points
-        return results.evenly(points, request.steps) if request.steps else points
-
-    def measure(self, points: list[tuple[Target, Commit]]) -> None:
-        self._discover([target for target, _ in points])
-        with Anchoring(
-            self.project, self.request.anchor, self.request.budget, self.step
-        ) as anchoring:
-            for target, commit in anchoring.plan(
-                points, self.store, self.machine, self.environment.name
-            ):
-                recording = self.recording(target, commit)
-                stored = recording.stored()
-                done = () if self.request.force else ("ok", "skipped")
-                pending = [case for case in self.chosen if stored.status(case) not in done]
+    def measure(self, revisions: list[Revision]) -> None:
+        request = self.request
+        self._discover([revision.target for revision in revisions])
+        # A skip is cheap to try again, but not worth building an old commit for.
+        done = () if request.force else ("ok", "skipped") if revisions[1:] else ("ok",)
+        with Anchoring(self.project, self.shelf, request.budget, self.step) as anchoring:
+            for revision in anchoring.plan(request.anchor, revisions):
+                recording = Recording(self.shelf, revision)
                 try:
-                    if pending:
-                        self._run_cases(self._build(target), pending, recording)
-                    stored = recording.stored()
-                    usable = [case for case in self.chosen if stored.status(case) == "ok"]
+                    if pending := self._having(recording, lambda status: status not in done):
+                        self._run_cases(self._build(revision.target), pending, recording)
+                    usable = self._having(recording, lambda status: status == "ok")
                     self.measured |= bool(usable)
-                    if unanchored := anchoring.pending(stored, usable, self.request.force):
-                        recording.anchor(
-                            *anchoring.measure(self._build(target), commit, unanchored)
-                        )
-                except BuildError as error:
+                    if unanchored := anchoring.pending(recording.stored(), usable, request.force):
+                        side = self._build(revision.target)
+                        recording.anchor(*anchoring.measure(side, revision, unanchored))
+                except BrokenError as error:
                     self.problems.append(str(error))
-                    stored = recording.stored()
-                    reason = (
-                        str(error).partition(":")[0] + ": " + str(error).splitlines()[-1].strip()
-                    )
-                    for case in pending:
-                        if stored.status(case) is None:
-                            recording.add(case, Outcome("failed", reason))
-                recording.finish(self.request.shard)
+                    lines = str(error).splitlines()
+                    reason = f"{lines[0].partition(':')[0]}: {lines[-1].strip()}"
+                    for case in self._having(recording, lambda status: status is None):
+                        recording.add(case, Outcome("failed", reason))
+                recording.finish(request.shard)
+
+    def _having(self, recording: Recording, wanted: Callable[[str | None], bool]) -> list[Case]:
+        stored = recording.stored()
+        return [case for case in self.chosen if wanted(stored.status(case))]
 
     def _build(self, target: Target) -> Side:
         self.step(f"building {target.label}", 0, 1, "")
         start = time.perf_counter()
         try:
-            return sides.build(self.project, self.environment, target)
+            return sides.build(self.project, self.shelf.environment, target)
         finally:
-            self.phases["building"] += time.perf_counter() - start  # type: ignore[assignment]
+            self.phases["building"] += time.perf_counter() - start
+
+    def _account(self, bench: Bench) -> None:
+        for activity, seconds in bench.phases.items():
+            self.phases[activity] += seconds
 
     def _discover(self, targets: Sequence[Target]) -> None:
         """List the cases at the newest commit at which the suite imports."""
@@ -175,7 +148,7 @@ class _Runner:
             except BuildError as error:
                 failure = error
                 continue
-            self.phases.update(bench.phases)
+            self._account(bench)
             errors = [
                 f"{name or 'the suite'} does not import: {r}"
                 for name, r in inventory.errors.items()
@@ -184,10 +157,12 @@ class _Runner:
                 failure = BrokenError("; ".join(errors)) if errors else failure
                 continue
             self.problems += errors
-            known = self.store.benchmarks().get(self.project.where.size, {}).values()
+            known = self.shelf.store.benchmarks().get(self.project.where.size, {}).values()
             # A module that fails to import for a while must not take its history off the site.
             hidden = [b for b in known if inventory.import_error(Case(b["name"], (), b))]
-            self.store.save_benchmarks(self.project.where.size, [*hidden, *inventory.benchmarks])
+            self.shelf.store.save_benchmarks(
+                self.project.where.size, [*hidden, *inventory.benchmarks]
+            )
             self.chosen = cases.select(inventory.cases + cases.expand(hidden), self.request.bench)
             if self.request.shard:
                 self.chosen = self.request.shard.take(self.chosen)
@@ -212,11 +187,11 @@ class _Runner:
                     recording.add(case, outcome)
                 if outcome.status == "failed":
                     self.problems.append(f"{side.label}: {case.label} failed: {outcome.reason}")
-        self.phases.update(bench.phases)
+        self._account(bench)
 
-    def summarise(self, newest: Commit) -> bool:
+    def summarise(self, newest: Revision) -> bool:
         """Show the newest results and every problem. Gives whether there was one."""
-        stored = self.recording(Target("", newest.hash), newest).stored()
+        stored = Recording(self.shelf, newest).stored()
         report = listing.report(stored, self.chosen)
         tables.show(stored_tables.tables(report, failures=False))
         if self.request.timings:

@@ -2,13 +2,14 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from torchpace.asvlib import results
 from torchpace.asvlib.environments import Environment
 from torchpace.asvlib.results import ResultFile, Row
 from torchpace.cases import Case, Shard
-from torchpace.checkout.git import Commit
+from torchpace.checkout.ranges import Revision
 from torchpace.history.merging import Stored
 from torchpace.history.notes import Anchored, CaseNote, Notes, Run
 from torchpace.history.store import Store
@@ -16,39 +17,53 @@ from torchpace.measure.hardware import hardware
 from torchpace.measure.single import Outcome
 
 
+class Shelf:
+    """The part of a store that holds one machine's results in one environment."""
+
+    def __init__(self, store: Store, machine: str, environment: Environment) -> None:
+        self.store, self.machine, self.environment = store, machine, environment
+
+    def _path(self, commit: str) -> Path:
+        return self.store.folder / results.place(self.machine, commit, self.environment.name)
+
+    def has(self, commit: str) -> bool:
+        return self._path(commit).exists()
+
+    def read(self, commit: str) -> Stored | None:
+        return self.store.read(self._path(commit))
+
+    def finished(self, commit: str) -> bool:
+        stored = self.read(commit)
+        return bool(stored and stored.notes.finished)
+
+    def __iter__(self) -> Iterator[Stored]:
+        found = filter(None, map(self.store.read, self.store.paths(self.machine)))
+        return (stored for stored in found if stored.result.env_name == self.environment.name)
+
+
 class Recording:
-    def __init__(
-        self,
-        store: Store,
-        machine: str,
-        environment: Environment,
-        commit: Commit,
-        release: str | None,
-    ) -> None:
-        self._store = store
-        requirements = environment.requirements
+    def __init__(self, shelf: Shelf, revision: Revision) -> None:
+        self._shelf = shelf
+        environment, commit = shelf.environment, revision.commit
+        machine = results.registered_machine(shelf.machine)
         self._unsaved = Stored(
             ResultFile(
                 commit_hash=commit.hash,
                 env_name=environment.name,
                 date=commit.date,
-                params={
-                    **results.registered_machine(machine),
-                    "python": environment.python,
-                    **requirements,
-                },
+                params={**machine, "python": environment.python, **environment.requirements},
                 python=environment.python,
-                requirements=requirements,
+                requirements=environment.requirements,
                 env_vars=environment.matrix_variables,
             ),
-            Notes(commit=commit.hash, release=release),
+            Notes(commit=commit.hash, release=revision.target.pin),
         )
         self._durations: dict[str, float] = {}
         self.packages: dict[str, str] = {}
 
     def stored(self) -> Stored:
         """What the store has for this commit."""
-        return self._store.read(self._store.folder / self._unsaved.result.place) or self._unsaved
+        return self._shelf.read(self._unsaved.notes.commit) or self._unsaved
 
     def add(self, case: Case, outcome: Outcome) -> None:
         cell: results.Cell = {"result": math.nan if outcome.status == "skipped" else outcome.value}
@@ -82,7 +97,7 @@ class Recording:
         self._save()
 
     def _save(self) -> None:
-        self._store.save(self._unsaved)
+        self._shelf.store.save(self._unsaved)
         self._unsaved.result.rows.clear()
         self._unsaved.notes.cases.clear()
         self._unsaved.notes.anchors.clear()

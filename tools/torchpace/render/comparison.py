@@ -109,8 +109,8 @@ def show(comparison: Comparison, everything: bool = False) -> None:
         lines = [Text("  ").join(part for part in result if part)]
         lines += [terminal.text(f"why: {line}") for line in case.why]
         lines += [terminal.text(case.reason)] if case.reason else []
-        for line in lines:
-            for wrapped in line.wrap(console, console.width - 4):
+        for paragraph in lines:
+            for wrapped in paragraph.wrap(console, console.width - 4):
                 wrapped.rstrip()
                 console.print(Text("    ") + wrapped)
         console.print()
