@@ -1,21 +1,23 @@
 """A prepared case, and what every workload's asv class does with one."""
 
 import abc
+import contextlib
 import dataclasses
+import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import torch
 
-from . import _probes, _settings
+from . import _needs, _probes, _settings
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 @dataclasses.dataclass
 class Case:
-    """One variant on its inputs. asv runs `setup` before every timed call, so memoise these."""
+    """One variant on its inputs."""
 
     call: Callable[[], Any]
     verify: Callable[[Any], None]
@@ -33,11 +35,28 @@ class Case:
             return
         # A check that fails is not repeated by `teardown`.
         self._checked = True
-        result = self.call()
+        with _only_needs_skip():
+            result = self.call()
         try:
             self.verify(result)
         except AssertionError as error:
             raise AssertionError("wrong answer: " + " ".join(str(error).split())) from None
+
+
+@contextlib.contextmanager
+def _only_needs_skip() -> Iterator[None]:
+    """torch raises NotImplementedError for a missing kernel, which asv would take for a skip."""
+    try:
+        yield
+    except _needs.Unmet:
+        raise
+    except NotImplementedError as error:
+        raise RuntimeError(f"not implemented: {error}") from error
+
+
+def memoised(prepare: Callable[..., Case]) -> Callable[..., Case]:
+    """asv runs `setup` before every timed call, so prepare each case only once."""
+    return functools.cache(_only_needs_skip()(prepare))
 
 
 def uniform(seed: int, *shape: int) -> torch.Tensor:

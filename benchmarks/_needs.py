@@ -13,17 +13,21 @@ import torch
 _GIB = 1 << 30
 
 
+class Unmet(NotImplementedError):
+    """asv skips a case whose `setup` raises NotImplementedError."""
+
+
 def gpus(count: int) -> None:
     # Unlike is_available(), device_count() leaves CUDA usable in a process forked later.
     found = torch.cuda.device_count()
     if found < count:
-        raise NotImplementedError(f"needs {count} GPUs" if found else "no GPU")
+        raise Unmet(f"needs {count} GPUs" if found else "no GPU")
 
 
 def cores(count: int) -> None:
     found = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     if (found or 1) < count:
-        raise NotImplementedError(f"too few cores: this machine has {found}")
+        raise Unmet(f"too few cores: this machine has {found}")
 
 
 def machine(device: str, threads: int = 1, memory: int = 0) -> None:
@@ -32,16 +36,16 @@ def machine(device: str, threads: int = 1, memory: int = 0) -> None:
         gpus(1)
     cores(threads)
     if memory and memory > _free_bytes(device):
-        raise NotImplementedError(f"too little memory: needs {memory / _GIB:.1f} GiB")
+        raise Unmet(f"too little memory: needs {memory / _GIB:.1f} GiB")
     torch.set_num_threads(threads)
 
 
 def compiler(device: str) -> None:
     names = [os.environ["CXX"]] if "CXX" in os.environ else ["g++", "clang++"]
     if not any(shutil.which(name) for name in names):
-        raise NotImplementedError("no C++ compiler")
+        raise Unmet("no C++ compiler")
     if device == "cuda" and importlib.util.find_spec("triton") is None:
-        raise NotImplementedError("Triton is not installed")
+        raise Unmet("Triton is not installed")
 
 
 def variant(workload: str, name: str) -> Callable[..., Any]:
@@ -52,9 +56,9 @@ def variant(workload: str, name: str) -> Callable[..., Any]:
     except ModuleNotFoundError as error:
         if error.name not in (path, "torchpace_workloads"):
             raise
-        raise NotImplementedError(f"this commit has no {workload} workload") from None
+        raise Unmet(f"this commit has no {workload} workload") from None
     if name not in module.VARIANTS:
-        raise NotImplementedError(f"this commit has no {workload} variant {name}")
+        raise Unmet(f"this commit has no {workload} variant {name}")
     build: Callable[..., Any] = module.VARIANTS[name]
     return build
 

@@ -50,14 +50,14 @@ def _scripted(function: Any, *args: Any) -> Any:
     return functools.partial(function, *args)
 
 
-@functools.cache
+@_case.memoised
 def prepare(variant: str, device: str, threads: int) -> _case.Case:
     _needs.machine(device, threads)
     build = _needs.variant("knn", variant)
     if variant == "compile":
         _needs.compiler(device)
     if variant == "script" and not hasattr(torch.jit, "ScriptFunction"):
-        raise NotImplementedError("this torch has no TorchScript")
+        raise _needs.Unmet("this torch has no TorchScript")
     queries = _case.uniform(0, QUERIES, FEATURES).to(device)
     neighbours = _case.uniform(1, 2, NEIGHBOURS, FEATURES).to(device)
     args = queries, K, neighbours

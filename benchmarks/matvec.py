@@ -29,13 +29,13 @@ def _bytes_needed(variant: str, dtype: torch.dtype) -> int:
     return (matrices * FEATURES + 6 * ROWS) * FEATURES * dtype.itemsize
 
 
-@functools.cache
+@_case.memoised
 def prepare(variant: str, device: str, dtype_name: str) -> _case.Case:
     dtype = getattr(torch, dtype_name)
     _needs.machine(device, memory=_bytes_needed(variant, dtype))
     build = _needs.variant("matvec", variant)
     if variant == "grouped_mm" and not hasattr(torch.nn.functional, "grouped_mm"):
-        raise NotImplementedError("this torch has no grouped_mm")
+        raise _needs.Unmet("this torch has no grouped_mm")
     weight = _case.uniform(0, GROUPS, FEATURES, FEATURES).sub_(0.5).to(device, dtype)
     x = _case.uniform(1, ROWS, FEATURES).sub_(0.5).to(device, dtype)
     group = (_case.uniform(2, ROWS) * GROUPS).long().to(device)

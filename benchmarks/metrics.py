@@ -66,10 +66,10 @@ def _runner(
     return run
 
 
-@functools.cache
+@_case.memoised
 def prepare(name: str, device: str, metric_device: str, world_size: int) -> _case.Case:
     if not HAS_IGNITE:
-        raise NotImplementedError("ignite is not installed")
+        raise _needs.Unmet("ignite is not installed")
     main_device = "cuda" if "cuda" in (device, metric_device) else "cpu"
     if main_device == "cuda":
         _needs.gpus(world_size)

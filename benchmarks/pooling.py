@@ -58,13 +58,13 @@ def _repeat(planes: torch.Tensor, n: int, raised: bool = True) -> torch.Tensor:
     return copies.view(n, CHANNELS, *planes.shape[1:])
 
 
-@functools.cache
+@_case.memoised
 def prepare(variant: str, device: str, shape: str) -> _case.Case:
     sizes, scale = shape.split("@")
     n, height, width = map(int, sizes.split("x"))
     size = round(height * float(scale)), round(width * float(scale))
     if variant == "cuda_graph" and device != "cuda":
-        raise NotImplementedError("CUDA graphs need device=cuda")
+        raise _needs.Unmet("CUDA graphs need device=cuda")
     _needs.machine(device, memory=2 * 4 * n * CHANNELS * height * width)
     build = _needs.variant("pooling", variant)
     if variant == "compile":
@@ -137,7 +137,7 @@ class ColdCompile(_case.Prepared):
 
     def setup(self, device: str, shape: str) -> None:
         if not _settings.FULL:
-            raise NotImplementedError("cold compiles belong to the full size")
+            raise _needs.Unmet("cold compiles belong to the full size")
         # The precompiled header lies in the temporary directory, outside Inductor's cache.
         # asv removes the working directory after each benchmark.
         tempfile.tempdir = tempfile.mkdtemp(dir=os.getcwd())

@@ -1,6 +1,5 @@
 """`torch.sparse.sum(x) + torch.sparse.sum(y)` over random COO configurations."""
 
-import functools
 import math
 import random
 from typing import Any, NamedTuple
@@ -72,7 +71,7 @@ def _operands(configuration: Configuration, device: str) -> tuple[torch.Tensor, 
     return x, y
 
 
-@functools.cache
+@_case.memoised
 def prepare(variant: str, device: str, selection: str) -> _case.Case:
     _needs.machine(device)
     total = _needs.variant("sparse", variant)()

@@ -1,11 +1,13 @@
 """`compare` on real processes and real git history."""
 
 import signal
+import subprocess
+import sys
 
 import psutil
 import pytest
 
-from scratch import SUITE, alive, costs, strict_json, wait_for
+from scratch import SUITE, Scratch, alive, costs, run, strict_json, wait_for
 
 
 def test_a_slowdown_in_the_working_tree_is_found_and_nothing_is_touched(project):
@@ -166,7 +168,7 @@ def test_a_failed_build_and_an_empty_measurement_are_status_3(project):
     )
     assert "Nothing was measured" in project.torchpace("compare", status=3).stdout
     project.configure(build_command=["python -c \"exit('no compiler')\" {build_cache_dir}"])
-    assert "no compiler" in project.torchpace("compare", status=3).stderr
+    assert "no compiler" in project.compare(status=3)[1]["build"]["reason"]
 
 
 @pytest.mark.parametrize("command", ["compare", "run"])
@@ -240,3 +242,25 @@ def test_bisect_passes_over_broken_commits_and_names_the_culprit(project):
     assert "why:" in found
     assert "No regression" in project.torchpace("bisect", start, commits[3], "-b", "'a'").stdout
     assert "older commit goes first" in project.torchpace("bisect", "HEAD", start, status=2).stderr
+
+
+def test_a_shallow_clone_compares_its_working_tree(project, tmp_path):
+    project.commit("Second")
+    run(["git", "clone", "--depth=1", project.path.as_uri(), "clone"], tmp_path)
+    clone = Scratch(tmp_path / "clone")
+    clone.write(costs(a=2))
+    assert clone.compare("--budget", "0")[1]["Work.time_it(a)"]["ratio"] == pytest.approx(2, 0.05)
+
+
+def test_a_reader_that_leaves_changes_neither_the_status_nor_the_files(project, tmp_path):
+    command = [sys.executable, "-m", "torchpace", "compare", "--budget=0", "--json", tmp_path / "f"]
+    with subprocess.Popen(command, cwd=project.path, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert process.returncode == 0
+    assert strict_json((tmp_path / "f").read_text())["cases"]
+
+
+def test_bisect_does_not_call_a_case_that_its_start_cannot_run_unchanged(project):
+    start = project.commit("Broken", {"lib.py": "syntax error"})
+    project.commit("Mended", costs())
+    assert "cannot be compared" in project.torchpace("bisect", start, "HEAD", status=3).stderr

@@ -136,3 +136,9 @@ def test_rank_calls_a_tie_a_tie():
     found = [leaders() for _ in range(200)]
     assert found.count(["one", "twin"]) >= 190
     assert not any("base" in names for names in found)
+
+
+def test_a_late_failure_on_the_base_does_not_excuse_a_regression():
+    case = Case("m.time_x", (), {"type": "time"})
+    result = verdict.of_case(case, [[(1, 2)]] * 6, ("failed", "timed out"), None, RULE)
+    assert (result.verdict, "timed out" in result.reason) == ("slower", True)

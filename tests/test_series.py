@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchpace.decide import anchors, steps
+from torchpace.cases import Case
+from torchpace.decide import anchors, history, steps
 
 
 def places(logs, least=0.03, error=0.008):
@@ -59,3 +60,12 @@ def test_moving_the_anchor_keeps_the_series_continuous(truth, data):
 def test_anchors_that_nothing_links_stay_apart():
     levels = anchors.levels([anchors.Link(1, 0, 0.1, 0), anchors.Link(3, 2, 0.1, 0)])
     assert [levels[commit].root for commit in range(4)] == [0, 0, 2, 2]
+
+
+def test_raw_steps_show_where_anchoring_has_stopped():
+    raw = np.tile(np.where(np.arange(24) < 15, 1.0, 3.0), (3, 1))
+    roots = np.where(np.arange(24) < 3, 0, -1)
+    case = Case("m.time_x", (), {"type": "time", "unit": "seconds"})
+    marks = {"version": {}, "hardware": {}}
+    series = history.Series(case, np.ones(24, np.int8), raw, np.ones((3, 24)), roots, marks, None)
+    assert [(change.at, change.paired) for change in history.changes(series)] == [(15, False)]

@@ -172,3 +172,21 @@ def test_results_of_schema_1_open_whole(project):
     assert (rows["time_gpu"]["reason"], rows["time_bad"]["status"]) == ("no GPU", "failed")
     assert project.stored("--size", "full")[A]["status"] == "ok"
     assert "left out:" not in project.torchpace("publish").stderr.replace("pages are left out:", "")
+
+
+def test_one_commit_at_a_time_starts_an_anchored_series(project):
+    first = project.git("rev-parse", "HEAD")
+    project.torchpace("run", "NEW", "--anchor", "auto", "-b", "'a'")
+    project.commit("Second")
+    project.torchpace("run", "NEW", "--anchor", "auto", "-b", "'a'")
+    assert project.stored()[A]["anchor"] == first
+    assert "No new commits" in project.torchpace("run", "NEW", "-n", "-b", "'a'").stdout
+    project.torchpace("run", "NEW")
+    assert project.stored(first)[B]["status"] == "ok"
+
+
+def test_a_lone_commit_whose_suite_does_not_import_is_recorded(project):
+    project.torchpace("run")
+    project.commit("Broken", {"lib.py": "raise ImportError('gone')"})
+    project.torchpace("run", status=3)
+    assert project.stored()[A]["reason"] == "ImportError: gone"

@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks import _probes
+from benchmarks import _case, _probes
 from benchmarks import knn as knn_suite
 from benchmarks import matvec as matvec_suite
 from benchmarks import pooling as pooling_suite
@@ -171,3 +171,10 @@ def test_the_probes_see_inner_buffers_and_outer_operators():
     assert _probes.peak_bytes(lambda: torch.cdist(x, x), "cpu") > 2 * x.nbytes
     found = _probes.operators(_probes.record(lambda: torch.cdist(x, x).clone()))
     assert [operator.name for operator in found] == ["aten::cdist", "aten::clone"]
+
+
+def test_a_missing_kernel_is_a_failure_and_no_skip():
+    case = _case.Case(lambda: torch.eye(2).to_sparse().cumsum(0), print, "cpu", ())
+    with pytest.raises(RuntimeError) as caught:
+        case.check()
+    assert not isinstance(caught.value, NotImplementedError)

@@ -23,6 +23,12 @@ class BrokenError(UsageError):
 
     status = Exit.BROKEN
 
+    @property
+    def summary(self) -> str:
+        """One line: what failed, and the last thing that was said of it."""
+        first, *rest = str(self).splitlines()
+        return f"{first.partition(':')[0]}: {rest[-1].strip()}" if rest else first
+
 
 class BuildError(BrokenError):
     """One commit or release did not build or install."""

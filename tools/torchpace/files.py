@@ -15,7 +15,7 @@ _Model = TypeVar("_Model", bound=pydantic.BaseModel)
 
 def write(path: Path, text: str) -> None:
     """Readers see the old file or the new one, never a part."""
-    if path.exists() and not path.is_file():  # /dev/stdout, or a pipe
+    if path.is_symlink() or (path.exists() and not path.is_file()):  # such as /dev/stdout
         path.write_text(text, encoding="utf-8")
         return
     path.parent.mkdir(parents=True, exist_ok=True)

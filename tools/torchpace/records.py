@@ -13,6 +13,8 @@ Verdict = Literal[
 ]  # fmt: skip
 Interval = tuple[float, float]
 
+WORKING_TREE = "working tree"
+
 
 class Record(pydantic.BaseModel):
     # Unknown keys survive a rewrite, so an older torchpace does not strip a newer one's.

@@ -29,18 +29,18 @@ class _Overlay(environment.ExistingEnvironment):  # type: ignore[misc]
     def __init__(self, conf: Any, executable: str, variables: dict[Any, str]) -> None:
         conf = copy.copy(conf)
         conf.uninstall_command = []
-        conf.install_command = []
-        if conf.build_command:
-            if "build_cache_dir" not in str(conf.build_command):
-                conf.build_command = config.BUILD
-            conf.install_command = [
-                "in-dir={env_dir} python -m pip install --no-deps --target site {wheel_file}"
-            ]
+        if conf.build_command and "build_cache_dir" not in str(conf.build_command):
+            conf.build_command = config.BUILD
+        # With nothing to build and no way of its own to install, the checkout itself is imported.
+        installs = conf.build_command or conf.install_command not in ([], config.INSTALL)
+        source = "{wheel_file}" if conf.build_command else "{build_dir}"
+        command = f"in-dir={{env_dir}} python -m pip install --no-deps --target site {source}"
+        conf.install_command = [command] if installs else []
         super().__init__(conf, executable, {}, variables)
         self._global_env_vars["ASV_ENV_DIR"] = self._path
         self._python = self.run(["-c", "import sys; print(*sys.version_info[:2], sep='.')"]).strip()
-        source = os.path.join(self._build_root, self._repo_subdir)
-        self.site = os.path.join(self._path, "site") if conf.build_command else source
+        checkout = os.path.join(self._build_root, self._repo_subdir)
+        self.site = os.path.join(self._path, "site") if installs else checkout
 
     def create(self) -> None:
         os.makedirs(self._path, exist_ok=True)
@@ -51,6 +51,18 @@ class _Overlay(environment.ExistingEnvironment):  # type: ignore[misc]
     def _uninstall_project(self) -> None:
         super()._uninstall_project()
         shutil.rmtree(os.path.join(self._path, "site"), ignore_errors=True)
+
+
+class _Git(Git):  # type: ignore[misc]
+    def checkout(self, path: str, commit_hash: str) -> None:
+        """git ignores --shared for a shallow clone, which would hide a working tree's commit."""
+        if not os.path.isdir(path):
+            self._run_git(["clone", "--shared", "--no-checkout", self._path, path], cwd=None)
+        objects = self._run_git(["rev-parse", "--git-path", "objects"]).strip()
+        alternates = Path(path, ".git/objects/info/alternates")
+        alternates.parent.mkdir(parents=True, exist_ok=True)
+        alternates.write_text(os.path.join(self._path, objects) + "\n", encoding="utf-8")
+        super().checkout(path, commit_hash)
 
 
 class Environment:
@@ -73,7 +85,7 @@ class Environment:
         with _explained(UsageError, f"cannot create the environment {self.name}"):
             self._env.create()
         with _explained(BuildError, f"commit {commit[:8]} does not build"):
-            self._env.install_project(self._conf, Git(str(repository), ""), commit)
+            self._env.install_project(self._conf, _Git(str(repository), ""), commit)
 
     def pip(self, problem: str, *arguments: str) -> str:
         with _explained(BuildError, problem):

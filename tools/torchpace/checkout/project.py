@@ -104,6 +104,10 @@ class Project:
         found = re.search(r"\bgithub\.com[:/]([\w.-]+/[\w.-]+?)(\.git)?/?$", origin)
         return f"https://github.com/{found[1]}/commit/" if found else ""
 
+    def tree(self, commit: str) -> str:
+        """git's hash of the code that asv builds at a commit."""
+        return self.repository.git("rev-parse", f"{commit}:{self.conf.repo_subdir.strip('./')}")
+
     def has_edits(self) -> bool:
         """Whether the code that asv builds differs from HEAD."""
         status = "status", "--porcelain", "--untracked-files=no", "--", self.conf.repo_subdir or "."

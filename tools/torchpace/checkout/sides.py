@@ -17,6 +17,7 @@ from torchpace.asvlib import environments
 from torchpace.asvlib.environments import Environment
 from torchpace.checkout.project import Project
 from torchpace.errors import BuildError, UsageError
+from torchpace.records import WORKING_TREE
 
 PIN = re.compile(r"([A-Za-z0-9][\w.-]*)==([\w.+!]+)")
 
@@ -68,7 +69,7 @@ def targets(project: Project, base: str | None, head: str | None) -> tuple[Targe
 def target(project: Project, name: str | None) -> Target:
     """A ref, a pin, or with None the working tree."""
     if name is None:
-        return Target("working tree", project.working_tree())
+        return Target(WORKING_TREE, project.working_tree())
     if PIN.fullmatch(name):
         return Target(name, project.working_tree(), name)
     commit = project.resolve(name)

@@ -14,6 +14,8 @@ from torchpace.errors import UsageError
 def _fraction(text: str) -> float:
     """5%, 5 and 0.05 all mean five per cent."""
     number = float(text.removesuffix("%"))
+    if 0.2 < number < 1 and not text.endswith("%"):
+        raise UsageError(f"--threshold {text} is ambiguous. Write {text}% or {number * 100:g}%")
     fraction = number / 100 if text.endswith("%") or number >= 1 else number
     if not 0 < fraction <= 10:
         raise ValueError(text)

@@ -48,7 +48,7 @@ class Anchoring(contextlib.ExitStack):
         package = revisions[0].target.package
         earlier, links = self._earlier(package)
         if name == "auto":
-            anchor = earlier[0] if earlier else revisions[0]
+            anchor = earlier[0] if earlier else self._first(revisions)
         else:
             anchor = ranges.one(self._project, name, package)
         self._against = {r.commit.hash: anchor for r in revisions if r != anchor}
@@ -56,6 +56,16 @@ class Anchoring(contextlib.ExitStack):
         if previous and (previous.commit.hash, anchor.commit.hash) not in links:
             self._against[anchor.commit.hash] = previous
         return revisions if anchor in revisions else [anchor, *revisions]
+
+    def _first(self, revisions: list[Revision]) -> Revision:
+        """The oldest of the run or, since a run of one has no other, the newest measured before."""
+        if len(revisions) == 1 and not revisions[0].target.pin:
+            line = self._project.repository.commits("--first-parent", revisions[0].commit.hash)
+            for commit in reversed(line[:-1]):
+                stored = self._shelf.read(commit.hash)
+                if stored and any(note.status == "ok" for note in stored.notes.cases.values()):
+                    return ranges.one(self._project, commit.hash, None)
+        return revisions[0]
 
     def _earlier(self, package: str | None) -> tuple[list[Revision], set[tuple[str, str]]]:
         """The last two anchors in use, newest first, and every (commit, anchor) measured."""

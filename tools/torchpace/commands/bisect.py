@@ -71,7 +71,7 @@ class _Search:
         worse = [case for case in report.ordered(whole) if case.regression]
         if not worse:
             report.show(whole)
-            if whole.verdict == "broken":
+            if whole.verdict in ("broken", "added"):
                 raise BrokenError("the two ends cannot be compared, so there is nothing to bisect")
             unsure = ", though some cases were inconclusive" * any(
                 c.verdict == "inconclusive" for c in whole.cases
@@ -137,7 +137,7 @@ class _Search:
                 if not probe.pairs:
                     raise BrokenError(f"{probe.verdict}: {probe.reason}")
             except BrokenError as error:
-                self.skipped[commit.hash] = str(error).splitlines()[0]
+                self.skipped[commit.hash] = error.summary
                 terminal.say(f"{commit.hash[:8]}  passed over: {self.skipped[commit.hash]}")
                 continue
             change = estimate.of(estimate.log_ratios(probe.pairs)).centre

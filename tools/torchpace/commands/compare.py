@@ -4,18 +4,21 @@ import contextlib
 import dataclasses
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
+import torchpace
 from torchpace import cases, files
 from torchpace.checkout import sides
 from torchpace.checkout.project import Project
-from torchpace.checkout.sides import Side
+from torchpace.checkout.sides import Side, Target
 from torchpace.commands import pairing
 from torchpace.decide import verdict, why
-from torchpace.errors import Exit, UsageError
+from torchpace.errors import BuildError, Exit, UsageError
 from torchpace.measure import single
 from torchpace.measure.bench import Bench
-from torchpace.records import Comparison, Rule
+from torchpace.measure.hardware import hardware
+from torchpace.records import Build, Comparison, Rule
 from torchpace.render import comparison as report
 from torchpace.render import stored, tables, terminal
 
@@ -41,7 +44,11 @@ def compare(
     targets = sides.targets(project, base, head)
     with terminal.progress() as step, contextlib.ExitStack() as stack:
         step("building " + " and ".join(target.label for target in targets), 0, 1, "")
-        built = stack.enter_context(sides.built(project, *targets))
+        try:
+            built = stack.enter_context(sides.built(project, *targets))
+        except BuildError as error:
+            _write(_unbuilt(project, targets, options, error), outputs)
+            raise
         building = time.perf_counter() - start
         if base_suite:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="torchpace-")))
@@ -65,6 +72,11 @@ def deliver(result: Comparison, outputs: Outputs) -> Exit:
     report.show(result, outputs.everything)
     if outputs.timings:
         tables.show([stored.phases(result.phases)])
+    _write(result, outputs)
+    return verdict.exit_status(result.verdict, result.cases)
+
+
+def _write(result: Comparison, outputs: Outputs) -> None:
     if outputs.json:
         files.write(outputs.json, result.to_json())
     if outputs.markdown:
@@ -73,7 +85,30 @@ def deliver(result: Comparison, outputs: Outputs) -> Exit:
         from torchpace.render import pages
 
         files.write(outputs.html, pages.comparison(result))
-    return verdict.exit_status(result.verdict, result.cases)
+
+
+def _unbuilt(
+    project: Project, targets: Sequence[Target], options: pairing.Options, error: BuildError
+) -> Comparison:
+    """A failed build as a result, so that the reason reaches a pull request."""
+    base, head = (Build(label=t.label, commit=t.commit, python="", packages={}) for t in targets)
+    return Comparison(
+        verdict="broken",
+        base=base,
+        head=head,
+        cases=[
+            verdict.of_case(
+                cases.Case("build", (), {}), [], None, ("failed", error.summary), Rule()
+            )
+        ],
+        rule=Rule(threshold=options.threshold),
+        size=project.where.size,
+        allocator="steady" if options.steady else "stock",
+        hardware=[hardware()],
+        seconds=0,
+        shard=str(options.shard) if options.shard else None,
+        torchpace=torchpace.__version__,
+    )
 
 
 def _export(project: Project, commit: str, folder: Path) -> Path:

@@ -41,13 +41,12 @@ def merge(paths: Sequence[Path], destination: Callable[[], Path], outputs: compa
 def _merge_results(folders: Sequence[Path], destination: Path) -> Exit:
     damaged: list[str] = []
     store = Store(destination, terminal.note, repair=True)
-    places = {
-        stored.result.place
-        for folder in folders
-        for stored in store.take(Store(folder, damaged.append))
-    }
+    sources = [Store(folder, damaged.append) for folder in folders]
+    places = {place for source in sources for place in store.take(source)}
+    # The inputs may carry a long history, whose old gaps are not this merge's business.
+    concerned = places or {p.relative_to(s.folder) for s in sources for p in s.paths()}
     lacking = collections.defaultdict(list)
-    for place in sorted(places):
+    for place in sorted(concerned):
         stored = store.read(destination / place)
         if stored and not stored.notes.finished:
             for shard in cases.missing_shards(stored.notes.shards):

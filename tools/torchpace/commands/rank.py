@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import json
-import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -67,7 +66,7 @@ def rank(project: Project, request: Request, form: str, outputs: Mapping[str, Pa
     if form == "table":
         tables.show(rank_tables.tables(result))
     else:
-        sys.stdout.write(_written(result, form))
+        terminal.emit(_written(result, form))
     for kind, path in outputs.items():
         if path:
             files.write(path, _written(result, kind))

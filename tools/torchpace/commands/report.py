@@ -1,7 +1,6 @@
 """`torchpace report`: stored results as tables."""
 
 import contextlib
-import sys
 from collections.abc import Sequence
 
 from torchpace import cases
@@ -70,9 +69,9 @@ def report(
     if form == "table":
         tables.show(every_table)
     elif form == "markdown":
-        sys.stdout.write(tables.markdown(every_table))
+        terminal.emit(tables.markdown(every_table))
     elif form == "csv":
-        sys.stdout.write(tables.spreadsheet(stored_tables.records(result)))
+        terminal.emit(tables.spreadsheet(stored_tables.records(result)))
     else:
-        sys.stdout.write(result.to_json())
+        terminal.emit(result.to_json())
     return Exit.FINE

@@ -63,8 +63,9 @@ def run(project: Project, request: Request) -> Exit:
     ):
         store = Store(Path(scratch) if trial else folder, terminal.note, repair=True)
         for environment in matrix:
-            shelf = Shelf(store, machine, environment)
-            revisions = _revisions(project, request, shelf)
+            shelf = Shelf(store, machine, environment, request.bench)
+            past = Shelf(Store(folder, terminal.note), machine, environment, request.bench)
+            revisions = _revisions(project, request, past)
             if not revisions:
                 terminal.say("No new commits.")
                 continue
@@ -100,12 +101,16 @@ class _Runner:
 
     def measure(self, revisions: list[Revision]) -> None:
         request = self.request
-        self._discover([revision.target for revision in revisions])
+        found = self._discover([revision.target for revision in revisions])
+        chosen = cases.select(found, request.bench)
+        self.chosen = request.shard.take(chosen) if request.shard else chosen
         # A skip is cheap to try again, but not worth building an old commit for.
         done = () if request.force else ("ok", "skipped") if revisions[1:] else ("ok",)
         with Anchoring(self.project, self.shelf, request.budget, self.step) as anchoring:
             for revision in anchoring.plan(request.anchor, revisions):
                 recording = Recording(self.shelf, revision)
+                if revision.target.pin:
+                    recording.run.tree = self.project.tree(revision.target.commit)
                 try:
                     if pending := self._having(recording, lambda status: status not in done):
                         self._run_cases(self._build(revision.target), pending, recording)
@@ -116,11 +121,13 @@ class _Runner:
                         recording.anchor(*anchoring.measure(side, revision, unanchored))
                 except BrokenError as error:
                     self.problems.append(str(error))
-                    lines = str(error).splitlines()
-                    reason = f"{lines[0].partition(':')[0]}: {lines[-1].strip()}"
                     for case in self._having(recording, lambda status: status is None):
-                        recording.add(case, Outcome("failed", reason))
-                recording.finish(request.shard)
+                        recording.add(case, Outcome("failed", error.summary))
+                # An anchor from outside the range must not hide the commits before it from NEW.
+                if revision in revisions:
+                    recording.finish(request.shard)
+                else:
+                    recording.save()
 
     def _having(self, recording: Recording, wanted: Callable[[str | None], bool]) -> list[Case]:
         stored = recording.stored()
@@ -138,9 +145,11 @@ class _Runner:
         for activity, seconds in bench.phases.items():
             self.phases[activity] += seconds
 
-    def _discover(self, targets: Sequence[Target]) -> None:
-        """List the cases at the newest commit at which the suite imports."""
-        failure: UsageError = BrokenError(f"{self.project.suite} has no benchmarks")
+    def _discover(self, targets: Sequence[Target]) -> list[Case]:
+        """The cases at the newest commit at which the suite imports; failing that, those stored."""
+        store, size = self.shelf.store, self.project.where.size
+        known = store.benchmarks().get(size, {}).values()
+        failure = BrokenError(f"{self.project.suite} has no benchmarks")
         for target in reversed(targets):
             try:
                 with Bench([self._build(target)]) as bench:
@@ -150,29 +159,27 @@ class _Runner:
                 continue
             self._account(bench)
             errors = [
-                f"{name or 'the suite'} does not import: {r}"
-                for name, r in inventory.errors.items()
+                f"{m or 'the suite'} does not import: {why}" for m, why in inventory.errors.items()
             ]
-            if not inventory.benchmarks:
-                failure = BrokenError("; ".join(errors)) if errors else failure
-                continue
-            self.problems += errors
-            known = self.shelf.store.benchmarks().get(self.project.where.size, {}).values()
-            # A module that fails to import for a while must not take its history off the site.
-            hidden = [b for b in known if inventory.import_error(Case(b["name"], (), b))]
-            self.shelf.store.save_benchmarks(
-                self.project.where.size, [*hidden, *inventory.benchmarks]
-            )
-            self.chosen = cases.select(inventory.cases + cases.expand(hidden), self.request.bench)
-            if self.request.shard:
-                self.chosen = self.request.shard.take(self.chosen)
-            return
-        raise failure
+            if inventory.benchmarks:
+                self.problems += errors
+                # A module that fails to import for a while must not take its history off the site.
+                hidden = [b for b in known if inventory.import_error(Case(b["name"], (), b))]
+                store.save_benchmarks(size, [*hidden, *inventory.benchmarks])
+                return cases.expand([*hidden, *inventory.benchmarks])
+            if not errors:
+                raise failure
+            failure = BrokenError("; ".join(errors))
+        if not known:
+            raise failure
+        return cases.expand(known)
 
     def _run_cases(self, side: Side, pending: Sequence[Case], recording: Recording) -> None:
         with Bench([side]) as bench:
             inventory = bench.inventory(0)
-            recording.packages = {n: v for n, v in inventory.build.packages.items() if "torch" in n}
+            recording.run.packages = {
+                n: v for n, v in inventory.build.packages.items() if "torch" in n
+            }
             present = set(inventory.cases)
             # Timed cases go first: they leave the compilers' caches warm for the memory cases.
             for done, case in enumerate(sorted(pending, key=lambda case: case.metric != "time")):

@@ -101,7 +101,7 @@ class Track:
 
 
 def changes(series: Series) -> list[Change]:
-    """Paired values decide where there are any; raw ones decide before those begin."""
+    """Paired values decide where there are any, and raw ones elsewhere."""
     versions = list(series.marks["version"])
     found: list[Change] = []
     anchored = np.flatnonzero(series.roots >= 0)
@@ -113,8 +113,6 @@ def changes(series: Series) -> list[Change]:
         found += _named(places, steps.find(value, _ANCHORED, error), paired=True)
 
     measured = np.flatnonzero(series.status == Status.OK)
-    if len(anchored) > 1:
-        measured = measured[measured <= anchored[0]]
     noisy = series.case.metric == "peakmem" or series.case.unit == "seconds"
     for places in _stretches(measured, [*versions, *(series.marks["hardware"] if noisy else ())]):
         values = series.raw[0, places]
@@ -125,7 +123,11 @@ def changes(series: Series) -> list[Change]:
         counted = not noisy and settled and bool((values == values.round()).all())
         logs = np.log(np.maximum(values, _TINY))
         stepped = steps.find(logs, _COUNTED, 0.0) if counted else steps.find(logs, _RAW, None)
-        found += _named(places, stepped, paired=False)
+        found += (
+            change
+            for change in _named(places, stepped, paired=False)
+            if not series.roots[change.since] == series.roots[change.at] >= 0
+        )
     return sorted(found, key=lambda change: change.at)
 
 

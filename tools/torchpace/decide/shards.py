@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from torchpace import cases
 from torchpace.decide import verdict
 from torchpace.errors import UsageError
-from torchpace.records import Comparison
+from torchpace.records import WORKING_TREE, Comparison
 
 
 def _subject(part: Comparison) -> dict[str, object]:
     return {
         "base": (part.base.commit, part.base.label),
-        "head": (part.head.commit, part.head.label),
+        # One shard's output file is enough to make the next shard's working tree another commit.
+        "head": (part.head.label == WORKING_TREE or part.head.commit, part.head.label),
         "size": part.size,
         "allocator": part.allocator,
         "threshold or set of cases": part.rule,
@@ -33,14 +34,16 @@ def join(parts: Sequence[Comparison]) -> Comparison:
 
     joined = first.model_copy(deep=True)
     joined.shard = None
-    joined.cases = sorted(
-        (case for part in parts for case in part.cases), key=lambda case: case.label
-    )
+    # Every shard reports a build that fails.
+    unique = {(case.label, case.verdict): case for part in parts for case in part.cases}
+    joined.cases = [unique[key] for key in sorted(unique)]
     joined.verdict = verdict.overall(joined.cases)
     joined.hardware = list({str(one): one for part in parts for one in part.hardware}.values())
     joined.seconds = max(part.seconds for part in parts)
     joined.phases = {name: sum(part.phases.get(name, 0) for part in parts) for name in first.phases}
     joined.notes = list(dict.fromkeys(note for part in parts for note in part.notes))
+    if len({part.head.commit for part in parts}) > 1:
+        joined.notes.append("The working tree's files were not the same for every shard.")
     for shard in cases.missing_shards(present):
         joined.verdict = "broken"
         joined.notes.insert(0, f"Shard {shard} is missing, so its cases were not judged.")

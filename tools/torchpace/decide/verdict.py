@@ -76,9 +76,9 @@ def of_case(
     if head and head[0] == "failed":
         also = " (on the base too)" if base and base[0] == "failed" else ""
         result.verdict, result.reason = "broken", head[1] + also
-    elif head:
+    elif head and not rounds:
         result.verdict, result.reason = "skipped" if base else "removed", head[1]
-    elif base:
+    elif base and not rounds:
         result.verdict = "added"
         result.reason = f"{'broken' if base[0] == 'failed' else 'not run'} on the base: {base[1]}"
     elif rounds:
@@ -97,6 +97,10 @@ def of_case(
             result.ratio, result.interval = finding.ratio, finding.interval
         if finding.outcome == "inconclusive":
             result.reason = "too noisy" if finding.interval else "too few rounds in the budget"
+        if stop := base or head:
+            result.reason = (
+                f"the {'base' if base else 'head'} {stop[0]} in a later round: {stop[1]}"
+            )
     return result
 
 
@@ -109,7 +113,7 @@ def overall(cases: Sequence[CaseVerdict]) -> Verdict:
     order: tuple[Verdict, ...] = ("slower", "larger", "smaller")
     if worse:
         return next(verdict for verdict in order if verdict in worse)
-    order = ("faster", "smaller", "inconclusive")
+    order = ("faster", "smaller", "larger", "inconclusive", "same", "added")
     return next((verdict for verdict in order if verdict in found), "same")
 
 

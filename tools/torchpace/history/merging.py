@@ -39,6 +39,7 @@ def absorb(into: Stored, new: Stored) -> list[str]:
             known[key] = max(ratio, known.get(key, ratio), key=lambda one: one.measured_at)
     notes.superseded += [old for old in new.notes.superseded if old not in notes.superseded]
     notes.release = notes.release or new.notes.release
+    notes.selections = sorted({*notes.selections, *new.notes.selections})
     notes.shards = sorted({*notes.shards, *new.notes.shards})
     all_shards = bool(notes.shards) and not cases.missing_shards(notes.shards)
     notes.finished = notes.finished or new.notes.finished or all_shards
@@ -67,11 +68,13 @@ def _absorb_row(into: Stored, name: str, new: Row, new_notes: Notes) -> list[str
     for values, cell in new.cells.items():
         key = cases.key(name, values)
         note, stored = new_notes.cases.get(key), row.cells.get(values)
+        known = into.notes.cases.get(key)
+        later = note.at > known.at if note and known and note.at != known.at else newer
         if results.is_value(stored) and not results.is_value(cell):
-            if note and note.status != "ok" and newer:
+            if note and note.status != "ok" and later:
                 remarks.append(f"{key}: {note.status} this time; its stored value is kept")
             continue
-        if results.is_value(stored) and not newer:
+        if results.is_value(stored) and not later:
             continue
         # asv writes NaN for a case that was not selected, too.
         if note or stored is None or results.is_value(cell) or cell["result"] is None:

@@ -15,6 +15,8 @@ FOLDER, SUFFIX = "_torchpace", ".record"
 class Run(Record):
     hardware: Hardware
     packages: dict[str, str] = {}
+    # For a release: git's hash of the project's files that ran on it.
+    tree: str | None = None
 
 
 class CaseNote(Record):
@@ -22,6 +24,8 @@ class CaseNote(Record):
     version: str
     # Its place in `Notes.runs`.
     run: int
+    # In milliseconds, as asv's `started_at`.
+    at: int = 0
     reason: str | None = None
     facts: dict[str, Any] | None = None
 
@@ -41,6 +45,8 @@ class Notes(Document):
     release: str | None = None
     # Whether a whole run, or every shard of one, came to its end.
     finished: bool = False
+    # The `-b` selections whose runs came to their end.
+    selections: list[str] = []
     shards: list[str] = []
     runs: list[Run] = []
     cases: dict[str, CaseNote] = {}

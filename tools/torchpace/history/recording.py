@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from torchpace.asvlib import results
@@ -20,7 +20,10 @@ from torchpace.measure.single import Outcome
 class Shelf:
     """The part of a store that holds one machine's results in one environment."""
 
-    def __init__(self, store: Store, machine: str, environment: Environment) -> None:
+    def __init__(
+        self, store: Store, machine: str, environment: Environment, bench: Sequence[str]
+    ) -> None:
+        self.selection = "|".join(sorted(bench))
         self.store, self.machine, self.environment = store, machine, environment
 
     def _path(self, commit: str) -> Path:
@@ -34,7 +37,7 @@ class Shelf:
 
     def finished(self, commit: str) -> bool:
         stored = self.read(commit)
-        return bool(stored and stored.notes.finished)
+        return bool(stored and (stored.notes.finished or self.selection in stored.notes.selections))
 
     def __iter__(self) -> Iterator[Stored]:
         found = filter(None, map(self.store.read, self.store.paths(self.machine)))
@@ -59,7 +62,7 @@ class Recording:
             Notes(commit=commit.hash, release=revision.target.pin),
         )
         self._durations: dict[str, float] = {}
-        self.packages: dict[str, str] = {}
+        self.run = Run(hardware=hardware())
 
     def stored(self) -> Stored:
         """What the store has for this commit."""
@@ -79,24 +82,30 @@ class Recording:
         notes.cases[case.key] = CaseNote(
             status=outcome.status,
             version=case.version,
-            run=notes.run_number(Run(hardware=hardware(), packages=self.packages)),
+            run=notes.run_number(self.run),
+            at=row.started_at,
             reason=outcome.reason,
             facts=outcome.facts or None,
         )
         # Skips and failed builds take no time to repeat, so they wait for the next save.
         if outcome.seconds:
-            self._save()
+            self.save()
 
     def anchor(self, anchor: str, ratios: Mapping[str, Anchored]) -> None:
         self._unsaved.notes.anchors[anchor] = dict(ratios)
-        self._save()
+        self.save()
 
     def finish(self, shard: Shard | None) -> None:
         notes = self._unsaved.notes
-        notes.shards, notes.finished = ([str(shard)], False) if shard else ([], True)
-        self._save()
+        if shard:
+            notes.shards = [str(shard)]
+        elif self._shelf.selection:
+            notes.selections = [self._shelf.selection]
+        else:
+            notes.finished = True
+        self.save()
 
-    def _save(self) -> None:
+    def save(self) -> None:
         self._shelf.store.save(self._unsaved)
         self._unsaved.result.rows.clear()
         self._unsaved.notes.cases.clear()

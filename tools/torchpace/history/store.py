@@ -88,7 +88,8 @@ class Store:
     def _notes_without_results(self, new: Stored) -> Notes:
         found = self._load(notes.path(self.folder, new.result.place), notes.load)
         found = found or Notes(commit=new.result.commit_hash)
-        return found.model_copy(update={"finished": False, "shards": [], "cases": {}})
+        undone = {"finished": False, "selections": [], "shards": [], "cases": {}}
+        return found.model_copy(update=undone)
 
     def _machine(self, result: ResultFile) -> dict[str, Any]:
         """asv starts a new series when one of these fields changes, so the first ones stay."""
@@ -125,10 +126,13 @@ class Store:
     def damaged(self) -> list[Path]:
         return sorted(self._own.glob("damaged/*"))
 
-    def take(self, other: "Store") -> list[Stored]:
-        """Merge in another folder's results. Gives the headers and notes of what it held."""
-        ours = self.benchmarks()
-        for size, suite in other.benchmarks().items():
+    def take(self, other: "Store") -> list[Path]:
+        """Merge in another folder's results. Gives the place of each file that differed."""
+        ours, theirs = self.benchmarks(), other.benchmarks()
+        if "quick" in ours and "full" in theirs and theirs.get("quick") == theirs["full"]:
+            # It has only full results, and its benchmarks.json is a stand-in for stock asv.
+            del theirs["quick"]
+        for size, suite in theirs.items():
             self.save_benchmarks(size, {**ours.get(size, {}), **suite}.values())
         taken = []
         for path in other.paths():
@@ -138,8 +142,7 @@ class Store:
                 continue
             if stored := other.read(path):
                 self.save(stored)
-                stored.result.rows.clear()
-                taken.append(stored)
+                taken.append(stored.result.place)
         return taken
 
     def _contents(self, place: Path) -> list[bytes]:

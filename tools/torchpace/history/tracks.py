@@ -68,7 +68,11 @@ class _TrackFiles:
                     continue
                 case = self.cases[name, values]
                 case.numbers.extend((number, *entry))
-                context = row.version, *(runs[note.run] if note else bare)
+                tree = notes.runs[note.run].tree if note else None
+                version = (
+                    f"{row.version}, with the project's tree {tree[:8]}" if tree else row.version
+                )
+                context = version, *(runs[note.run] if note else bare)
                 case.contexts.append(self._shared.setdefault(context, context))
                 if note and note.reason:
                     case.reasons[number] = note.reason

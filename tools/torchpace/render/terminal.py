@@ -21,8 +21,15 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 Step = Callable[[str, int, int, str], None]
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """The reader has left, as `head` does. The files and the exit status still matter."""
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())
+        self.quiet = True
+
+
 def _console(stream: TextIO) -> Console:
-    return Console(
+    return _Console(
         file=stream,
         width=min(WIDTH, shutil.get_terminal_size().columns) if stream.isatty() else WIDTH,
         color_system="auto" if stream.isatty() and not os.environ.get("NO_COLOR") else None,
@@ -44,6 +51,14 @@ def _err() -> Console:
 def text(words: str, style: str = "") -> Text:
     """Users' words, with nothing in them that a terminal would obey."""
     return Text(_CONTROL.sub("\N{REPLACEMENT CHARACTER}", words), style=style)
+
+
+def emit(data: str) -> None:
+    """Write for another program, untouched."""
+    try:
+        print(data, end="", flush=True)
+    except BrokenPipeError:
+        out().on_broken_pipe()
 
 
 def say(words: str, style: str = "") -> None:
