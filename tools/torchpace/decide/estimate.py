@@ -82,10 +82,8 @@ def levels(samples: Sequence[Sequence[float]]) -> list[float]:
         return []
     logs = [[math.log(max(sample, _TINY)) for sample in turns] for turns in samples]
     level = statistics.median(logs[0])
-    return [
-        math.exp(level + _midmean([own - first for first, own in zip(logs[0], row, strict=True)]))
-        for row in logs
-    ]
+    ratios = ([own - first for first, own in zip(logs[0], row, strict=True)] for row in logs)
+    return [math.exp(level + statistics.median(turns)) for turns in ratios]
 
 
 def _midmean(values: Sequence[float]) -> float:

@@ -160,7 +160,9 @@ def _python(base: Profile, head: Profile, operators_differ: bool) -> Iterator[_C
     recounted = [pair for pair in pairs if pair[0].calls != pair[1].calls]
     callers = []
     if abs(after - before) >= max(1, 0.01 * before) and recounted:
-        old, new = max(recounted, key=lambda p: (bool(p[1].file), abs(p[1].calls - p[0].calls)))
+        old, new = max(
+            recounted, key=lambda p: (p[1].file.endswith(".py"), abs(p[1].calls - p[0].calls))
+        )
         line = f"Python calls: {before:,} → {after:,}"
         # The change starts in a function that is called as often as before, but calls more.
         callers = [(a, b) for a, b in pairs if a.calls == b.calls and a.callees != b.callees]

@@ -44,7 +44,8 @@ def take_turns(bench: Bench, trials: Trials, seconds: float) -> dict[Entry, list
             for entry in list(trials.children):
                 let(entry, signal.SIGCONT)
                 if reply := trials.ask(entry, "sample", number=numbers[entry]):
-                    samples[entry].append(reply["seconds"])
+                    # A process with threads or children may have been waiting for its own.
+                    samples[entry].append(reply["seconds"] - solitary * reply["waited"])
                 let(entry, signal.SIGSTOP)
             # Three turns outvote one disturbance, but a slow case gets fewer.
             spent = time.perf_counter() - start

@@ -200,7 +200,13 @@ class Trial:
             timer = benchmark._get_interleaved_timer(*params)
         else:
             timer = benchmark._get_timer(*params)
-        return {"seconds": timer.timeit(number) / number}
+        start, queued = time.perf_counter(), _seconds_queued()
+        timed = timer.timeit(number)
+        queued = _seconds_queued() - queued
+        untimed = time.perf_counter() - start - timed
+        # Only as much of the wait as cannot have fallen outside the timed calls.
+        waited = queued - untimed if getattr(benchmark, "timer", None) is time.perf_counter else 0
+        return {"seconds": timed / number, "waited": max(0.0, waited) / number}
 
     def facts(self) -> Reply:
         facts = getattr(getattr(self._benchmark.func, "__self__", None), "facts", None)
@@ -235,6 +241,14 @@ def _telling(setup: Callable[..., object]) -> Callable[..., None]:
             raise Skipped(str(error)) from None
 
     return wrapped
+
+
+def _seconds_queued() -> float:
+    """How long this process has waited, ready to run, while another had its core."""
+    if not os.path.exists("/proc/self/schedstat"):
+        return 0.0
+    with open("/proc/self/schedstat", "rb", buffering=0) as stream:
+        return int(stream.read().split()[1]) / 1e9
 
 
 def _page_faults() -> int:
