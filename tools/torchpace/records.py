@@ -57,6 +57,8 @@ class Rule(Record):
     # The chance of any false change in a whole comparison, shared among `family` gated cases.
     alpha: float = 0.01
     family: int = 1
+    # The rounds that a noisy case gets while it shows no sign of a change.
+    patience: int = 12
 
 
 class CaseVerdict(Record):

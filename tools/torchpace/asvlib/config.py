@@ -1,6 +1,7 @@
 """Reads asv.conf.json, with errors that name the place, and fills in safe defaults."""
 
 import difflib
+import json
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -29,7 +30,7 @@ _Commands = list[str] | str | None
 class _Keys(pydantic.BaseModel):
     """The keys that asv reads. It checks none of their types."""
 
-    model_config = pydantic.ConfigDict(strict=True)
+    model_config = pydantic.ConfigDict(strict=True, allow_inf_nan=False)
 
     version: Literal[1]
     repo: str = pydantic.Field(min_length=1)
@@ -113,7 +114,8 @@ def _parse(path: Path, text: str) -> dict[str, Any]:
     if not text.strip():
         raise UsageError(f"{path.name} is empty")
     try:
-        data = json5.loads(text)
+        # json5 leaves an escaped surrogate pair as two characters; json joins them.
+        data = json.loads(json.dumps(json5.loads(text)))
     except RecursionError:
         raise UsageError(f"{path.name} is nested too deeply") from None
     except ValueError as error:

@@ -1,5 +1,6 @@
 """The command line. Commands import their work when they run, which keeps start-up quick."""
 
+import io
 import signal
 import sys
 
@@ -11,6 +12,8 @@ from torchpace.errors import Exit, UsageError
 def main() -> None:
     # A cancelled CI job cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         app(prog_name="torchpace")
     except (UsageError, OSError) as error:

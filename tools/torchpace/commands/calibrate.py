@@ -4,11 +4,11 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import itertools
 import json
 import os
 import random
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -70,7 +70,7 @@ def calibrate(
         paired = _Paired(built, site, chosen, options)
         rows = runner.rows("torchpace", paired.verdicts, design.trials)
         rows += paired.replayed(design.slowdowns)
-        if design.asv_trials:
+        if design.asv_trials and not runner.interrupted:
             asv = Continuous(
                 project.conf, project.scratch / "asv", project.repository.path, project.where.python
             )
@@ -79,7 +79,8 @@ def calibrate(
                 found = asv.changes(
                     base, twin, chosen, arguments, {**plant, "ASV_PYTHONPATH": str(site)}
                 )
-                return {key: "slower" if slower else "faster" for key, slower in found.items()}
+                words = {True: "slower", False: "faster", None: "same"}
+                return {case.key: words[found.get(case.key)] for case in chosen}
 
             step("building for asv", 0, 1, "")
             forking = _equal_time(continuous, rows[0].median_seconds or 0)
@@ -98,6 +99,8 @@ def calibrate(
     calibration.show(result)
     if output:
         files.write(output, result.to_json())
+    if runner.interrupted:
+        raise KeyboardInterrupt
     return Exit.FINE
 
 
@@ -132,39 +135,37 @@ class _Runner:
     head: str
     slowdowns: Sequence[float]
     step: terminal.Step
+    interrupted: bool = False
 
     def rows(self, name: str, method: Method, trials: int) -> list[Trials]:
-        seen: dict[float, list[tuple[str | None, list[str], float]]] = collections.defaultdict(list)
+        seen: dict[float, list[rates.Trial]] = collections.defaultdict(list)
         # The kinds of trial take turns, so that they meet the same noise.
-        for trial in range(trials):
-            for number, slowdown in enumerate(self.slowdowns):
+        schedule = itertools.product(range(trials), enumerate(self.slowdowns))
+        try:
+            for trial, (number, slowdown) in () if self.interrupted else schedule:
                 kind = f"{slowdown * 100:g}% slower" if slowdown else "identical code"
                 self.step(f"{name}: trial {trial + 1} of {trials}, {kind}", 0, 1, "")
                 case = self.chosen[(trial + number * trials) % len(self.chosen)]
-                plant = {
-                    "name": case.name,
-                    "values": case.values,
-                    "commit": self.head,
-                    "slowdown": slowdown,
-                }
-                start = time.perf_counter()
-                verdicts = method({"TORCHPACE_PLANT": json.dumps(plant)} if slowdown else {})
-                planted = verdicts.pop(case.key, None) if slowdown else None
-                seen[slowdown].append(
-                    (planted, list(verdicts.values()), time.perf_counter() - start)
-                )
-        rows = []
-        for slowdown, results in seen.items():
-            planted_verdicts, others, seconds = zip(*results, strict=True)
-            alarms = sum("slower" in verdicts or "faster" in verdicts for verdicts in others)
-            row = Trials(method=name, slowdown=slowdown, median_seconds=statistics.median(seconds))
-            row.false_alarms = rates.rate(alarms, trials)
-            if slowdown:
-                row.found = rates.rate(planted_verdicts.count("slower"), trials)
-            if name == "torchpace" and (total := sum(map(len, others))):
-                row.inconclusive = rates.rate(sum(v.count("inconclusive") for v in others), total)
-            rows.append(row)
-        return rows
+                result = self._trial(method, case, slowdown)
+                seen[slowdown].append(result)
+        except KeyboardInterrupt:
+            if not seen:
+                raise
+            self.interrupted = True
+            terminal.note("interrupted: these are the trials that had finished")
+        return [rates.of_trials(name, slowdown, results) for slowdown, results in seen.items()]
+
+    def _trial(self, method: Method, case: Case, slowdown: float) -> rates.Trial:
+        plant = {
+            "name": case.name,
+            "values": case.values,
+            "commit": self.head,
+            "slowdown": slowdown,
+        }
+        start = time.perf_counter()
+        verdicts = method({"TORCHPACE_PLANT": json.dumps(plant)} if slowdown else {})
+        planted = verdicts.pop(case.key) if slowdown else None
+        return rates.Trial(planted, list(verdicts.values()), time.perf_counter() - start)
 
 
 class _Paired:

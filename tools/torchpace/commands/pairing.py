@@ -61,6 +61,7 @@ def compare(base: Side, head: Side, options: Options, step: Step, stage: str = "
         rule = Rule(
             threshold=options.threshold,
             floor=min(Rule().floor, options.threshold),
+            patience=Rule().patience if options.budget is None else verdict.MOST_ROUNDS,
             family=max(1, sum(case.better is not None for case in chosen)),
         )
         contests = _contests(options.shard.take(chosen) if options.shard else chosen, inventories)

@@ -2,19 +2,42 @@
 
 import math
 import random
+import statistics
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from scipy.stats import binomtest
 
 from torchpace.decide import verdict
 from torchpace.decide.verdict import Finding
-from torchpace.records import Rate, Rule
+from torchpace.records import Rate, Rule, Trials
 
 
 def rate(hits: int, total: int) -> Rate:
     """With Clopper and Pearson's 95% interval."""
     low, high = binomtest(hits, total).proportion_ci()
     return Rate(hits=hits, total=total, interval=(low, high))
+
+
+class Trial(NamedTuple):
+    # The verdict on the case that was made slower, if one was.
+    planted: str | None
+    others: list[str]
+    seconds: float
+
+
+def of_trials(method: str, slowdown: float, trials: Sequence[Trial]) -> Trials:
+    others = [verdict for trial in trials for verdict in trial.others]
+    alarms = sum("slower" in trial.others or "faster" in trial.others for trial in trials)
+    found = sum(trial.planted == "slower" for trial in trials)
+    return Trials(
+        method=method,
+        slowdown=slowdown,
+        false_alarms=rate(alarms, len(trials)),
+        found=rate(found, len(trials)) if slowdown else None,
+        inconclusive=rate(others.count("inconclusive"), len(others)) if others else None,
+        median_seconds=statistics.median(trial.seconds for trial in trials),
+    )
 
 
 def sequential(draw: Callable[[], float], rule: Rule) -> Finding:

@@ -44,7 +44,8 @@ def judge(logs: Sequence[float], rule: Rule) -> Finding:
         return Finding("up" if found.centre > 0 else "down", ratio, interval, True)
     if size + margin <= math.log1p(rule.threshold):
         return Finding("same", ratio, interval, size <= floor or len(logs) >= _BENEFIT_OF_DOUBT)
-    return Finding("inconclusive", ratio, interval, len(logs) >= MOST_ROUNDS)
+    most = MOST_ROUNDS if size > floor else rule.patience
+    return Finding("inconclusive", ratio, interval, len(logs) >= most)
 
 
 def find(case: Case, rounds: Rounds, rule: Rule) -> Finding:

@@ -96,7 +96,7 @@ def measure(bench: Bench, contests: Sequence[Contest], plan: Plan, watch: Watch)
 def _draws(waiting: Sequence[Contest], start_up: float) -> int:
     """With few contests left, draw each several times, until that outweighs starting parents."""
     one_each = sum(contest.seconds for contest in waiting if contest.timed)
-    return min(MOST_DRAWS, math.ceil(2 * start_up / one_each)) if one_each else 1
+    return min(MOST_DRAWS, math.ceil(start_up / one_each)) if one_each else 1
 
 
 def _draw(bench: Bench, contest: Contest, plan: Plan) -> Draw:

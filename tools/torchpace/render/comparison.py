@@ -73,7 +73,8 @@ def remarks(comparison: Comparison) -> list[str]:
     if unsure:
         found.append(
             f"{units.count(unsure, 'case')} could be shown neither changed nor within"
-            f" {comparison.rule.threshold * 100:g}%. Give more --budget, or narrow the run with -b."
+            f" {comparison.rule.threshold * 100:g}%. To settle it, run again with -b and a"
+            " --budget."
         )
     return found
 
