@@ -139,7 +139,7 @@ def choose(
             found = _available(conf)
         if not found and python is None:
             ours = "{}.{}".format(*sys.version_info)
-            note(f"Python {', '.join(conf.pythons)} is not available here; using {ours}")
+            note(f"Python {', '.join(conf.pythons)} cannot be run from PATH; using {ours}")
             conf.pythons = [ours]
             found = _available(conf)
     if not found:
@@ -172,7 +172,9 @@ def _explained(error: type[UsageError], problem: str) -> Iterator[None]:
     except util.ProcessError as failure:
         output = f"{failure.stdout or ''}\n{failure.stderr or ''}".splitlines()
         tail = [line for line in output if line.strip() and not line.startswith("WARNING")][-12:]
-        raise error("\n  ".join([f"{problem}: {failure}", *tail])) from None
+        command = " ".join([os.path.basename(failure.args[0]), *failure.args[1:4]])
+        how = "timed out" if failure.retcode == util.TIMEOUT_RETCODE else "failed"
+        raise error("\n  ".join([f"{problem}: `{command}` {how}", *tail])) from None
     except (util.UserError, OSError) as failure:
         raise error(f"{problem}: {failure}") from None
 

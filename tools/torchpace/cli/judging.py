@@ -153,7 +153,7 @@ def explain(
     """Show a case's operators, memory and Python calls, or how they differ."""
     from torchpace.commands import explain
 
-    folder = output and output.absolute()
+    folder = explain.Output(output and output.absolute(), Path("explain").absolute())
     project = open_project(config, subject, repo, python, size)
     raise typer.Exit(explain.explain(project, case, base, head, folder))
 

@@ -2,8 +2,9 @@
 
 import re
 from pathlib import Path
+from typing import NamedTuple
 
-from torchpace import cases
+from torchpace import cases, files
 from torchpace.cases import Case
 from torchpace.checkout import sides
 from torchpace.checkout.project import Project
@@ -19,8 +20,20 @@ from torchpace.render import tables, terminal
 _LISTED = 12
 
 
+class Output(NamedTuple):
+    given: Path | None
+    default: Path
+
+    def folder(self, case: Case) -> Path:
+        if self.given:
+            return self.given
+        # Ignored by git, or the traces would become part of the working tree that is measured.
+        files.write(self.default / ".gitignore", "*\n")
+        return self.default / re.sub(r"[^\w.@-]+", "_", case.label).strip("_")[:120]
+
+
 def explain(
-    project: Project, pattern: str, base: str | None, head: str | None, folder: Path | None
+    project: Project, pattern: str, base: str | None, head: str | None, output: Output
 ) -> Exit:
     targets = sides.targets(project, base, head) if base else (sides.target(project, None),)
     with terminal.progress() as step:
@@ -39,12 +52,7 @@ def explain(
                 suite_bench.retire_parents()
                 case = _one_case(bench, pattern)
             step("profiling", 0, 1, case.label)
-            folder = (
-                folder
-                or project.folder
-                / "explain"
-                / re.sub(r"[^\w.@-]+", "_", case.label).strip("_")[:120]
-            )
+            folder = output.folder(case)
             folders = [folder / "base", folder / "head"] if base else [folder]
             for one in folders:
                 one.mkdir(parents=True, exist_ok=True)
