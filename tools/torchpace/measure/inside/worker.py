@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import gc
 import importlib
 import importlib.metadata
@@ -88,8 +89,10 @@ class Suite:
         self.load()
         packages = {}
         for package in reversed(list(importlib.metadata.distributions())):
-            if package.metadata["Name"]:
-                packages[package.metadata["Name"].lower().replace("_", "-")] = package.version
+            name = (package.metadata["Name"] or "").lower().replace("_", "-")
+            # The project itself comes from asv's build, and its version may change at any commit.
+            if name and "asv-build-cache" not in (package.read_text("direct_url.json") or ""):
+                packages[name] = package.version
         return {
             "benchmarks": [_describe(benchmark) for benchmark in self.benchmarks.values()],
             "errors": self.errors,
@@ -116,6 +119,7 @@ class Trial:
     def __init__(self, suite: Suite) -> None:
         self._suite = suite
         self._benchmark: Any = None
+        self._timer: Any = None
         self._steady = False
 
     def describe(self) -> Reply:
@@ -195,18 +199,26 @@ class Trial:
     def sample(self, number: int) -> Reply:
         """Seconds a call, over `number` calls. As in asv, `setup` runs again before each."""
         benchmark = self._benchmark
-        params = benchmark._build_params()
+        if self._timer is None:
+            self._timer = benchmark._get_timer(*benchmark._build_params())
         if benchmark._setups and benchmark._setup_isolates_timed_calls:
-            timer = benchmark._get_interleaved_timer(*params)
+            batches = [1] * number
         else:
-            timer = benchmark._get_timer(*params)
-        start, queued = time.perf_counter(), _seconds_queued()
-        timed = timer.timeit(number)
-        queued = _seconds_queued() - queued
-        untimed = time.perf_counter() - start - timed
-        # Only as much of the wait as cannot have fallen outside the timed calls.
-        waited = queued - untimed if getattr(benchmark, "timer", None) is time.perf_counter else 0
-        return {"seconds": timed / number, "waited": max(0.0, waited) / number}
+            batches = [number]
+        timed = waited = 0.0
+        for calls in batches:
+            # Set up first, so that the timer's own `redo_setup` has nothing left to do.
+            benchmark.redo_setup()
+            benchmark._redo_setup_next = False
+            start, queued = time.perf_counter(), _seconds_queued()
+            seconds = self._timer.timeit(calls)
+            queued = _seconds_queued() - queued
+            # Only as much of the wait as cannot have fallen outside the timed calls.
+            waited += max(0.0, queued - (time.perf_counter() - start - seconds))
+            timed += seconds
+        if getattr(benchmark, "timer", None) is not time.perf_counter:
+            waited = 0.0
+        return {"seconds": timed / number, "waited": waited / number}
 
     def facts(self) -> Reply:
         facts = getattr(getattr(self._benchmark.func, "__self__", None), "facts", None)
@@ -243,12 +255,16 @@ def _telling(setup: Callable[..., object]) -> Callable[..., None]:
     return wrapped
 
 
+@functools.cache
+def _scheduler_statistics() -> int | None:
+    path = "/proc/self/schedstat"
+    return os.open(path, os.O_RDONLY) if os.path.exists(path) else None
+
+
 def _seconds_queued() -> float:
     """How long this process has waited, ready to run, while another had its core."""
-    if not os.path.exists("/proc/self/schedstat"):
-        return 0.0
-    with open("/proc/self/schedstat", "rb", buffering=0) as stream:
-        return int(stream.read().split()[1]) / 1e9
+    descriptor = _scheduler_statistics()
+    return int(os.pread(descriptor, 128, 0).split()[1]) / 1e9 if descriptor else 0.0
 
 
 def _page_faults() -> int:
