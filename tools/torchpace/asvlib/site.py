@@ -3,6 +3,7 @@
 import copy
 import html
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from torchpace.cases import Benchmark
 # asv's pages put the same names into HTML in one place and into text in another. Entities would
 # show in the second, so these characters become ones that look like them.
 _LOOKALIKES = str.maketrans('<>"', "\u2039\u203a\u2033")
+_MARKUP = re.compile(rb'[<>]|\\"|\\u00(3c|3e|22)', re.IGNORECASE)
 
 
 def _inert(value: Any) -> Any:
@@ -37,8 +39,22 @@ class Stage:
         self._folder = folder
         self.count = 0
 
-    def add(self, result: ResultFile) -> None:
+    def add(self, result: ResultFile, source: Path) -> None:
         self.count += 1
+        path = self._folder / _inert(str(result.place))
+        if not path.parent.exists():
+            path.parent.mkdir(parents=True)
+            machine = results.machine_json(_inert(result.params))
+            (path.parent / "machine.json").write_text(machine, encoding="utf-8")
+        path.unlink(missing_ok=True)
+        content = source.read_bytes().replace(b'"<build>"', b"")
+        if (
+            content.startswith(b"{")
+            and b'"result_columns"' in content
+            and not _MARKUP.search(content)
+        ):
+            path.symlink_to(source)
+            return
         result = copy.copy(result)
         for field in ("params", "env_vars", "requirements", "env_name"):
             setattr(result, field, _inert(getattr(result, field)))
@@ -52,11 +68,6 @@ class Stage:
             result.rows[_inert(name)] = results.Row(
                 _inert(row.params), row.version, cells, row.started_at
             )
-        path = self._folder / result.place
-        if not path.parent.exists():
-            path.parent.mkdir(parents=True)
-            machine = results.machine_json(result.params)
-            (path.parent / "machine.json").write_text(machine, encoding="utf-8")
         path.write_text(result.to_json(), encoding="utf-8")
 
     def publish(

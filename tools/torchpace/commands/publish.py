@@ -58,7 +58,7 @@ def publish(project: Project) -> None:
                 tracks.add(stored, Point(name, name[:8], "", stored.result.date))
             elif name in commits:
                 tracks.add(stored, Point(name, name[:8], commits[name].subject, commits[name].date))
-                stage.add(stored.result)
+                stage.add(stored.result, path)
             else:
                 strays.add(name[:8])
         if strays:
