@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import sys
 
 import pandas
@@ -210,3 +211,15 @@ def test_rank_lists_and_plots_sparse_configurations(suite, tmp_path):
 def test_explain_writes_the_generated_code(suite, tmp_path, case, file, words):
     suite.torchpace("explain", case, "--python=same", "-o", tmp_path)
     assert words in (tmp_path / file).read_text()
+
+
+def test_the_documented_new_workload_runs(tmp_path):
+    blocks = re.findall(
+        r"```python\n(.*?) *```", (ROOT / "docs/workloads.md").read_text(), re.DOTALL
+    )
+    Scratch(tmp_path).torchpace("init", "new")
+    new = Scratch(tmp_path / "new")
+    paths = "workloads/torchpace_workloads/softmax.py", "benchmarks/softmax.py"
+    new.commit("Add softmax", dict(zip(paths, blocks, strict=True)))
+    new.torchpace("run", "--python=same", "-b", "softmax.*cpu")
+    assert [row["status"] for row in new.stored().values()] == ["ok"] * 4
