@@ -160,6 +160,11 @@ def _pin(project: Project, environment: Environment, target: Target) -> None:
     """Install a release, but never let it move torch: old releases ask for torch<2."""
     pin, problem = str(target.pin), f"{target.pin} does not install"
     installed = json.loads(environment.pip(problem, "list", "--format=json"))
+    present = {
+        f"{canonicalize_name(package['name'])}=={package['version']}" for package in installed
+    }
+    if pin in present:
+        return
     held = [
         f"torch=={package['version']}"
         for package in installed
