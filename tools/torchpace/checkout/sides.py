@@ -121,13 +121,13 @@ def build(project: Project, environment: Environment, target: Target) -> Side:
     variables.pop("TORCHPACE_ONE_OFF", None)
     variables.pop("TORCHPACE_CHECKED", None)
     variables["TORCHPACE_SIZE"] = project.where.size
-    folder = _plainly_named(environment.path)
+    folder, python = _plainly_named(environment.path), Path(environment.executable)
     variables["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "inductor")
     return Side(
         label=target.label,
         commit=target.commit,
         folder=folder,
-        executable=environment.executable.replace(str(environment.path), str(folder), 1),
+        executable=str(_plainly_named(python.parents[1]) / python.parent.name / python.name),
         variables=variables,
         suite=project.suite,
         default_timeout=project.conf.default_benchmark_timeout,
