@@ -3,9 +3,11 @@
 import contextlib
 import functools
 import http.server
+import multiprocessing
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from torchpace import units
@@ -41,6 +43,7 @@ def publish(project: Project) -> None:
     with (
         tempfile.TemporaryDirectory(dir=project.html.parent, prefix=".publishing-") as scratch,
         terminal.progress() as step,
+        ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool,
     ):
         draft = Path(scratch) / "site"
         stage, tracks = asv_site.Stage(Path(scratch) / "results"), Tracks()
@@ -72,15 +75,11 @@ def publish(project: Project) -> None:
             for path in s.damaged()
         ]
 
+        # asv's pages take longer than ours, so they are built meanwhile.
+        asv_pages = None
         if stage.count:
-            step("building asv's pages", 0, 1, "")
-            stage.publish(
-                project.conf,
-                project.repository.path,
-                _asv_branches(project),
-                _joined(suites.values()),
-                draft / "asv",
-            )
+            given = project.repository.path, _asv_branches(project), _joined(suites.values())
+            asv_pages = pool.submit(stage.publish, project.conf, *given, draft / "asv")
         step("building the site", 0, 1, "")
         found = tracks.finish({name: place for place, name in enumerate(commits)}, suites)
         if not found:
@@ -93,6 +92,8 @@ def publish(project: Project) -> None:
         shown = [notice.replace(f"{project.results.parent}/", "") for notice in notices]
         commit_url = asv_site.web_address(project.conf.show_commit_url) or project.commit_url()
         site.write(draft, site.Site(project.name, found, shown, commit_url, bool(stage.count)))
+        if asv_pages:
+            asv_pages.result()
         _swap(draft, project.html, Path(scratch) / "old")
     for notice in notices:
         terminal.note(notice)
