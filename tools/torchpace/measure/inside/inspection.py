@@ -84,6 +84,8 @@ def _python(fresh: Fresh) -> list[dict[str, Any]]:
         profiler.runcall(fresh())
         seen: dict[tuple[str, str], dict[str, Any]] = {}
         for entry in profiler.getstats():
+            if _ours(entry.code):
+                continue
             name, file = key = _named(entry.code)
             row = seen.setdefault(
                 key, {"name": name, "file": file, "calls": 0, "seconds": 0.0, "callees": 0}
@@ -94,9 +96,13 @@ def _python(fresh: Fresh) -> list[dict[str, Any]]:
         for key in seen.keys() & best.keys():
             seen[key]["seconds"] = min(seen[key]["seconds"], best[key]["seconds"])
         best = seen
-    return [
-        row for row in best.values() if row["file"] != "worker.py" and "_lsprof" not in row["name"]
-    ]
+    return list(best.values())
+
+
+def _ours(code: types.CodeType | str) -> bool:
+    if isinstance(code, str):
+        return "_lsprof" in code
+    return os.path.dirname(code.co_filename) == os.path.dirname(__file__)
 
 
 def _named(code: types.CodeType | str) -> tuple[str, str]:

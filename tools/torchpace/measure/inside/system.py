@@ -1,0 +1,42 @@
+"""What the kernel and the C library know of this process."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import platform
+import resource
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+@functools.cache
+def _scheduler_statistics() -> int | None:
+    path = "/proc/self/schedstat"
+    return os.open(path, os.O_RDONLY) if os.path.exists(path) else None
+
+
+def seconds_queued() -> float:
+    """How long this process has waited, ready to run, while another had its core."""
+    descriptor = _scheduler_statistics()
+    return int(os.pread(descriptor, 128, 0).split()[1]) / 1e9 if descriptor else 0.0
+
+
+def page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+
+def file_backed_bytes() -> int:
+    if not os.path.exists("/proc/self/status"):
+        return 0
+    with open("/proc/self/status", "rb") as status:
+        return sum(int(line.split()[1]) << 10 for line in status if line.startswith(b"RssFile:"))
+
+
+def steady_allocator() -> None:
+    """Stop glibc moving its thresholds, which makes identical processes differ by 20%."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
