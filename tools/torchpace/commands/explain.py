@@ -12,8 +12,9 @@ from torchpace.commands import pairing
 from torchpace.decide import why
 from torchpace.errors import BrokenError, Exit, UsageError
 from torchpace.measure import profiles
-from torchpace.measure.bench import Bench, Entry
+from torchpace.measure.bench import Bench
 from torchpace.measure.process import Stopped
+from torchpace.measure.trials import Entry
 from torchpace.render import profile as profile_tables
 from torchpace.render import tables, terminal
 
@@ -49,7 +50,6 @@ def explain(
             try:
                 case, bench = _one_case(suite_bench, pattern), suite_bench
             except _NoMatch:
-                suite_bench.retire_parents()
                 case = _one_case(bench, pattern)
             step("profiling", 0, 1, case.label)
             folder = output.folder(case)

@@ -12,10 +12,11 @@ from torchpace.checkout.sides import Side
 from torchpace.decide import estimate, verdict, why
 from torchpace.errors import BrokenError
 from torchpace.measure import profiles, rounds
-from torchpace.measure.bench import Bench, Entry, Inventory
+from torchpace.measure.bench import Bench, Inventory
 from torchpace.measure.hardware import hardware
 from torchpace.measure.process import Stopped
 from torchpace.measure.rounds import Contest
+from torchpace.measure.trials import Entry
 from torchpace.records import CaseVerdict, Comparison, Profile, Rule
 from torchpace.render.terminal import Step
 

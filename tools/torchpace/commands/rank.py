@@ -15,9 +15,10 @@ from torchpace.commands import pairing
 from torchpace.decide import estimate, ranking
 from torchpace.errors import BrokenError, Exit, UsageError, nearest
 from torchpace.measure import rounds
-from torchpace.measure.bench import Bench, Entry, Inventory
+from torchpace.measure.bench import Bench, Inventory
 from torchpace.measure.hardware import hardware
 from torchpace.measure.rounds import Contest
+from torchpace.measure.trials import Entry
 from torchpace.records import Ranking, RankRow
 from torchpace.render import ranking as rank_tables
 from torchpace.render import tables, terminal

@@ -3,28 +3,23 @@
 import collections
 import contextlib
 import dataclasses
-import random
 import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from torchpace import cases, template
 from torchpace.cases import Benchmark, Case
 from torchpace.checkout.sides import Side
-from torchpace.measure.process import IMPORT_TIMEOUT, Child, Parent, Reply, Stopped
+from torchpace.measure.hardware import usable_cores
+from torchpace.measure.parents import Parents
+from torchpace.measure.process import IMPORT_TIMEOUT, Child, Reply, Stopped
+from torchpace.measure.trials import Entry, Trials
 from torchpace.records import Build
 
 PROBES = str(template.root() / "benchmarks" / "_probes.py")
-
-
-class Entry(NamedTuple):
-    """A case on one of the bench's sides."""
-
-    side: int
-    case: Case
+_MOST_NAMED = 200
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,12 +56,16 @@ class Bench(contextlib.AbstractContextManager["Bench"]):
         # Wall seconds by activity.
         self.phases: dict[str, float] = collections.defaultdict(float)
         self._folder = Path(tempfile.mkdtemp(prefix="torchpace-"))
-        self._parents: dict[int, Parent] = {}
+        self._parents: Parents | None = None
+        self._successors: Parents | None = None
+        # Seconds that the first parents took to import the suite.
+        self.start_up = 0.0
         self._caches: dict[tuple[int, str], Path | Stopped] = {}
         self._checked: set[tuple[int, str, tuple[str, ...]]] = set()
 
     def __exit__(self, *_: object) -> None:
-        self.retire_parents()
+        for parents in filter(None, (self._parents, self._successors)):
+            parents.close()
         shutil.rmtree(self._folder, ignore_errors=True)
 
     @contextlib.contextmanager
@@ -78,19 +77,36 @@ class Bench(contextlib.AbstractContextManager["Bench"]):
             nested = sum(self.phases.values()) - within
             self.phases[name] += time.perf_counter() - start - nested
 
-    def retire_parents(self) -> None:
-        """Children of one parent share its bias, so each round gets new parents."""
-        while self._parents:
-            self._parents.popitem()[1].close()
+    def prepare_successors(self, entries: Sequence[Entry]) -> None:
+        """Start the parents of a next round of these entries. They import only in `meanwhile`."""
+        self._successors = Parents(self.sides, self._folder, _names(entries))
+        self._successors.allow(0)
+        if self._compiles(entries):
+            self._successors.load_compiler()
 
-    def start_parents(self, names: Sequence[str] = ()) -> None:
-        if self._parents:
-            return
+    def replace_parents(self) -> None:
         with self.phase("importing"):
-            for number in random.sample(range(len(self.sides)), len(self.sides)):
-                self._parents[number] = Parent(self.sides[number], self._folder, names)
-            for parent in self._parents.values():
-                parent.wait_ready()
+            if self._parents:
+                self._parents.close()
+            self._parents, self._successors = self._successors, None
+            self.ready_parents()
+
+    @contextlib.contextmanager
+    def meanwhile(self) -> Iterator[None]:
+        """For work that needs one core. The next round's parents get the others."""
+        if self._successors:
+            self._successors.allow(usable_cores() - 1)
+        yield
+        if self._successors:
+            self._successors.allow(0)
+
+    def ready_parents(self) -> Parents:
+        start = time.perf_counter()
+        with self.phase("importing"):
+            self._parents = self._parents or Parents(self.sides, self._folder, ())
+            self._parents.wait()
+        self.start_up = self.start_up or time.perf_counter() - start
+        return self._parents
 
     def inventory(self, number: int) -> Inventory:
         side = self.sides[number]
@@ -109,20 +125,22 @@ class Bench(contextlib.AbstractContextManager["Bench"]):
         """A fresh process for each entry, set up. Those that stop are entered in `stopped`."""
         with self.phase("starting and ending processes"), contextlib.ExitStack() as stack:
             trials = Trials({}, stopped)
-            self.start_parents()
-            if any(entry.case.values[:1] in self._compiling for entry in entries):
-                self._load_compiler()
+            if self._compiles(entries):
+                for parents in filter(None, (self.ready_parents(), self._successors)):
+                    parents.load_compiler()
+            folders = {}
             for entry in entries:
-                try:
-                    trials.children[entry] = self._start(entry, stack)
-                except Stopped as stop:
-                    stopped[entry] = stop
+                with trials.noting(entry):
+                    folders[entry] = self._cache(entry) or self._scratch(stack)
+            wanted = [(entry.side, self._timeout(entry)) for entry in folders]
+            children = stack.enter_context(self._children(wanted))
+            for (entry, folder), child in zip(folders.items(), children, strict=True):
+                with trials.noting(entry):
+                    child.attach()
+                    trials.children[entry] = child
+                    self._set_up(child, entry, folder)
             with self.phase("setup, checks and compiling"):
-                replies = trials.gather()
-            compiling = [entry for entry, reply in replies.items() if reply["compiles"]]
-            telling = self._preload and not self._parents[0].has_compiler
-            if telling and len({entry.side for entry in compiling}) == len(self.sides):
-                self._compiling.update(entry.case.values[:1] for entry in compiling)
+                self._learn(trials.gather())
             yield trials
         for entry in trials.children:
             self._checked.add((entry.side, entry.case.owner, entry.case.values))
@@ -130,19 +148,22 @@ class Bench(contextlib.AbstractContextManager["Bench"]):
             if entry not in trials.children:
                 self._checked.discard((entry.side, entry.case.owner, entry.case.values))
 
-    def _load_compiler(self) -> None:
-        with self.phase("importing"):
-            for parent in self._parents.values():
-                parent.begin_loading_compiler()
-            for parent in self._parents.values():
-                parent.wait_ready()
+    def _compiles(self, entries: Sequence[Entry]) -> bool:
+        return any(entry.case.values[:1] in self._compiling for entry in entries)
 
-    def _start(self, entry: Entry, stack: contextlib.ExitStack) -> Child:
+    def _learn(self, setups: dict[Entry, Reply]) -> None:
+        """Note the variants whose setup had to import the compiler on every side."""
+        compiling = [entry for entry, reply in setups.items() if reply["compiles"]]
+        everywhere = len({entry.side for entry in compiling}) == len(self.sides)
+        if self._preload and everywhere and not self.ready_parents().have_compiler:
+            self._compiling.update(entry.case.values[:1] for entry in compiling)
+
+    def _scratch(self, stack: contextlib.ExitStack) -> Path:
+        folder = tempfile.TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True)
+        return Path(stack.enter_context(folder))
+
+    def _set_up(self, child: Child, entry: Entry, folder: Path) -> None:
         case = entry.case
-        folder = self._cache(entry) or stack.enter_context(
-            tempfile.TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True)
-        )
-        child = stack.enter_context(self._child(entry.side, self._timeout(entry)))
         child.send(
             "setup",
             name=case.name,
@@ -152,7 +173,6 @@ class Bench(contextlib.AbstractContextManager["Bench"]):
             steady=self.steady and case.metric == "time",
             checked=(entry.side, case.owner, case.values) in self._checked,
         )
-        return child
 
     def _timeout(self, entry: Entry) -> float:
         return float(entry.case.benchmark.get("timeout", self.sides[entry.side].default_timeout))
@@ -178,53 +198,32 @@ class Bench(contextlib.AbstractContextManager["Bench"]):
 
     @contextlib.contextmanager
     def _child(self, side: int, timeout: float) -> Iterator[Child]:
-        self.start_parents()
-        child = Child(self._parents[side], timeout)
-        try:
+        with self._children([(side, timeout)]) as (child,):
+            child.attach()
             yield child
-        except Stopped:
-            child.close()
-            child.collect()
-            raise
-        finally:
-            child.close()
-        child.collect()
 
-
-@dataclasses.dataclass
-class Trials:
-    """Live processes. One that fails or skips leaves the group, and the others go on."""
-
-    children: dict[Entry, Child]
-    stopped: dict[Entry, Stopped]
-
-    def ask(self, entry: Entry, request: str, **arguments: object) -> Reply | None:
-        self.children[entry].send(request, **arguments)
-        return self._receive(entry)
-
-    def ask_all(self, request: str, **arguments: object) -> dict[Entry, Reply]:
-        """All at once, for work that is not timed."""
-        for child in self.children.values():
-            child.send(request, **arguments)
-        return self.gather()
-
-    def ask_each(self, request: str, **arguments: object) -> dict[Entry, Reply]:
-        """One after another."""
-        replies = {entry: self.ask(entry, request, **arguments) for entry in list(self.children)}
-        return {entry: reply for entry, reply in replies.items() if reply is not None}
-
-    def gather(self) -> dict[Entry, Reply]:
-        replies = {entry: self._receive(entry) for entry in list(self.children)}
-        return {entry: reply for entry, reply in replies.items() if reply is not None}
-
-    def stop(self, entry: Entry, why: Stopped) -> None:
-        self.stopped[entry] = why
-        self.children.pop(entry).close()
-
-    def _receive(self, entry: Entry) -> Reply | None:
-        child = self.children[entry]
+    @contextlib.contextmanager
+    def _children(self, wanted: Sequence[tuple[int, float]]) -> Iterator[list[Child]]:
+        """Children for these sides and timeouts, which start together and end together."""
+        parents = self.ready_parents()
+        children = [Child(parents[side], timeout) for side, timeout in wanted]
+        stop = None
         try:
-            return child.receive(child.timeout)
-        except Stopped as stop:
-            self.stop(entry, stop)
-            return None
+            yield children
+        except Stopped as stopped:
+            stop = stopped
+        finally:
+            for child in children:
+                child.close()
+        for child in children:
+            child.collect()
+        if stop:
+            raise stop
+
+
+def _names(entries: Sequence[Entry]) -> list[str]:
+    """The benchmarks to import for these entries; none stands for the whole suite."""
+    names = sorted({entry.case.name for entry in entries})
+    # Resident memory includes whatever is imported, so for that the whole suite always is.
+    timed = all(entry.case.metric == "time" for entry in entries)
+    return names if timed and len(names) <= _MOST_NAMED else []

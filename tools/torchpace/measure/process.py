@@ -24,6 +24,7 @@ MAX_OUTPUT = 16 << 20
 IMPORT_TIMEOUT = 300.0
 _WORKER = Path(__file__).parent / "inside" / "worker.py"
 _POLL_SECONDS = 0.2
+_MESSAGE_BYTES = 16
 
 
 class Stopped(Exception):
@@ -37,7 +38,8 @@ class Stopped(Exception):
 class _Process:
     """A process group with a private socket, and a file for all that it prints."""
 
-    pid: int
+    # 0 until it is known.
+    pid: int = 0
 
     def __init__(self) -> None:
         self._channel, self._theirs = socket.socketpair()
@@ -73,7 +75,8 @@ class _Process:
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            reaper.end(self.pid)
+            if self.pid:
+                reaper.end(self.pid)
             self._channel.close()
             self._output.close()
 
@@ -119,38 +122,46 @@ class Parent(_Process):
             )
         self.pid = self._process.pid
         reaper.watch(self.pid)
-        self.has_compiler = self._ready = False
+        # Imports that it has yet to report as done.
+        self._imports = 1
         self._failure: Stopped | None = None
 
+    def load_compiler(self) -> None:
+        """Begin to import torch's compiler here, so that each child need not."""
+        self._imports += 1
+        self.send(b"compiler")
+
+    def importing(self) -> bool:
+        while self._imports and (self._buffer or select.select([self._channel], [], [], 0)[0]):
+            self._await_import()
+        return self._imports > 0
+
     def wait_ready(self) -> None:
-        if not self._ready:
-            self._ready = True
+        while self._imports:
+            self._await_import()
+
+    def _await_import(self) -> None:
+        self._imports -= 1
+        if self._failure is None:
             try:
                 self.receive(IMPORT_TIMEOUT)
             except Stopped as stopped:
                 self._failure = Stopped("failed", f"importing the suite {stopped.reason}")
 
-    def begin_loading_compiler(self) -> None:
-        """Import torch's compiler here, so that each child need not."""
-        self.wait_ready()
-        if not (self.has_compiler or self._failure):
-            self.has_compiler, self._ready = True, False
-            self._send(b"compiler", [])
+    def send(self, message: bytes, descriptors: Sequence[int] = ()) -> None:
+        with contextlib.suppress(ConnectionError):  # `reply` says why.
+            socket.send_fds(self._channel, [message.ljust(_MESSAGE_BYTES)], descriptors)
 
-    def request(self, message: bytes, descriptors: list[int]) -> Reply:
+    def reply(self) -> Reply:
+        """The reply to the oldest request."""
         self.wait_ready()
         if self._failure:
             raise self._failure
         try:
-            self._send(message, descriptors)
             return self.receive(IMPORT_TIMEOUT)
         except Stopped as stopped:
             self._failure = stopped
             raise
-
-    def _send(self, message: bytes, descriptors: list[int]) -> None:
-        with contextlib.suppress(ConnectionError):  # `receive` says why.
-            socket.send_fds(self._channel, [message], descriptors)
 
     def _wait(self) -> int:
         return self._process.wait()
@@ -161,14 +172,20 @@ class Parent(_Process):
 
 
 class Child(_Process):
-    """A fresh process, which takes the requests that are the methods of the worker's `Trial`."""
+    """A fresh process, which takes the requests that are the methods of the worker's `Trial`.
+
+    Its parent begins to fork at once. Call `attach` on children in the order of their making.
+    """
 
     def __init__(self, parent: Parent, timeout: float) -> None:
         super().__init__()
         self._parent, self.timeout = parent, timeout
         self._status: int | None = None
         with self._theirs:
-            self.pid = parent.request(b"f", [self._theirs.fileno(), self._output.fileno()])["pid"]
+            parent.send(b"fork", [self._theirs.fileno(), self._output.fileno()])
+
+    def attach(self) -> None:
+        self.pid = self._parent.reply()["pid"]
         reaper.watch(self.pid)
 
     def send(self, request: str, **arguments: object) -> None:
@@ -181,17 +198,19 @@ class Child(_Process):
 
     def _wait(self) -> int:
         if self._status is None:
-            self._status = self._parent.request(b"%d" % self.pid, [])["status"]
+            self._parent.send(b"%d" % self.pid)
+            self._status = self._parent.reply()["status"]
         return self._status
 
     def close(self) -> None:
         super().close()
         # A child that is cut off before it has made its own group is still in its parent's.
-        if self._status is None:
+        if self.pid and self._status is None:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(self.pid, signal.SIGKILL)
 
     def collect(self) -> None:
         """Wait until it has gone, so that its exit does not disturb the next case."""
-        with contextlib.suppress(Stopped):
-            self._wait()
+        if self.pid:
+            with contextlib.suppress(Stopped):
+                self._wait()

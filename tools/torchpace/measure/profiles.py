@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from torchpace.measure.bench import PROBES, Bench, Entry
+from torchpace.measure.bench import PROBES, Bench
 from torchpace.measure.process import Stopped
+from torchpace.measure.trials import Entry
 from torchpace.records import Profile
 
 

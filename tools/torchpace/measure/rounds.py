@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from torchpace.decide import estimate
-from torchpace.measure.bench import PROBES, Bench, Entry, Trials
+from torchpace.measure.bench import PROBES, Bench
 from torchpace.measure.process import Stopped
+from torchpace.measure.trials import Entry, Trials
 from torchpace.measure.turns import take_turns
 
 # One fresh process for each entry, and the value that each gave.
@@ -18,7 +19,6 @@ Draw = dict[Entry, float]
 Watch = Callable[[int, int, int, "Contest"], None]
 
 MOST_DRAWS = 10
-_MOST_NAMED = 200
 
 
 @dataclasses.dataclass(eq=False)
@@ -70,18 +70,13 @@ def measure(bench: Bench, contests: Sequence[Contest], plan: Plan, watch: Watch)
         limit = deadline if number > plan.assured else math.inf
         if time.perf_counter() > limit:
             return
-        start = time.perf_counter()
         if number > 1:
-            bench.retire_parents()
-        # Resident memory includes whatever is imported, so for that the whole suite always is.
-        names = sorted({entry.case.name for contest in waiting for entry in contest.entries})
-        partial = len(names) <= _MOST_NAMED and all(contest.timed for contest in waiting)
-        bench.start_parents(names if partial else ())
-        start_up = time.perf_counter() - start
+            bench.replace_parents()
+        bench.prepare_successors([entry for contest in waiting for entry in contest.running])
         # Timed cases go first: they leave the compilers' caches warm for the memory cases.
         random.shuffle(waiting)
         waiting.sort(key=lambda contest: not contest.timed)
-        draws = _draws(waiting, start_up) if number > 1 else 1
+        draws = _draws(waiting, bench.start_up) if number > 1 else 1
         for done, contest in enumerate(waiting):
             watch(number, done, len(waiting), contest)
             drawn = []

@@ -5,9 +5,10 @@ import time
 from typing import Any, Literal
 
 from torchpace.cases import Case
-from torchpace.measure.bench import Bench, Entry
+from torchpace.measure.bench import Bench
 from torchpace.measure.process import Stopped
 from torchpace.measure.rounds import no_value
+from torchpace.measure.trials import Entry
 
 # What `asv run --quick` sets.
 _ONCE = {"number": 1, "repeat": 1, "warmup_time": 0}

@@ -9,8 +9,9 @@ import time
 import psutil
 
 from torchpace.measure import reaper
-from torchpace.measure.bench import Bench, Entry, Trials
+from torchpace.measure.bench import Bench
 from torchpace.measure.process import Reply
+from torchpace.measure.trials import Entry, Trials
 
 WARM_SECONDS = 0.01
 TURN_SECONDS = 0.002
@@ -39,13 +40,15 @@ def take_turns(bench: Bench, trials: Trials, seconds: float) -> dict[Entry, list
     for entry in warm:
         let(entry, signal.SIGSTOP)
     allowed, start = seconds * len(warm), time.perf_counter()
-    with bench.phase("timed calls"):
+    with bench.phase("timed calls"), bench.meanwhile() if solitary else contextlib.nullcontext():
         for turn in range(1, MOST_TURNS + 1):
             for entry in list(trials.children):
                 let(entry, signal.SIGCONT)
                 if reply := trials.ask(entry, "sample", number=numbers[entry]):
                     # A process with threads or children may have been waiting for its own.
-                    samples[entry].append(reply["seconds"] - solitary * reply["waited"])
+                    waited = solitary * reply["waited"]
+                    samples[entry].append(reply["seconds"] - waited)
+                    start += waited * numbers[entry]
                 let(entry, signal.SIGSTOP)
             # Three turns outvote one disturbance, but a slow case gets fewer.
             spent = time.perf_counter() - start
