@@ -15,7 +15,8 @@ import numpy as np
 from torchpace import units
 from torchpace.decide.history import Change, Series, Status, Track
 from torchpace.decide.steps import Floats
-from torchpace.render import pages, stored
+from torchpace.render import pages
+from torchpace.render.grid import Grid, grids
 
 # These keep the front page small, however long the history.
 MOST_CHANGES, MOST_PROBLEMS, MOST_DETAILED_TRACKS = 150, 100, 8
@@ -172,41 +173,26 @@ def _chart(series: Series, site: Site) -> dict[str, Any]:
     }
 
 
-def _classes(members: Sequence[Series]) -> list[dict[str, Any]]:
-    """For each class, its cases as rows, variants together, and its benchmarks as columns."""
-    families: dict[tuple[str, ...], list[Series]] = collections.defaultdict(list)
-    for series in members:
-        families[(series.case.owner, *series.case.params)].append(series)
-    found = []
-    for (owner, *axes), family in sorted(families.items(), key=lambda item: -len(item[1])):
-        names = sorted({s.case.name for s in family}, key=lambda name: (".time" not in name, name))
-        grid: dict[tuple[str, ...], dict[str, Series]] = collections.defaultdict(dict)
-        for series in family:
-            grid[tuple(map(str, series.case.params.values()))][series.case.name] = series
-        groups = sorted(
-            {key[1:] for key in grid},
-            key=lambda key: [(len(v), v) if v.isdigit() else (0, v) for v in key],
+def _classes(members: Sequence[Series]) -> list[tuple[Grid[Series], list[dict[str, Any]]]]:
+    """Each class's grid with its charts, the largest first."""
+    found = grids((series.case.name, series.case.params, series) for series in members)
+    found.sort(key=lambda grid: -len(grid.rows) * len(grid.names))
+    return [
+        (
+            grid,
+            [
+                bars
+                for column in zip(grid.headings, grid.names, strict=True)
+                if (bars := _bars(grid, *column))
+            ],
         )
-        rows = sorted(grid.items(), key=lambda item: groups.index(item[0][1:]))
-        headings = [stored.heading(name, names) for name in names]
-        charts = [_bars(heading, name, rows) for heading, name in zip(headings, names, strict=True)]
-        found.append(
-            {
-                "owner": owner,
-                "axes": axes,
-                "names": names,
-                "headings": headings,
-                "rows": rows,
-                "charts": list(filter(None, charts)),
-            }
-        )
-    return found
+        for grid in found
+    ]
 
 
-def _bars(
-    title: str, name: str, rows: Sequence[tuple[tuple[str, ...], dict[str, Series]]]
-) -> dict[str, Any] | None:
+def _bars(grid: Grid[Series], title: str, name: str) -> dict[str, Any] | None:
     """The newest time or memory of each variant."""
+    rows = grid.rows.items()
     current = [(key, row[name]) for key, row in rows if name in row and row[name].standing == "ok"]
     if not 2 <= len(current) <= _MOST_BARS or current[0][1].case.unit not in ("seconds", "bytes"):
         return None

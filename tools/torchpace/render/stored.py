@@ -2,36 +2,23 @@
 
 import collections
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from torchpace import cases, units
 from torchpace.records import Report, StoredResults, StoredRow
 from torchpace.render import comparison
+from torchpace.render.grid import Grid, grids
 from torchpace.render.tables import Cell, Table
 
 _MOST_BENCHMARKS_ABREAST = 5
 
 
-def heading(name: str, siblings: Sequence[str]) -> str:
-    """ "time" for a class's only `time_` method; "peak bytes" for `track_peak_bytes`."""
-    method = name.rpartition(".")[2]
-    kind, _, subject = method.partition("_")
-    if kind == "track":
-        return subject.replace("_", " ")
-    alike = [other for other in siblings if other.rpartition(".")[2].startswith(kind + "_")]
-    return kind if len(alike) == 1 else method
-
-
 def tables(results: StoredResults, failures: bool = True) -> Iterator[Table]:
     counts: collections.Counter[str] = collections.Counter(row.status for row in results.rows)
     ran = [row for row in results.rows if row.status != "skipped"]
-    families: dict[tuple[str, ...], list[StoredRow]] = collections.defaultdict(list)
-    for row in ran:
-        families[(row.name.rpartition(".")[0], *row.params)].append(row)
-    for (owner, *axes), rows in families.items():
-        names = sorted({row.name for row in rows}, key=lambda name: (".time" not in name, name))
-        for start in range(0, len(names), _MOST_BENCHMARKS_ABREAST):
-            yield _class_table(owner, axes, names[start : start + _MOST_BENCHMARKS_ABREAST], rows)
+    for grid in grids((row.name, row.params, row) for row in ran):
+        for start in range(0, len(grid.names), _MOST_BENCHMARKS_ABREAST):
+            yield _class_table(grid, slice(start, start + _MOST_BENCHMARKS_ABREAST))
 
     notes = comparison.skips(row.reason for row in results.rows if row.status == "skipped")
     if failures:
@@ -50,22 +37,18 @@ def tables(results: StoredResults, failures: bool = True) -> Iterator[Table]:
 _WORDS = (("failed", "failed"), ("ok", "measured"), ("skipped", "skipped"))
 
 
-def _class_table(owner: str, axes: list[str], names: list[str], rows: list[StoredRow]) -> Table:
-    grid: dict[tuple[str, ...], dict[str, StoredRow]] = collections.defaultdict(dict)
-    for row in rows:
-        if row.name in names:
-            grid[tuple(map(str, row.params.values()))][row.name] = row
+def _class_table(grid: Grid[StoredRow], shown: slice) -> Table:
+    names, axes = grid.names[shown], grid.axes
+    rows = {key: row for key, row in grid.rows.items() if row.keys() & names}
     # An axis with one value goes into the title.
-    varying = [i for i in range(len(axes)) if i == 0 or len({key[i] for key in grid}) > 1]
-    fixed = [f"{axis}={next(iter(grid))[i]}" for i, axis in enumerate(axes) if i not in varying]
-    # Variants, the first axis, go next to each other.
-    groups = list(dict.fromkeys(key[1:] for key in grid))
-    keys = sorted(grid, key=lambda key: groups.index(key[1:]))
+    varying = [i for i in range(len(axes)) if i == 0 or len({key[i] for key in rows}) > 1]
+    fixed = [f"{axis}={next(iter(rows))[i]}" for i, axis in enumerate(axes) if i not in varying]
     body: list[list[Cell | str]] = [
-        [*(key[i] for i in varying), *(_cell(grid[key].get(n)) for n in names)] for key in keys
+        [*(key[i] for i in varying), *(_cell(row.get(name)) for name in names)]
+        for key, row in rows.items()
     ]
-    columns = [*(axes[i] for i in varying), *(heading(name, names) for name in names)]
-    return Table("  ".join([owner, *fixed]), columns, body, names=len(varying))
+    columns = [*(axes[i] for i in varying), *grid.headings[shown]]
+    return Table("  ".join([grid.owner, *fixed]), columns, body, names=len(varying))
 
 
 def _cell(row: StoredRow | None) -> Cell:

@@ -1,0 +1,58 @@
+"""A class's cases as a grid: a row for each set of parameters, a column for each benchmark."""
+
+import collections
+import dataclasses
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Generic, TypeVar
+
+from torchpace.cases import Plain
+
+Item = TypeVar("Item")
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid(Generic[Item]):
+    owner: str
+    axes: list[str]
+    # The benchmarks, timed ones first.
+    names: list[str]
+    # By the parameters' values, then by benchmark. Variants, the first axis, lie together.
+    rows: dict[tuple[str, ...], dict[str, Item]]
+
+    @property
+    def headings(self) -> list[str]:
+        return [_heading(name, self.names) for name in self.names]
+
+
+def grids(items: Iterable[tuple[str, Mapping[str, Plain], Item]]) -> list[Grid[Item]]:
+    """From each item's benchmark and parameters, one grid for each class and set of axes."""
+    families: dict[tuple[str, ...], dict[tuple[str, ...], dict[str, Item]]]
+    families = collections.defaultdict(lambda: collections.defaultdict(dict))
+    for name, params, item in items:
+        family = families[(name.rpartition(".")[0], *params)]
+        family[tuple(map(str, params.values()))][name] = item
+    return [
+        Grid(
+            owner,
+            axes,
+            sorted(set().union(*rows.values()), key=lambda name: (".time" not in name, name)),
+            dict(sorted(rows.items(), key=lambda row: [_natural(value) for value in row[0][1:]])),
+        )
+        for (owner, *axes), rows in families.items()
+    ]
+
+
+def _natural(value: str) -> list[tuple[int, str]]:
+    """Orders 2 before 16, and 512x100 before 1024x100."""
+    return [(len(part) * part.isdigit(), part) for part in re.split(r"((?<![.\d])\d+)", value)]
+
+
+def _heading(name: str, siblings: Sequence[str]) -> str:
+    """ "time" for a class's only `time_` method; "peak bytes" for `track_peak_bytes`."""
+    method = name.rpartition(".")[2]
+    kind, _, subject = method.partition("_")
+    if kind == "track":
+        return subject.replace("_", " ")
+    alike = [other for other in siblings if other.rpartition(".")[2].startswith(kind + "_")]
+    return kind if len(alike) == 1 else method
