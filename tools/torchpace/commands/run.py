@@ -1,6 +1,7 @@
 """`torchpace run`: benchmark commits or releases, and store the results."""
 
 import collections
+import contextlib
 import dataclasses
 import tempfile
 import time
@@ -20,7 +21,7 @@ from torchpace.history import listing
 from torchpace.history.recording import Recording, Shelf
 from torchpace.history.store import Store
 from torchpace.measure import single
-from torchpace.measure.bench import Bench
+from torchpace.measure.bench import Bench, Inventory
 from torchpace.measure.hardware import machine_name
 from torchpace.measure.single import Outcome
 from torchpace.render import stored as stored_tables
@@ -69,8 +70,7 @@ def run(project: Project, request: Request) -> Exit:
             if not revisions:
                 terminal.say("No new commits.")
                 continue
-            with terminal.progress() as step:
-                runner = _Runner(project, request, shelf, step)
+            with terminal.progress() as step, _Runner(project, request, shelf, step) as runner:
                 runner.measure(revisions)
             broken |= runner.summarise(revisions[-1])
     saved = "Nothing was stored: this was a trial run" if trial else f"Results are in {folder}"
@@ -87,17 +87,19 @@ def _revisions(project: Project, request: Request, shelf: Shelf) -> list[Revisio
     return results.evenly(found, request.steps) if request.steps else found
 
 
-class _Runner:
-    """One environment's part of a run."""
+class _Runner(contextlib.ExitStack):
+    """One environment's part of a run. Closing it ends the processes of the commit in hand."""
 
     def __init__(
         self, project: Project, request: Request, shelf: Shelf, step: terminal.Step
     ) -> None:
+        super().__init__()
         self.project, self.request, self.shelf, self.step = project, request, shelf, step
         self.chosen: list[Case] = []
         self.problems: list[str] = []
         self.phases: dict[str, float] = collections.defaultdict(float)
         self.measured = False
+        self._opened: dict[Target, tuple[Bench, Inventory]] = {}
 
     def measure(self, revisions: list[Revision]) -> None:
         request = self.request
@@ -113,7 +115,7 @@ class _Runner:
                     recording.run.tree = self.project.tree(revision.target.commit)
                 try:
                     if pending := self._having(recording, lambda status: status not in done):
-                        self._run_cases(self._build(revision.target), pending, recording)
+                        self._run_cases(revision.target, pending, recording)
                     usable = self._having(recording, lambda status: status == "ok")
                     self.measured |= bool(usable)
                     if unanchored := anchoring.pending(recording.stored(), usable, request.force):
@@ -134,12 +136,22 @@ class _Runner:
         return [case for case in self.chosen if wanted(stored.status(case))]
 
     def _build(self, target: Target) -> Side:
+        self.close()
         self.step(f"building {target.label}", 0, 1, "")
         start = time.perf_counter()
         try:
             return sides.build(self.project, self.shelf.environment, target)
         finally:
             self.phases["building"] += time.perf_counter() - start
+
+    def _open(self, target: Target) -> tuple[Bench, Inventory]:
+        """The target with its suite imported. It stays so until the next build."""
+        if target not in self._opened:
+            bench = self.enter_context(Bench([self._build(target)]))
+            self.callback(self._account, bench)
+            self.callback(self._opened.clear)
+            self._opened[target] = bench, bench.inventory(0)
+        return self._opened[target]
 
     def _account(self, bench: Bench) -> None:
         for activity, seconds in bench.phases.items():
@@ -152,12 +164,10 @@ class _Runner:
         failure = BrokenError(f"{self.project.suite} has no benchmarks")
         for target in reversed(targets):
             try:
-                with Bench([self._build(target)]) as bench:
-                    inventory = bench.inventory(0)
+                _, inventory = self._open(target)
             except BuildError as error:
                 failure = error
                 continue
-            self._account(bench)
             errors = [
                 f"{m or 'the suite'} does not import: {why}" for m, why in inventory.errors.items()
             ]
@@ -174,27 +184,23 @@ class _Runner:
             raise failure
         return cases.expand(known)
 
-    def _run_cases(self, side: Side, pending: Sequence[Case], recording: Recording) -> None:
-        with Bench([side]) as bench:
-            inventory = bench.inventory(0)
-            recording.run.packages = {
-                n: v for n, v in inventory.build.packages.items() if "torch" in n
-            }
-            present = set(inventory.cases)
-            # Timed cases go first: they leave the compilers' caches warm for the memory cases.
-            for done, case in enumerate(sorted(pending, key=lambda case: case.metric != "time")):
-                self.step(side.label, done, len(pending), case.label)
-                if error := inventory.import_error(case):
-                    outcome = Outcome("failed", error)
-                elif case not in present:
-                    outcome = Outcome("skipped", "this version has no such case")
-                else:
-                    outcome = single.run(bench, case, self.request.quick)
-                with bench.phase("saving"):
-                    recording.add(case, outcome)
-                if outcome.status == "failed":
-                    self.problems.append(f"{side.label}: {case.label} failed: {outcome.reason}")
-        self._account(bench)
+    def _run_cases(self, target: Target, pending: Sequence[Case], recording: Recording) -> None:
+        bench, inventory = self._open(target)
+        recording.run.packages = {n: v for n, v in inventory.build.packages.items() if "torch" in n}
+        present = set(inventory.cases)
+        # Timed cases go first: they leave the compilers' caches warm for the memory cases.
+        for done, case in enumerate(sorted(pending, key=lambda case: case.metric != "time")):
+            self.step(target.label, done, len(pending), case.label)
+            if error := inventory.import_error(case):
+                outcome = Outcome("failed", error)
+            elif case not in present:
+                outcome = Outcome("skipped", "this version has no such case")
+            else:
+                outcome = single.run(bench, case, self.request.quick)
+            with bench.phase("saving"):
+                recording.add(case, outcome)
+            if outcome.status == "failed":
+                self.problems.append(f"{target.label}: {case.label} failed: {outcome.reason}")
 
     def summarise(self, newest: Revision) -> bool:
         """Show the newest results and every problem. Gives whether there was one."""
