@@ -1,7 +1,7 @@
 """Arguments of the commands that measure live and store nothing."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,6 +9,9 @@ from torchpace.cases import Shard
 from torchpace.cli import app as shared
 from torchpace.cli.app import Allocator, Format, Size, app, examples, open_project
 from torchpace.errors import UsageError
+
+if TYPE_CHECKING:
+    from torchpace.commands.pairing import Options
 
 
 def _fraction(text: str) -> float:
@@ -28,6 +31,24 @@ ThresholdOption = Annotated[
         parser=_fraction, metavar="PERCENT", help="`same` means shown to lie within this."
     ),
 ]
+
+
+def _pairing(
+    bench: list[str] | None,
+    threshold: float,
+    budget: float | None,
+    allocator: Allocator,
+    shard: str | None = None,
+) -> "Options":
+    from torchpace.commands.pairing import Options
+
+    return Options(
+        bench=bench or (),
+        shard=Shard.parse(shard) if shard else None,
+        threshold=threshold,
+        budget=budget,
+        steady=allocator is Allocator.steady,
+    )
 
 
 def _setting(what: str, least: int = 1, most: int = 1_000_000) -> typer.models.OptionInfo:
@@ -70,15 +91,9 @@ def compare(
     machine: Annotated[str | None, typer.Option("-m", "--machine", hidden=True)] = None,
 ) -> None:
     """Say whether HEAD is slower or bigger than BASE, and why."""
-    from torchpace.commands import compare, pairing
+    from torchpace.commands import compare
 
-    options = pairing.Options(
-        bench=bench or (),
-        shard=Shard.parse(shard) if shard else None,
-        threshold=threshold,
-        budget=budget,
-        steady=allocator is Allocator.steady,
-    )
+    options = _pairing(bench, threshold, budget, allocator, shard)
     project = open_project(config, subject, repo, python, size)
     outputs = compare.Outputs(json, markdown, html, everything, timings)
     raise typer.Exit(compare.compare(project, base, head, options, base_suite, outputs))
@@ -113,11 +128,9 @@ def calibrate(
     python: shared.PythonOption = None,
 ) -> None:
     """Measure compare's false-alarm and detection rates on this machine."""
-    from torchpace.commands import calibrate, pairing
+    from torchpace.commands import calibrate
 
-    options = pairing.Options(
-        bench=bench or (), threshold=threshold, budget=budget, steady=allocator is Allocator.steady
-    )
+    options = _pairing(bench, threshold, budget, allocator)
     design = calibrate.Design(
         trials=trials,
         slowdowns=[percent / 100 for percent in slowdown or (2, 5, 10, 20) if percent],
@@ -249,12 +262,10 @@ def bisect(
     python: shared.PythonOption = None,
 ) -> None:
     """Find the commit that made a case slower or bigger."""
-    from torchpace.commands import bisect, pairing
+    from torchpace.commands import bisect
 
     if "==" in good + bad:
         raise UsageError("bisect takes commits. For releases, see: torchpace run --releases")
-    options = pairing.Options(
-        bench=bench or (), threshold=threshold, budget=budget, steady=allocator is Allocator.steady
-    )
+    options = _pairing(bench, threshold, budget, allocator)
     project = open_project(config, subject, repo, python, size)
     raise typer.Exit(bisect.bisect(project, good, bad, options, json))

@@ -3,17 +3,13 @@
 import collections
 import contextlib
 import dataclasses
-import functools
 import itertools
 import json
-import os
 import random
 import shutil
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from torchpace import cases, files
@@ -23,19 +19,15 @@ from torchpace.checkout import sides
 from torchpace.checkout.project import Project
 from torchpace.checkout.sides import Side, Target
 from torchpace.commands import pairing
-from torchpace.decide import estimate, rates
+from torchpace.commands.contenders import Method, Paired, Stock
+from torchpace.decide import rates
 from torchpace.errors import BrokenError, Exit, UsageError
-from torchpace.measure import inside, reaper, single
+from torchpace.measure import inside, single
 from torchpace.measure.bench import Bench
 from torchpace.measure.hardware import hardware
-from torchpace.records import Calibration, Rule, Trials
+from torchpace.measure.neighbour import busy_core
+from torchpace.records import Calibration, Trials
 from torchpace.render import calibration, terminal
-
-_REPLAYS = 2000
-# Resampling fewer rounds than this says more about those rounds than about the rule.
-_ROUNDS_TO_REPLAY = 20
-# Given the variables that plant a slowdown, gives each case's verdict by its key.
-Method = Callable[[dict[str, str]], dict[str, str]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,29 +57,19 @@ def calibrate(
         site = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="torchpace-")))
         shutil.copy(Path(inside.__file__).with_name("plant.py"), site / "sitecustomize.py")
         if design.busy:
-            stack.enter_context(_busy_core())
+            stack.enter_context(busy_core())
         runner = _Runner(chosen, twin, [0.0, *design.slowdowns], step)
-        paired = _Paired(built, site, chosen, options)
+        paired = Paired(built, site, chosen, options)
         rows = runner.rows("torchpace", paired.verdicts, design.trials)
         rows += paired.replayed(design.slowdowns)
         if design.asv_trials and not runner.interrupted:
             asv = Continuous(
                 project.conf, project.scratch / "asv", project.repository.path, project.where.python
             )
-
-            def continuous(arguments: Sequence[str], plant: dict[str, str]) -> dict[str, str]:
-                found = asv.changes(
-                    base, twin, chosen, arguments, {**plant, "ASV_PYTHONPATH": str(site)}
-                )
-                words = {True: "slower", False: "faster", None: "same"}
-                return {case.key: words[found.get(case.key)] for case in chosen}
-
             step("building for asv", 0, 1, "")
-            forking = _equal_time(continuous, rows[0].median_seconds or 0)
-            for name, arguments in (("asv continuous", []), ("asv, forkserver", forking)):
-                rows += runner.rows(
-                    name, functools.partial(continuous, arguments), design.asv_trials
-                )
+            stock = Stock(asv, (base, twin), site, chosen)
+            for name, method in stock.methods(rows[0].median_seconds or 0).items():
+                rows += runner.rows(name, method, design.asv_trials)
     result = Calibration(
         rows=rows,
         cases=[case.label for case in chosen],
@@ -166,72 +148,3 @@ class _Runner:
         verdicts = method({"TORCHPACE_PLANT": json.dumps(plant)} if slowdown else {})
         planted = verdicts.pop(case.key) if slowdown else None
         return rates.Trial(planted, list(verdicts.values()), time.perf_counter() - start)
-
-
-class _Paired:
-    """`compare`, keeping the rounds of every case that was left alone."""
-
-    def __init__(
-        self, built: Sequence[Side], site: Path, chosen: Sequence[Case], options: pairing.Options
-    ) -> None:
-        self._built, self._site = built, site
-        self._keys = {case.label: case.key for case in chosen}
-        self._options = dataclasses.replace(options, only=set(chosen).__contains__, explain=False)
-        self._rule = Rule()
-        self.recorded: dict[str, list[float]] = collections.defaultdict(list)
-
-    def verdicts(self, plant: dict[str, str]) -> dict[str, str]:
-        base, head = (side.setting(**plant, PYTHONPATH=self._path(side)) for side in self._built)
-        result = pairing.compare(base, head, self._options, lambda *_: None)
-        self._rule = result.rule
-        planted = json.loads(plant.get("TORCHPACE_PLANT", "null"))
-        for case in result.cases:
-            if not case.pairs and case.verdict != "inconclusive":
-                raise BrokenError(f"{case.label} is {case.verdict}: {case.reason}")
-            if not planted or self._keys[case.label] != cases.key(
-                planted["name"], planted["values"]
-            ):
-                self.recorded[case.label] += estimate.log_ratios(case.pairs)
-        return {self._keys[case.label]: case.verdict for case in result.cases}
-
-    def _path(self, side: Side) -> str:
-        return os.pathsep.join(filter(None, [str(self._site), side.variables.get("PYTHONPATH")]))
-
-    def replayed(self, slowdowns: Sequence[float]) -> list[Trials]:
-        logs = list(self.recorded.values())
-        if min(map(len, logs)) < _ROUNDS_TO_REPLAY:
-            return []
-        name = "torchpace, resampled"
-        rows = [
-            Trials(
-                method=name, slowdown=0, false_alarms=rates.false_alarms(logs, self._rule, _REPLAYS)
-            )
-        ]
-        for slowdown in slowdowns:
-            found = rates.detections(logs, self._rule, slowdown, _REPLAYS)
-            rows.append(Trials(method=name, slowdown=slowdown, found=found))
-        return rows
-
-
-def _equal_time(
-    continuous: Callable[[Sequence[str], dict[str, str]], object], seconds: float
-) -> list[str]:
-    """Arguments that give forkserver the rounds that fit torchpace's time, and at least two."""
-    forkserver = ["--launch-method", "forkserver"]
-    continuous([*forkserver, "--quick"], {})
-    start = time.perf_counter()
-    continuous([*forkserver, "-a", "rounds=2"], {})
-    rounds = max(2, round(2 * seconds / (time.perf_counter() - start)))
-    return [*forkserver, "-a", f"rounds={rounds}"]
-
-
-@contextlib.contextmanager
-def _busy_core() -> Iterator[None]:
-    """A neighbour that computes, and also churns the caches and memory that we share with it."""
-    work = "while True: bytes(bytearray(1 << 25)); sum(range(1 << 19))"
-    with subprocess.Popen([sys.executable, "-c", work], start_new_session=True) as process:
-        reaper.watch(process.pid)
-        try:
-            yield
-        finally:
-            reaper.end(process.pid)
