@@ -1,5 +1,7 @@
 """`compare` on real processes and real git history."""
 
+import json
+import os
 import signal
 import subprocess
 import sys
@@ -102,6 +104,32 @@ def test_a_suite_that_asks_for_spawn_is_not_forked_after_import(project):
         }
     )
     assert project.compare()[1]["track_own"]["head"] == 1
+
+
+WITNESS = """
+    import json, os, threading, time, clock
+    def setup(kind):
+        if threading.active_count() == 1:
+            def work():
+                while kind == "working": sum(range(999))
+                time.sleep(600)
+            threading.Thread(target=work, daemon=True).start()
+    def time_it(kind):
+        clock.spend(1)
+        time.sleep(0.01)
+        with open(os.environ["ASV_CONF_DIR"] + "/../seen", "a") as log:
+            print(json.dumps([kind, os.getppid(), len(os.sched_getaffinity(0))]), file=log)
+    params, timer, number = ["idle", "working"], clock.read, 1
+"""
+
+
+def test_each_round_has_new_parents_and_only_a_working_thread_unpins_a_pair(project):
+    project.write({"benchmarks/suite.py": WITNESS})
+    rounds = max(len(case["pairs"]) for case in project.compare()[1].values())
+    seen = list(map(json.loads, (project.path.parent / "seen").read_text().splitlines()))
+    assert len({parent for _, parent, _ in seen}) == 2 * rounds >= 8
+    fewest = {k: min(cores for kind, _, cores in seen if kind == k) for k in ("idle", "working")}
+    assert fewest == {"idle": 1, "working": len(os.sched_getaffinity(0))}
 
 
 MISHAPS = {
@@ -230,6 +258,27 @@ def test_calibrate_plants_real_slowdowns_for_torchpace(project, tmp_path):
     assert identical["false_alarms"]["hits"] == 0
     assert planted["found"]["hits"] == 1
     assert "1/1 [2.5, 100]" in done.stdout
+
+
+def test_calibrate_puts_asv_continuous_to_the_same_trials(project, tmp_path):
+    project.configure(environment_type="virtualenv", install_command=[], uninstall_command=[])
+    suite = """
+        import time
+        def time_nap(kind): time.sleep(0.004)
+        params, number, repeat, warmup_time = ["it's (a)"], 1, 8, 0
+    """
+    project.write({"benchmarks/suite.py": suite})
+    output = tmp_path / "rates.json"
+    arguments = "--trials", "1", "--slowdown", "900", "--threshold", "50%", "--json", output
+    project.torchpace("calibrate", "--against-asv", *arguments)
+    rows = strict_json(output.read_text())["rows"]
+    found = {
+        row["method"]: row["found"]["hits"]
+        for row in rows
+        if row["median_seconds"] and row["found"]
+    }
+    assert found == {"torchpace": 1, "asv continuous": 1, "asv, forkserver": 1}
+    assert not project.results.exists()
 
 
 def test_bisect_passes_over_broken_commits_and_names_the_culprit(project):

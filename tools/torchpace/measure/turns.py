@@ -48,6 +48,7 @@ def take_turns(bench: Bench, trials: Trials, seconds: float) -> dict[Entry, list
                     # A process with threads or children may have been waiting for its own.
                     waited = solitary * reply["waited"]
                     samples[entry].append(reply["seconds"] - waited)
+                    # Nor does waiting use up the pair's time.
                     start += waited * numbers[entry]
                 let(entry, signal.SIGSTOP)
             # Three turns outvote one disturbance, but a slow case gets fewer.
@@ -71,8 +72,7 @@ def _numbers(warm: dict[Entry, Reply]) -> dict[Entry, int]:
 
 def _solitary(pid: int, warm: Reply) -> bool:
     with contextlib.suppress(psutil.NoSuchProcess):
-        process = psutil.Process(pid)
-        return process.num_threads() == 1 and not warm["spawns"] and not process.children()
+        return warm["alone"] and not psutil.Process(pid).children()
     return False
 
 

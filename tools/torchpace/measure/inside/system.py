@@ -7,6 +7,7 @@ import functools
 import os
 import platform
 import resource
+import time
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
@@ -21,6 +22,12 @@ def seconds_queued() -> float:
     """How long this process has waited, ready to run, while another had its core."""
     descriptor = _scheduler_statistics()
     return int(os.pread(descriptor, 128, 0).split()[1]) / 1e9 if descriptor else 0.0
+
+
+def seconds_elsewhere() -> float:
+    """The processor time of this process's other threads and finished children."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() - time.thread_time() + children.ru_utime + children.ru_stime
 
 
 def page_faults() -> int:

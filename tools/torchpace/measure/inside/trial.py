@@ -15,6 +15,8 @@ from .suite import Reply, Suite
 
 COMPILER = "torch._inductor.compile_fx"
 _SECONDS_A_FAULT, _SETTLE = 1e-6, 0.4
+# Threads that work for less than this share of the time, as a compiler's pool does, do not count.
+_IDLE = 0.005
 
 
 class Skipped(Exception):
@@ -84,7 +86,7 @@ class Trial:
         # The default, -1, is asv's guess. A suite that names a time has a reason to.
         declared = self._benchmark.warmup_time
         begun, least = time.perf_counter(), seconds if declared < 0 else declared
-        children = os.times().children_user
+        elsewhere = system.seconds_elsewhere()
         number = self._benchmark.number or 1
         walls = []
         settled = 0
@@ -101,7 +103,9 @@ class Trial:
         return {
             "wall": min(walls),
             "number": self._benchmark.number,
-            "spawns": os.times().children_user > children or not hasattr(self._benchmark, "timer"),
+            # A `timeraw_` case has no timer: it runs in a process of its own.
+            "alone": hasattr(self._benchmark, "timer")
+            and system.seconds_elsewhere() - elsewhere < _IDLE * max(now - begun, 0.02),
         }
 
     def sample(self, number: int) -> Reply:
