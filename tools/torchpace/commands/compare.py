@@ -11,16 +11,14 @@ import torchpace
 from torchpace import cases, files
 from torchpace.checkout import sides
 from torchpace.checkout.project import Project
-from torchpace.checkout.sides import Side, Target
-from torchpace.commands import pairing
+from torchpace.checkout.sides import Target
+from torchpace.commands import base_suite, pairing
 from torchpace.decide import verdict, why
-from torchpace.errors import BuildError, Exit, UsageError
-from torchpace.measure import single
-from torchpace.measure.bench import Bench
+from torchpace.errors import BuildError, Exit
 from torchpace.measure.hardware import hardware
 from torchpace.records import Build, Comparison, Rule
 from torchpace.render import comparison as report
-from torchpace.render import stored, tables, terminal
+from torchpace.render import tables, terminal, timings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +35,7 @@ def compare(
     base: str | None,
     head: str | None,
     options: pairing.Options,
-    base_suite: bool,
+    with_base_suite: bool,
     outputs: Outputs,
 ) -> Exit:
     start = time.perf_counter()
@@ -50,13 +48,13 @@ def compare(
             _write(_unbuilt(project, targets, options, error), outputs)
             raise
         building = time.perf_counter() - start
-        if base_suite:
+        if with_base_suite:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="torchpace-")))
-            suite = _export(project, built[0].commit, folder / "base")
+            suite = base_suite.export(project, built[0].commit, folder / "base")
             built = [dataclasses.replace(side, suite=suite) for side in built]
         result = pairing.compare(built[0], built[1], options, step)
-        if base_suite:
-            _try_changed_suite(project, built[1], folder / "head", options, result, step)
+        if with_base_suite:
+            base_suite.try_edited(project, built[1], folder / "head", options, result, step)
     if packages := why.packages(result.base, result.head):
         result.notes.append(f"Packages differ: {', '.join(packages[:8])}.")
     result.phases["building"] = building
@@ -71,7 +69,7 @@ def deliver(result: Comparison, outputs: Outputs) -> Exit:
         result.verdict = "broken" if broken else "skipped"
     report.show(result, outputs.everything)
     if outputs.timings:
-        tables.show([stored.phases(result.phases)])
+        tables.show([timings.table(result.phases)])
     _write(result, outputs)
     return verdict.exit_status(result.verdict, result.cases)
 
@@ -109,47 +107,3 @@ def _unbuilt(
         shard=str(options.shard) if options.shard else None,
         torchpace=torchpace.__version__,
     )
-
-
-def _export(project: Project, commit: str, folder: Path) -> Path:
-    if project.repository.path not in project.suite.parents:
-        raise UsageError(f"--base-suite needs {project.suite} to be in the measured repository")
-    project.repository.export(commit, folder)
-    return folder / project.suite.relative_to(project.repository.path)
-
-
-def _try_changed_suite(
-    project: Project,
-    head: Side,
-    folder: Path,
-    options: pairing.Options,
-    result: Comparison,
-    step: terminal.Step,
-) -> None:
-    """The base's benchmarks judged. Where the head has changed them, run the head's once too."""
-    diff = "diff", "--name-only", "-z", result.base.commit, head.commit, "--", str(project.suite)
-    changed = list(filter(None, project.repository.git(*diff).split("\0")))
-    if not changed:
-        return
-    result.notes.append(
-        f"This change edits the benchmarks: {', '.join(changed[:20])}. The base's benchmarks gave"
-        " the verdicts, and the edited ones were run once, to see that they work."
-    )
-    side = dataclasses.replace(head, suite=_export(project, head.commit, folder))
-    with Bench([pairing.one_thread(side)]) as bench:
-        inventory = bench.inventory(0)
-        failures = {cases.Case(name or "suite", (), {}): r for name, r in inventory.errors.items()}
-        chosen = []
-        with contextlib.suppress(UsageError):  # The edit may have renamed all that -b finds.
-            chosen = cases.select(inventory.cases, options.bench)
-        if options.shard:
-            chosen = options.shard.take(chosen)
-        for done, case in enumerate(chosen):
-            step("trying the edited benchmarks", done, len(chosen), case.label)
-            outcome = single.run(bench, case, trial=True)
-            if outcome.status == "failed":
-                failures[case] = str(outcome.reason)
-    for case, reason in failures.items():
-        stop = "failed", f"in the edited benchmarks: {reason}"
-        result.cases.append(verdict.of_case(case, [], None, stop, Rule()))
-    result.verdict = verdict.overall(result.cases)

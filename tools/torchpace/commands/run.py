@@ -25,7 +25,7 @@ from torchpace.measure.bench import Bench, Inventory
 from torchpace.measure.hardware import machine_name
 from torchpace.measure.single import Outcome
 from torchpace.render import stored as stored_tables
-from torchpace.render import tables, terminal
+from torchpace.render import tables, terminal, timings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -208,7 +208,7 @@ class _Runner(contextlib.ExitStack):
         report = listing.report(stored, self.chosen)
         tables.show(stored_tables.tables(report, failures=False))
         if self.request.timings:
-            tables.show([stored_tables.phases(self.phases)])
+            tables.show([timings.table(self.phases)])
         if not self.measured and not self.problems and not self.request.shard:
             self.problems.append("nothing was measured: every case skipped")
         for problem in self.problems[:40]:

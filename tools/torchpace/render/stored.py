@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from torchpace import cases, units
 from torchpace.records import Report, StoredResults, StoredRow
@@ -58,13 +58,6 @@ def _cell(row: StoredRow | None) -> Cell:
         return Cell("failed", "bad")
     anchored = f" ({units.ratio(row.anchored_ratio)}× anchor)" if row.anchored_ratio else ""
     return Cell(units.quantity(row.value, row.unit) + anchored)
-
-
-def phases(seconds: Mapping[str, float]) -> Table:
-    total = sum(seconds.values())
-    ranked = sorted(seconds.items(), key=lambda item: -item[1])
-    rows = [[name, f"{spent:.1f} s", f"{spent / total:.0%}"] for name, spent in ranked]
-    return Table("Where the time went", ["activity", "time", "share"], rows)
 
 
 def records(report: Report) -> list[dict[str, object]]:
