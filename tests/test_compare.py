@@ -260,6 +260,23 @@ def test_calibrate_plants_real_slowdowns_for_torchpace(project, tmp_path):
     assert "1/1 [2.5, 100]" in done.stdout
 
 
+def test_an_interrupted_calibration_keeps_its_finished_trials(project, tmp_path):
+    suite = """
+        import os, time
+        def time_nap():
+            if "TORCHPACE_PLANT" in os.environ:
+                open(os.environ["ASV_CONF_DIR"] + "/../second", "w")
+            time.sleep(0.004)
+    """
+    project.write({"benchmarks/suite.py": suite})
+    output = tmp_path / "rates.json"
+    controller = project.start("calibrate", "--threshold", "50%", "--json", output)
+    wait_for((tmp_path / "second").exists, 120)
+    controller.terminate()
+    assert controller.wait(30) == 130
+    assert strict_json(output.read_text())["rows"][0]["false_alarms"]["total"] == 1
+
+
 def test_calibrate_puts_asv_continuous_to_the_same_trials(project, tmp_path):
     project.configure(environment_type="virtualenv", install_command=[], uninstall_command=[])
     suite = """

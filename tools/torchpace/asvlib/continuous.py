@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -50,28 +51,26 @@ class Continuous:
         selection = [f"--bench=^{re.escape(case.key)}$" for case in cases]
         python = [f"--python={self.python}"] if self.python else []
         arguments = ["continuous", "--config", str(config), "-m", "calibrate", *python]
-        done = subprocess.run(
-            [
-                sys.executable,
-                "-m",
-                __name__,
-                str(machines),
-                *arguments,
-                *selection,
-                *options,
-                base,
-                head,
-            ],
+        command = [sys.executable, "-m", __name__, str(machines), *arguments, *selection, *options]
+        with subprocess.Popen(
+            [*command, base, head],
             env={**os.environ, **variables},
             stdin=subprocess.DEVNULL,
-            capture_output=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
             text=True,
-        )
-        if "SIGNIFICANTLY" not in done.stdout:
-            raise BrokenError(
-                f"asv continuous gave no verdict:\n{(done.stdout + done.stderr)[-2000:]}"
-            )
-        rows = re.findall(r"^\| *([+-]) +\|.*\| ([^|]+?) *\|$", done.stdout, re.MULTILINE)
+            start_new_session=True,
+        ) as process:
+            try:
+                output = process.communicate()[0]
+            except KeyboardInterrupt:
+                # Killed, asv would leave its benchmark's process alive.
+                process.terminate()
+                process.communicate()
+                raise
+        if "SIGNIFICANTLY" not in output:
+            raise BrokenError(f"asv continuous gave no verdict:\n{output[-2000:]}")
+        rows = re.findall(r"^\| *([+-]) +\|.*\| ([^|]+?) *\|$", output, re.MULTILINE)
         return {key: sign == "+" for sign, key in rows}
 
 
@@ -82,4 +81,5 @@ if __name__ == "__main__":
     # asv's command line has no option for this, and would write to the user's home.
     _machines = sys.argv.pop(1)
     MachineCollection.get_machine_file_path = staticmethod(lambda: _machines)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     main()

@@ -1,6 +1,5 @@
 """`torchpace calibrate`: `compare`'s error rates here, from trials with known answers."""
 
-import collections
 import contextlib
 import dataclasses
 import itertools
@@ -9,7 +8,7 @@ import random
 import shutil
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from torchpace import cases, files
@@ -47,7 +46,7 @@ def calibrate(
         raise UsageError("asv continuous builds its own environment. Leave out --python")
     base = project.working_tree()
     twin = project.repository.detached_commit(base + "^{tree}", base, "Identical code")
-    with contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as reporting, contextlib.ExitStack() as stack:
         step = stack.enter_context(terminal.progress())
         step("building", 0, 1, "")
         built = stack.enter_context(
@@ -60,19 +59,27 @@ def calibrate(
             stack.enter_context(busy_core())
         runner = _Runner(chosen, twin, [0.0, *design.slowdowns], step)
         paired = Paired(built, site, chosen, options)
-        rows = runner.rows("torchpace", paired.verdicts, design.trials)
-        rows += paired.replayed(design.slowdowns)
-        if design.asv_trials and not runner.interrupted:
+        # Trials take long, so those that finished are reported however the command ends.
+        reporting.callback(_report, runner, paired, design, start, output)
+        runner.run({"torchpace": paired.verdicts}, design.trials)
+        if design.asv_trials:
             asv = Continuous(
                 project.conf, project.scratch / "asv", project.repository.path, project.where.python
             )
             step("building for asv", 0, 1, "")
             stock = Stock(asv, (base, twin), site, chosen)
-            for name, method in stock.methods(rows[0].median_seconds or 0).items():
-                rows += runner.rows(name, method, design.asv_trials)
+            runner.run(stock.methods(runner.rows()[0].median_seconds or 0), design.asv_trials)
+    return Exit.FINE
+
+
+def _report(
+    runner: "_Runner", paired: Paired, design: Design, start: float, output: Path | None
+) -> None:
+    if not runner.seen:
+        return
     result = Calibration(
-        rows=rows,
-        cases=[case.label for case in chosen],
+        rows=runner.rows() + paired.replayed(design.slowdowns),
+        cases=[case.label for case in runner.chosen],
         busy=design.busy,
         hardware=hardware(),
         seconds=time.perf_counter() - start,
@@ -81,9 +88,6 @@ def calibrate(
     calibration.show(result)
     if output:
         files.write(output, result.to_json())
-    if runner.interrupted:
-        raise KeyboardInterrupt
-    return Exit.FINE
 
 
 def _choose(
@@ -117,25 +121,21 @@ class _Runner:
     head: str
     slowdowns: Sequence[float]
     step: terminal.Step
-    interrupted: bool = False
+    # The finished trials, by method and slowdown.
+    seen: dict[tuple[str, float], list[rates.Trial]] = dataclasses.field(default_factory=dict)
 
-    def rows(self, name: str, method: Method, trials: int) -> list[Trials]:
-        seen: dict[float, list[rates.Trial]] = collections.defaultdict(list)
-        # The kinds of trial take turns, so that they meet the same noise.
-        schedule = itertools.product(range(trials), enumerate(self.slowdowns))
-        try:
-            for trial, (number, slowdown) in () if self.interrupted else schedule:
-                kind = f"{slowdown * 100:g}% slower" if slowdown else "identical code"
-                self.step(f"{name}: trial {trial + 1} of {trials}, {kind}", 0, 1, "")
-                case = self.chosen[(trial + number * trials) % len(self.chosen)]
-                result = self._trial(method, case, slowdown)
-                seen[slowdown].append(result)
-        except KeyboardInterrupt:
-            if not seen:
-                raise
-            self.interrupted = True
-            terminal.note("interrupted: these are the trials that had finished")
-        return [rates.of_trials(name, slowdown, results) for slowdown, results in seen.items()]
+    def run(self, methods: Mapping[str, Method], trials: int) -> None:
+        # The methods and kinds of trial take turns, so that they meet the same noise.
+        schedule = itertools.product(range(trials), methods, enumerate(self.slowdowns))
+        for trial, name, (number, slowdown) in schedule:
+            kind = f"{slowdown * 100:g}% slower" if slowdown else "identical code"
+            self.step(f"{name}: trial {trial + 1} of {trials}, {kind}", 0, 1, "")
+            case = self.chosen[(trial + number * trials) % len(self.chosen)]
+            result = self._trial(methods[name], case, slowdown)
+            self.seen.setdefault((name, slowdown), []).append(result)
+
+    def rows(self) -> list[Trials]:
+        return [rates.of_trials(*kind, results) for kind, results in self.seen.items()]
 
     def _trial(self, method: Method, case: Case, slowdown: float) -> rates.Trial:
         plant = {
