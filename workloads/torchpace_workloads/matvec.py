@@ -84,17 +84,20 @@ def grouped_mm(weight: Tensor, x: Tensor, group: Tensor) -> Tensor:
 
 
 def tuned(weight: Tensor, x: Tensor, group: Tensor) -> Tensor:
-    """Gather, multiply and scatter one group at a time, while its rows are in cache."""
-    order, sizes = _sort(group, len(weight))
+    """Gather, multiply and scatter one group at a time, through two buffers that stay in cache."""
+    if x.requires_grad or 0 in (x.numel(), weight.numel()):
+        return linear(weight)(x, group)
+    order, counts = _sort(group, len(weight))
+    sizes = counts.tolist()
     out = x.new_empty(len(x), weight.shape[1])
+    inputs, products = (x.new_empty(max(sizes), like.shape[1]) for like in (x, out))
     # index_copy_ moves one element at a time, so move the widest elements that fit a row.
-    row_bytes = out.shape[1] * out.element_size()
-    wide = out.numel() > 0 and row_bytes % _WIDEST.itemsize == 0 and not x.requires_grad
-    target = out.view(_WIDEST) if wide else out
-    for rows, matrix in zip(order.split(sizes.tolist()), weight.mT, strict=True):
-        if rows.numel():
-            product = torch.mm(x.index_select(0, rows), matrix)
-            target.index_copy_(0, rows, product.view(_WIDEST) if wide else product)
+    wide = out.shape[1] * out.element_size() % _WIDEST.itemsize == 0
+    source, target = (both.view(_WIDEST) if wide else both for both in (products, out))
+    for size, rows, matrix in zip(sizes, order.split(sizes), weight.detach().mT, strict=True):
+        if size:
+            torch.mm(torch.index_select(x, 0, rows, out=inputs[:size]), matrix, out=products[:size])
+            target.index_copy_(0, rows, source[:size])
     return out
 
 
