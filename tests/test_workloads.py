@@ -15,6 +15,9 @@ from benchmarks import pooling as pooling_suite
 from benchmarks import sparse as sparse_suite
 from torchpace_workloads import knn, matvec, pooling, sparse
 
+# On a machine that other tests share, two threads can be 50 times slower than one.
+torch.set_num_threads(1)
+
 SEEDS = st.integers(0, 2**16)
 KINDS = st.sampled_from(["plain", "ties", "nan", "infinite", "strided"])
 
