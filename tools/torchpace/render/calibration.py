@@ -8,7 +8,7 @@ from torchpace.render import tables
 def _rate(rate: Rate | None) -> str:
     if rate is None:
         return ""
-    low, high = (units.figures(100 * bound, 2) for bound in rate.interval)
+    low, high = (units.figures(100 * bound, 2 if bound < 0.99 else 3) for bound in rate.interval)
     return f"{rate.hits}/{rate.total} [{low}, {high}]"
 
 
