@@ -119,3 +119,15 @@ def test_when_nothing_explains_a_change_it_says_so():
     assert why.lines(Profile(), Profile(), ["torch 1 → 2"], False) == ["packages: torch 1 → 2"]
     synchronised = why.lines(Profile(), Profile(synchronisations=3), [], False)
     assert synchronised == ["host synchronisations: 0 → 3"]
+
+
+def test_seconds_explain_time_and_never_memory():
+    from torchpace.decide import why
+    from torchpace.records import Function, Profile
+
+    base, head = (
+        Profile(functions=[Function(name="f", file="f.py", calls=1, seconds=s, callees=0)])
+        for s in (1, 2)
+    )
+    assert why.lines(base, head, [], memory=False)[0].startswith("Python time in f")
+    assert why.lines(base, head, [], memory=True) == [why.NOTHING]

@@ -57,9 +57,9 @@ def packages(base: Build, head: Build) -> list[str]:
 
 
 def lines(base: Profile, head: Profile, changed_packages: list[str], memory: bool) -> list[str]:
-    """Every line, in order. For a memory case, bytes weigh more than seconds."""
+    """Every line, in order. For a memory case, bytes count, and seconds explain nothing."""
     operators = list(_operators(base, head, memory))
-    python = [] if memory and operators else list(_python(base, head, bool(operators)))
+    python = [] if memory and operators else list(_python(base, head, bool(operators), memory))
     found = [
         *([f"packages: {', '.join(changed_packages[:3])}"] if changed_packages else []),
         *_compiler(base, head),
@@ -148,7 +148,7 @@ def place(function: Function) -> str:
     return f"{function.name} ({function.file})" if function.file else function.name
 
 
-def _python(base: Profile, head: Profile, operators_differ: bool) -> Iterator[_Clue]:
+def _python(base: Profile, head: Profile, operators_differ: bool, memory: bool) -> Iterator[_Clue]:
     pairs = functions(base, head)
     before, after = (sum(function.calls for function in p.functions) for p in (base, head))
     total = sum(function.seconds for function in base.functions)
@@ -171,6 +171,8 @@ def _python(base: Profile, head: Profile, operators_differ: bool) -> Iterator[_C
         seconds = abs(sum(b.seconds - a.seconds for a, b in recounted + callers))
         yield seconds / scale, f"{line}; {place(new)}: {old.calls:,} → {new.calls:,}"
 
+    if memory:
+        return
     # The profiles ran at different moments, so take out the machine's drift between them.
     steady = sorted(b.seconds / a.seconds for a, b in pairs if a.calls == b.calls and a.seconds)
     drift = steady[len(steady) // 2] if len(steady) >= 8 else 1.0

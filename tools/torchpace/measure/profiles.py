@@ -13,7 +13,7 @@ def profile(bench: Bench, entries: Sequence[Entry], folders: Sequence[Path] = ()
     """One profile an entry. `folders` receive their traces and generated code."""
     stopped: dict[Entry, Stopped] = {}
     found = []
-    with bench.phase("explaining"), bench.trials(entries, stopped) as trials:
+    with bench.trials(entries, stopped) as trials, bench.phase("explaining"):
         for number, entry in enumerate(entries):
             folder = str(folders[number]) if folders else None
             if not stopped and (
