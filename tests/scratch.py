@@ -1,6 +1,7 @@
 """Small real asv projects, and torchpace run on them as a user would."""
 
 import json
+import signal
 import subprocess
 import sys
 import textwrap
@@ -100,6 +101,8 @@ class Scratch:
             cwd=self.path,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
+            # Tests that run as a shell's background job inherit an ignored SIGINT.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
     def compare(self, *arguments, status=0):
