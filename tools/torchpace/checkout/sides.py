@@ -121,6 +121,8 @@ def build(project: Project, environment: Environment, target: Target) -> Side:
     variables.pop("TORCHPACE_ONE_OFF", None)
     variables.pop("TORCHPACE_CHECKED", None)
     variables["TORCHPACE_SIZE"] = project.where.size
+    # Otherwise a suite that asks torch.cuda.is_available() on import loses CUDA in every fork.
+    variables.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
     folder, python = _plainly_named(environment.path), Path(environment.executable)
     variables["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "inductor")
     return Side(
