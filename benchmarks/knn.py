@@ -27,9 +27,12 @@ def verify(
 ) -> None:
     """Check against differences taken one by one in float64. Ties may go either way."""
     distances, indices = (tensor.cpu() for tensor in found)
-    points = neighbours.cpu().double().unsqueeze(-3)
-    rows = queries.cpu().double().unsqueeze(-2).split(1, dim=-3)
-    exact = torch.cat([torch.linalg.vector_norm(row - points, p, dim=-1) for row in rows], dim=-2)
+    rows, points = queries.cpu().double(), neighbours.cpu().double()
+    batch = torch.broadcast_tensors(rows[..., :0, :0], points[..., :0, :0])[0].shape[:-2]
+    # Filled in place: small results kept between large temporaries would pin 2 GiB of heap.
+    exact = rows.new_empty(*batch, rows.shape[-2], points.shape[-2])
+    for number, row in enumerate(rows.unbind(-2)):
+        exact[..., number, :] = torch.linalg.vector_norm(row[..., None, :] - points, p, dim=-1)
     close = functools.partial(torch.testing.assert_close, rtol=1e-5, atol=atol, equal_nan=True)
     nearest_first = distances if ordered else distances.sort().values
     close(nearest_first.double(), exact.sort().values[..., :k])
