@@ -132,6 +132,22 @@ def test_each_round_has_new_parents_and_only_a_working_thread_unpins_a_pair(proj
     assert fewest == {"idle": 1, "working": len(os.sched_getaffinity(0))}
 
 
+def test_only_a_noisy_pair_takes_further_turns(project):
+    suite = """
+        import os, random, time, clock
+        def time_it(noise):
+            clock.spend(random.lognormvariate(0, noise))
+            time.sleep(0.002)
+            with open(os.environ["ASV_CONF_DIR"] + f"/../calls {noise}", "a") as log:
+                log.write(".")
+        params, timer, number, warmup_time = [0, 1], clock.read, 1, 0
+    """
+    project.write({"benchmarks/suite.py": suite})
+    project.compare("--budget", "0")
+    calm, noisy = ((project.path.parent / f"calls {noise}").stat().st_size for noise in (0, 1))
+    assert noisy > 1.5 * calm
+
+
 MISHAPS = {
     "crash": ("os.kill(os.getpid(), 11)", "crashed"),
     "leave": ("os._exit(0)", "exited with status 0"),

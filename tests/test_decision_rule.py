@@ -2,6 +2,7 @@
 
 import math
 import random
+import statistics
 
 import pytest
 from hypothesis import given
@@ -35,7 +36,8 @@ class Machine:
                 speed += trend + chance.gauss(0, 0.005)
                 spike = chance.expovariate(2) if chance.random() < 0.05 else 0
                 samples[side].append(math.exp(speed + biases[side] + spike))
-        return tuple(estimate.levels(samples))
+        levels = estimate.levels([samples[side] for side in order])
+        return tuple(levels[side] for side in order)
 
     def round(self, slowdown=0.0, pairs=1):
         parents = [self.chance.gauss(0, self.parent / math.sqrt(2)) for _ in range(2)]
@@ -108,6 +110,24 @@ def test_the_estimate_agrees_with_scipy():
     found = estimate.of(values)
     assert found.centre == pytest.approx(mstats.trimmed_mean(values, (0.15, 0.15)))
     assert found.error == pytest.approx(mstats.trimmed_stde(values, (0.15, 0.15)), rel=0.02)
+
+
+def test_a_pairs_stated_error_is_its_real_spread():
+    chance = random.Random(7)
+    pairs = [
+        [[chance.lognormvariate(0, 0.1) for _ in range(40)] for _ in range(2)] for _ in range(500)
+    ]
+    spread = statistics.stdev(estimate.log_ratio(*estimate.levels(pair)) for pair in pairs)
+    assert statistics.fmean(map(estimate.levels_error, pairs)) == pytest.approx(spread, rel=0.15)
+    assert estimate.levels_error([[1, 1], [1, 1]]) == math.inf
+
+
+def test_steady_drift_does_not_fall_on_the_later_process():
+    chance = random.Random(8)
+    turns = [1.02**turn * chance.lognormvariate(0, 0.02) for turn in range(400)]
+    assert estimate.log_ratio(*estimate.levels([turns[::2], turns[1::2]])) == pytest.approx(
+        0, abs=0.008
+    )
 
 
 def test_a_count_that_leaves_zero_is_larger_with_no_ratio():

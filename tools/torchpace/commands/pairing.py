@@ -24,6 +24,8 @@ DEFAULT_BUDGET = 270.0
 # On a contended machine two threads can be 50 times slower than one. A suite may still ask.
 _THREAD_POOLS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _WHY_LINES = 3
+# As a share of the threshold. Much below it, a pair's error is its processes' own bias.
+_PAIR_ERROR = 0.25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,10 +80,11 @@ def compare(base: Side, head: Side, options: Options, step: Step, stage: str = "
         def watch(number: int, done: int, total: int, contest: Contest) -> None:
             step(f"{stage}round {number}", done, total, contest.entries[0].case.label)
 
+        error = _PAIR_ERROR * options.threshold
         if options.budget is None:
-            plan = rounds.Plan(undecided, DEFAULT_BUDGET, assured=estimate.FIRST_LOOK + 1)
+            plan = rounds.Plan(undecided, DEFAULT_BUDGET, estimate.FIRST_LOOK + 1, error)
         else:
-            plan = rounds.Plan(undecided, options.budget)
+            plan = rounds.Plan(undecided, options.budget, error=error)
         rounds.measure(bench, contests, plan, watch)
         verdicts = {contest.entries[0].case: _verdict(contest, rule) for contest in contests}
         if options.explain:

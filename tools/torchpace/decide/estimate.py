@@ -10,8 +10,14 @@ from scipy.special import stdtrit
 
 # Each round's pairs, as (base, head).
 Rounds = Sequence[Sequence[tuple[float, float]]]
+# Each process's samples, with the processes in the order in which they took their turns.
+Turns = Sequence[Sequence[float]]
 
 FIRST_LOOK = 4
+# Three turns outvote one disturbance.
+_FEWEST_TURNS = 3
+# For normal noise, of a median over ratios that share their turns with their neighbours.
+_ERROR_PER_IQR = 0.82
 _TRIM = 0.15
 _TINY = 1e-12
 
@@ -76,14 +82,30 @@ def log_ratios(rounds: Rounds) -> list[float]:
     return [_midmean([log_ratio(*pair) for pair in pairs]) for pairs in rounds]
 
 
-def levels(samples: Sequence[Sequence[float]]) -> list[float]:
+def levels(samples: Turns) -> list[float]:
     """Each process's seconds a call, such that their ratios are those of neighbouring turns."""
     if not samples:
         return []
-    logs = [[math.log(max(sample, _TINY)) for sample in turns] for turns in samples]
-    level = statistics.median(logs[0])
-    ratios = ([own - first for first, own in zip(logs[0], row, strict=True)] for row in logs)
-    return [math.exp(level + statistics.median(turns)) for turns in ratios]
+    level = statistics.median(max(sample, _TINY) for sample in samples[0])
+    ratios = (statistics.median(_neighbouring(samples[0], own)) for own in samples[1:])
+    return [level, *(level * math.exp(ratio) for ratio in ratios)]
+
+
+def levels_error(samples: Turns) -> float:
+    """The largest standard error of the log ratios in `levels`, from the spread of the turns."""
+    if len(samples[0]) < _FEWEST_TURNS:
+        return math.inf
+    errors = [0.0]
+    for own in samples[1:]:
+        low, _, high = statistics.quantiles(_neighbouring(samples[0], own), method="inclusive")
+        errors.append(_ERROR_PER_IQR * (high - low) / math.sqrt(len(own)))
+    return max(errors)
+
+
+def _neighbouring(first: Sequence[float], own: Sequence[float]) -> list[float]:
+    """Each turn against the first process's turns before and after it, so that drift cancels."""
+    turns = [*zip(first, own, strict=True), *zip(first[1:], own, strict=False)]
+    return [math.log(max(ours, _TINY) / max(theirs, _TINY)) for theirs, ours in turns]
 
 
 def _midmean(values: Sequence[float]) -> float:

@@ -57,7 +57,8 @@ class Plan:
     # Seconds after which no further draw starts, once every contest has had `assured` rounds.
     budget: float
     assured: int = 1
-    sample_seconds: float = 0.12
+    # The standard error of a draw's log ratios, above which it takes further turns.
+    error: float = math.inf
     facts: bool = False
 
 
@@ -100,11 +101,11 @@ def _draw(bench: Bench, contest: Contest, plan: Plan) -> Draw:
     entries = contest.running[:: -1 if contest.backwards else 1]
     with bench.trials(entries, contest.stopped) as trials:
         if contest.timed:
-            samples = take_turns(bench, trials, plan.sample_seconds)
+            samples = take_turns(bench, trials, plan.error)
             if plan.facts and not contest.facts:
                 contest.facts = _facts(bench, trials)
             trials.ask_all("teardown")
-            order = [entry for entry in contest.entries if entry in trials.children]
+            order = list(trials.children)
             values = dict(zip(order, estimate.levels([samples[e] for e in order]), strict=True))
         else:
             with bench.phase("memory and counters"):

@@ -8,6 +8,7 @@ import time
 
 import psutil
 
+from torchpace.decide import estimate
 from torchpace.measure import reaper
 from torchpace.measure.bench import Bench
 from torchpace.measure.process import Reply
@@ -16,10 +17,15 @@ from torchpace.measure.trials import Entry, Trials
 WARM_SECONDS = 0.01
 TURN_SECONDS = 0.002
 MOST_TURNS = 200
+# Seconds an entry: the least sampling, the step by which it grows, and the most.
+LEAST_SECONDS, MORE_SECONDS, MOST_SECONDS = 0.12, 0.06, 0.48
 
 
-def take_turns(bench: Bench, trials: Trials, seconds: float) -> dict[Entry, list[float]]:
-    """Seconds a call for each entry and turn, sampling for about `seconds` an entry.
+def take_turns(bench: Bench, trials: Trials, error: float) -> dict[Entry, list[float]]:
+    """Seconds a call for each entry and turn, until the ratios are known to `error`.
+
+    In a noisy moment, more turns are cheaper than more processes. Only the turns' spread decides
+    when to stop, never the ratio.
 
     The order stays fixed, so that every sample follows another process's and finds the caches
     equally cold. The caller varies it between pairs.
@@ -39,9 +45,9 @@ def take_turns(bench: Bench, trials: Trials, seconds: float) -> dict[Entry, list
     samples: dict[Entry, list[float]] = {entry: [] for entry in warm}
     for entry in warm:
         let(entry, signal.SIGSTOP)
-    allowed, start = seconds * len(warm), time.perf_counter()
+    due, start = LEAST_SECONDS, time.perf_counter()
     with bench.phase("timed calls"), bench.meanwhile() if solitary else contextlib.nullcontext():
-        for turn in range(1, MOST_TURNS + 1):
+        for _ in range(MOST_TURNS):
             for entry in list(trials.children):
                 let(entry, signal.SIGCONT)
                 if reply := trials.ask(entry, "sample", number=numbers[entry]):
@@ -51,10 +57,14 @@ def take_turns(bench: Bench, trials: Trials, seconds: float) -> dict[Entry, list
                     # Nor does waiting use up the pair's time.
                     start += waited * numbers[entry]
                 let(entry, signal.SIGSTOP)
-            # Three turns outvote one disturbance, but a slow case gets fewer.
-            spent = time.perf_counter() - start
-            if spent > allowed * (1 if turn >= 3 else 4) or not trials.children:
+            spent = (time.perf_counter() - start) / max(1, len(warm))
+            if spent > MOST_SECONDS or not trials.children:
                 break
+            # Not after every turn: the arithmetic would cool the caches for the first entry alone.
+            if spent > due:
+                if estimate.levels_error([samples[entry] for entry in trials.children]) < error:
+                    break
+                due = spent + MORE_SECONDS
     for entry in warm:
         let(entry, signal.SIGCONT)
     return {entry: samples[entry] for entry in trials.children}
