@@ -96,7 +96,7 @@ def test_a_slower_commit_has_more_operators_under_bare_asv(new):
 
 
 def test_a_process_group_cleans_up_under_spawn(new):
-    done = new.tool("asv", "machine", "--yes", "--machine", "box")
+    new.tool("asv", "machine", "--yes", "--machine", "box")
     arguments = (
         "--launch-method",
         "spawn",
