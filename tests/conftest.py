@@ -8,6 +8,14 @@ from scratch import Scratch
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
 
+# Workers take whole files. Handing out the long ones first lets both finish together.
+LONGEST = ["test_suite", "test_compare", "test_end_to_end", "test_storing", "test_config"]
+
+
+def pytest_collection_modifyitems(items):
+    place = {name: index for index, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: place.get(item.path.stem, len(place)))
+
 
 @pytest.fixture(autouse=True, scope="session")
 def _plain_environment(tmp_path_factory):
