@@ -113,7 +113,7 @@ def test_without_torch_there_is_the_python_part(project):
 
 def test_when_nothing_explains_a_change_it_says_so():
     from torchpace.decide import why
-    from torchpace.records import Profile
+    from torchpace.profiles import Profile
 
     assert why.lines(Profile(), Profile(), [], False) == [why.NOTHING]
     assert why.lines(Profile(), Profile(), ["torch 1 → 2"], False) == ["packages: torch 1 → 2"]
@@ -123,7 +123,7 @@ def test_when_nothing_explains_a_change_it_says_so():
 
 def test_seconds_explain_time_and_never_memory():
     from torchpace.decide import why
-    from torchpace.records import Function, Profile
+    from torchpace.profiles import Function, Profile
 
     base, head = (
         Profile(functions=[Function(name="f", file="f.py", calls=1, seconds=s, callees=0)])

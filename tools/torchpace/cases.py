@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from torchpace.errors import UsageError, nearest
@@ -69,6 +69,15 @@ class Case:
         if self.metric != "track" or self.benchmark.get("better") == "lower":
             return "lower"
         return "higher" if self.benchmark.get("better") == "higher" else None
+
+    def floor(self, thresholds: Mapping[str, float]) -> float | None:
+        """The smallest change that counts, if the benchmark or the config's `thresholds` name one.
+
+        As in asv, a pattern matches from the start of the case's key, and the largest applies.
+        """
+        matching = (size for pattern, size in thresholds.items() if re.match(pattern, self.key))
+        own: float | None = self.benchmark.get("regression_threshold", max(matching, default=None))
+        return own
 
 
 def key(name: str, values: Sequence[str]) -> str:

@@ -83,6 +83,16 @@ class Project:
         named = [name for name in self.conf.branches if name and self.repository.find(name)]
         return named or [self.repository.default_branch()]
 
+    @property
+    def thresholds(self) -> dict[str, float]:
+        """asv's `regressions_thresholds`, for `Case.floor`. A pattern may end in @BRANCH."""
+        found: dict[str, float] = {}
+        for pattern, size in self.conf.regressions_thresholds.items():
+            name, at, branch = pattern.rpartition("@")
+            name = name if at and branch in self.conf.branches else pattern
+            found[name] = max(float(size), found.get(name, 0))
+        return found
+
     def resolve(self, ref: str) -> str:
         if self.repository.ambiguous(ref):
             self.note(

@@ -17,7 +17,8 @@ from torchpace.measure.hardware import hardware
 from torchpace.measure.process import Stopped
 from torchpace.measure.rounds import Contest
 from torchpace.measure.trials import Entry
-from torchpace.records import CaseVerdict, Comparison, Profile, Rule
+from torchpace.profiles import Profile
+from torchpace.records import CaseVerdict, Comparison, Rule
 from torchpace.render.terminal import Step
 
 DEFAULT_BUDGET = 270.0

@@ -5,7 +5,8 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 
 from torchpace import units
-from torchpace.records import Build, Function, Profile
+from torchpace.profiles import Function, Profile
+from torchpace.records import Build
 
 NOTHING = "nothing in the operators, allocations, Python calls or packages explains this"
 # Installed by asv, and not used by the benchmarks.

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
-from torchpace.measure import reaper
+from torchpace import reaper
 
 
 @contextlib.contextmanager

@@ -5,8 +5,8 @@ import signal
 from collections.abc import Sequence
 from pathlib import Path
 
+from torchpace import reaper
 from torchpace.checkout.sides import Side
-from torchpace.measure import reaper
 from torchpace.measure.process import Parent
 
 

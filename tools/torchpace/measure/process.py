@@ -15,8 +15,8 @@ from typing import Any, Literal
 
 import psutil
 
+from torchpace import reaper
 from torchpace.checkout.sides import Side
-from torchpace.measure import reaper
 
 Reply = dict[str, Any]
 

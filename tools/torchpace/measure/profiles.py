@@ -6,7 +6,7 @@ from pathlib import Path
 from torchpace.measure.bench import PROBES, Bench
 from torchpace.measure.process import Stopped
 from torchpace.measure.trials import Entry
-from torchpace.records import Profile
+from torchpace.profiles import Profile
 
 
 def profile(bench: Bench, entries: Sequence[Entry], folders: Sequence[Path] = ()) -> list[Profile]:

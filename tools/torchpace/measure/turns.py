@@ -8,8 +8,8 @@ import time
 
 import psutil
 
+from torchpace import reaper
 from torchpace.decide import estimate
-from torchpace.measure import reaper
 from torchpace.measure.bench import Bench
 from torchpace.measure.process import Reply
 from torchpace.measure.trials import Entry, Trials

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from torchpace import units
 from torchpace.decide import why
-from torchpace.records import Profile
+from torchpace.profiles import Profile
 from torchpace.render.tables import Table
 
 _OPERATORS, _FUNCTIONS = 20, 10
