@@ -139,8 +139,8 @@ class Trial:
     def peak_bytes(self, probes: str) -> Reply:
         return {"peak_bytes": inspection.peak_bytes(self._fresh, probes)}
 
-    def profile(self, probes: str, folder: str | None) -> Reply:
-        return {"profile": inspection.profile(self._fresh, probes, folder)}
+    def profile(self, **arguments: Any) -> Reply:
+        return {"profile": inspection.profile(self._fresh, **arguments)}
 
     def teardown(self) -> Reply:
         self._benchmark.do_teardown()
