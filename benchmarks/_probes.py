@@ -29,6 +29,8 @@ class Operator(NamedTuple):
     dtypes: list[str]
     seconds: float
     allocated: int
+    # Its own event, then those within it.
+    events: list[Any]
 
 
 def device_timer(device: str) -> Callable[[], float]:
@@ -69,13 +71,14 @@ def operators(events: list[Any]) -> list[Operator]:
         end, place = running.get(event.start_thread_id(), (0, 0))
         name = event.name()
         if event.start_ns() < end:
+            found[place].events.append(event)
             if name == "[memory]" and event.nbytes() > 0:
                 outer = found[place]
                 found[place] = outer._replace(allocated=outer.allocated + event.nbytes())
         elif _is_operator(name) and event.device_type().name == "CPU":
             running[event.start_thread_id()] = event.end_ns(), len(found)
             seconds = event.duration_ns() / 1e9
-            found.append(Operator(name, event.shapes(), event.dtypes(), seconds, 0))
+            found.append(Operator(name, event.shapes(), event.dtypes(), seconds, 0, [event]))
     return found
 
 
@@ -89,10 +92,14 @@ def allocations(events: list[Any]) -> list[int]:
     return [event.nbytes() for event in events if event.name() == "[memory]"]
 
 
+def peak(events: list[Any]) -> int:
+    return max(itertools.accumulate(allocations(events), initial=0))
+
+
 def peak_bytes(call: Call, device: str) -> int:
     """The most tensor memory that the call holds at once, its result included."""
     if device != "cuda":
-        return max(itertools.accumulate(allocations(record(call)), initial=0))
+        return peak(record(call))
     torch.cuda.synchronize()
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()

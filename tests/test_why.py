@@ -1,133 +1,295 @@
-"""Planted causes, each of which must be named in the first line."""
+"""Planted causes, each of which must be named in the first line, with its place."""
 
 import json
+import re
 
 import pytest
 
-from scratch import Scratch
+from scratch import ROOT, Scratch
+from torchpace.checkout import sides
+from torchpace.checkout.project import Project, Where
+from torchpace.decide import why
+from torchpace.measure import profiles
+from torchpace.measure.bench import Bench
+from torchpace.measure.inside import memory
+from torchpace.measure.inside.places import Places
+from torchpace.profiles import Function, Profile
 
+# In these sources, a line that starts with - is only the base's, and one with + only the head's.
+# A closing comment names a line.
+OPS = """
+ import torch
++# Every line below has shifted.
+-ROUNDS = 0
++ROUNDS = 1
++def validate(i): return i
+ def clone(x, w):
+     a = x.clone()
+     b = a + 1
++    a = x.clone()  # clone
+     c = b + 2
+     a = x.clone()
+     return a @ w
+ def unclone(x, w):
+-    x = x.clone()  # unclone
+     return x @ w
+ def edited(x, w):
+-    y = x.clone() @ w
++    product = x.clone() @ w
++    spare = w.clone()  # edited
+ def copy(x): return x.clone()  # copy
+ def helper(x, w):
+     copy(x)
++    copy(w)  # helper
+ def cast(x, w):
+     x = x.to(torch.float32)
++    x = x.double()  # cast
++    w = w.double()
+     return x @ w
+ def scalar(x, w):
++    x = x * 2.0  # scalar
+     return x * x
+ class Layer(torch.nn.Module):
+     def forward(self, x, w):
+         y = x @ w
++        y = y + x @ w  # module
+         return y
+ layer = torch.nn.ModuleList([Layer()])
+ def module(x, w): return layer[0](x, w)
+ def index(x, w):
+     rows = torch.arange(512)
++    x = x[rows]  # index
+ def loop(x, w):
+-    return x @ w
++    for row in x: product(row, w)
++def product(row, w): return row @ w  # loop
+ def item(x, w):
+     total = w[0, 0].item()
+     for value in w[:40, 0]:
++        total += value.item()  # item
+         pass
+ def tolist(x, w):
++    w.tolist()  # tolist
+     return x @ w
+ def overhead(x, w):
++    for i in range(5000): validate(i)
+     return x @ w
+ def spin(x, w):
++    for i in range(200_000): pass
+     return x @ w
+ def shape(x, w):
+-    w = torch.empty(1024, 4)
++    w = torch.empty(1024, 256)
+     return x @ w  # shape
+ def deepest(y):
++    torch._dynamo.graph_break()  # graph
+     return y.sin()
+ def deeper(y): return deepest(y + 1) + 1
+ @torch.compile(backend="eager")
+ def graph(x, w):
+     y = x @ w
+     torch._dynamo.graph_break()
+     return deeper(y).cos()
+ @torch.compile(backend="eager")
+ def skipped(x, w):
+     for _ in range(2):
+         w = w + 1
++        if w.sum() > 0: w = w - 1  # skipped
+     return w
+ def tensors():
+     x = torch.ones(2**22)
++    y = x.clone()  # tensors
+ def objects():
+     x = torch.ones(8)
++    x = x.clone()
++    held = b"x" * 2**25  # objects
+ def table():
+-    return b""
++    return b"x" * 2**25
+ def small():
+     x = torch.ones(8)
++    x = x.clone()  # small
+ def fails():
++    raise ValueError("no good")
+     pass
+"""
 SUITE = """
-    import torch, lib
-    class Model:
-        params = {names}
-        def setup(self, name):
-            if not hasattr(self, "x"):
-                self.x, self.w = torch.rand(512, 1024), torch.rand(1024, 4)
-        def time_call(self, name):
-            getattr(lib, name)(self.x, self.w)
+ import torch
+ from lib.deep import ops
+ from . import _probes
+ class Model:
+     params = {names}
+     def setup(self, name):
+         if not hasattr(self, "x"):
+             self.x, self.w = torch.rand(512, 1024), torch.rand(1024, 4)
+     def time_call(self, name): getattr(ops, name)(self.x, self.w)
+ class Memory:
+     def time_other(self): ops.small()
+     def peakmem_tensors(self): ops.tensors()
+     def peakmem_small(self): ops.small()
+     def peakmem_objects(self): ops.objects()
+     def track_bytes(self): return _probes.peak_bytes(ops.tensors, "cpu")
+     track_bytes.unit = "bytes"
+     def track_operators(self): return len(_probes.operators(_probes.record(ops.small)))
+ class Held:
+     def setup(self): self.table = ops.table()
+     def peakmem_setup(self): ops.small()
+ def time_suite():
+     for _ in range(ops.ROUNDS):
+         torch.ones(8)  # suite
+ def timeraw_import():
+     ops.small()
+     return "import lib"
+ def time_fails(): ops.fails()
 """
-BASE = """
-import torch
-def clone(x, w): return x @ w
-def cast(x, w): return x @ w
-def loop(x, w): return x @ w
-def overhead(x, w): return x @ w
-def spin(x, w): return x @ w
-def shape(x, w): return x @ w
-def _inner(x, w): return (x @ w).sin()
-_compiled = []
-def graph(x, w):
-    if not _compiled:
-        _compiled.append(torch.compile(_inner, backend="eager"))
-    return _compiled[0](x, w)
-"""
-HEAD = """
-def clone(x, w): return x.clone() @ w
-def cast(x, w): return (x.double() @ w.double()).float()
-def loop(x, w): return torch.stack([row @ w for row in x])
-def validate(i): return i
-def overhead(x, w):
-    for i in range(5000): validate(i)
-    return x @ w
-def spin(x, w):
-    for i in range(500_000): pass
-    return x @ w
-def shape(x, w): return x @ torch.empty(1024, 512)
-def _inner(x, w):
-    y = x @ w
-    torch._dynamo.graph_break()
-    return y.sin()
-"""
-EXPECTED = {
-    "clone": ["aten::clone: 0 → 1 call, +2.00 MiB"],
-    "cast": ["float32 → float64"],
-    "loop": ["aten::matmul: 1 → 512 calls", "Python loop in loop"],
-    "overhead": ["Python calls", "from overhead", "validate (lib.py): 0 → 5,000"],
-    "spin": ["Python time in spin (lib.py)"],
-    "shape": ["aten::matmul: shapes 512×1024, 1024×4 → 512×1024, 1024×512"],
-    "graph": ["graph breaks: 0 → 1"],
+CALLS = {
+    "clone": "aten::clone: 2 → 3 calls, +2.00 MiB at <clone>",
+    "unclone": "aten::clone: 1 → 0 calls, −2.00 MiB, on the base at <unclone>",
+    "edited": "aten::clone: 1 → 2 calls, +16.0 KiB at <edited>",
+    "helper": "aten::clone: 1 → 2 calls, +16.0 KiB at <copy> from <helper>",
+    "cast": "aten::matmul: dtype float32 → float64, first at <cast>",
+    "scalar": "aten::mul: 1 → 2 calls, … at <scalar>",
+    "module": "aten::matmul: 1 → 2 calls, +8.00 KiB at <module>",
+    "index": "aten::index: 0 → 1 call, +2.00 MiB at <index>",
+    "loop": "aten::matmul: 1 → 512 calls… at <loop>; a Python loop in loop",
+    "item": "host synchronisations: 1 → 41 at <item>",
+    "tolist": "host synchronisations: 0 → 1 at <tolist>",
+    "overhead": "Python calls: …, from overhead; validate (lib/deep/ops.py): 0 → 5,000",
+    "spin": "Python time in spin (lib/deep/ops.py): …",
+    "shape": "aten::matmul: shapes 512×1024, 1024×4 → 512×1024, 1024×256, … at <shape>",
+    "graph": "graph breaks: 1 → 2 at <graph> (…graph_break…)",
+    "skipped": "graph breaks: 0 → 1 at <skipped> (…)",
 }
+FIRST_LINES = {
+    **{f"Model.time_call({name})": line for name, line in CALLS.items()},
+    "time_suite": "aten::ones: 0 → 1 call, +32 B at <suite>",
+    "Memory.peakmem_tensors": "aten::clone: 0 → 1 call, +16.0 MiB at <tensors>",
+    "Memory.track_bytes": "aten::clone: 0 → 1 call, +16.0 MiB at <tensors>",
+    "Memory.track_operators": "aten::clone: 0 → 1 call, +32 B at <small>",
+}
+ONLY_LINES = {
+    "Memory.peakmem_objects": "resident memory added by the call: … at <objects>",
+    "Memory.peakmem_small": why.NOTHING,
+    "Held.peakmem_setup": "memory before the call, from imports and setup: …",
+    "timeraw_import": "could not be profiled: a timeraw_ case …",
+    "time_fails": "could not be profiled: ValueError: no good",
+}
+
+
+def sources(sign):
+    texts = {"lib/deep/ops.py": OPS, "benchmarks/suite.py": SUITE.format(names=list(CALLS))}
+    return {
+        path: "".join(line[1:] for line in text.splitlines(True) if line[0] in (" ", sign))
+        for path, text in texts.items()
+    }
+
+
+PLACES = {
+    f"<{line.rpartition('  # ')[2]}>": f"{path}:{number}"
+    for sign in "-+"
+    for path, text in sources(sign).items()
+    for number, line in enumerate(text.splitlines(), 1)
+}
+
+
+def reads(line, wanted):
+    wanted = re.sub(r"<\w+>", lambda name: PLACES[name[0]], wanted)
+    return re.fullmatch(".*".join(map(re.escape, wanted.split("…"))), line)
 
 
 @pytest.fixture(scope="module")
 def planted(tmp_path_factory):
     project = Scratch.create(tmp_path_factory.mktemp("why") / "demo")
-    project.commit(
-        "Base", {"lib.py": BASE, "benchmarks/suite.py": SUITE.format(names=list(EXPECTED))}
-    )
-    project.commit("Head", {"lib.py": BASE + HEAD})
+    probes = (ROOT / "benchmarks/_probes.py").read_text(encoding="utf-8")
+    empty = {"lib/__init__.py": "", "lib/deep/__init__.py": ""}
+    (project.path / "lib.py").unlink()
+    project.commit("Base", {**sources("-"), **empty, "benchmarks/_probes.py": probes})
+    project.commit("Head", sources("+"))
     return project
 
 
-def why_lines(output):
-    return [line for line in output.splitlines() if line.startswith("why: ")]
+@pytest.fixture(scope="module")
+def reasons(planted):
+    """One bench for all the causes, since importing torch takes longer than any of them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(planted.path)
+        patch.setenv("OMP_NUM_THREADS", "1")
+        project = Project(Where(), print)
+        targets = sides.targets(project, "HEAD^", "HEAD")
+        with sides.built(project, *targets) as built, Bench(built) as bench:
+            known = {case.label.removeprefix("suite."): case for case in bench.inventory(1).cases}
+            yield lambda label: profiles.reasons(bench, known[label], [])
 
 
-@pytest.mark.parametrize("name", EXPECTED)
-def test_the_cause_is_in_the_first_line(planted, name):
-    first = why_lines(planted.torchpace("explain", f"'{name}'", "HEAD^", "HEAD").stdout)[0]
-    assert all(words in first for words in EXPECTED[name]), first
+@pytest.mark.parametrize("label", FIRST_LINES)
+def test_the_cause_and_its_place_are_in_the_first_line(reasons, label):
+    found = reasons(label)
+    assert reads(found[0], FIRST_LINES[label]), found
 
 
-def test_compare_carries_the_line_into_every_format(planted, tmp_path):
-    outputs = {kind: tmp_path / f"out.{kind}" for kind in ("json", "markdown", "html")}
-    options = [part for kind, path in outputs.items() for part in (f"--{kind}", path)]
-    done = planted.torchpace("compare", "HEAD^", "HEAD", "-b", "shape", *options, status=1)
-    for text in (done.stdout, *(path.read_text() for path in outputs.values())):
-        assert "aten::matmul: shapes" in text
+@pytest.mark.parametrize("label", ONLY_LINES)
+def test_an_operator_that_is_not_the_cause_is_not_named(reasons, label):
+    (found,) = reasons(label)
+    assert reads(found, ONLY_LINES[label]), found
 
 
-def test_one_case_gets_its_tables_and_a_trace(planted, tmp_path):
-    output = planted.torchpace("explain", "clone", "-o", tmp_path).stdout
-    assert "aten::clone" in output
-    assert "2.01 MiB" in output
+def test_one_case_gets_its_tables_and_a_trace(project, tmp_path):
+    suite = "import torch, lib\nx = torch.ones(512, 1024)\ndef time_it(): lib.work(x)"
+    project.write({"benchmarks/suite.py": suite, "lib.py": "def work(x):\n    x.clone()"})
+    output = project.torchpace("explain", "time_it", "-o", tmp_path).stdout
+    assert re.search(r"aten::clone\W+lib.py:2\b.*2.00 MiB", output), output
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert "aten::clone" in {event["name"] for event in events}
-    assert "cases match" in planted.torchpace("explain", "Model", status=2).stderr
 
 
-def test_without_torch_there_is_the_python_part(project):
-    project.commit(
-        "Suite",
-        {
-            "benchmarks/suite.py": "import lib\ndef time_it(): lib.work()",
-            "lib.py": "def work(): pass",
-        },
-    )
-    project.write({"lib.py": "def step(): pass\ndef work(): [step() for _ in range(99)]"})
-    assert (
-        "step (lib.py): 0 → 99"
-        in why_lines(project.torchpace("explain", "time_it", "HEAD").stdout)[0]
-    )
+def test_without_torch_the_python_part_reaches_every_format(project, tmp_path):
+    assert "cases match" in project.torchpace("explain", "Work", status=2).stderr
+    slower = """
+        def step(): return 0.0001
+        class Costs:
+            def __getitem__(self, kind): return sum([step() for _ in range(99)])
+        COST = Costs()
+    """
+    project.write({"lib.py": slower})
+    outputs = {kind: tmp_path / f"out.{kind}" for kind in ("json", "markdown", "html")}
+    options = [part for kind, path in outputs.items() for part in (f"--{kind}", path)]
+    done = project.torchpace("compare", "-b", "'a'", *options, status=1)
+    for text in (done.stdout, *(path.read_text() for path in outputs.values())):
+        assert "Python calls" in text
+    assert "step (lib.py): 0 → 99" in project.torchpace("explain", "'a'", "HEAD").stdout
+
+
+def test_a_dependency_beside_the_project_is_not_the_project(tmp_path):
+    files = {
+        "site/lib/a.py": "",
+        "site/lib-1.dist-info/RECORD": "lib/a.py,,",
+        "site/lib-1.dist-info/direct_url.json": '{"url": "file:///lib-1-py3-none-any.whl"}',
+        "site/other/b.py": "",
+        "site/other-1.dist-info/RECORD": "other/b.py,,",
+    }
+    Scratch(tmp_path).write(files)
+    (tmp_path / "link").symlink_to(tmp_path / "site")
+    places = Places(str(tmp_path / "link"), str(tmp_path / "benchmarks"))
+    assert places.source(str(tmp_path / "site/lib/a.py")).path == "lib/a.py"
+    assert places.source(str(tmp_path / "site/other/b.py")) is None
+
+
+def test_a_mem_case_is_explained_by_what_it_returns():
+    base, head = (Profile(result=memory.by_type({"data": [b"x" * n]})) for n in (2**10, 2**20))
+    (found,) = why.lines(base, head, [], "result")
+    assert reads(found, "bytes objects in the result: … KiB → 1.00 MiB")
 
 
 def test_when_nothing_explains_a_change_it_says_so():
-    from torchpace.decide import why
-    from torchpace.profiles import Profile
-
-    assert why.lines(Profile(), Profile(), [], False) == [why.NOTHING]
-    assert why.lines(Profile(), Profile(), ["torch 1 → 2"], False) == ["packages: torch 1 → 2"]
-    synchronised = why.lines(Profile(), Profile(synchronisations=3), [], False)
-    assert synchronised == ["host synchronisations: 0 → 3"]
+    assert why.lines(Profile(), Profile(), [], "time") == [why.NOTHING]
+    assert why.lines(Profile(), Profile(), ["torch 1 → 2"], "time") == ["packages: torch 1 → 2"]
 
 
-def test_seconds_explain_time_and_never_memory():
-    from torchpace.decide import why
-    from torchpace.profiles import Function, Profile
-
+def test_seconds_explain_only_time():
     base, head = (
         Profile(functions=[Function(name="f", file="f.py", calls=1, seconds=s, callees=0)])
         for s in (1, 2)
     )
-    assert why.lines(base, head, [], memory=False)[0].startswith("Python time in f")
-    assert why.lines(base, head, [], memory=True) == [why.NOTHING]
+    assert why.lines(base, head, [], "time")[0].startswith("Python time in f")
+    assert why.lines(base, head, [], "resident") == [why.NOTHING]
+    assert why.lines(base, head, [], "other") == [why.NOTHING]

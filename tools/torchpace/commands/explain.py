@@ -8,7 +8,6 @@ from torchpace import cases, files
 from torchpace.cases import Case
 from torchpace.checkout import sides
 from torchpace.checkout.project import Project
-from torchpace.commands import pairing
 from torchpace.decide import why
 from torchpace.errors import BrokenError, Exit, UsageError
 from torchpace.measure import profiles
@@ -41,16 +40,16 @@ def explain(
         step("building", 0, 1, "")
         with (
             sides.built(project, *targets) as built,
-            Bench(
-                [pairing.one_thread(side).setting(TORCHPACE_ONE_OFF="{}") for side in built]
-            ) as bench,
-            Bench([pairing.one_thread(side) for side in built]) as suite_bench,
+            Bench([side.setting(TORCHPACE_ONE_OFF="{}") for side in built]) as bench,
+            Bench(built) as suite_bench,
         ):
             # The suite's own cases come first; the one-off axes add those that it leaves out.
             try:
                 case, bench = _one_case(suite_bench, pattern), suite_bench
             except _NoMatch:
                 case = _one_case(bench, pattern)
+            if profiles.runs_elsewhere(case):
+                raise UsageError(f"{case.label} cannot be profiled: {profiles.ELSEWHERE}")
             step("profiling", 0, 1, case.label)
             folder = output.folder(case)
             folders = [folder / "base", folder / "head"] if base else [folder]
@@ -65,7 +64,8 @@ def explain(
             builds = [bench.inventory(number).build for number in range(len(built))]
     terminal.say(f"{case.label}    {' → '.join(target.label for target in targets)}\n", "bold")
     if base:
-        for line in why.lines(found[0], found[1], why.packages(*builds), memory=False)[:8]:
+        lines = why.lines(found[0], found[1], why.packages(*builds), why.quantity(case))
+        for line in lines[:8]:
             terminal.say(
                 f"why: {line}" if line != why.NOTHING else "No difference that a profile shows."
             )
@@ -92,9 +92,7 @@ def _one_case(bench: Bench, pattern: str) -> Case:
         found = cases.select(inventory.cases, [pattern])
     except UsageError as error:
         raise _NoMatch(str(error)) from None
-    timed = [case for case in inventory.cases if case.metric == "time"]
     found = [case for case in found if case.metric == "time"] or found
-    found = list(dict.fromkeys(pairing.timed_twin(case, timed) for case in found))
     found = [case for case in found if "cuda" not in case.params.values()] or found
     if len(found) > 1:
         listed = "".join(f"\n  {case.label}" for case in found[:_LISTED])

@@ -2,10 +2,14 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Iterator
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator
 
 from torchpace import units
-from torchpace.profiles import Function, Profile
+from torchpace.cases import Case
+from torchpace.decide import places
+from torchpace.profiles import Function, Operator, Placed, Profile, Quantity
 from torchpace.records import Build
 
 NOTHING = "nothing in the operators, allocations, Python calls or packages explains this"
@@ -15,7 +19,11 @@ _LOOP_CALLS = 16
 # cProfile roughly triples the time of small functions, where torch's profiler adds little.
 _PROFILER_INFLATION = 3
 
-# How many seconds a difference accounts for, and the line that names it.
+# A part of a change in memory is named if it is at least this share of the whole.
+_SHARE = 0.25
+_TIME_UNIT = re.compile(r"sec|(^|/|per )[mµun]?s$", re.IGNORECASE)
+
+# How many seconds or bytes a difference accounts for, and the line that names it.
 _Clue = tuple[float, str]
 
 
@@ -27,6 +35,10 @@ class Use:
     seconds: float = 0.0
     allocated: int = 0
     shapes: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    rows: list[Operator] = dataclasses.field(default_factory=list)
+
+    def placed(self, amount: Callable[[Operator], int]) -> list[Placed]:
+        return [Placed(stack=row.stack, amount=amount(row)) for row in self.rows if amount(row)]
 
 
 def uses(profile: Profile) -> collections.defaultdict[str, Use]:
@@ -37,6 +49,7 @@ def uses(profile: Profile) -> collections.defaultdict[str, Use]:
         use.seconds += operator.seconds
         use.allocated += operator.allocated
         use.shapes[operator.shapes] += operator.calls
+        use.rows.append(operator)
     return found
 
 
@@ -57,53 +70,149 @@ def packages(base: Build, head: Build) -> list[str]:
     return [f"{name} {before[name]} → {after[name]}" for name in changed]
 
 
-def lines(base: Profile, head: Profile, changed_packages: list[str], memory: bool) -> list[str]:
-    """Every line, in order. For a memory case, bytes count, and seconds explain nothing."""
-    operators = list(_operators(base, head, memory))
-    python = [] if memory and operators else list(_python(base, head, bool(operators), memory))
-    found = [
-        *([f"packages: {', '.join(changed_packages[:3])}"] if changed_packages else []),
-        *_compiler(base, head),
-        *_dtypes(base, head),
-        *_count("host synchronisations", base.synchronisations, head.synchronisations),
-        *(line for _, line in sorted(operators + python, reverse=True)),
-    ]
-    if abs(head.allocated - base.allocated) > 0.02 * base.allocated:
-        allocated = f"allocated: {units.size(base.allocated)} → {units.size(head.allocated)}"
-        found.insert(2, allocated)
+def quantity(case: Case) -> Quantity:
+    if case.metric in ("memory", "peakmem"):
+        return "result" if case.metric == "memory" else "resident"
+    if case.unit == "bytes":
+        return "bytes"
+    return "time" if case.metric == "time" or _TIME_UNIT.search(case.unit) else "other"
+
+
+def lines(base: Profile, head: Profile, changed_packages: list[str], of: Quantity) -> list[str]:
+    """Every line, in order. Only what can move the quantity is named."""
+    found = package_line(changed_packages)
+    if of == "result":
+        return found + _ranked(_result(base, head)) or [NOTHING]
+    if of in ("resident", "bytes"):
+        # A `track_` value may count tensors that are too few to move the resident memory.
+        held = _resident(base, head) or (_tensors(base, head) if of == "bytes" else [])
+        return found + held or [NOTHING]
+    operators = list(_operators(base, head, memory=False))
+    python = list(_python(base, head, bool(operators), timed=of == "time"))
+    found += [*_compiler(base, head), *_dtypes(base, head), *_synchronisations(base, head)]
+    found += _ranked(operators + python)
+    # The total is among the first three, unless that would push out a line with a place.
+    at = 2 if {line for _, line in python}.issuperset(found[2:3]) else 3
+    found[at:at] = _sizes("allocated", base.allocated, head.allocated)
     return found or [NOTHING]
+
+
+def package_line(changed_packages: list[str]) -> list[str]:
+    return [f"packages: {', '.join(changed_packages[:3])}"] if changed_packages else []
+
+
+def _ranked(clues: Iterable[_Clue]) -> list[str]:
+    return [line for _, line in sorted(clues, reverse=True)]
+
+
+def _resident(base: Profile, head: Profile) -> list[str]:
+    """Splits the change among setup, the call's tensors, and whatever else the call holds."""
+    old, new = base.resident, head.resident
+    if not (old and new and abs(new.after - old.after) > 0.01 * old.after):
+        return []
+    whole, setup, tensors = new.after - old.after, new.before - old.before, _peak(base, head)
+    # With no operator to name, the same tensors are held for longer, and only this has a place.
+    rest = whole - setup - (tensors if _allocating(base, head) else 0)
+    before = " → ".join(units.size(side.before) for side in (old, new))
+    added = " → ".join(units.size(max(0, side.after - side.before)) for side in (old, new))
+    where = places.where(base, old.raised, head, new.raised, whole > 0, _SHARE * abs(rest))
+    parts = [
+        (setup / whole, [f"memory before the call, from imports and setup: {before}"]),
+        (tensors / whole, _tensors(base, head)),
+        (
+            rest / whole,
+            [f"resident memory added by the call: {added}{where}", *_compiler(base, head)],
+        ),
+    ]
+    named = [found for share, found in sorted(parts, reverse=True) if share >= _SHARE]
+    # Each part's best line comes before any part's second.
+    ranks = itertools.zip_longest(*named)
+    return list(dict.fromkeys(line for rank in ranks for line in rank if line))
+
+
+def _peak(base: Profile, head: Profile) -> int:
+    return (head.peak_bytes or 0) - (base.peak_bytes or 0)
+
+
+def _allocating(base: Profile, head: Profile) -> list[str]:
+    """The operators whose bytes moved the way that the peak did, and by enough to matter."""
+    peak = _peak(base, head)
+    clues = _operators(base, head, memory=True)
+    return _ranked((abs(size), line) for size, line in clues if not peak or size / peak >= 0.05)
+
+
+def _tensors(base: Profile, head: Profile) -> list[str]:
+    peak = _sizes("peak tensor memory", base.peak_bytes or 0, head.peak_bytes or 0)
+    operators = _allocating(base, head)
+    if not (peak or operators):
+        return []
+    found = [*_compiler(base, head), *_dtypes(base, head), *operators]
+    found[2:2] = peak or _sizes("allocated", base.allocated, head.allocated)
+    return found
+
+
+def _result(base: Profile, head: Profile) -> Iterator[_Clue]:
+    for kind in base.result.keys() | head.result.keys():
+        before, after = base.result.get(kind, 0), head.result.get(kind, 0)
+        for line in _sizes(f"{kind} objects in the result", before, after):
+            yield abs(after - before), line
+
+
+def _sizes(what: str, before: int, after: int, floor: float = 0.02) -> list[str]:
+    changed = abs(after - before) > floor * before
+    return [f"{what}: {units.size(before)} → {units.size(after)}"] if changed else []
 
 
 def _count(what: str, before: int, after: int, detail: str = "") -> Iterator[str]:
     if before != after:
-        yield f"{what}: {before} → {after}" + (f" ({detail})" if detail else "")
+        yield f"{what}: {before:,} → {after:,}{detail}"
 
 
 def _compiler(base: Profile, head: Profile) -> Iterator[str]:
-    reasons = sorted(base.graph_breaks.keys() ^ head.graph_breaks.keys())
-    breaks = [sum(side.graph_breaks.values()) for side in (base, head)]
-    yield from _count("graph breaks", breaks[0], breaks[1], "; ".join(reasons)[:120])
+    before, after = base.graph_breaks, head.graph_breaks
+    where = places.where(base, before, head, after, len(after) >= len(before))
+    if where or len(before) != len(after):
+        new = [growth.order for growth in places.grown(base, before, head, after)]
+        reasons = "; ".join(dict.fromkeys(filter(None, (after[n].reason for n in new))))
+        detail = f" ({reasons[:120]})" if reasons else ""
+        yield f"graph breaks: {len(before)} → {len(after)}{where}{detail}"
     yield from _count("recompiles after warming up", base.recompiles, head.recompiles)
     kernels = ", ".join(sorted(set(base.fallbacks) ^ set(head.fallbacks)))
     if kernels:
         yield f"fallbacks to ATen: {len(base.fallbacks)} → {len(head.fallbacks)} ({kernels})"
-    if breaks[0] == breaks[1]:
+    if len(before) == len(after):
         yield from _count("compiled regions run", base.compiled_regions, head.compiled_regions)
+
+
+def _synchronisations(base: Profile, head: Profile) -> Iterator[str]:
+    old, new = base.synchronisations, head.synchronisations
+    before, after = (sum(one.amount for one in side) for side in (old, new))
+    where = places.where(base, old, head, new, after > before)
+    yield from _count("host synchronisations", before, after, where)
 
 
 def _dtypes(base: Profile, head: Profile) -> Iterator[str]:
     def floats(profile: Profile) -> dict[str, set[str]]:
         found: dict[str, set[str]] = collections.defaultdict(set)
         for operator in profile.operators:
-            found[operator.name] |= {d for d in operator.dtypes.split(", ") if "float" in d}
+            found[operator.name].update(operator.takes)
         return found
 
     before, after, weight = floats(base), floats(head), uses(head)
     moved = [name for name in after if after[name] and before[name] not in (set(), after[name])]
-    if moved:
-        name = max(moved, key=lambda name: weight[name].seconds)
-        more = f" (and {units.count(len(moved) - 1, 'more operator')})" if len(moved) > 1 else ""
-        yield f"{name}: dtype {_listed(before[name])} → {_listed(after[name])}{more}"
+    if not moved:
+        return
+    name = max(moved, key=lambda name: weight[name].seconds)
+    more = f" (and {units.count(len(moved) - 1, 'more operator')})" if len(moved) > 1 else ""
+    # The cast is the first line to touch the new type, and seldom the one that pays for it.
+    gained = after[name] - before[name]
+    old, new = (
+        [Placed(stack=one.stack) for one in side.operators if gained.intersection(one.touches)]
+        for side in (base, head)
+    )
+    first = min(places.grown(base, old, head, new), key=lambda one: one.order, default=None)
+    where = f", first at {first}" if first else ""
+    yield f"{name}: dtype {_listed(before[name])} → {_listed(after[name])}{more}{where}"
 
 
 def _listed(names: Iterable[str]) -> str:
@@ -115,19 +224,37 @@ def _operators(base: Profile, head: Profile, memory: bool) -> Iterator[_Clue]:
     for name in sorted(before.keys() | after.keys()):
         old, new = before[name], after[name]
         grown = new.allocated - old.allocated
-        weight = abs(grown if memory else new.seconds - old.seconds)
+        if memory and not grown:
+            continue
+        weight = grown if memory else abs(new.seconds - old.seconds)
         extra = f", {'+' if grown > 0 else '−'}{units.size(abs(grown))}" if grown else ""
         if old.calls != new.calls:
+            calls = old.placed(_calls), new.placed(_calls)
             line = f"{name}: {old.calls:,} → {units.count(new.calls, 'call')}{extra}"
+            line += places.where(base, calls[0], head, calls[1], new.calls > old.calls)
             if new.calls >= max(_LOOP_CALLS, 4 * old.calls) and _looped(base, head):
-                line += f"; a Python loop in {_busiest(base, head)}"
-                weight *= 100
+                line += _loop(head, new)
+                weight *= 1 if memory else 100
             yield weight, line
         elif old.shapes != new.shapes:
-            shapes = [max(a - b, key=lambda s: (a - b)[s]) for a, b in _both_ways(old, new)]
-            yield weight, f"{name}: shapes {shapes[0]} → {shapes[1]}{extra}"
+            was, now = (max(a - b, key=(a - b).__getitem__) for a, b in _both_ways(old, new))
+            where = places.where(base, _on(old, now), head, _on(new, now), True)
+            yield weight, f"{name}: shapes {was} → {now}{extra}{where}"
         elif grown:
-            yield weight, f"{name}: the same calls{extra}"
+            where = places.where(base, old.placed(_bytes), head, new.placed(_bytes), grown > 0)
+            yield weight, f"{name}: the same calls{extra}{where}"
+
+
+def _calls(operator: Operator) -> int:
+    return operator.calls
+
+
+def _bytes(operator: Operator) -> int:
+    return operator.allocated
+
+
+def _on(use: Use, shapes: str) -> list[Placed]:
+    return use.placed(lambda operator: operator.calls * (operator.shapes == shapes))
 
 
 def _both_ways(old: Use, new: Use) -> list[tuple[collections.Counter[str], ...]]:
@@ -137,22 +264,32 @@ def _both_ways(old: Use, new: Use) -> list[tuple[collections.Counter[str], ...]]
 def _looped(base: Profile, head: Profile) -> bool:
     """Whether operators have multiplied, and not just grown by a few in a loop that was there."""
     before, after = (sum(operator.calls for operator in p.operators) for p in (base, head))
-    return after >= 3 * before and bool(head.functions)
+    return after >= 3 * before
 
 
-def _busiest(base: Profile, head: Profile) -> str:
-    written = [pair for pair in functions(base, head) if pair[1].file]
-    return place(max(written, key=lambda pair: pair[1].seconds - pair[0].seconds)[1])
+def _loop(head: Profile, use: Use) -> str:
+    """The loop is in the innermost function that is called far less often than the operator."""
+    stacks: collections.Counter[tuple[int, ...]] = collections.Counter()
+    for row in use.rows:
+        stacks[tuple(row.stack)] += row.calls
+    ((stack, count),) = stacks.most_common(1)
+    calls = {(function.name, function.file): function.calls for function in head.functions}
+    for line in (head.places[number] for number in stack):
+        if count >= 4 * calls.get((line.function, line.path), count):
+            return f"; a Python loop in {line.function}"
+    return ""
 
 
 def place(function: Function) -> str:
     return f"{function.name} ({function.file})" if function.file else function.name
 
 
-def _python(base: Profile, head: Profile, operators_differ: bool, memory: bool) -> Iterator[_Clue]:
+def _python(base: Profile, head: Profile, operators_differ: bool, timed: bool) -> Iterator[_Clue]:
+    if not (base.functions and head.functions):
+        return
     pairs = functions(base, head)
     before, after = (sum(function.calls for function in p.functions) for p in (base, head))
-    total = sum(function.seconds for function in base.functions)
+    total = max(sum(function.seconds for function in p.functions) for p in (base, head))
     if operators_differ:
         # Their own time is the operators', which have their own lines.
         pairs = [pair for pair in pairs if pair[0].file or "torch" not in pair[0].name]
@@ -172,15 +309,35 @@ def _python(base: Profile, head: Profile, operators_differ: bool, memory: bool) 
         seconds = abs(sum(b.seconds - a.seconds for a, b in recounted + callers))
         yield seconds / scale, f"{line}; {place(new)}: {old.calls:,} → {new.calls:,}"
 
-    if memory:
-        return
+    if timed:
+        rest = [pair for pair in pairs if pair not in callers]
+        elsewhere = _in_operators(base, head) if operators_differ else {}
+        yield from ((size / scale, line) for size, line in _own_times(rest, total, elsewhere))
+
+
+def _in_operators(base: Profile, head: Profile) -> dict[tuple[str, str], float]:
+    """How much longer each function's operators take."""
+    found: dict[tuple[str, str], float] = collections.defaultdict(float)
+    for sign, side in ((-1, base), (1, head)):
+        for operator in side.operators:
+            for line in (side.places[number] for number in operator.stack[:1]):
+                found[line.function, line.path] += sign * operator.seconds
+    return found
+
+
+def _own_times(
+    pairs: list[tuple[Function, Function]], total: float, in_operators: dict[tuple[str, str], float]
+) -> Iterator[_Clue]:
     # The profiles ran at different moments, so take out the machine's drift between them.
     steady = sorted(b.seconds / a.seconds for a, b in pairs if a.calls == b.calls and a.seconds)
     drift = steady[len(steady) // 2] if len(steady) >= 8 else 1.0
     for old, new in pairs:
         change = new.seconds / drift - old.seconds
+        # cProfile counts `a @ b` as the function's own time, and the operator has its own line.
+        if abs(in_operators.get((new.name, new.file), 0)) > _SHARE * abs(change):
+            continue
         clear = abs(change) > max(0.03 * total, 0.5 * min(old.seconds, new.seconds / drift))
-        if clear and old.calls == new.calls and (old, new) not in callers:
+        if clear and old.calls == new.calls:
             times = f"{units.seconds(old.seconds, 2)} → {units.seconds(new.seconds, 2)}"
             where = "Python time in" if new.file else "time in"
-            yield abs(change) / scale, f"{where} {place(new)}: {times}"
+            yield abs(change), f"{where} {place(new)}: {times}"

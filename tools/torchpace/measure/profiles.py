@@ -1,26 +1,77 @@
 """Untimed runs of a case that record what it does."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from torchpace.cases import Case
+from torchpace.checkout.sides import Side
+from torchpace.decide import why
 from torchpace.measure.bench import PROBES, Bench
-from torchpace.measure.process import Stopped
+from torchpace.measure.process import Reply, Stopped
 from torchpace.measure.trials import Entry
 from torchpace.profiles import Profile
+
+ELSEWHERE = "a timeraw_ case runs its code in a process of its own"
+_REASONS = 3
+
+
+def reasons(bench: Bench, case: Case, changed_packages: list[str]) -> list[str]:
+    """Why a case differs between the bench's two sides."""
+    if runs_elsewhere(case):
+        problem = ELSEWHERE
+    else:
+        try:
+            base, head = profile(bench, [Entry(0, case), Entry(1, case)])
+            return why.lines(base, head, changed_packages, why.quantity(case))[:_REASONS]
+        except Stopped as stop:
+            problem = stop.reason
+    return [*why.package_line(changed_packages), f"could not be profiled: {problem}"]
+
+
+def runs_elsewhere(case: Case) -> bool:
+    """A `timeraw_` method only returns the code to time, so its own profile would mislead."""
+    # `benchmark_name` can replace the name, but the code starts with the method's own.
+    defined = re.findall(r"^\s*def (\w+)", case.benchmark.get("code", ""), re.MULTILINE)
+    names = [case.name.rpartition(".")[2], *defined[:1]]
+    return any(re.match(r"timeraw_|Timeraw[A-Z_]", name) for name in names)
 
 
 def profile(bench: Bench, entries: Sequence[Entry], folders: Sequence[Path] = ()) -> list[Profile]:
     """One profile an entry. `folders` receive their traces and generated code."""
+    return [
+        _profile(bench, entry, str(folders[number]) if folders else None)
+        for number, entry in enumerate(entries)
+    ]
+
+
+def _profile(bench: Bench, entry: Entry, folder: str | None) -> Profile:
+    """Alone, so that the sides cannot clash over a port, a path or a device."""
+    side = bench.sides[entry.side]
     stopped: dict[Entry, Stopped] = {}
-    found = []
-    with bench.trials(entries, stopped) as trials, bench.phase("explaining"):
-        for number, entry in enumerate(entries):
-            folder = str(folders[number]) if folders else None
-            if not stopped and (
-                reply := trials.ask(entry, "profile", probes=PROBES, folder=folder)
-            ):
-                found.append(Profile.model_validate(reply["profile"]))
+    reply = None
+    with bench.trials([entry], stopped) as trials, bench.phase("explaining"):
+        if not stopped:
+            reply = trials.ask(
+                entry,
+                "profile",
+                probes=PROBES,
+                suite=str(side.suite),
+                quantity=why.quantity(entry.case),
+                folder=folder,
+            )
         trials.ask_all("teardown")
-    if stopped:
-        raise next(iter(stopped.values()))
+    if stopped or reply is None:
+        raise stopped[entry]
+    return Profile.model_validate(_in_repository(reply["profile"], side))
+
+
+def _in_repository(found: Reply, side: Side) -> Reply:
+    """The worker's paths start at the suite's folder, or at the root of the installed project."""
+    top = next((up for up in side.suite.parents if (up / ".git").exists()), side.suite.parent)
+    suite = side.suite.relative_to(top)
+    for rows, key in ((found["places"], "path"), (found.get("functions", []), "file")):
+        for row in rows:
+            if "in_suite" in row:
+                row[key] = str(suite / row[key]) if row.pop("in_suite") else side.source(row[key])
     return found

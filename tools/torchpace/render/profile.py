@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from torchpace import units
 from torchpace.decide import why
-from torchpace.profiles import Profile
+from torchpace.profiles import Operator, Profile
 from torchpace.render.tables import Table
 
 _OPERATORS, _FUNCTIONS = 20, 10
@@ -16,15 +16,16 @@ def _more(total: int, shown: int) -> list[str]:
 
 
 def _totals(profile: Profile) -> dict[str, str]:
-    counts = {"Python calls": sum(function.calls for function in profile.functions)}
+    calls = sum(function.calls for function in profile.functions)
+    counts = {"Python calls": calls} if calls else {}
     if profile.peak_bytes is None:
         return {name: f"{count:,}" for name, count in counts.items()}
     counts |= {
         "operator calls": sum(operator.calls for operator in profile.operators),
         "compiled regions run": profile.compiled_regions,
-        "graph breaks": sum(profile.graph_breaks.values()),
+        "graph breaks": len(profile.graph_breaks),
         "recompiles after warming up": profile.recompiles,
-        "host synchronisations": profile.synchronisations,
+        "host synchronisations": sum(one.amount for one in profile.synchronisations),
     }
     return {
         "peak tensor memory": units.size(profile.peak_bytes),
@@ -34,12 +35,30 @@ def _totals(profile: Profile) -> dict[str, str]:
     }
 
 
+def _python(rows: list[list[str]], total: int) -> Iterator[Table]:
+    if rows:
+        yield Table("Python", ["function", "calls", "own time"], rows, 1, _more(total, _FUNCTIONS))
+
+
+def _by_line(profile: Profile) -> list[Operator]:
+    """One row for a line's operator, whichever lines led there."""
+    rows: dict[tuple[object, ...], Operator] = {}
+    for one in profile.operators:
+        empty = one.model_copy(update={"calls": 0, "seconds": 0.0, "allocated": 0})
+        row = rows.setdefault((one.name, one.shapes, one.dtypes, *one.stack[:1]), empty)
+        row.calls += one.calls
+        row.seconds += one.seconds
+        row.allocated += one.allocated
+    return list(rows.values())
+
+
 def single(profile: Profile) -> Iterator[Table]:
-    operators = sorted(profile.operators, key=lambda operator: -operator.seconds)
+    operators = sorted(_by_line(profile), key=lambda operator: -operator.seconds)
     if operators:
         rows = [
             [
                 o.name,
+                str(profile.places[o.stack[0]]) if o.stack else "",
                 o.shapes,
                 o.dtypes,
                 f"{o.calls:,}",
@@ -48,15 +67,19 @@ def single(profile: Profile) -> Iterator[Table]:
             ]
             for o in operators[:_OPERATORS]
         ]
-        columns = ["operator", "shapes", "dtypes", "calls", "time", "allocated"]
-        yield Table("Operators", columns, rows, 3, _more(len(operators), _OPERATORS))
+        columns = ["operator", "place", "shapes", "dtypes", "calls", "time", "allocated"]
+        yield Table("Operators", columns, rows, 4, _more(len(operators), _OPERATORS))
     functions = sorted(profile.functions, key=lambda function: -function.seconds)
     rows = [
         [why.place(f), f"{f.calls:,}", units.seconds(f.seconds, 2)] for f in functions[:_FUNCTIONS]
     ]
-    yield Table(
-        "Python", ["function", "calls", "own time"], rows, 1, _more(len(functions), _FUNCTIONS)
-    )
+    yield from _python(rows, len(functions))
+    if profile.graph_breaks:
+        rows = [
+            [str(profile.places[one.stack[0]]) if one.stack else "", one.reason]
+            for one in profile.graph_breaks
+        ]
+        yield Table("Graph breaks", ["place", "reason"], rows, 2)
     yield Table("One call", ["", "total"], list(_totals(profile).items()), notes=[_PROFILED])
 
 
@@ -93,7 +116,7 @@ def difference(base: Profile, head: Profile) -> Iterator[Table]:
         [why.place(b), f"{a.calls:,} → {b.calls:,}", times(a.seconds, b.seconds)]
         for a, b in pairs[:_FUNCTIONS]
     ]
-    yield Table("Python", ["function", "calls", "own time"], rows, 1, _more(len(pairs), _FUNCTIONS))
+    yield from _python(rows, len(pairs))
     old, new = _totals(base), _totals(head)
     rows = [[name, old.get(name, ""), new.get(name, "")] for name in old | new]
     yield Table("One call", ["", "base", "head"], rows, notes=[_PROFILED])

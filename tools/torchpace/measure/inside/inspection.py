@@ -12,11 +12,13 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from . import dynamo, memory, operators
+from .places import Places
+
 # Runs `setup` again, and gives the call.
 Fresh = Callable[[], Callable[[], object]]
 
-_SYNCHRONISATIONS = ("cudaStreamSynchronize", "cudaDeviceSynchronize", "cudaEventSynchronize")
-_REPEATS, _SECONDS = 7, 1.0
+_WARM_UPS, _REPEATS, _SECONDS = 2, 7, 1.0
 
 
 def peak_bytes(fresh: Fresh, probes_file: str) -> int | None:
@@ -25,35 +27,65 @@ def peak_bytes(fresh: Fresh, probes_file: str) -> int | None:
     return int(_load(probes_file).peak_bytes(fresh(), _device()))
 
 
-def profile(fresh: Fresh, probes_file: str, folder: str | None) -> dict[str, Any]:
+def profile(
+    fresh: Fresh, probes: str, suite: str, quantity: str, folder: str | None
+) -> dict[str, Any]:
     """`folder`, if given, receives the trace and the generated code."""
-    for _ in _repeats(3):
-        fresh()()
-    graphs = _dynamo_counters("stats").get("unique_graphs", 0)
-    found: dict[str, Any] = {"functions": _python(fresh)}
-    if "torch" not in sys.modules:
-        return found
-    probes = _load(probes_file)
-    trace = folder and os.path.join(folder, "trace.json")
-    # The profiler's first run pays for its own start.
-    for _ in _repeats(2):
-        events = probes.record(fresh(), _device(), shapes=True, trace=trace)
-    names = [event.name() for event in events]
-    found.update(
-        operators=_grouped(probes.operators(events)),
-        allocated=sum(size for size in probes.allocations(events) if size > 0),
-        peak_bytes=probes.peak_bytes(fresh(), _device()),
-        graph_breaks={
-            reason.strip().splitlines()[0]: count
-            for reason, count in _dynamo_counters("graph_break").items()
-        },
-        recompiles=_dynamo_counters("stats").get("unique_graphs", 0) - graphs,
-        compiled_regions=sum(name.startswith("Torch-Compiled Region") for name in names),
-        fallbacks=probes.fallbacks(),
-        synchronisations=sum(name in _SYNCHRONISATIONS for name in names),
-    )
+    places = Places(os.environ["TORCHPACE_ROOT"], suite)
+    found: dict[str, Any] = {"places": places.listed}
+    call, start = fresh(), time.perf_counter()
+    with operators.overheard() as profilers:
+        if quantity in ("resident", "bytes"):
+            found["resident"] = memory.resident(call, places)
+        elif quantity == "result":
+            found["result"] = memory.by_type(call())
+        else:
+            call()
+    # TorchScript optimises only after its first calls. A slow call is not worth waiting for.
+    for _ in range(_WARM_UPS):
+        if time.perf_counter() - start < _SECONDS:
+            fresh()()
+    graphs = dynamo.graphs()
+    if profilers:
+        # Its memory and its Python calls are largely its profiler's.
+        found.pop("resident", None)
+    elif folder or quantity in ("time", "other"):
+        found["functions"] = _python(fresh, places)
+    if "torch" in sys.modules:
+        found.update(_torch(fresh, _load(probes), places, bool(profilers), folder))
+        found["recompiles"] = dynamo.graphs() - graphs
+        found["graph_breaks"] = dynamo.graph_breaks(fresh, places)
+    return found
+
+
+def _torch(
+    fresh: Fresh, probes: Any, places: Places, profiles_itself: bool, folder: str | None
+) -> dict[str, Any]:
+    device = _device()
+
+    def record(call: Callable[[], object]) -> list[Any]:
+        if profiles_itself:
+            return operators.overhear(call)
+        return list(probes.record(call, device, shapes=True))
+
+    # This run also pays for the profiler's start.
+    peak = probes.peak(record(fresh())) if profiles_itself else probes.peak_bytes(fresh(), device)
+    recording = operators.Recording(fresh(), record, places)
+    outermost = probes.operators(recording.events)
+    names = (event.name() for event in recording.events)
+    found = {
+        "operators": recording.grouped(outermost),
+        "synchronisations": recording.synchronisations(outermost, device),
+        "allocated": sum(size for size in probes.allocations(recording.events) if size > 0),
+        "peak_bytes": peak,
+        "compiled_regions": sum(name.startswith("Torch-Compiled Region") for name in names),
+        "fallbacks": probes.fallbacks(),
+    }
     if folder:
-        found["files"] = [trace, *_write_code(folder, probes.inductor_code())]
+        traces = [] if profiles_itself else [os.path.join(folder, "trace.json")]
+        for trace in traces:
+            probes.record(fresh(), device, shapes=True, trace=trace)
+        found["files"] = [*traces, *_write_code(folder, probes.inductor_code())]
     return found
 
 
@@ -71,30 +103,23 @@ def _repeats(most: int) -> itertools.takewhile[int]:
     return itertools.takewhile(lambda i: i == 0 or time.perf_counter() < end, range(most))
 
 
-def _dynamo_counters(group: str) -> dict[str, int]:
-    utils = sys.modules.get("torch._dynamo.utils")
-    return dict(utils.counters[group]) if utils else {}
-
-
-def _python(fresh: Fresh) -> list[dict[str, Any]]:
+def _python(fresh: Fresh, places: Places) -> list[dict[str, Any]]:
     """Each function's calls, with the least own time that any repeat saw."""
-    best: dict[tuple[str, str], dict[str, Any]] = {}
+    best: dict[tuple[object, ...], dict[str, Any]] = {}
     for _ in _repeats(_REPEATS):
         profiler = cProfile.Profile()
         profiler.runcall(fresh())
-        seen: dict[tuple[str, str], dict[str, Any]] = {}
+        seen: dict[tuple[object, ...], dict[str, Any]] = {}
         for entry in profiler.getstats():
             if _ours(entry.code):
                 continue
-            name, file = key = _named(entry.code)
-            row = seen.setdefault(
-                key, {"name": name, "file": file, "calls": 0, "seconds": 0.0, "callees": 0}
-            )
+            key = _named(entry.code, places)
+            row = seen.setdefault(tuple(key.values()), dict(key, calls=0, seconds=0.0, callees=0))
             row["calls"] += entry.callcount
             row["seconds"] += entry.inlinetime
             row["callees"] += sum(callee.callcount for callee in entry.calls or ())
-        for key in seen.keys() & best.keys():
-            seen[key]["seconds"] = min(seen[key]["seconds"], best[key]["seconds"])
+        for both in seen.keys() & best.keys():
+            seen[both]["seconds"] = min(seen[both]["seconds"], best[both]["seconds"])
         best = seen
     return list(best.values())
 
@@ -105,49 +130,15 @@ def _ours(code: types.CodeType | str) -> bool:
     return os.path.dirname(code.co_filename) == os.path.dirname(__file__)
 
 
-def _named(code: types.CodeType | str) -> tuple[str, str]:
+def _named(code: types.CodeType | str, places: Places) -> dict[str, Any]:
     """A name and file that are the same in both sides' environments."""
     if isinstance(code, str):
-        return code.strip("<>").replace("built-in method ", "").partition(" at 0x")[0], ""
-    name = getattr(code, "co_qualname", code.co_name)
-    return name.replace(".<locals>", ""), os.path.basename(code.co_filename)
-
-
-def _grouped(operators: list[Any]) -> list[dict[str, Any]]:
-    rows: dict[tuple[str, ...], dict[str, Any]] = {}
-    for operator in operators:
-        tensors = [
-            (shape, dtype)
-            for shape, dtype in zip(operator.shapes, operator.dtypes)
-            if dtype not in ("", "Scalar", "ScalarList")
-        ]
-        key = {
-            "name": operator.name,
-            "shapes": ", ".join("×".join(map(str, shape)) or "()" for shape, _ in tensors),
-            "dtypes": ", ".join(_DTYPES.get(dtype, dtype) for _, dtype in tensors),
-        }
-        row = rows.setdefault(tuple(key.values()), dict(key, calls=0, seconds=0.0, allocated=0))
-        row["calls"] += 1
-        row["seconds"] += operator.seconds
-        row["allocated"] += operator.allocated
-    return list(rows.values())
-
-
-# The profiler gives C++ names.
-_DTYPES = {
-    "float": "float32",
-    "double": "float64",
-    "c10::Half": "float16",
-    "c10::BFloat16": "bfloat16",
-    "long int": "int64",
-    "long long": "int64",
-    "int": "int32",
-    "short int": "int16",
-    "signed char": "int8",
-    "unsigned char": "uint8",
-    "c10::complex<float>": "complex64",
-    "c10::complex<double>": "complex128",
-}
+        name = code.strip("<>").replace("built-in method ", "").partition(" at 0x")[0]
+        return {"name": name, "file": ""}
+    name = getattr(code, "co_qualname", code.co_name).replace(".<locals>", "")
+    if source := places.source(code.co_filename):
+        return {"name": name, "file": source.path, "in_suite": source.in_suite}
+    return {"name": name, "file": os.path.basename(code.co_filename)}
 
 
 def _write_code(folder: str, inductor: list[str]) -> list[str]:
