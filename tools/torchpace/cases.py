@@ -39,6 +39,12 @@ class Case:
         return dict(zip(names, map(_plain, self.values), strict=False))
 
     @property
+    def places(self) -> list[int]:
+        """Where each value is on its axis."""
+        axes = zip(self.benchmark.get("params", ()), self.values, strict=False)
+        return [axis.index(value) for axis, value in axes]
+
+    @property
     def label(self) -> str:
         return label(self.name, self.params)
 
@@ -107,22 +113,33 @@ def expand(benchmarks: Iterable[Benchmark]) -> list[Case]:
     ]
 
 
-def select(cases: Sequence[Case], patterns: Sequence[str]) -> list[Case]:
-    """The cases that any pattern finds, as asv spells them or as torchpace prints them."""
+def matches(case: Case, patterns: Sequence[str]) -> bool:
+    """Whether any pattern finds the case, as asv spells it or as torchpace prints it."""
+    names = case.key, case.label
+    searches = (found.search for found in map(_compiled, patterns) if isinstance(found, re.Pattern))
+    return (
+        not patterns
+        or any(name in patterns for name in names)
+        or any(search(name) for search in searches for name in names)
+    )
+
+
+@functools.cache
+def _compiled(pattern: str) -> re.Pattern[str] | re.error:
     try:
-        searches = [re.compile(pattern).search for pattern in patterns]
+        return re.compile(pattern)
     except re.error as error:
-        raise UsageError(f"-b {error.pattern!r} is no regular expression: {error}") from None
-    if not patterns:
-        return list(cases)
-    found = [
-        case
-        for case in cases
-        if case.label in patterns
-        or case.key in patterns
-        or any(search(case.key) or search(case.label) for search in searches)
-    ]
-    if not found:
+        return error
+
+
+def select(cases: Sequence[Case], patterns: Sequence[str]) -> list[Case]:
+    found = [case for case in cases if matches(case, patterns)]
+    for pattern in patterns:
+        # A whole name need not be a regular expression.
+        error = _compiled(pattern)
+        if isinstance(error, re.error) and not any(pattern in (c.key, c.label) for c in found):
+            raise UsageError(f"-b {pattern!r} is no regular expression: {error}")
+    if patterns and not found:
         wanted = " or ".join(patterns)
         names = (case.label if "(" in wanted else case.name for case in cases)
         raise UsageError(f"no case matches {wanted}.{nearest(wanted, names)}")

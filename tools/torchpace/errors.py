@@ -2,7 +2,8 @@
 
 import difflib
 import enum
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Sequence
 
 
 class Exit(enum.IntEnum):
@@ -32,6 +33,13 @@ class BrokenError(UsageError):
 
 class BuildError(BrokenError):
     """One commit or release did not build or install."""
+
+
+def failed_command(problem: str, arguments: Sequence[str], how: str, output: str) -> str:
+    """The message for a program that failed, ending with the last that it printed."""
+    lines = [line for line in output.splitlines() if line.strip() and line[:7] != "WARNING"]
+    command = " ".join([os.path.basename(arguments[0]), *arguments[1:4]])
+    return "\n  ".join([f"{problem}: `{command}` {how}", *lines[-12:]])
 
 
 def nearest(wanted: str, names: Iterable[str]) -> str:

@@ -1,7 +1,6 @@
 """What an untimed run of a case records."""
 
 # Mutable defaults are safe in pydantic records, which ruff cannot follow across files.
-# ruff: noqa: RUF012
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""Kills the workers' process groups when the controller ends, even if by SIGKILL.
+"""Kills the process groups of workers and builds when the controller ends, even if by SIGKILL.
 
 It runs as a process of its own, and reads "+group" and "-group" lines until the pipe closes.
 """
@@ -10,19 +10,32 @@ import signal
 import subprocess
 import sys
 
+_watched: set[int] = set()
+
 
 def kill(group: int, how: signal.Signals = signal.SIGKILL) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(group, how)
 
 
+def start() -> None:
+    _pipe()
+
+
 def watch(group: int) -> None:
+    _watched.add(group)
     os.write(_pipe()[0], b"+%d\n" % group)
 
 
 def end(group: int) -> None:
     kill(group)
+    _watched.discard(group)
     os.write(_pipe()[0], b"-%d\n" % group)
+
+
+def end_all() -> None:
+    for group in list(_watched):
+        end(group)
 
 
 @functools.cache

@@ -11,6 +11,7 @@ Verdict = Literal[
     "broken", "slower", "larger", "faster", "smaller",
     "inconclusive", "added", "removed", "same", "skipped",
 ]  # fmt: skip
+Basis = Literal["measured", "screened", "identical"]
 Interval = tuple[float, float]
 
 WORKING_TREE = "working tree"
@@ -53,12 +54,15 @@ class Rule(Record):
     """How values become a verdict."""
 
     threshold: float = 0.05
+    # The smallest change that counts. A case may have its own.
     floor: float = 0.02
-    # The chance of any false change in a whole comparison, shared among `family` gated cases.
-    alpha: float = 0.01
+    # The chance of any false change in a whole comparison. It is divided among `parts`, such as
+    # shards, and within one among `family`, the gated cases that go on after the first round.
+    alpha: float = 0.001
+    parts: int = 1
     family: int = 1
-    # The rounds that a noisy case gets while it shows no sign of a change.
-    patience: int = 12
+    # The rounds that a very noisy case gets while it shows no sign of a change.
+    patience: int = 20
 
 
 class CaseVerdict(Record):
@@ -70,6 +74,12 @@ class CaseVerdict(Record):
     unit: str = ""
     better: Literal["lower", "higher"] | None = None
     verdict: Verdict
+    basis: Basis = "measured"
+    # For an undecided case: whether it looks worse, and whether by so much that it cannot pass.
+    suspect: bool = False
+    gross: bool = False
+    # The case's own floor, if it has one.
+    floor: float | None = None
     ratio: pydantic.PositiveFloat | None = None
     interval: Interval | None = None
     base: float | None = None
@@ -91,7 +101,7 @@ class CaseVerdict(Record):
     @property
     def regression(self) -> bool:
         worse = {"lower": ("slower", "larger"), "higher": ("smaller",), None: ()}[self.better]
-        return self.verdict in worse
+        return self.gross or self.verdict in worse
 
 
 class Comparison(Document):
@@ -108,6 +118,15 @@ class Comparison(Document):
     phases: dict[str, float] = {}
     shard: str | None = None
     notes: list[str] = []
+    # The verdicts that fail the check besides regressions.
+    fail_on: list[Verdict] = []
+    # The `-b` patterns, and how many cases the whole suite has.
+    selection: list[str] = []
+    suite_cases: int | None = None
+    # Changed functions that no case was seen to run.
+    not_benchmarked: list[str] = []
+    # The arguments that repeat this comparison, less `-b`, `--shard` and `--budget`.
+    command: list[str] = []
     torchpace: str
 
 
@@ -116,8 +135,10 @@ class RankRow(Record):
     benchmark: str
     variant: str
     params: dict[str, Plain]
-    # "fastest" stands alone; "tie" cannot be told from the fastest; a "lower bound" never wins.
-    standing: Literal["fastest", "tie", "slower", "lower bound", "measured", "skipped", "broken"]
+    # "fastest" stands alone; a "tie" is shown to be level with it; a "lower bound" never wins.
+    standing: Literal[
+        "fastest", "tie", "slower", "undecided", "lower bound", "measured", "skipped", "broken"
+    ]
     baseline: bool = False
     seconds: float | None = None
     speedup: float | None = None
@@ -164,6 +185,10 @@ class Calibration(Document):
     rows: list[Trials]
     cases: list[str]
     busy: bool
+    whole_suite: bool = False
+    # A planted slowdown fell on every so many calls.
+    every: int = 1
+    rule: Rule | None = None
     hardware: Hardware
     seconds: float
     # Each case's log ratio in every round of identical code.
@@ -171,7 +196,7 @@ class Calibration(Document):
 
 
 class Bisection(Document):
-    verdict: Literal["found", "no regression", "unconfirmed"]
+    verdict: Literal["found", "no regression", "unconfirmed", "inconclusive"]
     # The first bad commit; several, where those among them could not be measured.
     commits: list[str] = []
     cases: list[CaseVerdict] = []

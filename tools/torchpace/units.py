@@ -1,6 +1,7 @@
 """Numbers as people read them: a unit and three significant figures."""
 
 import math
+from collections.abc import Sequence
 
 _TIMES = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
 _SIZES = ((2.0**30, "GiB"), (2.0**20, "MiB"), (2.0**10, "KiB"))
@@ -42,6 +43,11 @@ def ratio(value: float) -> str:
 
 def interval(bounds: tuple[float, float] | None) -> str:
     return f"[{ratio(bounds[0])}, {ratio(bounds[1])}]" if bounds else ""
+
+
+def some(names: Sequence[str], most: int) -> str:
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
 
 
 def count(number: int, noun: str) -> str:

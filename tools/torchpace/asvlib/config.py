@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import json5
 import pydantic
@@ -25,6 +25,8 @@ INSTALL = [
 ]
 
 _Commands = list[str] | str | None
+# asv takes "0.05" too.
+_Size = Annotated[float, pydantic.Field(strict=False, ge=0)]
 
 
 class _Keys(pydantic.BaseModel):
@@ -62,7 +64,7 @@ class _Keys(pydantic.BaseModel):
     conda_channels: list[str] = []
     conda_environment_file: str | None = None
     regressions_first_commits: dict[str, str | None] = {}
-    regressions_thresholds: dict[str, float | str] = {}
+    regressions_thresholds: dict[re.Pattern[str], _Size] = {}
 
 
 def load(path: Path, note: Callable[[str], None]) -> Any:
@@ -94,6 +96,9 @@ def load(path: Path, note: Callable[[str], None]) -> Any:
         conf.build_command = BUILD
     if conf.install_command is None:
         conf.install_command = INSTALL
+    for key in ("build_command", "install_command", "uninstall_command"):
+        if isinstance(getattr(conf, key), str):
+            setattr(conf, key, [getattr(conf, key)])
     for plugin in conf.plugins:
         try:
             plugin_manager.import_plugin(plugin)

@@ -1,107 +1,83 @@
-"""asv's environments: choosing them, creating them, and installing a commit or a pin."""
+"""asv's environments: choosing them, creating them, and reading the config's commands."""
 
 import contextlib
 import copy
 import logging
 import os
 import shutil
+import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import asv_runner
 from asv import environment, util
 from asv.console import log
-from asv.plugins.git import Git
 
-from torchpace.asvlib import config
-from torchpace.errors import BuildError, UsageError
+from torchpace import reaper
+from torchpace.errors import UsageError, failed_command
 
 _MATRIX_KINDS = ("req", "env", "env_nobuild")
+_INCLUDE_KEYS = ("python", "environment_type", "sys_platform")
+RUNNER = asv_runner.__version__
 
 
-class _Overlay(environment.ExistingEnvironment):  # type: ignore[misc]
-    """An interpreter that we leave as it is. Each commit goes into a folder ahead of its path."""
-
-    install_project = environment.Environment.install_project
-
-    def __init__(self, conf: Any, executable: str, variables: dict[Any, str]) -> None:
-        conf = copy.copy(conf)
-        conf.uninstall_command = []
-        if conf.build_command and "build_cache_dir" not in str(conf.build_command):
-            conf.build_command = config.BUILD
-        # With nothing to build and no way of its own to install, the checkout itself is imported.
-        installs = conf.build_command or conf.install_command not in ([], config.INSTALL)
-        source = "{wheel_file}" if conf.build_command else "{build_dir}"
-        command = f"in-dir={{env_dir}} python -m pip install --no-deps --target site {source}"
-        conf.install_command = [command] if installs else []
-        super().__init__(conf, executable, {}, variables)
-        self._global_env_vars["ASV_ENV_DIR"] = self._path
-        self._python = self.run(["-c", "import sys; print(*sys.version_info[:2], sep='.')"]).strip()
-        checkout = os.path.join(self._build_root, self._repo_subdir)
-        self.site = os.path.join(self._path, "site") if installs else checkout
-
-    def create(self) -> None:
-        os.makedirs(self._path, exist_ok=True)
-
-    def find_executable(self, executable: str) -> Any:
-        return self._executable if executable == "python" else util.which(executable)
-
-    def _uninstall_project(self) -> None:
-        super()._uninstall_project()
-        shutil.rmtree(os.path.join(self._path, "site"), ignore_errors=True)
+class Command(NamedTuple):
+    arguments: list[str]
+    variables: dict[str, str]
+    # None allows any.
+    statuses: set[int] | None
+    folder: str | None
 
 
-class _Git(Git):  # type: ignore[misc]
-    def checkout(self, path: str, commit_hash: str) -> None:
-        """git ignores --shared for a shallow clone, which would hide a working tree's commit."""
-        if not os.path.isdir(path):
-            self._run_git(["clone", "--shared", "--no-checkout", self._path, path], cwd=None)
-        objects = self._run_git(["rev-parse", "--git-path", "objects"]).strip()
-        alternates = Path(path, ".git/objects/info/alternates")
-        alternates.parent.mkdir(parents=True, exist_ok=True)
-        alternates.write_text(os.path.join(self._path, objects) + "\n", encoding="utf-8")
-        super().checkout(path, commit_hash)
+def command(text: str, variables: Mapping[str, str]) -> Command:
+    """One of the config's commands. As in asv, `{name}` stands for the variable ASV_NAME."""
+    names = {name[4:].lower(): value for name, value in variables.items() if name[:4] == "ASV_"}
+    try:
+        return Command(*util.interpolate_command(text, names))
+    except (util.UserError, ValueError, IndexError) as error:
+        cause = str(error).partition(" Available:")[0]
+        raise UsageError(f"cannot read the command {text!r}: {cause}") from None
 
 
 class Environment:
-    """One entry of asv's matrix, in one folder."""
+    """One entry of asv's matrix: an interpreter with its packages, and never the project."""
 
-    def __init__(self, conf: Any, env: Any) -> None:
-        self._conf, self._env = conf, env
+    def __init__(self, env: Any) -> None:
+        self._env = env
+        # An interpreter of the user's, which is left as it is.
+        self.borrowed = isinstance(env, environment.ExistingEnvironment)
+        if self.borrowed:
+            env._python = env.run(
+                ["-c", "import sys; print(*sys.version_info[:2], sep='.')"]
+            ).strip()
         self.name: str = env.name
         self.python: str = env.python
         self.requirements: dict[str, str] = env.requirements
         self.matrix_variables: dict[str, str] = env.env_vars
+        self.build_variables: dict[str, str] = env.build_env_vars
         self.path = Path(env._path)
-        self.borrowed = isinstance(env, _Overlay)
 
     @property
-    def executable(self) -> str:
-        return str(self._env.find_executable("python"))
+    def executable(self) -> Path:
+        return Path(self._env._executable if self.borrowed else self._env.find_executable("python"))
 
-    def install(self, repository: Path, commit: str) -> None:
-        with _explained(UsageError, f"cannot create the environment {self.name}"):
+    def create(self) -> None:
+        problem = f"cannot create the environment {self.name}"
+        with _explained(problem), _watching_subprocesses():
             self._env.create()
-        with _explained(BuildError, f"commit {commit[:8]} does not build"):
-            self._env.install_project(self._conf, _Git(str(repository), ""), commit)
 
-    def pip(self, problem: str, *arguments: str) -> str:
-        with _explained(BuildError, problem):
-            return str(self._env.run(["-m", "pip", *arguments], cwd=self.path))
-
-    def variables(self) -> dict[str, str]:
-        """What asv would give a benchmark's process."""
-        variables = {**os.environ, **self._env.env_vars, **self._env._global_env_vars}
+    def variables(self, building: bool) -> dict[str, str]:
+        """What asv would give a build command, or a benchmark's process."""
+        matrix = self.build_variables if building else self.matrix_variables
+        variables = {**os.environ, **matrix, **self._env._global_env_vars, "PIP_USER": "false"}
         inherited = variables.pop("PYTHONPATH", "")
-        paths = [variables.pop("ASV_PYTHONPATH", "")]
-        if self.borrowed:
-            paths += [self._env.site, inherited]
-        else:
-            variables["PATH"] = os.pathsep.join([str(self.path / "bin"), *os.get_exec_path()])
+        paths = variables.pop("ASV_PYTHONPATH", ""), inherited if self.borrowed else ""
         if any(paths):
             variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        if not self.borrowed:
+            variables["PYTHONNOUSERSITE"] = "True"
         return variables
 
 
@@ -111,24 +87,22 @@ def choose(
     """The matrix's environments, in `folder`. `python` is "same", a path or a version."""
     conf = copy.copy(conf)
     conf.env_dir = str(folder)
-    nested = any(kind in conf.matrix for kind in _MATRIX_KINDS)
-    conf.matrix = copy.deepcopy(conf.matrix if nested else {"req": conf.matrix})
-    requirements = conf.matrix.setdefault("req", {})
-    if not any("asv_runner" in name.replace("-", "_") for name in requirements):
-        requirements["pip+asv_runner"] = [asv_runner.__version__]
-    # As a matrix variable, the size gives its results files of their own.
-    variables = conf.matrix.setdefault("env_nobuild", {})
-    if size != "quick" or "TORCHPACE_SIZE" in variables:
-        variables["TORCHPACE_SIZE"] = [size]
-
-    if python is None and conf.environment_type == "existing":
-        python = "same"
-    with _explained(UsageError, "cannot read the environments in the config"):
+    conf.matrix = _completed(conf.matrix, size)
+    conf.include = [_completed(entry, size, bare=_INCLUDE_KEYS) for entry in conf.include]
+    conf.environment_type, _, named = conf.environment_type.partition(":")
+    python = python or named or ("same" if conf.environment_type == "existing" else None)
+    if conf.environment_type == "existing" and python and python[0].isdigit():
+        conf.environment_type = "virtualenv"
+    with _explained("cannot read the environments in the config"):
         if python is not None and not python[:1].isdigit():
-            first = next(environment.iter_matrix("existing", ["same"], conf, True))
-            tagged = environment._parse_matrix_entries(first)[2]
+            entries = environment.iter_matrix("existing", ["same"], conf, True)
+            tagged = (environment._parse_matrix_entries(entry)[2] for entry in entries)
+            # Its packages are what they are, but each set of variables is still an environment.
             with contextlib.suppress(environment.EnvironmentUnavailable):
-                return [Environment(conf, _Overlay(conf, python, tagged))]
+                return [
+                    Environment(environment.ExistingEnvironment(conf, python, {}, dict(variables)))
+                    for variables in dict.fromkeys(tuple(one.items()) for one in tagged)
+                ]
             raise UsageError(f"--python {python} is not an interpreter that can be run")
         if python is not None:
             conf.pythons, conf.include = [python], []
@@ -144,7 +118,23 @@ def choose(
             found = _available(conf)
     if not found:
         raise UsageError(f"no environment can be made for Python {', '.join(conf.pythons)}")
-    return [Environment(conf, env) for env in found]
+    return [Environment(env) for env in found]
+
+
+def _completed(entry: dict[str, Any], size: str, bare: tuple[str, ...] = ()) -> dict[str, Any]:
+    """The matrix, or an entry of `include`, with our runner and the size."""
+    entry = copy.deepcopy(entry)
+    if not any(kind in entry for kind in _MATRIX_KINDS):
+        requirements = {name: entry.pop(name) for name in list(entry) if name not in bare}
+        entry["req"] = requirements
+    requirements = entry.setdefault("req", {})
+    if not any("asv_runner" in name.replace("-", "_") for name in requirements):
+        requirements["pip+asv_runner"] = RUNNER
+    # As a matrix variable, the size gives its results files of their own.
+    variables = entry.setdefault("env_nobuild", {})
+    if size != "quick" or "TORCHPACE_SIZE" in variables:
+        variables["TORCHPACE_SIZE"] = size
+    return entry
 
 
 def _available(conf: Any) -> list[Any]:
@@ -164,19 +154,38 @@ def _available(conf: Any) -> list[Any]:
 
 
 @contextlib.contextmanager
-def _explained(error: type[UsageError], problem: str) -> Iterator[None]:
+def _explained(problem: str) -> Iterator[None]:
     """Keep asv's log quiet, and turn its failures into ours."""
     try:
         with quiet():
             yield
     except util.ProcessError as failure:
-        output = f"{failure.stdout or ''}\n{failure.stderr or ''}".splitlines()
-        tail = [line for line in output if line.strip() and not line.startswith("WARNING")][-12:]
-        command = " ".join([os.path.basename(failure.args[0]), *failure.args[1:4]])
+        output = f"{failure.stdout or ''}\n{failure.stderr or ''}"
         how = "timed out" if failure.retcode == util.TIMEOUT_RETCODE else "failed"
-        raise error("\n  ".join([f"{problem}: `{command}` {how}", *tail])) from None
+        raise UsageError(failed_command(problem, failure.args, how, output)) from None
     except (util.UserError, OSError) as failure:
-        raise error(f"{problem}: {failure}") from None
+        raise UsageError(f"{problem}: {failure}") from None
+
+
+@contextlib.contextmanager
+def _watching_subprocesses() -> Iterator[None]:
+    """asv gives pip a process group of its own, which would outlive a kill of ours."""
+    start, groups = subprocess.Popen, []
+
+    class Watched(subprocess.Popen[bytes]):
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options)
+            groups.append(self.pid)
+            reaper.watch(self.pid)
+
+    reaper.start()
+    subprocess.Popen = Watched  # type: ignore[misc,assignment]
+    try:
+        yield
+    finally:
+        subprocess.Popen = start  # type: ignore[misc]
+        for group in groups:
+            reaper.end(group)
 
 
 @contextlib.contextmanager

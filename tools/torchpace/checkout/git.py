@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import subprocess
 import tempfile
@@ -18,6 +19,17 @@ _AUTHOR = {
 }
 # So that the same tree gives the same commit, and asv's build cache finds it.
 _FIXED_DATE = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01-01T00:00:00Z")
+# Otherwise git runs the user's hooks, or keeps part of a spare index in their repository.
+_HANDS_OFF = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "core.splitIndex=false")
+_SUBMODULE = "160000"
+
+
+def leave_hook() -> None:
+    """Forget the repository and index that git names to a hook. Builds would inherit them."""
+    names = Repository(Path("/")).git("rev-parse", "--local-env-vars").split()
+    for name in names:
+        if not name.startswith("GIT_CONFIG_"):
+            os.environ.pop(name, None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,10 +43,20 @@ class Commit:
 @dataclasses.dataclass(frozen=True)
 class Repository:
     path: Path
+    # A folder that takes all new objects, so that the repository itself gains none.
+    own_objects: Path | None = None
+
+    @functools.cached_property
+    def object_folders(self) -> list[Path]:
+        theirs = self.path / Repository(self.path).git("rev-parse", "--git-path", "objects")
+        return [theirs, *filter(None, [self.own_objects])]
 
     def git(self, *arguments: str, **variables: str) -> str:
+        if self.own_objects:
+            variables["GIT_OBJECT_DIRECTORY"] = str(self.own_objects)
+            variables["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = _quoted(self.object_folders[0])
         done = subprocess.run(
-            ["git", *arguments],
+            ["git", *(f for setting in _HANDS_OFF for f in ("-c", setting)), *arguments],
             cwd=self.path,
             env={**os.environ, "GIT_TERMINAL_PROMPT": "0", **variables},
             stdin=subprocess.DEVNULL,
@@ -59,10 +81,14 @@ class Repository:
         if not folder.is_dir():
             return None
         here = cls(folder)
-        top = here.ask("rev-parse", "--show-toplevel") or here.ask(
-            "rev-parse", "--absolute-git-dir"
-        )
-        return cls(Path(top)) if top else None
+        try:
+            top = here.ask("rev-parse", "--show-toplevel")
+            return cls(Path(top or here.git("rev-parse", "--absolute-git-dir")))
+        except UsageError as error:
+            # Here git has found a repository, and says how to make it usable.
+            if "safe.directory" in str(error):
+                raise
+        return None
 
     @property
     def bare(self) -> bool:
@@ -97,7 +123,7 @@ class Repository:
 
     def default_branch(self) -> str:
         remote = self.ask("symbolic-ref", "--short", "refs/remotes/origin/HEAD") or ""
-        names = ("main", "master", remote.removeprefix("origin/"))
+        names = (remote.removeprefix("origin/"), "main", "master")
         return next((name for name in names if name and self.find(name)), "HEAD")
 
     def commits(self, *revisions: str) -> list[Commit]:
@@ -125,6 +151,10 @@ class Repository:
         with _spare_index() as index:
             self.git("read-tree", head, **index)
             self.git("add", "--all", "--", ".", *excluded, **index)
+            for name, (_, inner) in self._submodules(self.git("write-tree", **index)).items():
+                if inner:
+                    entry = f"{_SUBMODULE},{inner.snapshot(leave_out)},{name}"
+                    self.git("update-index", "--cacheinfo", entry, **index)
             tree = self.git("write-tree", **index)
         if tree == self.git("rev-parse", head + "^{tree}"):
             return head
@@ -155,6 +185,49 @@ class Repository:
         with _spare_index() as index:
             self.git("read-tree", commit, **index)
             self.git("checkout-index", "--all", f"--prefix={folder}/", **index)
+
+    def check_out(self, commit: str, folder: Path) -> None:
+        """Make `folder` a clone at that commit. Submodules come from here where they can."""
+        if self.ask("config", "--get-regexp", r"^remote\..*\.promisor$"):
+            # A partial clone fetches a commit's files when asked for them. Its own clone cannot.
+            empty = self.git("hash-object", "-t", "tree", os.devnull)
+            if self.ask("diff", "--shortstat", empty, commit) is None:
+                raise UsageError(f"this partial clone cannot fetch the files of {commit[:8]}")
+        Repository(self.path).git("clone", "--shared", "--no-checkout", ".", str(folder))
+        # git ignores --shared for a shallow clone, and knows nothing of our own objects.
+        alternates = folder / ".git/objects/info/alternates"
+        alternates.parent.mkdir(parents=True, exist_ok=True)
+        alternates.write_text("".join(f"{f}\n" for f in self.object_folders), encoding="utf-8")
+        clone = Repository(folder)
+        clone.git("checkout", "--force", "--detach", commit)
+        for name, (pinned, inner) in self._submodules(commit).items():
+            if inner and inner.find(pinned):
+                inner.check_out(pinned, folder / name)
+            else:
+                update = "submodule", "update", "--init", "--recursive", "--", name
+                clone.git("-c", "protocol.file.allow=always", *update)
+
+    def _submodules(self, tree: str) -> dict[str, tuple[str, "Repository | None"]]:
+        """By path: each submodule's commit, and its checkout here if it has one."""
+        found = {}
+        for entry in self.git("ls-tree", "-r", "-z", tree).split("\0"):
+            if entry.startswith(_SUBMODULE):
+                about, _, name = entry.partition("\t")
+                inner = Repository(self.path / name, self.own_objects)
+                found[name] = about.split()[2], inner if (inner.path / ".git").exists() else None
+        return found
+
+    def edited(self, old: str, new: str, within: Path) -> list[str]:
+        """The files in a folder that differ between two commits; none if it lies elsewhere."""
+        if self.path not in (within, *within.parents) or self.bare:
+            return []
+        diff = "diff", "--name-only", "--no-renames", "-z", old, new, "--", str(within)
+        return list(filter(None, self.git("--literal-pathspecs", *diff).split("\0")))
+
+
+def _quoted(folder: Path) -> str:
+    """For a list that git splits at colons."""
+    return '"' + str(folder).replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ from typing import Any
 import filelock
 
 from torchpace.asvlib import config
-from torchpace.checkout.git import Repository
+from torchpace.checkout.git import Repository, leave_hook
 from torchpace.errors import UsageError, nearest
 
 _NAMES = ("asv.conf.json", "asv.conf.jsonc")
@@ -33,12 +33,14 @@ class Project:
     """Opening a project moves to its config's folder, as asv does."""
 
     def __init__(self, where: Where, note: Callable[[str], None], conf: Any = None) -> None:
+        leave_hook()
         self.where, self.note = where, note
+        self.config: Path | None = None
         repo = where.repo
         if repo and os.path.exists(repo):
             repo = os.path.abspath(repo)
         if conf is None:
-            path = _locate(where)
+            path = self.config = _locate(where)
             os.chdir(path.parent)
             conf = config.load(path, note)
         self.folder = Path.cwd()
@@ -78,9 +80,18 @@ class Project:
         return self._mirror(url)
 
     @functools.cached_property
+    def source(self) -> Repository:
+        """The repository, together with the commits that we make of its working tree."""
+        objects = self.scratch / "objects"
+        objects.mkdir(exist_ok=True)
+        return Repository(self.repository.path, objects)
+
+    @functools.cached_property
     def branches(self) -> list[str]:
         """The configured branches that exist here, or else the default branch."""
         named = [name for name in self.conf.branches if name and self.repository.find(name)]
+        if missing := [name for name in self.conf.branches if name and name not in named]:
+            self.note(f"the config's branch {missing[0]} is not in {self.repository.path}")
         return named or [self.repository.default_branch()]
 
     @property
@@ -105,7 +116,7 @@ class Project:
         if self.repository.bare:
             return self.resolve("HEAD")
         outputs = [self.environments, self.results, self.release_results, self.html]
-        return self.repository.snapshot(outputs)
+        return self.source.snapshot(outputs)
 
     def commit_url(self) -> str:
         """What goes before a hash to link to its commit, for a clone from GitHub."""

@@ -1,4 +1,4 @@
-"""Makes two environments share the native libraries that they have in common.
+"""Makes two sides share the native libraries that they have in common.
 
 Two copies of one library lie differently in the page cache. That alone made calls of small torch
 operators differ by 2 to 3% between identical environments, in every pair of processes.
@@ -6,21 +6,28 @@ operators differ by 2 to 3% between identical environments, in every pair of pro
 
 import contextlib
 import filecmp
-import importlib.metadata
+from collections.abc import Sequence
 from pathlib import Path
 
+from torchpace.checkout.layers import packages_in
 
-def share_libraries(source: Path, target: Path) -> None:
-    """Replace each of `target`'s libraries by a hard link to `source`'s, if they are the same."""
-    for site in target.glob("lib/python*/site-packages"):
-        for package in importlib.metadata.distributions(path=[str(site)]):
-            # Only packages from an index: pip never writes into their files, as a build might.
-            if package.read_text("direct_url.json") is not None:
-                continue
+
+def share_libraries(sources: Sequence[Path], targets: Sequence[Path], ours: Path) -> None:
+    """Replace each library in the target sites by a hard link to an equal one in the sources.
+
+    Only what lies under `ours` is touched. Layers are never written into once they are complete.
+    """
+    sources, targets = (
+        [site for site in these if site not in those and ours in site.parents]
+        for these, those in ((sources, targets), (targets, sources))
+    )
+    for site in targets:
+        for package in packages_in([site]).values():
             for line in (package.read_text("RECORD") or "").splitlines():
                 name = line.partition(",")[0]
                 if name.endswith((".so", ".dylib")) or ".so." in name:
-                    _link(source / site.relative_to(target) / name, site / name)
+                    for source in sources:
+                        _link(source / name, site / name)
 
 
 def _link(source: Path, target: Path) -> None:

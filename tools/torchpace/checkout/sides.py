@@ -2,21 +2,29 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import itertools
-import json
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import filelock
-import platformdirs
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from torchpace import reaper
 from torchpace.asvlib import environments
 from torchpace.asvlib.environments import Environment
+from torchpace.checkout.building import Builder
+from torchpace.checkout.contents import Contents
+from torchpace.checkout.git import Repository
+from torchpace.checkout.layers import Layer, plainly_named
 from torchpace.checkout.project import Project
-from torchpace.errors import BuildError, UsageError
+from torchpace.checkout.sharing import share_libraries
+from torchpace.errors import UsageError
 from torchpace.records import WORKING_TREE
 
 PIN = re.compile(r"([A-Za-z0-9][\w.-]*)==([\w.+!]+)")
@@ -39,13 +47,30 @@ class Target:
 class Side:
     label: str
     commit: str
-    folder: Path
-    executable: str
+    layer: Layer
+    contents: Contents
+    # The versions of all but the project's own.
+    packages: dict[str, str]
     variables: dict[str, str]
     suite: Path
     default_timeout: float
-    # False where the config asks for "spawn": the suite may not survive a fork.
-    fork: bool
+    # asv's `launch_method`.
+    launch: str | None
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Equal for sides that install the same code, data and packages, docstrings aside."""
+        parts = self.contents.digest, sorted(self.packages.items())
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    def source(self, path: str) -> str:
+        """Where in the repository an installed file comes from."""
+        found = (name for name in self._tracked if f"/{name}".endswith(f"/{path}"))
+        return min(found, key=len, default=path)
+
+    @functools.cached_property
+    def _tracked(self) -> list[str]:
+        return Repository(self.layer.folder / "project").git("ls-files", "-z").split("\0")
 
     def setting(self, **variables: str) -> "Side":
         return dataclasses.replace(self, variables={**self.variables, **variables})
@@ -77,105 +102,126 @@ def target(project: Project, name: str | None) -> Target:
 
 
 @contextlib.contextmanager
-def reserve(project: Project, slot: str | None) -> Iterator[list[Environment]]:
-    """The matrix's environments in a folder that no other torchpace is using.
-
-    The slot None is asv's own folder. Slots' names are of one length, since the length of a path
-    moves what Python allocates after it.
-    """
+def reserve(project: Project) -> Iterator[list[Environment]]:
+    """The matrix's environments, in a folder that no other torchpace is using."""
     if not (project.suite / "__init__.py").is_file():
         raise UsageError(f"no __init__.py in the benchmark folder {project.suite}")
     for copy in itertools.count(1):
-        folder = project.scratch / f"{slot or 'run'}{copy}"
-        lock = filelock.FileLock(f"{folder}.lock", blocking=False)
+        lock = filelock.FileLock(project.scratch / f"{copy}.lock", blocking=False)
         with contextlib.suppress(filelock.Timeout):
             lock.acquire()
             break
     try:
         if copy > 1:
             project.note("another torchpace is using the environment, so this one gets its own")
-        elif slot is None and project.where.python != "same":
-            folder = project.environments
-        where = project.where
+        folder, where = plainly_named(project.scratch) / str(copy), project.where
         yield environments.choose(project.conf, folder, where.python, where.size, project.note)
     finally:
         lock.release()
 
 
 @contextlib.contextmanager
-def reserve_for(project: Project, letter: str, target: Target) -> Iterator[Environment]:
-    """One environment for side "a" or "b". A pin gets folders of its own, and stays in them."""
-    with reserve(project, "-".join(filter(None, [target.package, letter]))) as matrix:
+def reserve_one(project: Project) -> Iterator[Environment]:
+    with reserve(project) as matrix:
         if len(matrix) > 1:
             project.note(f"of {len(matrix)} environments in the matrix, using {matrix[0].name}")
         yield matrix[0]
 
 
-def build(project: Project, environment: Environment, target: Target) -> Side:
-    if target.pin and environment.borrowed:
-        raise UsageError(f"{target.pin} needs an environment of its own. Leave out --python")
-    environment.install(project.repository.path, target.commit)
-    if target.pin:
-        _pin(project, environment, target)
-    variables = environment.variables()
+@contextlib.contextmanager
+def built(project: Project, *wanted: Target) -> Iterator[list[Side]]:
+    with reserve_one(project) as environment:
+        yield build(project, environment, *wanted)
+
+
+def build(project: Project, environment: Environment, *wanted: Target) -> list[Side]:
+    """Sides that are to be measured against each other, or one alone."""
+    builders = {
+        (one.commit, one.pin): Builder(project, environment, one.commit, one.pin) for one in wanted
+    }
+    reaper.start()
+    # Not as a context, which would wait for the builds after Ctrl-C.
+    pool = ThreadPoolExecutor()
+    try:
+        list(pool.map(Builder.make, builders.values()))
+        needs = {one.dependencies and one.dependencies.folder for one in builders.values()}
+        for builder in builders.values():
+            # Dependencies resolved on different days would differ by more than the change.
+            builder.provide(resolve_again=len(needs) > 1)
+        contents = dict(zip(builders, pool.map(Builder.finish, builders.values()), strict=True))
+    except KeyboardInterrupt:
+        reaper.end_all()
+        raise
+    finally:
+        pool.shutdown()
+    if environment.borrowed:
+        _check_requirements(project, list(builders.values()))
+    found = [
+        _side(one, builders[one.commit, one.pin], contents[one.commit, one.pin]) for one in wanted
+    ]
+    for first, second in itertools.pairwise(found):
+        share_libraries(first.layer.sites, second.layer.sites, environment.path)
+    return found
+
+
+def _check_requirements(project: Project, builders: Sequence[Builder]) -> None:
+    """A borrowed interpreter has one set of packages, whatever each side asks for."""
+    asked = [set(builder.wheel.requirements if builder.wheel else ()) for builder in builders]
+    changed = set.union(*asked) - set.intersection(*asked)
+    unmet = {requirement for builder in builders for requirement in builder.unmet()}
+    if changed & unmet:
+        raise UsageError(
+            f"only one side needs {min(changed & unmet)}, which this interpreter lacks. Leave out"
+            " --python, and each side gets its own dependencies"
+        )
+    if changed:
+        project.note(
+            f"the sides' requirements differ ({min(changed)}), but --python gives both"
+            " the same packages"
+        )
+    if unmet:
+        project.note(
+            f"the project asks for {', '.join(sorted(unmet))}, which this interpreter lacks"
+        )
+
+
+def _side(target: Target, builder: Builder, contents: Contents) -> Side:
+    project, layer = builder.project, builder.layer
+    own = builder.own_packages(layer)
+    installed = layer.packages()
+    if target.pin and target.package:
+        pinned = installed.get(target.package)
+        wanted = SpecifierSet("==" + target.pin.partition("==")[2])
+        if not (pinned and wanted.contains(pinned.version, prereleases=True)):
+            has = pinned.version if pinned else "none"
+            raise UsageError(
+                f"{target.pin} is shadowed: the config's commands install {has} over it"
+            )
+        tops = {file.parts[0].removesuffix(".py") for file in pinned.files or ()}
+        if target.package not in own and (both := tops.intersection(contents.modules)):
+            raise UsageError(f"{target.pin} is shadowed by the project's own module {min(both)}")
+
+    variables = layer.activated(builder.variables(layer, building=False))
     variables.pop("TORCHPACE_ONE_OFF", None)
     variables.pop("TORCHPACE_CHECKED", None)
+    # For the commands that a case starts, whichever layer's interpreter they name.
+    paths = [layer.site, *[contents.root] * contents.is_checkout, variables.get("PYTHONPATH")]
+    variables["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, paths)))
+    variables["TORCHPACE_ROOT"] = str(contents.root)
     variables["TORCHPACE_SIZE"] = project.where.size
     # Otherwise a suite that asks torch.cuda.is_available() on import loses CUDA in every fork.
     variables.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
-    folder, python = _plainly_named(environment.path), Path(environment.executable)
-    variables["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "inductor")
+    # Sides share compiled C++, which is filed by its source, but each lowers its own graphs.
+    variables["TORCHINDUCTOR_CACHE_DIR"] = str(builder.environment.path / "inductor")
+    variables["TORCH_COMPILE_CACHE_KEY_TAG"] = layer.folder.name
     return Side(
         label=target.label,
         commit=target.commit,
-        folder=folder,
-        executable=str(_plainly_named(python.parents[1]) / python.parent.name / python.name),
+        layer=layer,
+        contents=contents,
+        packages={name: one.version for name, one in installed.items() if name not in own},
         variables=variables,
         suite=project.suite,
         default_timeout=project.conf.default_benchmark_timeout,
-        fork=project.conf.launch_method != "spawn",
+        launch=project.conf.launch_method,
     )
-
-
-def _plainly_named(folder: Path) -> Path:
-    """Inductor does not quote paths for its compiler, so reach one with spaces through a link."""
-    if not re.search(r"""[\s'"\\]""", str(folder)):
-        return folder
-    link = platformdirs.user_cache_path("torchpace", ensure_exists=True)
-    link /= hashlib.sha256(bytes(folder)).hexdigest()[:16]
-    with contextlib.suppress(FileExistsError):
-        link.symlink_to(folder)
-    return link
-
-
-@contextlib.contextmanager
-def built(project: Project, *wanted: Target) -> Iterator[list[Side]]:
-    """One target as side b, or two as sides a and b."""
-    with contextlib.ExitStack() as stack:
-        yield [
-            build(project, stack.enter_context(reserve_for(project, letter, target)), target)
-            for letter, target in zip("ab"[-len(wanted) :], wanted, strict=True)
-        ]
-
-
-def _pin(project: Project, environment: Environment, target: Target) -> None:
-    """Install a release, but never let it move torch: old releases ask for torch<2."""
-    pin, problem = str(target.pin), f"{target.pin} does not install"
-    installed = json.loads(environment.pip(problem, "list", "--format=json"))
-    present = {
-        f"{canonicalize_name(package['name'])}=={package['version']}" for package in installed
-    }
-    if pin in present:
-        return
-    held = [
-        f"torch=={package['version']}"
-        for package in installed
-        if package["name"] == "torch" != target.package
-    ]
-    try:
-        environment.pip(problem, "install", pin, *held)
-    except BuildError:
-        if not held:
-            raise
-        environment.pip(problem, "install", "--no-deps", pin)
-        project.note(f"{pin} asks for another torch than {held[0]}; installed it alone")

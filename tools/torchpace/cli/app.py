@@ -2,14 +2,16 @@
 
 import enum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 
 import torchpace
+from torchpace.errors import UsageError
 
 if TYPE_CHECKING:
     from torchpace.checkout.project import Project
+    from torchpace.records import Verdict
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -83,11 +85,25 @@ BudgetOption = Annotated[
 AllocatorOption = Annotated[
     Allocator, typer.Option(help="steady fixes glibc's malloc thresholds while timing.")
 ]
+FailOnOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="LIST", help="Verdicts that also fail, such as inconclusive,removed."),
+]
 TimingsOption = Annotated[bool, typer.Option("--timings", help="Show where the time went.")]
 FormatOption = Annotated[Format, typer.Option("--format", help="What to print.")]
 JsonOption = Annotated[Path | None, output("--json", "Write the result as JSON.")]
 MarkdownOption = Annotated[Path | None, output("--markdown", "Write the result as Markdown.")]
 HtmlOption = Annotated[Path | None, output("--html", "Write the result as one offline page.")]
+
+
+def verdicts(lists: list[str] | None) -> "list[Verdict]":
+    from torchpace.records import Verdict
+
+    known = {str(verdict): verdict for verdict in get_args(Verdict)}
+    names = " ".join(lists or ()).replace(",", " ").split()
+    if unknown := [name for name in names if name not in known]:
+        raise UsageError(f"--fail-on: {unknown[0]} is no verdict. They are: {', '.join(known)}")
+    return [known[name] for name in names]
 
 
 def open_project(

@@ -155,11 +155,12 @@ def merge(
     json: shared.JsonOption = None,
     markdown: shared.MarkdownOption = None,
     html: shared.HtmlOption = None,
+    fail_on: shared.FailOnOption = None,
     config: shared.ConfigOption = None,
     subject: shared.SubjectOption = None,
 ) -> None:
     """Join the results, or the comparisons, of shards."""
     from torchpace.commands import compare, merge
 
-    outputs = compare.Outputs(json, markdown, html)
+    outputs = compare.Outputs(json, markdown, html, fail_on=shared.verdicts(fail_on))
     raise typer.Exit(merge.merge(paths, lambda: open_project(config, subject).results, outputs))

@@ -1,7 +1,7 @@
 """Arguments of the commands that measure live and store nothing."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,33 +11,47 @@ from torchpace.cli.app import Allocator, Format, Size, app, examples, open_proje
 from torchpace.errors import UsageError
 
 if TYPE_CHECKING:
+    from torchpace.checkout.project import Project
     from torchpace.commands.pairing import Options
 
 
-def _fraction(text: str) -> float:
+def _fraction(flag: str, text: str) -> float:
     """5%, 5 and 0.05 all mean five per cent."""
     number = float(text.removesuffix("%"))
     if 0.2 < number < 1 and not text.endswith("%"):
-        raise UsageError(f"--threshold {text} is ambiguous. Write {text}% or {number * 100:g}%")
+        raise UsageError(f"{flag} {text} is ambiguous. Write {text}% or {number * 100:g}%")
     fraction = number / 100 if text.endswith("%") or number >= 1 else number
     if not 0 < fraction <= 10:
         raise ValueError(text)
     return fraction
 
 
+def _percent(flag: str, what: str) -> Any:
+    return typer.Option(parser=lambda text: _fraction(flag, text), metavar="PERCENT", help=what)
+
+
 ThresholdOption = Annotated[
-    float,
-    typer.Option(
-        parser=_fraction, metavar="PERCENT", help="`same` means shown to lie within this."
+    float, _percent("--threshold", "`same` means shown to lie within this.")
+]
+FloorOption = Annotated[
+    float | None,
+    _percent(
+        "--floor", "The smallest change that fails. Default: 2%, or half a smaller threshold."
     ),
+]
+MeasureAllOption = Annotated[
+    bool, typer.Option("--measure-all", help="Measure closely even what the change cannot reach.")
 ]
 
 
 def _pairing(
+    project: "Project",
     bench: list[str] | None,
     threshold: float,
+    floor: float | None,
     budget: float | None,
     allocator: Allocator,
+    measure_all: bool,
     shard: str | None = None,
 ) -> "Options":
     from torchpace.commands.pairing import Options
@@ -46,8 +60,11 @@ def _pairing(
         bench=bench or (),
         shard=Shard.parse(shard) if shard else None,
         threshold=threshold,
+        floor=floor,
+        thresholds=project.thresholds,
         budget=budget,
         steady=allocator is Allocator.steady,
+        measure_all=measure_all,
     )
 
 
@@ -60,6 +77,7 @@ def _setting(what: str, least: int = 1, most: int = 1_000_000) -> typer.models.O
     epilog=examples(
         "compare                               the default branch against the working tree",
         "compare main...HEAD --markdown pr.md  from the merge base",
+        "compare --floor 10% --fail-on inconclusive,removed",
         "compare torch==2.13.0 torch==2.14.1",
         "compare master my-branch --subject ignite --repo ~/ignite",
     )
@@ -69,7 +87,10 @@ def compare(
     head: Annotated[str | None, typer.Argument(help="Default: the working tree.")] = None,
     bench: shared.BenchOption = None,
     threshold: ThresholdOption = "5%",  # type: ignore[assignment]
+    floor: FloorOption = None,
     budget: shared.BudgetOption = None,
+    fail_on: shared.FailOnOption = None,
+    measure_all: MeasureAllOption = False,
     json: shared.JsonOption = None,
     markdown: shared.MarkdownOption = None,
     html: shared.HtmlOption = None,
@@ -93,15 +114,19 @@ def compare(
     """Say whether HEAD is slower or bigger than BASE, and why."""
     from torchpace.commands import compare
 
-    options = _pairing(bench, threshold, budget, allocator, shard)
+    outputs = compare.Outputs(json, markdown, html, everything, timings, shared.verdicts(fail_on))
     project = open_project(config, subject, repo, python, size)
-    outputs = compare.Outputs(json, markdown, html, everything, timings)
+    options = _pairing(project, bench, threshold, floor, budget, allocator, measure_all, shard)
     raise typer.Exit(compare.compare(project, base, head, options, base_suite, outputs))
 
 
 @app.command(
     epilog=examples(
-        "calibrate", "calibrate --trials 20 --slowdown 5 --busy", "calibrate --against-asv"
+        "calibrate",
+        "calibrate --whole-suite --slowdown 5 --busy",
+        "calibrate --threshold 2% --slowdown 2",
+        "calibrate --slowdown 20 --every 50",
+        "calibrate --against-asv",
     )
 )
 def calibrate(
@@ -111,13 +136,21 @@ def calibrate(
         list[float] | None,
         typer.Option(min=0, max=1000, metavar="PERCENT", help="Default: 2, 5, 10 and 20."),
     ] = None,
-    cases: Annotated[int, _setting("Timed cases in each trial.")] = 20,
-    busy: Annotated[bool, typer.Option("--busy", help="Keep another core busy.")] = False,
+    identical: Annotated[
+        int | None, _setting("Trials of identical code, if not --trials.", 0)
+    ] = None,
+    every: Annotated[int, _setting("Put a slowdown into one call in N.")] = 1,
+    cases: Annotated[int | None, _setting("Timed cases in each trial. Default: 20.")] = None,
+    whole_suite: Annotated[
+        bool, typer.Option("--whole-suite", help="Every case in each trial, as in compare.")
+    ] = False,
+    busy: Annotated[bool, typer.Option("--busy", help="Run two busy processes beside it.")] = False,
     against_asv: Annotated[
         bool, typer.Option("--against-asv", help="Put `asv continuous` to the same trials.")
     ] = False,
     asv_trials: Annotated[int | None, _setting("Fewer trials for asv, which is slow.")] = None,
     threshold: ThresholdOption = "5%",  # type: ignore[assignment]
+    floor: FloorOption = None,
     budget: shared.BudgetOption = None,
     allocator: shared.AllocatorOption = Allocator.steady,
     json: shared.JsonOption = None,
@@ -130,15 +163,19 @@ def calibrate(
     """Measure compare's false-alarm and detection rates on this machine."""
     from torchpace.commands import calibrate
 
-    options = _pairing(bench, threshold, budget, allocator)
+    if whole_suite and cases:
+        raise UsageError("--whole-suite takes every case, so it cannot go with --cases")
     design = calibrate.Design(
         trials=trials,
         slowdowns=[percent / 100 for percent in slowdown or (2, 5, 10, 20) if percent],
-        cases=cases,
+        cases=None if whole_suite else cases or 20,
+        identical=trials if identical is None else identical,
+        every=every,
         busy=busy,
         asv_trials=(asv_trials or trials) if against_asv else 0,
     )
     project = open_project(config, subject, repo, python, size)
+    options = _pairing(project, bench, threshold, floor, budget, allocator, measure_all=True)
     raise typer.Exit(calibrate.calibrate(project, design, options, json))
 
 
@@ -252,7 +289,9 @@ def bisect(
     bad: Annotated[str, typer.Argument(help="A commit that has it.")],
     bench: shared.BenchOption = None,
     threshold: ThresholdOption = "5%",  # type: ignore[assignment]
+    floor: FloorOption = None,
     budget: shared.BudgetOption = None,
+    measure_all: MeasureAllOption = False,
     allocator: shared.AllocatorOption = Allocator.steady,
     json: shared.JsonOption = None,
     size: shared.SizeOption = Size.quick,
@@ -266,6 +305,6 @@ def bisect(
 
     if "==" in good + bad:
         raise UsageError("bisect takes commits. For releases, see: torchpace run --releases")
-    options = _pairing(bench, threshold, budget, allocator)
     project = open_project(config, subject, repo, python, size)
+    options = _pairing(project, bench, threshold, floor, budget, allocator, measure_all)
     raise typer.Exit(bisect.bisect(project, good, bad, options, json))

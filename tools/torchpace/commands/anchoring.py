@@ -1,45 +1,33 @@
 """`run --anchor`: measures each commit in pairs against one reference commit."""
 
-import contextlib
+import functools
+import math
 import time
 from collections.abc import Sequence
 
-from torchpace.asvlib.environments import Environment
 from torchpace.cases import Case
 from torchpace.checkout import ranges, sides
 from torchpace.checkout.project import Project
 from torchpace.checkout.ranges import Revision
-from torchpace.checkout.sides import Side
-from torchpace.commands import pairing
-from torchpace.decide import estimate
+from torchpace.commands.pairing import Options, Pairing
+from torchpace.decide import estimate, procedure
 from torchpace.errors import UsageError
 from torchpace.history.merging import Stored
 from torchpace.history.notes import Anchored
 from torchpace.history.recording import Shelf
 from torchpace.render import terminal
 
-_LEAST_ROUNDS, _MOST_ROUNDS = 5, 14
-_WANTED_ERROR = 0.007
+# The interval that is looked at after each round is about twice as wide as the one stored.
+_WITHIN, _MOST_ROUNDS = 0.03, 14
 
 
-def _enough(rounds: estimate.Rounds) -> bool:
-    if len(rounds) < _LEAST_ROUNDS:
-        return False
-    return (
-        len(rounds) >= _MOST_ROUNDS
-        or estimate.of(estimate.log_ratios(rounds)).error <= _WANTED_ERROR
-    )
-
-
-class Anchoring(contextlib.ExitStack):
+class Anchoring:
     def __init__(
         self, project: Project, shelf: Shelf, budget: float | None, step: terminal.Step
     ) -> None:
-        super().__init__()
         self._project, self._shelf, self._budget, self._step = project, shelf, budget, step
         # For each commit of the run, the anchor to measure it against.
         self._against: dict[str, Revision] = {}
-        self._environment: Environment | None = None
 
     def plan(self, name: str | None, revisions: list[Revision]) -> list[Revision]:
         """The run's revisions. A moved anchor joins them, to be measured against the one before."""
@@ -100,31 +88,28 @@ class Anchoring(contextlib.ExitStack):
         ]
 
     def measure(
-        self, side: Side, revision: Revision, chosen: Sequence[Case]
+        self, revision: Revision, chosen: Sequence[Case]
     ) -> tuple[str, dict[str, Anchored]]:
         target, anchor = self._against[revision.commit.hash]
-        if self._environment is None:
-            slot = "-".join(filter(None, [target.package, "a"]))
-            matrix = self.enter_context(sides.reserve(self._project, slot))
-            self._environment = next(
-                one for one in matrix if one.name == self._shelf.environment.name
-            )
         self._step(f"building the anchor {target.label}", 0, 1, "")
-        base = sides.build(self._project, self._environment, target)
-        options = pairing.Options(
-            budget=self._budget, explain=False, only=set(chosen).__contains__, enough=_enough
+        base, side = sides.build(self._project, self._shelf.environment, target, revision.target)
+        options = Options(
+            budget=self._budget,
+            measure_all=True,
+            explain=False,
+            only=set(chosen).__contains__,
+            question=functools.partial(procedure.pin_down, within=_WITHIN, most=_MOST_ROUNDS),
+            totals=False,
         )
-        comparison = pairing.compare(
-            base, side, options, self._step, f"{side.label} against the anchor: "
-        )
-        by_label = {case.label: case for case in chosen}
+        pairing = Pairing(base, side, options, self._step, f"{side.label} against the anchor: ")
+        pairing.run()
         ratios = {}
-        for result in comparison.cases:
-            found = estimate.of(estimate.log_ratios(result.pairs)) if result.pairs else None
-            if found and result.ratio and (interval := found.ratios(found.margin(0.05))):
-                case = by_label[result.label]
+        for case in chosen:
+            logs = [one.typical for one in pairing.rounds.get(case.label, ())]
+            found = estimate.of(logs) if logs else None
+            if found and (interval := found.ratios(found.margin(0.05))):
                 ratios[case.key] = Anchored(
-                    ratio=round(result.ratio, 5),
+                    ratio=round(math.exp(found.centre), 5),
                     interval=(round(interval[0], 5), round(interval[1], 5)),
                     version=case.version,
                     measured_at=round(time.time(), 3),

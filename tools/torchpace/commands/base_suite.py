@@ -1,52 +1,141 @@
-"""`compare --base-suite`: the base's benchmarks judge, so a change cannot edit its own test."""
+"""Where a change edits the benchmarks, the base's judge it too: it cannot edit its own test."""
 
-import contextlib
 import dataclasses
+import zlib
+from collections.abc import Sequence
 from pathlib import Path
 
-from torchpace import cases
+from torchpace import cases, units
+from torchpace.cases import Case
 from torchpace.checkout.project import Project
 from torchpace.checkout.sides import Side
-from torchpace.commands import pairing
-from torchpace.decide import verdict
-from torchpace.errors import UsageError
+from torchpace.commands.pairing import Options, Pairing
+from torchpace.decide import syntax, verdict
+from torchpace.errors import BrokenError, UsageError
 from torchpace.measure import single
 from torchpace.measure.bench import Bench
-from torchpace.records import Comparison, Rule
+from torchpace.records import CaseVerdict, Comparison
 from torchpace.render import terminal
 
 
 def export(project: Project, commit: str, folder: Path) -> Path:
     if project.repository.path not in project.suite.parents:
         raise UsageError(f"--base-suite needs {project.suite} to be in the measured repository")
-    project.repository.export(commit, folder)
+    project.source.export(commit, folder)
     return folder / project.suite.relative_to(project.repository.path)
+
+
+def edited(project: Project, base: str, head: str) -> list[str]:
+    """The suite's files that differ in more than docstrings and comments, by their paths in it."""
+    source = project.source
+
+    def meaning(commit: str, name: str) -> bytes:
+        return syntax.meaning((source.ask("cat-file", "blob", f"{commit}:{name}") or "!").encode())
+
+    if source.path not in project.suite.parents:
+        return []
+    return [
+        (source.path / name).relative_to(project.suite).as_posix()
+        for name in source.edited(base, head, project.suite)
+        if not name.endswith((".md", ".rst"))
+        and not (name.endswith(".py") and meaning(base, name) == meaning(head, name))
+    ]
+
+
+def _announcement(project: Project, files: Sequence[str]) -> str:
+    folder = project.suite.relative_to(project.repository.path)
+    return f"This change edits the benchmarks: {units.some([str(folder / f) for f in files], 20)}."
+
+
+def judge_too(
+    project: Project,
+    sides: Sequence[Side],
+    folder: Path,
+    options: Options,
+    result: Comparison,
+    known: Sequence[Case],
+    step: terminal.Step,
+) -> None:
+    """The checkout's benchmarks have judged. Compare what they may have lost with the base's."""
+    result.notes.append(
+        f"{_announcement(project, options.edited)} The base's version of each was compared too."
+    )
+    suite = export(project, sides[0].commit, folder)
+    if not (suite / "__init__.py").is_file():
+        return
+    rows = {row.label: place for place, row in enumerate(result.cases)}
+    labels = {case.label for case in known}
+    modules = {name.removesuffix(".py").replace("/", ".") + "." for name in options.edited}
+    # Any benchmark may rest on a file that holds none.
+    shared = any(not any(case.name.startswith(module) for case in known) for module in modules)
+    shard = options.shard or cases.Shard(1, 1)
+
+    def wanted(case: Case) -> bool:
+        if case.label not in labels:
+            return zlib.crc32(case.label.encode()) % shard.total == shard.number - 1
+        return case.label in rows and (shared or case.name.startswith(tuple(modules)))
+
+    again = dataclasses.replace(
+        options, bench=(), shard=None, parts=options.rule().parts, edited=(),
+        only=lambda case: cases.matches(case, options.bench) and wanted(case),
+    )  # fmt: skip
+    base, head = (dataclasses.replace(side, suite=suite) for side in sides)
+    try:
+        second = Pairing(base, head, again, step, "the base's benchmarks: ").run()
+    except BrokenError:
+        return
+    for row in second.cases:
+        if row.label in rows:
+            result.cases[rows[row.label]] = _sterner(result.cases[rows[row.label]], row)
+        elif row.verdict not in ("added", "skipped") and "on the base too" not in str(row.reason):
+            result.cases.append(_deleted(row))
+    result.notes = list(dict.fromkeys(result.notes + second.notes))
+    result.not_benchmarked = [
+        name for name in result.not_benchmarked if name in second.not_benchmarked
+    ]
+    result.verdict = verdict.overall(result.cases)
+
+
+def _sterner(new: CaseVerdict, old: CaseVerdict) -> CaseVerdict:
+    """Of a case's verdicts under its edited benchmark and under the base's."""
+    lost = new.verdict in ("added", "skipped", "removed")
+    compared = bool(old.pairs) or (old.basis == "identical" and new.verdict == "added")
+    worse = (old.regression, old.suspect) > (new.regression, new.suspect)
+    if new.verdict == "broken" or not (worse or (lost and compared)):
+        return new
+    edit = f"; the edited one is {new.verdict}" + (f": {new.reason}" if new.reason else "")
+    old.reason = "; ".join(filter(None, [old.reason, "compared with the base's benchmark" + edit]))
+    return old
+
+
+def _deleted(row: CaseVerdict) -> CaseVerdict:
+    reason = "this change deletes its benchmark"
+    if row.verdict in ("broken", "removed"):
+        reason += f", and the head cannot run it: {row.reason}"
+    elif not row.regression:
+        reason += f", which reads {row.verdict} on the head"
+    row.reason, row.verdict = reason, row.verdict if row.regression else "removed"
+    return row
 
 
 def try_edited(
     project: Project,
     head: Side,
     folder: Path,
-    options: pairing.Options,
+    options: Options,
     result: Comparison,
     step: terminal.Step,
 ) -> None:
-    """The base's benchmarks judged. Where the head has changed them, run the head's once too."""
-    diff = "diff", "--name-only", "-z", result.base.commit, head.commit, "--", str(project.suite)
-    changed = list(filter(None, project.repository.git(*diff).split("\0")))
-    if not changed:
-        return
+    """`--base-suite`: only the base's benchmarks have judged. Run the edited ones once."""
     result.notes.append(
-        f"This change edits the benchmarks: {', '.join(changed[:20])}. The base's benchmarks gave"
-        " the verdicts, and the edited ones were run once, to see that they work."
+        f"{_announcement(project, options.edited)} The base's benchmarks gave the verdicts, and the"
+        " edited ones were run once, to see that they work."
     )
     side = dataclasses.replace(head, suite=export(project, head.commit, folder))
-    with Bench([pairing.one_thread(side)]) as bench:
+    with Bench([side]) as bench:
         inventory = bench.inventory(0)
-        failures = {cases.Case(name or "suite", (), {}): r for name, r in inventory.errors.items()}
-        chosen = []
-        with contextlib.suppress(UsageError):  # The edit may have renamed all that -b finds.
-            chosen = cases.select(inventory.cases, options.bench)
+        failures = {Case(name or "suite", (), {}): r for name, r in inventory.errors.items()}
+        chosen = [case for case in inventory.cases if cases.matches(case, options.bench)]
         if options.shard:
             chosen = options.shard.take(chosen)
         for done, case in enumerate(chosen):
@@ -56,5 +145,5 @@ def try_edited(
                 failures[case] = str(outcome.reason)
     for case, reason in failures.items():
         stop = "failed", f"in the edited benchmarks: {reason}"
-        result.cases.append(verdict.of_case(case, [], None, stop, Rule()))
+        result.cases.append(verdict.unmeasured(case, None, stop))
     result.verdict = verdict.overall(result.cases)

@@ -17,14 +17,14 @@ from torchpace.cases import Case
 from torchpace.checkout import sides
 from torchpace.checkout.project import Project
 from torchpace.checkout.sides import Side, Target
-from torchpace.commands import pairing
 from torchpace.commands.contenders import Method, Paired, Stock
+from torchpace.commands.pairing import Options
 from torchpace.decide import rates
 from torchpace.errors import BrokenError, Exit, UsageError
 from torchpace.measure import inside, single
 from torchpace.measure.bench import Bench
 from torchpace.measure.hardware import hardware
-from torchpace.measure.neighbour import busy_core
+from torchpace.measure.neighbour import busy_neighbours
 from torchpace.records import Calibration, Trials
 from torchpace.render import calibration, terminal
 
@@ -33,19 +33,22 @@ from torchpace.render import calibration, terminal
 class Design:
     trials: int
     slowdowns: Sequence[float]
-    cases: int
+    # With None, the whole suite.
+    cases: int | None
+    # Trials of identical code.
+    identical: int
+    # A slowdown falls on every so many calls.
+    every: int
     busy: bool
     asv_trials: int
 
 
-def calibrate(
-    project: Project, design: Design, options: pairing.Options, output: Path | None
-) -> Exit:
+def calibrate(project: Project, design: Design, options: Options, output: Path | None) -> Exit:
     start = time.perf_counter()
     if design.asv_trials and project.where.python and not project.where.python[0].isdigit():
         raise UsageError("asv continuous builds its own environment. Leave out --python")
     base = project.working_tree()
-    twin = project.repository.detached_commit(base + "^{tree}", base, "Identical code")
+    twin = project.source.detached_commit(base + "^{tree}", base, "Identical code")
     with contextlib.ExitStack() as reporting, contextlib.ExitStack() as stack:
         step = stack.enter_context(terminal.progress())
         step("building", 0, 1, "")
@@ -56,19 +59,20 @@ def calibrate(
         site = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="torchpace-")))
         shutil.copy(Path(inside.__file__).with_name("plant.py"), site / "sitecustomize.py")
         if design.busy:
-            stack.enter_context(busy_core())
-        runner = _Runner(chosen, twin, [0.0, *design.slowdowns], step)
-        paired = Paired(built, site, chosen, options)
+            stack.enter_context(busy_neighbours())
+        runner = _Runner(chosen, twin, design, step)
+        paired = Paired(built, site, chosen if design.cases else None, options)
         # Trials take long, so those that finished are reported however the command ends.
         reporting.callback(_report, runner, paired, design, start, output)
-        runner.run({"torchpace": paired.verdicts}, design.trials)
+        runner.run({"torchpace": paired.verdicts}, design.trials, design.identical)
         if design.asv_trials:
             asv = Continuous(
                 project.conf, project.scratch / "asv", project.repository.path, project.where.python
             )
             step("building for asv", 0, 1, "")
-            stock = Stock(asv, (base, twin), site, chosen)
-            runner.run(stock.methods(runner.rows()[0].median_seconds or 0), design.asv_trials)
+            stock = Stock(asv, (base, twin), site, chosen, project.source.object_folders[-1])
+            methods = stock.methods(runner.rows()[0].median_seconds or 0)
+            runner.run(methods, design.asv_trials, design.asv_trials)
     return Exit.FINE
 
 
@@ -83,7 +87,10 @@ def _report(
         busy=design.busy,
         hardware=hardware(),
         seconds=time.perf_counter() - start,
-        recorded=paired.recorded,
+        recorded={label: [r.typical for r in rounds] for label, rounds in paired.recorded.items()},
+        whole_suite=design.cases is None,
+        every=design.every,
+        rule=paired.rule,
     )
     calibration.show(result)
     if output:
@@ -91,7 +98,7 @@ def _report(
 
 
 def _choose(
-    built: Sequence[Side], patterns: Sequence[str], count: int, step: terminal.Step
+    built: Sequence[Side], patterns: Sequence[str], count: int | None, step: terminal.Step
 ) -> list[Case]:
     """Timed cases that run here, the same each time. Trying them warms both sides' caches."""
     chosen: list[Case] = []
@@ -104,8 +111,8 @@ def _choose(
         ]
         timed = [case for case in timed if "timeraw" not in case.name.rpartition(".")[2].lower()]
         for case in random.Random(0).sample(timed, len(timed)):
-            if len(chosen) < count:
-                step("choosing cases", len(chosen), count, case.label)
+            if len(chosen) < (count or len(timed)):
+                step("choosing cases", len(chosen), count or len(timed), case.label)
                 if all(
                     single.run(bench, case, trial=True).status == "ok" for bench in (base, head)
                 ):
@@ -119,15 +126,18 @@ def _choose(
 class _Runner:
     chosen: Sequence[Case]
     head: str
-    slowdowns: Sequence[float]
+    design: Design
     step: terminal.Step
     # The finished trials, by method and slowdown.
     seen: dict[tuple[str, float], list[rates.Trial]] = dataclasses.field(default_factory=dict)
 
-    def run(self, methods: Mapping[str, Method], trials: int) -> None:
+    def run(self, methods: Mapping[str, Method], trials: int, identical: int) -> None:
         # The methods and kinds of trial take turns, so that they meet the same noise.
-        schedule = itertools.product(range(trials), methods, enumerate(self.slowdowns))
+        kinds = enumerate([0.0, *self.design.slowdowns])
+        schedule = itertools.product(range(max(trials, identical)), methods, kinds)
         for trial, name, (number, slowdown) in schedule:
+            if trial >= (trials if slowdown else identical):
+                continue
             kind = f"{slowdown * 100:g}% slower" if slowdown else "identical code"
             self.step(f"{name}: trial {trial + 1} of {trials}, {kind}", 0, 1, "")
             case = self.chosen[(trial + number * trials) % len(self.chosen)]
@@ -143,6 +153,7 @@ class _Runner:
             "values": case.values,
             "commit": self.head,
             "slowdown": slowdown,
+            "every": self.design.every,
         }
         start = time.perf_counter()
         verdicts = method({"TORCHPACE_PLANT": json.dumps(plant)} if slowdown else {})

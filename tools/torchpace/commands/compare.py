@@ -7,16 +7,15 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-import torchpace
 from torchpace import cases, files
 from torchpace.checkout import sides
 from torchpace.checkout.project import Project
-from torchpace.checkout.sides import Target
-from torchpace.commands import base_suite, pairing
+from torchpace.checkout.sides import Side, Target
+from torchpace.commands import base_suite
+from torchpace.commands.pairing import Options, Pairing
 from torchpace.decide import verdict, why
 from torchpace.errors import BuildError, Exit
-from torchpace.measure.hardware import hardware
-from torchpace.records import Build, Comparison, Rule
+from torchpace.records import WORKING_TREE, Build, Comparison, Verdict
 from torchpace.render import comparison as report
 from torchpace.render import tables, terminal, timings
 
@@ -28,13 +27,14 @@ class Outputs:
     html: Path | None = None
     everything: bool = False
     timings: bool = False
+    fail_on: Sequence[Verdict] = ()
 
 
 def compare(
     project: Project,
     base: str | None,
     head: str | None,
-    options: pairing.Options,
+    options: Options,
     with_base_suite: bool,
     outputs: Outputs,
 ) -> Exit:
@@ -48,21 +48,78 @@ def compare(
             _write(_unbuilt(project, targets, options, error), outputs)
             raise
         building = time.perf_counter() - start
-        if with_base_suite:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="torchpace-")))
-            suite = base_suite.export(project, built[0].commit, folder / "base")
-            built = [dataclasses.replace(side, suite=suite) for side in built]
-        result = pairing.compare(built[0], built[1], options, step)
-        if with_base_suite:
-            base_suite.try_edited(project, built[1], folder / "head", options, result, step)
-    if packages := why.packages(result.base, result.head):
-        result.notes.append(f"Packages differ: {', '.join(packages[:8])}.")
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="torchpace-")))
+        result = _judge(project, built, options, with_base_suite, folder, step)
+    result.notes += _notes(project, targets, result)
+    result.command = _arguments(project, targets, options, with_base_suite)
     result.phases["building"] = building
     result.seconds = time.perf_counter() - start
     return deliver(result, outputs)
 
 
+def _judge(
+    project: Project,
+    built: Sequence[Side],
+    options: Options,
+    with_base_suite: bool,
+    folder: Path,
+    step: terminal.Step,
+) -> Comparison:
+    base, head = built
+    edited = base_suite.edited(project, base.commit, head.commit)
+    on_edits = dataclasses.replace(options, edited=edited, parts=2 if edited else 1)
+    if with_base_suite:
+        suite = base_suite.export(project, base.commit, folder / "base")
+        base, head = (dataclasses.replace(side, suite=suite) for side in built)
+    pairing = Pairing(base, head, options if with_base_suite else on_edits, step)
+    result = pairing.run()
+    if edited and with_base_suite:
+        base_suite.try_edited(project, head, folder / "head", on_edits, result, step)
+    elif edited:
+        base_suite.judge_too(project, built, folder / "base", on_edits, result, pairing.known, step)
+    return result
+
+
+def _notes(project: Project, targets: Sequence[Target], result: Comparison) -> list[str]:
+    base, head = targets
+    notes = []
+    if (base.commit, base.pin) == (head.commit, head.pin):
+        notes.append(
+            f"Both sides are the same commit, {base.commit[:8]}. To judge the last commit instead:"
+            " torchpace compare HEAD^ HEAD"
+        )
+    if project.config and project.source.edited(base.commit, head.commit, project.config):
+        notes.append(
+            f"This change edits {project.config.name}. Both sides were built with the checkout's"
+            " copy, so that edit was not judged."
+        )
+    if packages := why.packages(result.base, result.head):
+        notes.append(f"Packages differ: {', '.join(packages[:8])}.")
+    return notes
+
+
+def _arguments(
+    project: Project, targets: Sequence[Target], options: Options, with_base_suite: bool
+) -> list[str]:
+    """By commit, since a branch's name may have stood for its merge base."""
+    where, usual = project.where, Options()
+    named = [t.pin or t.commit[:12] for t in targets if t.label != WORKING_TREE]
+    flags = {
+        "--config": where.config,
+        "--subject": where.subject,
+        "--repo": where.repo,
+        "--python": where.python,
+        "--size": where.size != "quick" and where.size,
+        "--threshold": options.threshold != usual.threshold and f"{options.threshold * 100:g}%",
+        "--floor": options.floor is not None and f"{options.floor * 100:g}%",
+        "--allocator": not options.steady and "stock",
+    }
+    given = [f"{flag}={value}" for flag, value in flags.items() if value]
+    return [*named, *given, *["--base-suite"] * with_base_suite]
+
+
 def deliver(result: Comparison, outputs: Outputs) -> Exit:
+    result.fail_on = list(dict.fromkeys([*result.fail_on, *outputs.fail_on]))
     if result.shard and result.verdict == "broken":
         # That nothing at all was measured is for `merge` to say.
         broken = any(case.verdict == "broken" for case in result.cases)
@@ -71,7 +128,7 @@ def deliver(result: Comparison, outputs: Outputs) -> Exit:
     if outputs.timings:
         tables.show([timings.table(result.phases)])
     _write(result, outputs)
-    return verdict.exit_status(result.verdict, result.cases)
+    return verdict.exit_status(result)
 
 
 def _write(result: Comparison, outputs: Outputs) -> None:
@@ -86,24 +143,9 @@ def _write(result: Comparison, outputs: Outputs) -> None:
 
 
 def _unbuilt(
-    project: Project, targets: Sequence[Target], options: pairing.Options, error: BuildError
+    project: Project, targets: Sequence[Target], options: Options, error: BuildError
 ) -> Comparison:
     """A failed build as a result, so that the reason reaches a pull request."""
     base, head = (Build(label=t.label, commit=t.commit, python="", packages={}) for t in targets)
-    return Comparison(
-        verdict="broken",
-        base=base,
-        head=head,
-        cases=[
-            verdict.of_case(
-                cases.Case("build", (), {}), [], None, ("failed", error.summary), Rule()
-            )
-        ],
-        rule=Rule(threshold=options.threshold),
-        size=project.where.size,
-        allocator="steady" if options.steady else "stock",
-        hardware=[hardware()],
-        seconds=0,
-        shard=str(options.shard) if options.shard else None,
-        torchpace=torchpace.__version__,
-    )
+    failure = verdict.unmeasured(cases.Case("build", (), {}), None, ("failed", error.summary))
+    return options.result(base, head, project.where.size, [failure])

@@ -13,59 +13,68 @@ from torchpace import cases
 from torchpace.asvlib.continuous import Continuous
 from torchpace.cases import Case
 from torchpace.checkout.sides import Side
-from torchpace.commands import pairing
-from torchpace.decide import estimate, rates
+from torchpace.commands.pairing import Options, Pairing
+from torchpace.decide import rates
+from torchpace.decide.estimate import Round
 from torchpace.errors import BrokenError
 from torchpace.records import Rule, Trials
 
 _REPLAYS = 2000
 # Resampling fewer rounds than this says more about those rounds than about the rule.
-_ROUNDS_TO_REPLAY = 20
+_ROUNDS_TO_REPLAY = 40
 # Given the variables that plant a slowdown, gives each case's verdict by its key.
 Method = Callable[[dict[str, str]], dict[str, str]]
 
 
 class Paired:
-    """`compare`, keeping the rounds of every case that was left alone."""
+    """`compare --measure-all`, keeping the rounds of every timed case that was left alone."""
 
     def __init__(
-        self, built: Sequence[Side], site: Path, chosen: Sequence[Case], options: pairing.Options
+        self, built: Sequence[Side], site: Path, chosen: Sequence[Case] | None, options: Options
     ) -> None:
+        """With None for `chosen`, the whole suite."""
         self._built, self._site = built, site
-        self._keys = {case.label: case.key for case in chosen}
-        self._options = dataclasses.replace(options, only=set(chosen).__contains__, explain=False)
-        self._rule = Rule()
-        self.recorded: dict[str, list[float]] = collections.defaultdict(list)
+        only = None if chosen is None else set(chosen).__contains__
+        self._options = dataclasses.replace(options, only=only, measure_all=True, explain=False)
+        self.rule = Rule()
+        self.recorded: dict[str, list[Round]] = collections.defaultdict(list)
 
     def verdicts(self, plant: dict[str, str]) -> dict[str, str]:
         base, head = (side.setting(**plant, PYTHONPATH=self._path(side)) for side in self._built)
-        result = pairing.compare(base, head, self._options, lambda *_: None)
-        self._rule = result.rule
+        pairing = Pairing(base, head, self._options, lambda *_: None)
+        result = pairing.run()
+        self.rule = result.rule
         planted = json.loads(plant.get("TORCHPACE_PLANT", "null"))
+        keys = {case.label: case.key for case in pairing.known}
+        found = {}
         for case in result.cases:
-            if not case.pairs and case.verdict != "inconclusive":
+            if not case.pairs and case.verdict != "skipped":
                 raise BrokenError(f"{case.label} is {case.verdict}: {case.reason}")
-            if not planted or self._keys[case.label] != cases.key(
-                planted["name"], planted["values"]
-            ):
-                self.recorded[case.label] += estimate.log_ratios(case.pairs)
-        return {self._keys[case.label]: case.verdict for case in result.cases}
+            if case.pairs and case.better:
+                found[keys[case.label]] = str(case.verdict)
+            alone = not planted or keys[case.label] != cases.key(planted["name"], planted["values"])
+            if case.pairs and case.metric == "time" and alone:
+                self.recorded[case.label] += pairing.rounds[case.label]
+        return found
 
     def _path(self, side: Side) -> str:
-        return os.pathsep.join(filter(None, [str(self._site), side.variables.get("PYTHONPATH")]))
+        return os.pathsep.join([str(self._site), side.variables["PYTHONPATH"]])
 
     def replayed(self, slowdowns: Sequence[float]) -> list[Trials]:
-        logs = list(self.recorded.values())
-        if min(map(len, logs)) < _ROUNDS_TO_REPLAY:
+        rounds, rule = list(self.recorded.values()), self.rule
+        if min(map(len, rounds), default=0) < _ROUNDS_TO_REPLAY:
             return []
         name = "torchpace, resampled"
         rows = [
             Trials(
-                method=name, slowdown=0, false_alarms=rates.false_alarms(logs, self._rule, _REPLAYS)
+                method=name + ", two speeds" * two,
+                slowdown=0,
+                false_alarms=rates.false_alarms(rounds, rule, _REPLAYS, two),
             )
+            for two in (False, True)
         ]
         for slowdown in slowdowns:
-            found = rates.detections(logs, self._rule, slowdown, _REPLAYS)
+            found = rates.detections(rounds, rule, slowdown, _REPLAYS)
             rows.append(Trials(method=name, slowdown=slowdown, found=found))
         return rows
 
@@ -78,9 +87,12 @@ class Stock:
     commits: tuple[str, str]
     site: Path
     chosen: Sequence[Case]
+    # Where git finds the commits, which are not in the user's repository.
+    objects: Path
 
     def verdicts(self, arguments: Sequence[str], plant: dict[str, str]) -> dict[str, str]:
         variables = {**plant, "ASV_PYTHONPATH": str(self.site)}
+        variables["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = str(self.objects)
         found = self.asv.changes(*self.commits, self.chosen, arguments, variables)
         words = {True: "slower", False: "faster", None: "same"}
         return {case.key: words[found.get(case.key)] for case in self.chosen}

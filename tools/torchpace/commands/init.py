@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 from torchpace import template
-from torchpace.checkout.git import Repository
+from torchpace.checkout.git import Repository, leave_hook
 from torchpace.errors import Exit, UsageError
 from torchpace.render import terminal
 
@@ -24,6 +24,7 @@ The workflows install torchpace from `.github/torchpace-requirement.txt`.
 
 
 def init(folder: Path) -> Exit:
+    leave_hook()
     source = template.root()
     contents = {name: (source / name).read_bytes() for name in template.files(source)}
     contents["README.md"] = _README.encode()

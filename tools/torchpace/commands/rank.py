@@ -11,13 +11,13 @@ from torchpace import cases, files
 from torchpace.cases import Case
 from torchpace.checkout import sides
 from torchpace.checkout.project import Project
-from torchpace.commands import pairing
-from torchpace.decide import estimate, ranking
+from torchpace.decide import ranking
 from torchpace.errors import BrokenError, Exit, UsageError, nearest
 from torchpace.measure import rounds
-from torchpace.measure.bench import Bench, Inventory
+from torchpace.measure.bench import Bench
 from torchpace.measure.hardware import hardware
-from torchpace.measure.rounds import Contest
+from torchpace.measure.inventory import Inventory
+from torchpace.measure.rounds import Contest, Need
 from torchpace.measure.trials import Entry
 from torchpace.records import Ranking, RankRow
 from torchpace.render import ranking as rank_tables
@@ -45,10 +45,11 @@ def rank(project: Project, request: Request, form: str, outputs: Mapping[str, Pa
     with terminal.progress() as step:
         step("building the working tree", 0, 1, "")
         with sides.built(project, target) as (side,):
-            side = pairing.one_thread(side).setting(TORCHPACE_ONE_OFF=json.dumps(request.settings))
-            with Bench([side], request.steady, preload=True) as bench:
+            side = side.setting(TORCHPACE_ONE_OFF=json.dumps(request.settings))
+            with Bench([side], request.steady) as bench:
                 inventory = bench.inventory(0)
                 contests = _contests(inventory, request)
+                bench.share_imports()
 
                 def watch(number: int, done: int, total: int, contest: Contest) -> None:
                     step(f"round {number}", done, total, contest.entries[0].case.label)
@@ -65,7 +66,7 @@ def rank(project: Project, request: Request, form: str, outputs: Mapping[str, Pa
         seconds=time.perf_counter() - start,
     )
     if form == "table":
-        tables.show(rank_tables.tables(result))
+        tables.show(rank_tables.report(result))
     else:
         terminal.emit(_written(result, form))
     for kind, path in outputs.items():
@@ -79,7 +80,7 @@ def rank(project: Project, request: Request, form: str, outputs: Mapping[str, Pa
 
 def _written(result: Ranking, form: str) -> str:
     if form == "markdown":
-        return tables.markdown(rank_tables.tables(result))
+        return tables.markdown(rank_tables.report(result))
     if form == "csv":
         return tables.spreadsheet(rank_tables.records(result))
     if form == "html":
@@ -143,21 +144,34 @@ def _contests(inventory: Inventory, request: Request) -> list[Contest]:
 
 def _draws(contest: Contest) -> ranking.Rounds:
     return [
-        [{_variant(e.case): v for e, v in draw.items()} for draw in draws]
+        [{_variant(e.case): v.value for e, v in draw.items()} for draw in draws]
         for draws in contest.rounds
     ]
+
+
+def _racing(contest: Contest) -> list[str]:
+    first = contest.entries[0].case
+    # Metrics, say, are different jobs on one axis, and none of them wins.
+    if next(iter(first.params)) == "metric":
+        return []
+    ran = (_variant(entry.case) for entry in contest.running)
+    return [variant for variant in ran if variant != first.benchmark.get("lower_bound")]
 
 
 def _plan(request: Request, size: str) -> rounds.Plan:
     def undecided(contest: Contest) -> bool:
         if request.repeats:
             return len(contest.rounds) < request.repeats
-        return not ranking.precise(_draws(contest), [_variant(e.case) for e in contest.running])
+        ran = [_variant(entry.case) for entry in contest.running]
+        return not ranking.settled(_draws(contest), ran, _racing(contest))
+
+    def needs(contests: Sequence[Contest]) -> dict[Contest, Need]:
+        return {contest: Need() for contest in contests if undecided(contest)}
 
     budget, assured = request.budget, 1
     if budget is None:
-        budget, assured = _DEFAULT_BUDGET[size], request.repeats or estimate.FIRST_LOOK
-    return rounds.Plan(undecided, budget, assured, facts=True)
+        budget, assured = _DEFAULT_BUDGET[size], request.repeats or ranking.ROUNDS_TO_DECIDE
+    return rounds.Plan(needs, budget, assured, facts=True)
 
 
 def _rows(contest: Contest) -> Iterator[RankRow]:
@@ -166,9 +180,7 @@ def _rows(contest: Contest) -> Iterator[RankRow]:
     ran = [_variant(entry.case) for entry in contest.running]
     draws = _draws(contest)
     placings = ranking.placings(draws, ran, baseline) if ran else {}
-    # Metrics, say, are different jobs on one axis, and none of them wins.
-    racing = next(iter(first.params)) != "metric"
-    leaders = ranking.leaders(draws, [variant for variant in ran if variant != bound])
+    standings = ranking.standings(draws, _racing(contest))
     for entry in contest.entries:
         case, variant = entry.case, _variant(entry.case)
         facts = dict(contest.facts.get(entry, {}))
@@ -201,8 +213,6 @@ def _rows(contest: Contest) -> Iterator[RankRow]:
             )
             if variant == bound:
                 row.standing = "lower bound"
-            elif racing:
-                row.standing = (
-                    "slower" if variant not in leaders else "tie" if leaders[1:] else "fastest"
-                )
+            elif variant in standings:
+                row.standing = standings[variant]
         yield row

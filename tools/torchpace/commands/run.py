@@ -21,8 +21,9 @@ from torchpace.history import listing
 from torchpace.history.recording import Recording, Shelf
 from torchpace.history.store import Store
 from torchpace.measure import single
-from torchpace.measure.bench import Bench, Inventory
+from torchpace.measure.bench import Bench
 from torchpace.measure.hardware import machine_name
+from torchpace.measure.inventory import Inventory
 from torchpace.measure.single import Outcome
 from torchpace.render import stored as stored_tables
 from torchpace.render import tables, terminal, timings
@@ -56,11 +57,10 @@ def run(project: Project, request: Request) -> Exit:
         has_metrics = (project.suite / "metrics.py").exists()
         request = dataclasses.replace(request, bench=[r"^metrics\."] * has_metrics)
     folder = project.release_results if request.releases else project.results
-    slot = f"{request.releases}-b" if request.releases else "b" if request.anchor else None
     broken = False
     with (
         tempfile.TemporaryDirectory(prefix="torchpace-") as scratch,
-        sides.reserve(project, slot) as matrix,
+        sides.reserve(project) as matrix,
     ):
         store = Store(Path(scratch) if trial else folder, terminal.note, repair=True)
         for environment in matrix:
@@ -108,28 +108,28 @@ class _Runner(contextlib.ExitStack):
         self.chosen = request.shard.take(chosen) if request.shard else chosen
         # A skip is cheap to try again, but not worth building an old commit for.
         done = () if request.force else ("ok", "skipped") if revisions[1:] else ("ok",)
-        with Anchoring(self.project, self.shelf, request.budget, self.step) as anchoring:
-            for revision in anchoring.plan(request.anchor, revisions):
-                recording = Recording(self.shelf, revision)
-                if revision.target.pin:
-                    recording.run.tree = self.project.tree(revision.target.commit)
-                try:
-                    if pending := self._having(recording, lambda status: status not in done):
-                        self._run_cases(revision.target, pending, recording)
-                    usable = self._having(recording, lambda status: status == "ok")
-                    self.measured |= bool(usable)
-                    if unanchored := anchoring.pending(recording.stored(), usable, request.force):
-                        side = self._build(revision.target)
-                        recording.anchor(*anchoring.measure(side, revision, unanchored))
-                except BrokenError as error:
-                    self.problems.append(str(error))
-                    for case in self._having(recording, lambda status: status is None):
-                        recording.add(case, Outcome("failed", error.summary))
-                # An anchor from outside the range must not hide the commits before it from NEW.
-                if revision in revisions:
-                    recording.finish(request.shard)
-                else:
-                    recording.save()
+        anchoring = Anchoring(self.project, self.shelf, request.budget, self.step)
+        for revision in anchoring.plan(request.anchor, revisions):
+            recording = Recording(self.shelf, revision)
+            if revision.target.pin:
+                recording.run.tree = self.project.tree(revision.target.commit)
+            try:
+                if pending := self._having(recording, lambda status: status not in done):
+                    self._run_cases(revision.target, pending, recording)
+                usable = self._having(recording, lambda status: status == "ok")
+                self.measured |= bool(usable)
+                if unanchored := anchoring.pending(recording.stored(), usable, request.force):
+                    self.close()
+                    recording.anchor(*anchoring.measure(revision, unanchored))
+            except BrokenError as error:
+                self.problems.append(str(error))
+                for case in self._having(recording, lambda status: status is None):
+                    recording.add(case, Outcome("failed", error.summary))
+            # An anchor from outside the range must not hide the commits before it from NEW.
+            if revision in revisions:
+                recording.finish(request.shard)
+            else:
+                recording.save()
 
     def _having(self, recording: Recording, wanted: Callable[[str | None], bool]) -> list[Case]:
         stored = recording.stored()
@@ -140,7 +140,7 @@ class _Runner(contextlib.ExitStack):
         self.step(f"building {target.label}", 0, 1, "")
         start = time.perf_counter()
         try:
-            return sides.build(self.project, self.shelf.environment, target)
+            return sides.build(self.project, self.shelf.environment, target)[0]
         finally:
             self.phases["building"] += time.perf_counter() - start
 
@@ -187,16 +187,15 @@ class _Runner(contextlib.ExitStack):
     def _run_cases(self, target: Target, pending: Sequence[Case], recording: Recording) -> None:
         bench, inventory = self._open(target)
         recording.run.packages = {n: v for n, v in inventory.build.packages.items() if "torch" in n}
-        present = set(inventory.cases)
         # Timed cases go first: they leave the compilers' caches warm for the memory cases.
         for done, case in enumerate(sorted(pending, key=lambda case: case.metric != "time")):
             self.step(target.label, done, len(pending), case.label)
             if error := inventory.import_error(case):
                 outcome = Outcome("failed", error)
-            elif case not in present:
+            elif (own := inventory.counterpart(case)) is None:
                 outcome = Outcome("skipped", "this version has no such case")
             else:
-                outcome = single.run(bench, case, self.request.quick)
+                outcome = single.run(bench, own, self.request.quick)
             with bench.phase("saving"):
                 recording.add(case, outcome)
             if outcome.status == "failed":

@@ -5,17 +5,47 @@ import functools
 import math
 import statistics
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from scipy.special import stdtrit
 
-# Each round's pairs, as (base, head).
-Rounds = Sequence[Sequence[tuple[float, float]]]
+
+class Reading(NamedTuple):
+    """What one process gave."""
+
+    # For a time: the seconds of its typical call, and of its calls on average.
+    value: float
+    mean: float
+    # Whether it made enough calls to meet those that are slow only now and then.
+    long: bool = False
+
+    @classmethod
+    def of(cls, value: float) -> "Reading":
+        return cls(value, value)
+
+
+class Round(NamedTuple):
+    """One piece of evidence: log ratios of the typical call and of the total."""
+
+    typical: float
+    total: float
+    long: bool = False
+
+    def shifted(self, by: float) -> "Round":
+        return Round(self.typical + by, self.total + by, self.long)
+
+
+# The base's and the head's.
+Pair = tuple[Reading, Reading]
 # Each process's samples, with the processes in the order in which they took their turns.
 Turns = Sequence[Sequence[float]]
 
 FIRST_LOOK = 4
-# Three turns outvote one disturbance.
-_FEWEST_TURNS = 3
+# An interval that is looked at after every round, up to hundreds, misses in one run of twenty if
+# each look misses this often.
+_ALPHA_A_LOOK = 0.003
+# Five turns outvote two disturbances, and meet every fifth call.
+_FEWEST_TURNS = 5
 # For normal noise, of a median over ratios that share their turns with their neighbours.
 _ERROR_PER_IQR = 0.82
 _TRIM = 0.15
@@ -35,14 +65,10 @@ class Estimate:
         """Half the width of an interval that misses with chance `alpha`, looked at once."""
         return _quantile(self.freedom, alpha) * self.error if self.freedom else math.inf
 
-    def anytime_margin(self, alpha: float) -> float:
-        """The same, where it is looked at after every round from `FIRST_LOOK` on.
-
-        The look after n rounds gets the share FIRST_LOOK / (n (n + 1)); the shares sum to one.
-        """
-        if self.count < FIRST_LOOK:
-            return math.inf
-        return self.margin(alpha * FIRST_LOOK / (self.count * (self.count + 1)))
+    @property
+    def anytime_margin(self) -> float:
+        """Half the width of a 95% interval that may be looked at after every round."""
+        return self.margin(_ALPHA_A_LOOK) if self.count >= FIRST_LOOK else math.inf
 
     def ratios(self, margin: float) -> tuple[float, float] | None:
         """The interval as ratios, where the values are log ratios."""
@@ -77,9 +103,16 @@ def log_ratio(base: float, head: float) -> float:
     return math.copysign(size, head - base)
 
 
-def log_ratios(rounds: Rounds) -> list[float]:
-    """One value a round: its pairs share their parents, so they are not separate evidence."""
-    return [_midmean([log_ratio(*pair) for pair in pairs]) for pairs in rounds]
+def rounds(measured: Sequence[Sequence[Pair]]) -> list[Round]:
+    """One for each round's pairs: they share their parents, so they are not separate evidence."""
+    return [
+        Round(
+            _midmean([log_ratio(base.value, head.value) for base, head in pairs]),
+            _midmean([log_ratio(base.mean, head.mean) for base, head in pairs]),
+            all(base.long and head.long for base, head in pairs),
+        )
+        for pairs in measured
+    ]
 
 
 def levels(samples: Turns) -> list[float]:

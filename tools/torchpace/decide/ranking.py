@@ -4,20 +4,24 @@ import dataclasses
 import math
 import statistics
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 from scipy.stats import sem, t
 
-from torchpace.decide import estimate
-from torchpace.decide.estimate import Estimate
-from torchpace.records import Interval
+from torchpace.decide import estimate, procedure
+from torchpace.decide.estimate import Reading, Round
+from torchpace.records import Interval, Rule
 
 # Each round's draws; a draw has the seconds of each variant that ran.
 Rounds = Sequence[Sequence[Mapping[str, float]]]
+Standing = Literal["fastest", "tie", "slower", "undecided"]
 
 ALPHA = 0.05
-_TIE = math.log1p(0.02)
-_PRECISE = math.log1p(0.05)
-_MOST_ROUNDS = 10
+# A ranking has no totals, so it uses half of the rule's error rate.
+_RULE = Rule(alpha=2 * ALPHA)
+# The fewest in which that rule can call one variant slower than another.
+ROUNDS_TO_DECIDE = 7
+_PRECISE, _MOST_FOR_PRECISION = 0.08, 12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,12 +34,17 @@ class Placing:
     rounds: int
 
 
-def _advantage(rounds: Rounds, variant: str, over: str) -> Estimate:
-    """The log of the variant's speed-up over another."""
-    pairs = [
-        [(d[variant], d[over]) for d in draws if variant in d and over in d] for draws in rounds
-    ]
-    return estimate.of(estimate.log_ratios([round_ for round_ in pairs if round_]))
+def _against(rounds: Rounds, variant: str, other: str) -> list[Round]:
+    """The variant's time over the other's."""
+    pairs = (
+        [
+            (Reading.of(d[other]), Reading.of(d[variant]))
+            for d in draws
+            if variant in d and other in d
+        ]
+        for draws in rounds
+    )
+    return estimate.rounds([round_ for round_ in pairs if round_])
 
 
 def placings(rounds: Rounds, variants: Sequence[str], baseline: str) -> dict[str, Placing]:
@@ -44,7 +53,7 @@ def placings(rounds: Rounds, variants: Sequence[str], baseline: str) -> dict[str
     level = statistics.median(draw[reference] for draws in rounds for draw in draws)
     found = {}
     for variant in variants:
-        advantage = _advantage(rounds, variant, reference)
+        advantage = estimate.of([one.typical for one in _against(rounds, reference, variant)])
         speedup = math.exp(advantage.centre)
         interval = (1.0, 1.0) if variant == baseline else advantage.ratios(advantage.margin(ALPHA))
         means = [statistics.fmean(draw[variant] for draw in draws) for draws in rounds]
@@ -60,22 +69,34 @@ def placings(rounds: Rounds, variants: Sequence[str], baseline: str) -> dict[str
     return found
 
 
-def leaders(rounds: Rounds, variants: Sequence[str]) -> list[str]:
-    """The fastest variant, and each that is not shown to be more than 2% slower than it."""
+def _behind(rounds: Rounds, variants: Sequence[str]) -> tuple[str, dict[str, procedure.Finding]]:
+    """The variant that looks fastest, and what is known of each other against it."""
+
+    def level(variant: str) -> float:
+        return estimate.of([one.typical for one in _against(rounds, variant, variants[0])]).centre
+
+    best = min(variants, key=level)
+    others = (variant for variant in variants if variant != best)
+    return best, {v: procedure.judge(_against(rounds, v, best), _RULE, screen=0) for v in others}
+
+
+def standings(rounds: Rounds, variants: Sequence[str]) -> dict[str, Standing]:
+    """A tie is shown to lie within 5% of the fastest. What is not shown is undecided."""
     if not variants:
-        return []
-    best = max(variants, key=lambda variant: _advantage(rounds, variant, variants[0]).centre)
-    leads = {variant: _advantage(rounds, best, variant) for variant in variants}
-    # The best was picked from among them all, so its lead is corrected for their number.
-    alpha = ALPHA / max(1, len(variants) - 1)
-    return [v for v, lead in leads.items() if lead.centre <= max(_TIE, lead.margin(alpha))]
+        return {}
+    best, findings = _behind(rounds, variants)
+    words: dict[str, Standing] = {"up": "slower", "same": "tie"}
+    found = {variant: words.get(one.outcome, "undecided") for variant, one in findings.items()}
+    rivals = set(found.values())
+    found[best] = "undecided" if "undecided" in rivals else "tie" if "tie" in rivals else "fastest"
+    return found
 
 
-def precise(rounds: Rounds, variants: Sequence[str]) -> bool:
-    """Whether each ratio is known to 5%, or to a fifth of its distance from 1."""
-    if len(rounds) < estimate.FIRST_LOOK:
-        return False
-    advantages = (_advantage(rounds, variant, variants[0]) for variant in variants)
-    return len(rounds) >= _MOST_ROUNDS or all(
-        found.margin(ALPHA) <= max(_PRECISE, abs(found.centre) / 5) for found in advantages
-    )
+def settled(rounds: Rounds, variants: Sequence[str], racing: Sequence[str]) -> bool:
+    """Whether the race is decided, and each ratio known to 8% or a third of its distance from 1."""
+    for variant in variants:
+        against = _against(rounds, variant, variants[0])
+        within = max(_PRECISE, abs(estimate.of([one.typical for one in against]).centre) / 3)
+        if not procedure.pin_down(against, within, _MOST_FOR_PRECISION).settled:
+            return False
+    return not racing or all(finding.settled for finding in _behind(rounds, racing)[1].values())

@@ -1,4 +1,4 @@
-"""How often the decision rule is right: rates with intervals, and replays of recorded rounds."""
+"""How often the procedure is right: rates with intervals, and replays of recorded rounds."""
 
 import math
 import random
@@ -8,9 +8,14 @@ from typing import NamedTuple
 
 from scipy.stats import binomtest
 
-from torchpace.decide import verdict
-from torchpace.decide.verdict import Finding
+from torchpace.decide import procedure
+from torchpace.decide.estimate import Round
+from torchpace.decide.procedure import Finding
 from torchpace.records import Rate, Rule, Trials
+
+_CHANGES = ("slower", "faster", "larger", "smaller")
+# How far apart the two speeds of a process are, in the replays that add them.
+_TWO_SPEEDS = math.log(1.2)
 
 
 def rate(hits: int, total: int) -> Rate:
@@ -28,7 +33,7 @@ class Trial(NamedTuple):
 
 def of_trials(method: str, slowdown: float, trials: Sequence[Trial]) -> Trials:
     others = [verdict for trial in trials for verdict in trial.others]
-    alarms = sum("slower" in trial.others or "faster" in trial.others for trial in trials)
+    alarms = sum(any(verdict in _CHANGES for verdict in trial.others) for trial in trials)
     found = sum(trial.planted == "slower" for trial in trials)
     return Trials(
         method=method,
@@ -40,29 +45,33 @@ def of_trials(method: str, slowdown: float, trials: Sequence[Trial]) -> Trials:
     )
 
 
-def sequential(draw: Callable[[], float], rule: Rule) -> Finding:
-    """Draw rounds until the rule is content, as a comparison with budget to spare does."""
-    logs = [draw()]
-    while not (finding := verdict.judge(logs, rule)).settled:
-        logs.append(draw())
+def sequential(draw: Callable[[bool], Round], rule: Rule) -> Finding:
+    """Draw rounds, long ones where they are due, until the procedure is content."""
+    rounds = [draw(False), draw(True)]
+    while not (finding := procedure.judge(rounds, rule)).settled:
+        rounds.append(draw(finding.of_total))
     return finding
 
 
-def false_alarms(recorded: Sequence[Sequence[float]], rule: Rule, trials: int) -> Rate:
+def false_alarms(
+    recorded: Sequence[Sequence[Round]], rule: Rule, trials: int, two_speeds: bool = False
+) -> Rate:
     """Whole comparisons with any change, drawn from each case's rounds of identical code.
 
     The values are not centred, so a lasting bias between the two sides counts against the rule.
+    With `two_speeds`, one case's processes are also fast or slow at random.
     """
     chance = random.Random(0)
-    alarms = sum(
-        any(_replay(logs, 0, rule, chance) in ("up", "down") for logs in recorded)
-        for _ in range(trials)
-    )
+    alarms = 0
+    for _ in range(trials):
+        odd = chance.randrange(len(recorded)) if two_speeds else None
+        outcomes = (_replay(r, 0, rule, chance, place == odd) for place, r in enumerate(recorded))
+        alarms += any(outcome in ("up", "down") for outcome in outcomes)
     return rate(alarms, trials)
 
 
 def detections(
-    recorded: Sequence[Sequence[float]], rule: Rule, slowdown: float, trials: int
+    recorded: Sequence[Sequence[Round]], rule: Rule, slowdown: float, trials: int
 ) -> Rate:
     """The same, with one case shifted by `slowdown`: how often that case is found."""
     chance = random.Random(0)
@@ -70,5 +79,16 @@ def detections(
     return rate(outcomes.count("up"), trials)
 
 
-def _replay(logs: Sequence[float], slowdown: float, rule: Rule, chance: random.Random) -> str:
-    return sequential(lambda: chance.choice(logs) + math.log1p(slowdown), rule).outcome
+def _replay(
+    rounds: Sequence[Round],
+    slowdown: float,
+    rule: Rule,
+    chance: random.Random,
+    two_speeds: bool = False,
+) -> str:
+    def draw(long: bool) -> Round:
+        speeds = _TWO_SPEEDS * (chance.getrandbits(1) - chance.getrandbits(1)) if two_speeds else 0
+        drawn = chance.choice(rounds).shifted(math.log1p(slowdown) + speeds)
+        return drawn._replace(long=long or drawn.long)
+
+    return sequential(draw, rule).outcome

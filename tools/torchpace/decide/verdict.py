@@ -1,71 +1,65 @@
-"""The decision rule: from a case's rounds to its verdict, and from those to a comparison's."""
+"""From a case's rounds to its verdict, and from those to a comparison's."""
 
 import dataclasses
 import math
 import statistics
 from collections.abc import Sequence
-from typing import Literal
 
+from torchpace import units
 from torchpace.cases import Case
-from torchpace.decide import estimate
-from torchpace.decide.estimate import Rounds
+from torchpace.decide import estimate, procedure
+from torchpace.decide.estimate import Pair, Round
+from torchpace.decide.procedure import Finding
 from torchpace.errors import Exit
-from torchpace.records import CaseVerdict, Interval, Rule, Verdict
+from torchpace.records import CaseVerdict, Comparison, Rule, Verdict
 
-INTERVAL_ALPHA = 0.05
-MOST_ROUNDS = 40
-# A case within the threshold but past the floor gets this many rounds to prove a change.
-_BENEFIT_OF_DOUBT = 12
+# A screened case that reads further from 1 than this is measured closely after all. A regression
+# of 25% would have to read 14% too low in both of its pairs to slip by.
+_SCREEN_TYPICAL, _SCREEN_TOTAL, _SCREEN_PAIRS = math.log(1.08), math.log(1.12), 2
+# An undecided case that has read worse in every round, and by this much beyond its floor in all.
+_GROSS = 1.5
 # Values that no verdict depends on are not worth more.
-_UNGATED_ROUNDS = estimate.FIRST_LOOK
+_UNGATED_ROUNDS = 20
 
 # Why a side gave no value: "skipped" or "failed", and the reason.
 Stop = tuple[str, str]
+Measured = Sequence[Sequence[Pair]]
 
 
-@dataclasses.dataclass(frozen=True)
-class Finding:
-    outcome: Literal["up", "down", "same", "inconclusive"]
-    ratio: float
-    interval: Interval | None
-    # False while more rounds could change the outcome.
-    settled: bool
+def passes_screen(case: Case, rounds: Sequence[Round], rule: Rule) -> bool:
+    """Whether a case that the change does not seem to reach shows no sign that it does."""
+    if case.metric != "time":
+        least = rule.floor if case.metric == "peakmem" else 0
+        return all(abs(one.typical) <= math.log1p(least) for one in rounds)
+    return all(abs(one.typical) < _SCREEN_TYPICAL and one.total < _SCREEN_TOTAL for one in rounds)
 
 
-def judge(logs: Sequence[float], rule: Rule) -> Finding:
-    """Decide from one log ratio a round."""
-    found = estimate.of(logs)
-    margin = found.anytime_margin(INTERVAL_ALPHA)
-    ratio, interval = math.exp(found.centre), found.ratios(margin)
-    size, floor = abs(found.centre), math.log1p(rule.floor)
-    # Two copies of one environment can differ a little for good, however many rounds there are.
-    # So a change must be significant against half the floor, not against nothing.
-    if size > floor and size - found.anytime_margin(rule.alpha / rule.family) > floor / 2:
-        return Finding("up" if found.centre > 0 else "down", ratio, interval, True)
-    if size + margin <= math.log1p(rule.threshold):
-        return Finding("same", ratio, interval, size <= floor or len(logs) >= _BENEFIT_OF_DOUBT)
-    most = MOST_ROUNDS if size > floor else rule.patience
-    return Finding("inconclusive", ratio, interval, len(logs) >= most)
-
-
-def find(case: Case, rounds: Rounds, rule: Rule) -> Finding:
-    logs = estimate.log_ratios(rounds)
+def find(case: Case, measured: Measured, rule: Rule, screened: bool = False) -> Finding:
+    rounds = estimate.rounds(measured)
+    logs = [one.typical for one in rounds]
+    ratio = math.exp(statistics.fmean(logs))
+    if screened:
+        enough = case.metric != "time" or len(rounds) >= _SCREEN_PAIRS
+        return Finding("same" if enough else "inconclusive", ratio, None, enough)
+    constant = False
     if case.metric != "time":
         # Memory and counts hardly vary. If a value had truly moved by the threshold, then
         # whatever its noise, two pairs would both fall this close to 1 about once in 100 times.
-        close = len(logs) >= 2 and max(map(abs, logs)) <= math.log1p(rule.threshold) / 5
+        near = min(math.log1p(rule.threshold) / 5, math.log1p(rule.floor))
+        close = len(logs) >= 2 and max(map(abs, logs)) <= near
         if close or (case.metric != "peakmem" and not any(logs)):
-            spread = math.exp(min(logs)), math.exp(max(logs))
-            return Finding("same", math.exp(statistics.fmean(logs)), spread, True)
-    finding = judge(logs, rule)
-    if case.better is None and len(logs) >= _UNGATED_ROUNDS:
-        return dataclasses.replace(finding, settled=True)
-    return finding
+            return Finding("same", ratio, (math.exp(min(logs)), math.exp(max(logs))), True)
+        constant = len({pair for pairs in measured for pair in pairs}) == 1
+    if case.better is None:
+        # It can raise no alarm, and takes no share of the error rate.
+        alone = rule.model_copy(update={"family": 1, "parts": 1})
+        finding = procedure.judge(rounds, alone, worse=0, constant=constant)
+        return dataclasses.replace(finding, settled=finding.settled or len(logs) >= _UNGATED_ROUNDS)
+    return procedure.judge(rounds, rule, 1 if case.better == "lower" else -1, constant=constant)
 
 
-def of_case(
-    case: Case, rounds: Rounds, base: Stop | None, head: Stop | None, rule: Rule
-) -> CaseVerdict:
+def unmeasured(case: Case, base: Stop | None, head: Stop | None) -> CaseVerdict:
+    """The verdict on a case that lacks a value on one side at least, or else `inconclusive`."""
     result = CaseVerdict(
         name=case.name,
         params=case.params,
@@ -77,48 +71,92 @@ def of_case(
     if head and head[0] == "failed":
         also = " (on the base too)" if base and base[0] == "failed" else ""
         result.verdict, result.reason = "broken", head[1] + also
-    elif head and not rounds:
+    elif head:
         result.verdict, result.reason = "skipped" if base else "removed", head[1]
-    elif base and not rounds:
+    elif base:
         result.verdict = "added"
         result.reason = f"{'broken' if base[0] == 'failed' else 'not run'} on the base: {base[1]}"
-    elif rounds:
-        finding = find(case, rounds, rule)
-        words: dict[str, Verdict] = {"same": "same", "inconclusive": "inconclusive"}
-        words["up"] = "slower" if case.metric == "time" else "larger"
-        words["down"] = "faster" if case.metric == "time" else "smaller"
-        result.verdict = words[finding.outcome]
-        result.pairs = [list(pairs) for pairs in rounds]
-        bases, heads = zip(*(pair for pairs in rounds for pair in pairs), strict=True)
-        result.base, result.head = statistics.median(bases), statistics.median(heads)
-        if min(*bases, *heads) > 0:
-            # The paired ratio is far steadier than the head's own median.
-            result.head = result.base * finding.ratio
-        if min(*bases, *heads) > 0 or bases == heads:
-            result.ratio, result.interval = finding.ratio, finding.interval
-        if finding.outcome == "inconclusive":
-            result.reason = "too noisy" if finding.interval else "too few rounds in the budget"
-        if stop := base or head:
-            result.reason = (
-                f"the {'base' if base else 'head'} {stop[0]} in a later round: {stop[1]}"
-            )
     return result
+
+
+def of_case(
+    case: Case,
+    measured: Measured,
+    base: Stop | None,
+    head: Stop | None,
+    rule: Rule,
+    screened: bool = False,
+) -> CaseVerdict:
+    if not measured or (head and head[0] == "failed"):
+        return unmeasured(case, base, head)
+    result, finding = unmeasured(case, None, None), find(case, measured, rule, screened)
+    words: dict[str, Verdict] = {"same": "same", "inconclusive": "inconclusive"}
+    words["up"] = "slower" if case.metric == "time" else "larger"
+    words["down"] = "faster" if case.metric == "time" else "smaller"
+    result.verdict, result.basis = words[finding.outcome], "screened" if screened else "measured"
+    result.pairs = [[(one.value, other.value) for one, other in pairs] for pairs in measured]
+    readings = [pair for pairs in measured for pair in pairs]
+    bases, heads = (
+        [pair[side].mean if finding.of_total else pair[side].value for pair in readings]
+        for side in (0, 1)
+    )
+    result.base, result.head = statistics.median(bases), statistics.median(heads)
+    if min(*bases, *heads) > 0:
+        # The paired ratio is far steadier than the head's own median.
+        result.head = result.base * finding.ratio
+    if min(*bases, *heads) > 0 or bases == heads:
+        result.ratio, result.interval = finding.ratio, finding.interval
+    rounds = estimate.rounds(measured)
+    if finding.of_total and result.changed:
+        typical = math.exp(estimate.of([one.typical for one in rounds]).centre)
+        result.why = [
+            f"a few slow calls: the typical call reads {units.ratio(typical)}×, and all calls"
+            f" together {units.ratio(finding.ratio)}×"
+        ]
+    if finding.outcome == "inconclusive":
+        result.suspect = finding.suspect
+        result.gross = finding.suspect and _is_gross(rounds, finding, rule)
+        ran = units.count(len(rounds), "round")
+        result.reason = (
+            f"too noisy after {ran}" if finding.settled else f"the budget ended after {ran}"
+        )
+    if stop := base or head:
+        result.reason = f"the {'base' if base else 'head'} {stop[0]} in a later round: {stop[1]}"
+    return result
+
+
+def _is_gross(rounds: Sequence[Round], finding: Finding, rule: Rule) -> bool:
+    size = math.log(finding.ratio)
+    logs = [one.total if finding.of_total else one.typical for one in rounds]
+    return abs(size) >= math.log(_GROSS * (1 + rule.floor)) and all(log * size > 0 for log in logs)
 
 
 def overall(cases: Sequence[CaseVerdict]) -> Verdict:
     """The verdict that most needs attention. Values with no declared direction have no say."""
     found = {case.verdict for case in cases if case.better or case.verdict == "broken"}
-    worse = {case.verdict for case in cases if case.regression}
+    worse = {case.verdict for case in cases if case.regression or case.suspect}
     if "broken" in found or all(case.verdict in ("skipped", "removed") for case in cases):
         return "broken"
-    order: tuple[Verdict, ...] = ("slower", "larger", "smaller")
+    order: tuple[Verdict, ...] = ("slower", "larger", "smaller", "inconclusive")
     if worse:
         return next(verdict for verdict in order if verdict in worse)
     order = ("faster", "smaller", "larger", "inconclusive", "same", "added")
     return next((verdict for verdict in order if verdict in found), "same")
 
 
-def exit_status(verdict: Verdict, cases: Sequence[CaseVerdict]) -> Exit:
-    if verdict == "broken":
+def asked_to_fail(comparison: Comparison) -> list[CaseVerdict]:
+    """The cases that fail only by `--fail-on`. A value that does not gate is never undecided."""
+    return [
+        case
+        for case in comparison.cases
+        if case.verdict in comparison.fail_on
+        and not (case.regression or case.verdict == "broken")
+        and (case.better or case.verdict != "inconclusive")
+    ]
+
+
+def exit_status(comparison: Comparison) -> Exit:
+    if comparison.verdict == "broken":
         return Exit.BROKEN
-    return Exit.REGRESSION if any(case.regression for case in cases) else Exit.FINE
+    fails = any(case.regression for case in comparison.cases) or asked_to_fail(comparison)
+    return Exit.REGRESSION if fails else Exit.FINE

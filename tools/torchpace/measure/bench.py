@@ -2,19 +2,20 @@
 
 import collections
 import contextlib
-import dataclasses
 import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from torchpace import cases, template
-from torchpace.cases import Benchmark, Case
+import psutil
+
+from torchpace import template
 from torchpace.checkout.sides import Side
-from torchpace.measure.hardware import usable_cores
+from torchpace.decide.reach import Trace
+from torchpace.measure.inventory import Inventory, trace_in
 from torchpace.measure.parents import Parents
-from torchpace.measure.process import IMPORT_TIMEOUT, Child, Reply, Stopped
+from torchpace.measure.process import IMPORT_TIMEOUT, Child, Stopped
 from torchpace.measure.trials import Entry, Trials
 from torchpace.records import Build
 
@@ -22,50 +23,28 @@ PROBES = str(template.root() / "benchmarks" / "_probes.py")
 _MOST_NAMED = 200
 
 
-@dataclasses.dataclass(frozen=True)
-class Inventory:
-    """What a side has."""
-
-    build: Build
-    benchmarks: list[Benchmark]
-    # Modules of the suite that do not import, with the reason. "" is the suite itself.
-    errors: dict[str, str]
-
-    @property
-    def cases(self) -> list[Case]:
-        return cases.expand(self.benchmarks)
-
-    def import_error(self, case: Case) -> str | None:
-        for module, reason in self.errors.items():
-            if f"{case.name}.".startswith(f"{module}.") or not module:
-                return reason
-        return None
-
-
 class Bench(contextlib.AbstractContextManager["Bench"]):
-    """With `preload`, parents import torch's compiler once a case has used it on every side.
+    """With `trace`, the suite's first import notes the functions that it runs."""
 
-    That saves two seconds a process, but adds to the resident memory of every later child, so it
-    is only for measurements that are relative.
-    """
-
-    def __init__(self, sides: Sequence[Side], steady: bool = False, preload: bool = False) -> None:
-        self.sides, self.steady, self._preload = sides, steady, preload
-        # The variants, or first parameters, whose setup compiles.
-        self._compiling: set[tuple[str, ...]] = set()
+    def __init__(self, sides: Sequence[Side], steady: bool = False, trace: bool = False) -> None:
+        self.sides, self.steady = sides, steady
+        self.notes: list[str] = []
+        # Why no two sides can have imported the suite at once, if they cannot.
+        self.clash: str | None = None
         # Wall seconds by activity.
         self.phases: dict[str, float] = collections.defaultdict(float)
         self._folder = Path(tempfile.mkdtemp(prefix="torchpace-"))
-        self._parents: Parents | None = None
-        self._successors: Parents | None = None
-        # Seconds that the first parents took to import the suite.
-        self.start_up = 0.0
-        self._caches: dict[tuple[int, str], Path | Stopped] = {}
-        self._checked: set[tuple[int, str, tuple[str, ...]]] = set()
+        self._parents = Parents(sides, self._folder, trace)
+        self._inventories: dict[int, Inventory] = {}
+        self._relative = False
+        # The cases that import much for themselves, each by its class and its first parameters.
+        self._heavy: set[tuple[str, ...]] = set()
+        self._caches: dict[tuple[object, ...], tuple[Path, Trace] | Stopped] = {}
+        self._checked: set[tuple[object, ...]] = set()
+        self._skipping: dict[tuple[object, ...], Stopped] = {}
 
     def __exit__(self, *_: object) -> None:
-        for parents in filter(None, (self._parents, self._successors)):
-            parents.close()
+        self._parents.close()
         shutil.rmtree(self._folder, ignore_errors=True)
 
     @contextlib.contextmanager
@@ -77,135 +56,200 @@ class Bench(contextlib.AbstractContextManager["Bench"]):
             nested = sum(self.phases.values()) - within
             self.phases[name] += time.perf_counter() - start - nested
 
-    def prepare_successors(self, entries: Sequence[Entry]) -> None:
-        """Start the parents of a next round of these entries. They import only in `meanwhile`."""
-        self._successors = Parents(self.sides, self._folder, _names(entries))
-        self._successors.allow(0)
-        if self._compiles(entries):
-            self._successors.load_compiler()
+    @property
+    def start_up(self) -> float:
+        """The seconds that a round's parents take to start."""
+        return self._parents.seconds
 
-    def replace_parents(self) -> None:
-        with self.phase("importing"):
-            if self._parents:
-                self._parents.close()
-            self._parents, self._successors = self._successors, None
-            self.ready_parents()
+    @property
+    def spawns(self) -> bool:
+        """Whether each process imports the suite for itself."""
+        return self._parents.spawn
 
-    @contextlib.contextmanager
-    def meanwhile(self) -> Iterator[None]:
-        """For work that needs one core. The next round's parents get the others."""
-        if self._successors:
-            self._successors.allow(usable_cores() - 1)
-        yield
-        if self._successors:
-            self._successors.allow(0)
+    def _spawn_from_now(self) -> None:
+        self._parents.spawn = True
+        self._parents.renew()
 
-    def ready_parents(self) -> Parents:
-        start = time.perf_counter()
-        with self.phase("importing"):
-            self._parents = self._parents or Parents(self.sides, self._folder, ())
-            self._parents.wait()
-        self.start_up = self.start_up or time.perf_counter() - start
-        return self._parents
+    def keep_apart(self, clash: str) -> None:
+        """From now on no parent imports the suite, so one side's import need not meet another's."""
+        self.clash = clash
+        self._spawn_from_now()
+        self._inventories.clear()
+
+    def inventory_alone(self, number: int) -> Inventory:
+        self._parents.renew()
+        with self.phase("importing"), Bench([self.sides[number]]) as alone:
+            return alone.inventory(0)
 
     def inventory(self, number: int) -> Inventory:
+        if number not in self._inventories:
+            self._inventories[number] = self._describe(number)
+        return self._inventories[number]
+
+    def _describe(self, number: int) -> Inventory:
         side = self.sides[number]
         try:
             with self.phase("importing"), self._child(number, IMPORT_TIMEOUT) as child:
                 reply = child.ask("describe")
+            # OpenBLAS ends its pool at a fork, and we have just forked. OpenMP's would hang.
+            threads = psutil.Process(self._parents.current()[number].pid).num_threads()
+            if threads > 1 and side.launch != "forkserver":
+                self.notes.append(
+                    "Importing the suite starts threads, so each process imports it anew. If it is"
+                    ' safe to fork, "launch_method": "forkserver" is much quicker.'
+                )
+                self._spawn_from_now()
         except Stopped as stopped:
-            reply = {"python": "", "packages": {}, "benchmarks": [], "errors": {"": stopped.reason}}
-        build = Build(
-            label=side.label, commit=side.commit, python=reply["python"], packages=reply["packages"]
+            reply = {"python": "", "benchmarks": [], "errors": {"": stopped.reason}}
+        return Inventory(
+            Build(
+                label=side.label, commit=side.commit, python=reply["python"], packages=side.packages
+            ),
+            reply["benchmarks"],
+            reply["errors"],
+            trace_in(reply),
+            reply.get("dependencies", []),
+            reply.get("variables", {}),
         )
-        return Inventory(build, reply["benchmarks"], reply["errors"])
+
+    def share_imports(self) -> None:
+        """Import once what every side imports of other packages.
+
+        That adds to the resident memory of later processes, so it is only for ratios.
+        """
+        first, *others = (self.inventory(number) for number in range(len(self.sides)))
+        self._relative = True
+        if all(other.variables == first.variables for other in others):
+            common = _common([one.dependencies for one in (first, *others)])
+            self._parents.share(common, first.variables)
+
+    def new_round(self, entries: Sequence[Entry]) -> None:
+        names = sorted({entry.case.name for entry in entries})
+        # Resident memory includes whatever is imported, so for that the whole suite always is.
+        whole = len(names) > _MOST_NAMED or any(e.case.metric == "peakmem" for e in entries)
+        with self.phase("importing"):
+            self._parents.renew([] if whole else names)
 
     @contextlib.contextmanager
-    def trials(self, entries: Sequence[Entry], stopped: dict[Entry, Stopped]) -> Iterator["Trials"]:
-        """A fresh process for each entry, set up. Those that stop are entered in `stopped`."""
+    def trials(
+        self, entries: Sequence[Entry], stopped: dict[Entry, Stopped], trace: bool | None = None
+    ) -> Iterator[Trials]:
+        """A fresh process for each entry, set up. Those that stop are entered in `stopped`.
+
+        With `trace` they note the files that they write, and if it is True their calls too.
+        """
+        heavy = any(map(self._is_heavy, entries))
         with self.phase("starting and ending processes"), contextlib.ExitStack() as stack:
             trials = Trials({}, stopped)
-            if self._compiles(entries):
-                for parents in filter(None, (self.ready_parents(), self._successors)):
-                    parents.load_compiler()
             folders = {}
             for entry in entries:
                 with trials.noting(entry):
-                    folders[entry] = self._cache(entry) or self._scratch(stack)
+                    if skip := self._skipping.get(entry.family):
+                        raise skip
+                    folders[entry], trials.traces[entry] = self._working_folder(entry, stack, trace)
             wanted = [(entry.side, self._timeout(entry)) for entry in folders]
-            children = stack.enter_context(self._children(wanted))
+            children = stack.enter_context(self._children(wanted, heavy))
             for (entry, folder), child in zip(folders.items(), children, strict=True):
                 with trials.noting(entry):
                     child.attach()
                     trials.children[entry] = child
-                    self._set_up(child, entry, folder)
+                    self._set_up(child, entry, folder, trace)
             with self.phase("setup, checks and compiling"):
-                self._learn(trials.gather())
+                trials.setups = trials.gather()
             yield trials
-        for entry in trials.children:
-            self._checked.add((entry.side, entry.case.owner, entry.case.values))
+        self._learn(entries, trials, heavy)
+
+    def _is_heavy(self, entry: Entry) -> bool:
+        """A parent's imports spare a first call, and count towards resident memory."""
+        case = entry.case
+        if case.benchmark.get("warmup_time") == 0:
+            return False
+        return (case.owner, *case.values[: None if case.metric == "peakmem" else 1]) in self._heavy
+
+    def _learn(self, entries: Sequence[Entry], trials: Trials, heavy: bool) -> None:
         for entry in entries:
-            if entry not in trials.children:
-                self._checked.discard((entry.side, entry.case.owner, entry.case.values))
+            stop = trials.stopped.get(entry)
+            (self._checked.discard if stop else self._checked.add)(entry.family)
+            if stop and stop.whole_class and all(other in trials.stopped for other in entries):
+                self._skipping[entry.family] = stop
+        if not self._relative or self.spawns:
+            return
+        by_side = [
+            [name for e, names in trials.imported.items() if e.side == side for name in names]
+            for side in range(len(self.sides))
+        ]
+        if common := _common(by_side):
+            with self.phase("importing"):
+                self._parents.add_heavy(common)
+        for entry in trials.children:
+            if self._is_heavy(entry) if heavy and not common else common and trials.imported[entry]:
+                case = entry.case
+                self._heavy |= {(case.owner, *case.values[:1]), (case.owner, *case.values)}
 
-    def _compiles(self, entries: Sequence[Entry]) -> bool:
-        return any(entry.case.values[:1] in self._compiling for entry in entries)
-
-    def _learn(self, setups: dict[Entry, Reply]) -> None:
-        """Note the variants whose setup had to import the compiler on every side."""
-        compiling = [entry for entry, reply in setups.items() if reply["compiles"]]
-        everywhere = len({entry.side for entry in compiling}) == len(self.sides)
-        if self._preload and everywhere and not self.ready_parents().have_compiler:
-            self._compiling.update(entry.case.values[:1] for entry in compiling)
-
-    def _scratch(self, stack: contextlib.ExitStack) -> Path:
-        folder = tempfile.TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True)
-        return Path(stack.enter_context(folder))
-
-    def _set_up(self, child: Child, entry: Entry, folder: Path) -> None:
+    def _set_up(self, child: Child, entry: Entry, folder: Path, trace: bool | None) -> None:
         case = entry.case
         child.send(
             "setup",
             name=case.name,
             values=case.values,
+            places=case.places,
             folder=str(folder),
             # A heap that never shrinks would change what the memory benchmarks read.
             steady=self.steady and case.metric == "time",
-            checked=(entry.side, case.owner, case.values) in self._checked,
+            checked=entry.family in self._checked,
+            trace=trace,
         )
 
     def _timeout(self, entry: Entry) -> float:
         return float(entry.case.benchmark.get("timeout", self.sides[entry.side].default_timeout))
 
-    def _cache(self, entry: Entry) -> Path | None:
-        """The folder where the side's `setup_cache` has run, once."""
+    def _working_folder(
+        self, entry: Entry, stack: contextlib.ExitStack, trace: bool | None
+    ) -> tuple[Path, Trace]:
+        """An empty folder, or the one where the side's `setup_cache` has run."""
         benchmark = entry.case.benchmark
         if "setup_cache_key" not in benchmark:
-            return None
-        key = entry.side, benchmark["setup_cache_key"]
-        if key not in self._caches:
-            folder = self._caches[key] = Path(tempfile.mkdtemp(dir=self._folder))
-            timeout = benchmark.get("setup_cache_timeout", self._timeout(entry))
-            try:
-                with self._child(entry.side, timeout) as child:
-                    child.ask("setup_cache", name=entry.case.name, folder=str(folder))
-            except Stopped as stop:
-                self._caches[key] = Stopped(stop.status, f"setup_cache: {stop.reason}")
-        found = self._caches[key]
+            scratch = tempfile.TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True)
+            return Path(stack.enter_context(scratch)), Trace()
+        cache = benchmark["setup_cache_key"], benchmark.get("setup_cache_owner")
+        if (entry.side, cache) not in self._caches:
+            self._caches[entry.side, cache] = self._fill_cache(entry, trace)
+        found = self._caches[entry.side, cache]
         if isinstance(found, Stopped):
             raise found
+        # Another side's files at the same paths have now been replaced, so its cache is spoilt.
+        for key, other in list(self._caches.items()):
+            if (
+                key[0] != entry.side
+                and isinstance(other, tuple)
+                and other[1].wrote & found[1].wrote
+            ):
+                del self._caches[key]
         return found
+
+    def _fill_cache(self, entry: Entry, trace: bool | None) -> tuple[Path, Trace] | Stopped:
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        timeout = entry.case.benchmark.get("setup_cache_timeout", self._timeout(entry))
+        try:
+            with self._child(entry.side, timeout) as child:
+                reply = child.ask(
+                    "setup_cache", name=entry.case.name, folder=str(folder), trace=bool(trace)
+                )
+        except Stopped as stop:
+            return Stopped(stop.status, f"setup_cache: {stop.reason}")
+        return folder, trace_in(reply)
 
     @contextlib.contextmanager
     def _child(self, side: int, timeout: float) -> Iterator[Child]:
-        with self._children([(side, timeout)]) as (child,):
+        with self._children([(side, timeout)], heavy=False) as (child,):
             child.attach()
             yield child
 
     @contextlib.contextmanager
-    def _children(self, wanted: Sequence[tuple[int, float]]) -> Iterator[list[Child]]:
+    def _children(self, wanted: Sequence[tuple[int, float]], heavy: bool) -> Iterator[list[Child]]:
         """Children for these sides and timeouts, which start together and end together."""
-        parents = self.ready_parents()
+        with self.phase("importing"):
+            parents = self._parents.current(heavy) if wanted else {}
         children = [Child(parents[side], timeout) for side, timeout in wanted]
         stop = None
         try:
@@ -221,9 +265,7 @@ class Bench(contextlib.AbstractContextManager["Bench"]):
             raise stop
 
 
-def _names(entries: Sequence[Entry]) -> list[str]:
-    """The benchmarks to import for these entries; none stands for the whole suite."""
-    names = sorted({entry.case.name for entry in entries})
-    # Resident memory includes whatever is imported, so for that the whole suite always is.
-    timed = all(entry.case.metric == "time" for entry in entries)
-    return names if timed and len(names) <= _MOST_NAMED else []
+def _common(lists: Sequence[Sequence[str]]) -> list[str]:
+    """What is in them all, in the first's order."""
+    everywhere = set(lists[0]).intersection(*lists[1:])
+    return [name for name in lists[0] if name in everywhere]

@@ -9,12 +9,13 @@ from torchpace import reaper
 
 
 @contextlib.contextmanager
-def busy_core() -> Iterator[None]:
-    """A neighbour that computes, and also churns the caches and memory that we share with it."""
+def busy_neighbours() -> Iterator[None]:
+    """Two neighbours that compute, and also churn the caches and memory that we share with them."""
     work = "while True: bytes(bytearray(1 << 25)); sum(range(1 << 19))"
-    with subprocess.Popen([sys.executable, "-c", work], start_new_session=True) as process:
-        reaper.watch(process.pid)
-        try:
-            yield
-        finally:
-            reaper.end(process.pid)
+    with contextlib.ExitStack() as stack:
+        for _ in range(2):
+            process = subprocess.Popen([sys.executable, "-c", work], start_new_session=True)
+            stack.enter_context(process)
+            reaper.watch(process.pid)
+            stack.callback(reaper.end, process.pid)
+        yield

@@ -1,45 +1,131 @@
-"""One round's parents. Children of one parent share its bias, so each round gets new ones."""
+"""The parents that a round's cases are forked from.
 
+Children of one parent share its bias, so each round gets new ones. Where the sides have the same
+dependencies, one ancestor imports those and forks both sides' parents. Its bias is then common to
+the pair and cancels, and a round costs only the import of the project and the suite.
+"""
+
+import json
+import os
 import random
-import signal
-from collections.abc import Sequence
+import tempfile
+import time
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from torchpace import reaper
 from torchpace.checkout.sides import Side
 from torchpace.measure.process import Parent
 
 
 class Parents:
-    """A parent for each side. All begin at once to import what the named benchmarks need."""
-
-    def __init__(self, sides: Sequence[Side], folder: Path, names: Sequence[str]) -> None:
-        order = random.sample(range(len(sides)), len(sides))
-        self._parents = {number: Parent(sides[number], folder, names) for number in order}
-        self.have_compiler = False
-
-    def __getitem__(self, side: int) -> Parent:
-        return self._parents[side]
-
-    def load_compiler(self) -> None:
-        if not self.have_compiler:
-            self.have_compiler = True
-            for parent in self._parents.values():
-                parent.load_compiler()
-
-    def allow(self, cores: int) -> None:
-        """Let so many go on importing, and suspend the rest."""
-        importing = [parent for parent in self._parents.values() if parent.importing()]
-        for parent in self._parents.values():
-            reaper.kill(
-                parent.pid, signal.SIGSTOP if parent in importing[cores:] else signal.SIGCONT
-            )
-
-    def wait(self) -> None:
-        self.allow(len(self._parents))
-        for parent in self._parents.values():
-            parent.wait_ready()
+    def __init__(self, sides: Sequence[Side], folder: Path, trace: bool) -> None:
+        self._sides, self._folder, self._trace = sides, folder, trace
+        self.spawn = sides[0].launch == "spawn"
+        # By whether they also have `_heavy`. The first are interpreters of the sides' own.
+        self._current: dict[bool, dict[int, Parent]] = {}
+        self._ancestors: dict[bool, Parent] = {}
+        self._first = True
+        # The benchmarks to import; none stands for the whole suite.
+        self._names: Sequence[str] = ()
+        # Modules that some cases import for themselves on every side, as for torch's compiler.
+        self._heavy: dict[str, None] = {}
+        self._shared_variables: dict[str, str] = {}
+        # What the newest parents took to start.
+        self.seconds = 0.0
 
     def close(self) -> None:
-        for parent in self._parents.values():
-            parent.close()
+        self.renew()
+        for heavy in (True, False):
+            _end(self._ancestors.pop(heavy, None))
+
+    def renew(self, names: Sequence[str] = ()) -> None:
+        for parents in self._current.values():
+            _end(*parents.values())
+        self._current, self._names, self._first = {}, names, False
+
+    def current(self, heavy: bool = False) -> dict[int, Parent]:
+        """This round's parent for each side."""
+        ancestor = self._ancestors.get(False)
+        if self._first and ancestor and (heavy or not ancestor.importing()):
+            self.renew()
+        if heavy not in self._current:
+            ancestor = self._ancestor(heavy)
+            start = time.perf_counter()
+            order = random.sample(range(len(self._sides)), len(self._sides))
+            parents = self._current[heavy] = {}
+            for number in order:
+                parents[number] = self._start(self._sides[number], ancestor, heavy)
+            for parent in parents.values():
+                parent.wait_ready()
+            self.seconds = time.perf_counter() - start
+        return self._current[heavy]
+
+    def share(self, dependencies: Sequence[str], variables: Mapping[str, str]) -> None:
+        """Begin to import these modules, under these variables, for all later parents."""
+        first, *_ = self._sides
+        beneath = {side.layer.beneath.executable for side in self._sides}
+        # A dependency may look for plugins while it is imported, and would not find the project's.
+        plugins = any(side.contents.has_plugins for side in self._sides)
+        if self.spawn or plugins or len(beneath) > 1:
+            return
+        own = str(first.layer.folder)
+        paths = first.variables["PYTHONPATH"].split(os.pathsep)
+        shared = first.variables | {"PYTHONPATH": os.pathsep.join(p for p in paths if own not in p)}
+        self._shared_variables = shared
+        self._ancestors[False] = Parent.launch(
+            str(beneath.pop()), shared | dict(variables), self._folder, preload=dependencies
+        )
+
+    def add_heavy(self, modules: Collection[str]) -> None:
+        if self._heavy.keys() >= set(modules):
+            return
+        self._heavy |= dict.fromkeys(modules)
+        _end(*self._current.pop(True, {}).values(), self._ancestors.pop(True, None))
+        if plain := self._ancestor(False):
+            self._ancestors[True] = plain.fork(preload=list(self._heavy))
+
+    def _ancestor(self, heavy: bool) -> Parent | None:
+        """None if it failed, or if what it imported looks for a module that a side provides."""
+        ancestor = self._ancestors.get(heavy)
+        if ancestor is None:
+            return None
+        ready = ancestor.wait_ready()
+        provided = {name for side in self._sides for name in side.contents.modules}
+        provided.discard(self._sides[0].suite.name)
+        return ancestor if ready and provided.isdisjoint(ready["sought"]) else None
+
+    def _start(self, side: Side, ancestor: Parent | None, heavy: bool) -> Parent:
+        # Each parent reaches its side under a new name, so that no folder's name stays with a side.
+        own, alias = str(side.layer.folder), tempfile.mktemp(dir=self._folder)
+        os.symlink(own, alias)
+        variables = {name: value.replace(own, alias) for name, value in side.variables.items()}
+        variables["TORCHPACE_MODULES"] = self._modules(side)
+        executable = str(side.layer.executable).replace(own, alias)
+        orders = {"suite": str(side.suite), "names": self._names, "spawn": self.spawn}
+        if ancestor is None:
+            preload = list(self._heavy) if heavy else []
+            trace = self._trace and self._first and not heavy
+            return Parent.launch(
+                executable, variables, self._folder, **orders, preload=preload, trace=trace
+            )
+        become = {
+            "variables": dict(variables.items() - self._shared_variables.items()),
+            "executable": executable,
+            "paths": [path for path in variables["PYTHONPATH"].split(os.pathsep) if alias in path],
+        }
+        return ancestor.fork(**orders, become=become)
+
+    def _modules(self, side: Side) -> str:
+        """The project's modules that this side has, and those that only another side has."""
+        own = set(side.contents.modules) - {side.suite.name}
+        others = {name for other in self._sides for name in other.contents.modules} - own
+        # One side may get from a package, or from the standard library, what the other has itself.
+        others = {name for name in others if name != side.suite.name and name not in side.packages}
+        return json.dumps([sorted(own), sorted(others)])
+
+
+def _end(*parents: Parent | None) -> None:
+    for parent in filter(None, parents):
+        parent.close()
+    for parent in filter(None, parents):
+        parent.collect()

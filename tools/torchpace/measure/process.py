@@ -9,14 +9,14 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import psutil
 
 from torchpace import reaper
-from torchpace.checkout.sides import Side
+from torchpace.errors import UsageError
 
 Reply = dict[str, Any]
 
@@ -30,22 +30,42 @@ _MESSAGE_BYTES = 16
 class Stopped(Exception):
     """A case gave no value."""
 
-    def __init__(self, status: Literal["skipped", "failed"], reason: str) -> None:
+    def __init__(
+        self, status: Literal["skipped", "failed"], reason: str, whole_class: bool = False
+    ) -> None:
         super().__init__(reason)
         self.status, self.reason = status, reason
+        # Whether the class's other benchmarks would skip at the same parameters.
+        self.whole_class = whole_class
 
 
 class _Process:
     """A process group with a private socket, and a file for all that it prints."""
-
-    # 0 until it is known.
-    pid: int = 0
 
     def __init__(self) -> None:
         self._channel, self._theirs = socket.socketpair()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - lives until close()
         self._buffer = b""
         self._closed = False
+        # 0 until it is known.
+        self.pid = 0
+        self._origin: Parent | subprocess.Popen[bytes] | None = None
+        self._status: int | None = None
+
+    def _fork_from(self, parent: "Parent") -> None:
+        """The parent begins at once. Call `attach` on its forks in the order of their making."""
+        self._origin = parent
+        with self._theirs:
+            parent.request(b"fork", [self._theirs.fileno(), self._output.fileno()])
+
+    def attach(self) -> None:
+        if isinstance(self._origin, Parent):
+            self.pid = self._origin.reply()["pid"]
+        reaper.watch(self.pid)
+
+    def _send(self, message: Mapping[str, object]) -> None:
+        with contextlib.suppress(ConnectionError):  # `receive` says why.
+            self._channel.sendall(json.dumps(message).encode() + b"\n")
 
     def receive(self, timeout: float) -> Reply:
         deadline = time.monotonic() + timeout
@@ -64,12 +84,18 @@ class _Process:
             elif not self._running():  # A process that it forked still holds the socket.
                 raise self._ended()
             elif time.monotonic() > deadline:
-                raise Stopped("failed", f"timed out after {timeout:g} s")
+                raise self._failed(f"timed out after {timeout:g} s")
         line, _, self._buffer = self._buffer.partition(b"\n")
         reply: Reply = json.loads(line)
+        if "shadowed" in reply:
+            raise UsageError(
+                f"{reply['shadowed']}, so a side would not run its own code. Take that copy off"
+                " Python's path (an editable install, or a suite that edits sys.path), or use an"
+                " environment without it"
+            )
         for status in ("skipped", "failed"):
             if status in reply:
-                raise Stopped(status, reply[status])
+                raise Stopped(status, reply[status], reply.get("whole_class", False))
         return reply
 
     def close(self) -> None:
@@ -77,8 +103,18 @@ class _Process:
             self._closed = True
             if self.pid:
                 reaper.end(self.pid)
+            # A fork that is cut off before it has made its own group is still in its parent's.
+            if self.pid and self._status is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(self.pid, signal.SIGKILL)
             self._channel.close()
             self._output.close()
+
+    def collect(self) -> None:
+        """Wait until it has gone, so that its exit does not disturb the next case."""
+        if self.pid:
+            with contextlib.suppress(Stopped):
+                self._wait()
 
     def _running(self) -> bool:
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -86,70 +122,79 @@ class _Process:
         return False
 
     def _wait(self) -> int:
-        raise NotImplementedError
+        if self._status is None and isinstance(self._origin, Parent):
+            self._origin.request(b"%d" % self.pid)
+            self._status = self._origin.reply()["status"]
+        elif isinstance(self._origin, subprocess.Popen):
+            self._status = self._origin.wait()
+        return self._status or 0
 
     def _ended(self) -> Stopped:
         reaper.kill(self.pid)
         status = self._wait()
-        how = (
-            f"crashed: {signal.strsignal(-status)}"
-            if status < 0
-            else f"exited with status {status}"
-        )
-        self._output.seek(max(0, os.fstat(self._output.fileno()).st_size - 300))
-        last = self._output.read(300).decode(errors="replace").strip().splitlines()[-1:]
+        crash = status < 0 and f"crashed: {signal.strsignal(-status)}"
+        return self._failed(crash or f"exited with status {status}")
+
+    def _failed(self, how: str) -> Stopped:
+        descriptor = self._output.fileno()
+        end = os.pread(descriptor, 300, max(0, os.fstat(descriptor).st_size - 300))
+        last = end.decode(errors="replace").strip().splitlines()[-1:]
         return Stopped("failed", "; its last output: ".join([how, *last]))
 
 
 class Parent(_Process):
-    """Starts at once to import a side's suite, or only what the named benchmarks need of it."""
+    """Starts at once on its orders, which are the arguments of the worker's `_prepare`."""
 
-    def __init__(self, side: Side, folder: Path, names: Sequence[str] = ()) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.side = side
-        role = "parent" if side.fork else "spawner"
+        self._ready: Reply | None = None
+        self._failure: Stopped | None = None
+
+    @classmethod
+    def launch(
+        cls, executable: str, variables: Mapping[str, str], folder: Path, **orders: object
+    ) -> "Parent":
+        self = cls()
         with self._theirs:
-            descriptor = self._theirs.fileno()
-            self._process = subprocess.Popen(
-                [side.executable, _WORKER, role, side.suite, str(descriptor), *names],
-                env=side.variables,
+            self._origin = subprocess.Popen(
+                [executable, _WORKER, str(self._theirs.fileno())],
+                env=variables,
                 cwd=folder,
-                pass_fds=[descriptor],
+                pass_fds=[self._theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,
                 start_new_session=True,
             )
-        self.pid = self._process.pid
-        reaper.watch(self.pid)
-        # Imports that it has yet to report as done.
-        self._imports = 1
-        self._failure: Stopped | None = None
+        self.pid = self._origin.pid
+        self.attach()
+        self._send(orders)
+        return self
 
-    def load_compiler(self) -> None:
-        """Begin to import torch's compiler here, so that each child need not."""
-        self._imports += 1
-        self.send(b"compiler")
+    def fork(self, **orders: object) -> "Parent":
+        """Another parent, which starts with all that this one has imported."""
+        fork = Parent()
+        self.wait_ready()
+        fork._fork_from(self)
+        fork.attach()
+        fork._send(orders)
+        return fork
 
     def importing(self) -> bool:
-        while self._imports and (self._buffer or select.select([self._channel], [], [], 0)[0]):
-            self._await_import()
-        return self._imports > 0
+        return self._ready is None and not select.select([self._channel], [], [], 0)[0]
 
-    def wait_ready(self) -> None:
-        while self._imports:
-            self._await_import()
-
-    def _await_import(self) -> None:
-        self._imports -= 1
-        if self._failure is None:
+    def wait_ready(self) -> Reply:
+        """What it says of its imports; nothing if they failed, which `reply` then raises."""
+        if self._ready is None:
+            self._ready = {}
             try:
-                self.receive(IMPORT_TIMEOUT)
+                self._ready = self.receive(IMPORT_TIMEOUT)
             except Stopped as stopped:
                 self._failure = Stopped("failed", f"importing the suite {stopped.reason}")
+        return self._ready
 
-    def send(self, message: bytes, descriptors: Sequence[int] = ()) -> None:
-        with contextlib.suppress(ConnectionError):  # `reply` says why.
+    def request(self, message: bytes, descriptors: Sequence[int] = ()) -> None:
+        with contextlib.suppress(OSError):  # `reply` says why.
             socket.send_fds(self._channel, [message.ljust(_MESSAGE_BYTES)], descriptors)
 
     def reply(self) -> Reply:
@@ -163,54 +208,18 @@ class Parent(_Process):
             self._failure = stopped
             raise
 
-    def _wait(self) -> int:
-        return self._process.wait()
-
-    def close(self) -> None:
-        super().close()
-        self._wait()
-
 
 class Child(_Process):
-    """A fresh process, which takes the requests that are the methods of the worker's `Trial`.
-
-    Its parent begins to fork at once. Call `attach` on children in the order of their making.
-    """
+    """A fresh process, which takes the requests that are the methods of the worker's `Trial`."""
 
     def __init__(self, parent: Parent, timeout: float) -> None:
         super().__init__()
-        self._parent, self.timeout = parent, timeout
-        self._status: int | None = None
-        with self._theirs:
-            parent.send(b"fork", [self._theirs.fileno(), self._output.fileno()])
-
-    def attach(self) -> None:
-        self.pid = self._parent.reply()["pid"]
-        reaper.watch(self.pid)
+        self.timeout = timeout
+        self._fork_from(parent)
 
     def send(self, request: str, **arguments: object) -> None:
-        with contextlib.suppress(ConnectionError):  # `receive` says why.
-            self._channel.sendall(json.dumps({"request": request, **arguments}).encode() + b"\n")
+        self._send({"request": request, **arguments})
 
     def ask(self, request: str, **arguments: object) -> Reply:
         self.send(request, **arguments)
         return self.receive(self.timeout)
-
-    def _wait(self) -> int:
-        if self._status is None:
-            self._parent.send(b"%d" % self.pid)
-            self._status = self._parent.reply()["status"]
-        return self._status
-
-    def close(self) -> None:
-        super().close()
-        # A child that is cut off before it has made its own group is still in its parent's.
-        if self.pid and self._status is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(self.pid, signal.SIGKILL)
-
-    def collect(self) -> None:
-        """Wait until it has gone, so that its exit does not disturb the next case."""
-        if self.pid:
-            with contextlib.suppress(Stopped):
-                self._wait()

@@ -16,13 +16,14 @@ ELSEWHERE = "a timeraw_ case runs its code in a process of its own"
 _REASONS = 3
 
 
-def reasons(bench: Bench, case: Case, changed_packages: list[str]) -> list[str]:
+def reasons(bench: Bench, entries: Sequence[Entry], changed_packages: list[str]) -> list[str]:
     """Why a case differs between the bench's two sides."""
+    case = entries[-1].case
     if runs_elsewhere(case):
         problem = ELSEWHERE
     else:
         try:
-            base, head = profile(bench, [Entry(0, case), Entry(1, case)])
+            base, head = profile(bench, entries)
             return why.lines(base, head, changed_packages, why.quantity(case))[:_REASONS]
         except Stopped as stop:
             problem = stop.reason

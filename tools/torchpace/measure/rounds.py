@@ -4,21 +4,24 @@ import dataclasses
 import math
 import random
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from torchpace.decide import estimate
+from torchpace.decide.estimate import Pair, Reading
+from torchpace.decide.reach import Trace
 from torchpace.measure.bench import PROBES, Bench
 from torchpace.measure.process import Stopped
 from torchpace.measure.trials import Entry, Trials
 from torchpace.measure.turns import take_turns
 
-# One fresh process for each entry, and the value that each gave.
-Draw = dict[Entry, float]
+# One fresh process for each entry, and what each gave.
+Draw = dict[Entry, Reading]
 # Told the round's number, the contests done and to do in it, and the contest in hand.
 Watch = Callable[[int, int, int, "Contest"], None]
 
 MOST_DRAWS = 10
+# A case that failed once and then ran may be flaky, and gets this many rounds to show it.
+_ROUNDS_AFTER_MISHAP = 8
 
 
 @dataclasses.dataclass(eq=False)
@@ -30,10 +33,14 @@ class Contest:
     stopped: dict[Entry, Stopped] = dataclasses.field(default_factory=dict)
     # What the entries' classes say of them, and their peak bytes, where the plan asks for that.
     facts: dict[Entry, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    # What each ran in the first round, where it could be traced.
+    traces: dict[Entry, Trace] = dataclasses.field(default_factory=dict)
+    # Why the entries cannot be alive together, if they cannot.
+    clash: str | None = None
+    # Whether an entry has stopped, and then run when it was tried again.
+    mishap: bool = False
     # How long the last draw took.
     seconds: float = 0.0
-    # Flips with each draw, which balances the order of launch, setup and turn.
-    backwards: bool = dataclasses.field(default_factory=lambda: random.random() < 0.5)
 
     @property
     def timed(self) -> bool:
@@ -43,75 +50,122 @@ class Contest:
     def running(self) -> list[Entry]:
         return [entry for entry in self.entries if entry not in self.stopped]
 
-    def pairs(self, base: Entry, head: Entry) -> list[list[tuple[float, float]]]:
+    def pairs(self, base: Entry, head: Entry) -> list[list[Pair]]:
         rounds = (
             [(d[base], d[head]) for d in draws if base in d and head in d] for draws in self.rounds
         )
         return [pairs for pairs in rounds if pairs]
 
 
+class Need(NamedTuple):
+    """What a contest needs of its next round."""
+
+    long: bool = False
+    # Whether it goes before all others where time is short.
+    urgent: bool = False
+
+
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    # Whether a contest needs another round.
-    undecided: Callable[[Contest], bool]
+    # Of the contests that were in a round, those that need another.
+    needs: Callable[[Sequence[Contest]], Mapping[Contest, Need]]
     # Seconds after which no further draw starts, once every contest has had `assured` rounds.
-    budget: float
+    budget: float = math.inf
     assured: int = 1
     # The standard error of a draw's log ratios, above which it takes further turns.
     error: float = math.inf
     facts: bool = False
+    # Whether the first round notes the functions that each entry runs.
+    trace: bool = False
 
 
 def measure(bench: Bench, contests: Sequence[Contest], plan: Plan, watch: Watch) -> None:
     deadline = time.perf_counter() + plan.budget
-    waiting = [contest for contest in contests if contest.running]
+    waiting: Mapping[Contest, Need] = {contest: Need() for contest in contests if contest.running}
     number = 0
     while waiting:
         number += 1
         limit = deadline if number > plan.assured else math.inf
         if time.perf_counter() > limit:
             return
-        if number > 1:
-            bench.replace_parents()
-        bench.prepare_successors([entry for contest in waiting for entry in contest.running])
+        # Under a budget, the urgent ones have three rounds in four to themselves.
+        urgent = [
+            c for c, need in waiting.items() if need.urgent and limit < math.inf and number % 4
+        ]
+        chosen = urgent or list(waiting)
         # Timed cases go first: they leave the compilers' caches warm for the memory cases.
-        random.shuffle(waiting)
-        waiting.sort(key=lambda contest: not contest.timed)
-        draws = _draws(waiting, bench.start_up) if number > 1 else 1
-        for done, contest in enumerate(waiting):
-            watch(number, done, len(waiting), contest)
+        random.shuffle(chosen)
+        chosen.sort(key=lambda contest: (not waiting[contest].urgent, not contest.timed))
+        if number > 1:
+            bench.new_round([entry for contest in chosen for entry in contest.running])
+        draws = _draws(chosen, bench.start_up) if number > 1 else 1
+        for done, contest in enumerate(chosen):
+            watch(number, done, len(chosen), contest)
             drawn = []
             for _ in range(draws if contest.timed and contest.seconds < 1 else 1):
                 if contest.running and time.perf_counter() < limit:
-                    drawn.append(_draw(bench, contest, plan))
+                    drawn.append(_draw(bench, contest, plan, waiting[contest].long))
             if drawn:
                 contest.rounds.append(drawn)
-        waiting = [contest for contest in waiting if contest.running and plan.undecided(contest)]
+        flaky = [c for c in chosen if c.mishap and not c.stopped]
+        rested = waiting.keys() - set(chosen)
+        waiting = {
+            **{contest: need for contest, need in waiting.items() if contest in rested},
+            **{contest: Need() for contest in flaky if len(contest.rounds) < _ROUNDS_AFTER_MISHAP},
+            **plan.needs([contest for contest in chosen if contest.running]),
+        }
 
 
 def _draws(waiting: Sequence[Contest], start_up: float) -> int:
-    """With few contests left, draw each several times, until that outweighs starting parents."""
+    """Where parents are slow to start, draw each contest several times, until that outweighs it."""
     one_each = sum(contest.seconds for contest in waiting if contest.timed)
-    return min(MOST_DRAWS, math.ceil(start_up / one_each)) if one_each else 1
+    return max(1, min(MOST_DRAWS, int(start_up / one_each))) if one_each else 1
 
 
-def _draw(bench: Bench, contest: Contest, plan: Plan) -> Draw:
+def _draw(bench: Bench, contest: Contest, plan: Plan, long: bool) -> Draw:
+    """asv never has two processes alive, so what stops beside another is tried again alone."""
     start = time.perf_counter()
-    contest.backwards = not contest.backwards
-    entries = contest.running[:: -1 if contest.backwards else 1]
-    with bench.trials(entries, contest.stopped) as trials:
-        if contest.timed:
-            samples = take_turns(bench, trials, plan.error)
-            if plan.facts and not contest.facts:
-                contest.facts = _facts(bench, trials)
-            trials.ask_all("teardown")
-            order = list(trials.children)
-            values = dict(zip(order, estimate.levels([samples[e] for e in order]), strict=True))
-        else:
-            with bench.phase("memory and counters"):
-                values = _values(trials, together=entries[0].case.metric != "track")
+    entries = random.sample(contest.running, len(contest.running))
+    trace = plan.trace if not (contest.rounds or contest.mishap or contest.clash) else None
+    draw: Draw = {}
+    stopped: dict[Entry, Stopped] = {}
+    for group in [[entry] for entry in entries] if contest.clash else [entries]:
+        with bench.trials(group, stopped, trace) as trials:
+            draw |= _read(bench, trials, contest, plan, long)
     contest.seconds = time.perf_counter() - start
-    return values
+    if trace is not None:
+        contest.traces = {entry: trials.traces[entry] for entry in draw}
+        written = [path for one in contest.traces.values() for path in one.wrote]
+        if shared := sorted(path for path in written if written.count(path) > 1):
+            contest.clash, contest.traces = f"each writes {shared[0]}", {}
+            return _draw(bench, contest, plan, long)
+
+    disturbed = not contest.clash and (len(entries) > 1 or trace)
+    if disturbed and (draw or any(stop.status == "failed" for stop in stopped.values())):
+        for entry, stop in list(stopped.items()):
+            again: dict[Entry, Stopped] = {}
+            with bench.trials([entry], again) as trials:
+                _read(bench, trials, contest, dataclasses.replace(plan, facts=False), long=False)
+            if not again:
+                # The trace may be all that it could not bear.
+                contest.clash = (
+                    None if trace else f"one {stop.status} beside another: {stop.reason}"
+                )
+                contest.mishap, contest.traces = True, {}
+                return _draw(bench, contest, plan, long)
+            stopped[entry] = again[entry]
+    contest.stopped |= stopped
+    return draw
+
+
+def _read(bench: Bench, trials: Trials, contest: Contest, plan: Plan, long: bool) -> Draw:
+    if not contest.timed:
+        with bench.phase("memory and counters"):
+            return _values(trials, together=contest.entries[0].case.metric != "track")
+    readings = take_turns(bench, trials, plan.error, long)
+    if plan.facts and not trials.children.keys() <= contest.facts.keys():
+        contest.facts |= _facts(bench, trials)
+    return {entry: readings[entry] for entry in trials.ask_all("teardown")}
 
 
 def _values(trials: Trials, together: bool) -> Draw:
@@ -124,7 +178,7 @@ def _values(trials: Trials, together: bool) -> Draw:
             # How much of a library is resident depends on how that copy came into the page
             # cache: two installs of one torch differ by 35 MiB for good.
             reply["value"] -= reply["file_backed"]
-    return {entry: replies[entry]["value"] for entry in trials.children}
+    return {entry: Reading.of(replies[entry]["value"]) for entry in trials.children}
 
 
 def no_value(value: float | None) -> Stopped | None:

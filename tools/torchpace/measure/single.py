@@ -18,7 +18,7 @@ _ONCE = {"number": 1, "repeat": 1, "warmup_time": 0}
 class Outcome:
     status: Literal["ok", "skipped", "failed"]
     reason: str | None = None
-    # A timed case has samples; any other has a value.
+    # Where a case has samples, this is the median of its last round's.
     value: float | None = None
     samples: list[float] = dataclasses.field(default_factory=list)
     number: int | None = None
@@ -37,12 +37,12 @@ def run(bench: Bench, case: Case, trial: bool = False) -> Outcome:
         attributes = _ONCE if trial else {"number": outcome.number} if outcome.number else {}
         with bench.trials([entry], stopped) as trials, bench.phase(activity):
             reply = trials.ask_each("run", attributes=attributes).get(entry, {})
-        stop = stopped.get(entry) or ("value" in reply and no_value(reply["value"]))
+        stop = stopped.get(entry) or no_value(reply["value"])
         if stop:
             spent = time.perf_counter() - start if stop.status == "failed" else 0.0
             return Outcome(stop.status, stop.reason, seconds=spent)
         outcome.samples += reply.get("samples", [])
-        outcome.value, outcome.number = reply.get("value"), reply.get("number")
+        outcome.value, outcome.number = reply["value"], reply.get("number")
         outcome.facts = reply["facts"]
     outcome.seconds = time.perf_counter() - start
     return outcome

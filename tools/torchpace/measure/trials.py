@@ -2,10 +2,13 @@
 
 import contextlib
 import dataclasses
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from torchpace.cases import Case
+from torchpace.decide.reach import Trace
+from torchpace.measure.inventory import trace_in
 from torchpace.measure.process import Child, Reply, Stopped
 
 
@@ -15,6 +18,11 @@ class Entry(NamedTuple):
     side: int
     case: Case
 
+    @property
+    def family(self) -> tuple[object, ...]:
+        """The same for a class's benchmarks at the same parameters, which share a `setup`."""
+        return self.side, self.case.owner, self.case.values
+
 
 @dataclasses.dataclass
 class Trials:
@@ -22,6 +30,10 @@ class Trials:
 
     children: dict[Entry, Child]
     stopped: dict[Entry, Stopped]
+    # What each said once it was set up; what it has run; the dependencies that it has imported.
+    setups: dict[Entry, Reply] = dataclasses.field(default_factory=dict)
+    traces: dict[Entry, Trace] = dataclasses.field(default_factory=dict)
+    imported: dict[Entry, list[str]] = dataclasses.field(default_factory=lambda: defaultdict(list))
 
     def ask(self, entry: Entry, request: str, **arguments: object) -> Reply | None:
         self.children[entry].send(request, **arguments)
@@ -57,5 +69,9 @@ class Trials:
     def _receive(self, entry: Entry) -> Reply | None:
         child = self.children[entry]
         with self.noting(entry):
-            return child.receive(child.timeout)
+            reply = child.receive(child.timeout)
+            if "imported" in reply:
+                self.traces[entry] |= trace_in(reply)
+                self.imported[entry] = reply["imported"]
+            return reply
         return None

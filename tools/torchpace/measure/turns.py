@@ -3,13 +3,16 @@
 import contextlib
 import math
 import os
+import random
 import signal
+import statistics
 import time
 
 import psutil
 
 from torchpace import reaper
 from torchpace.decide import estimate
+from torchpace.decide.estimate import Reading
 from torchpace.measure.bench import Bench
 from torchpace.measure.process import Reply
 from torchpace.measure.trials import Entry, Trials
@@ -18,20 +21,25 @@ WARM_SECONDS = 0.01
 TURN_SECONDS = 0.002
 MOST_TURNS = 200
 # Seconds an entry: the least sampling, the step by which it grows, and the most.
-LEAST_SECONDS, MORE_SECONDS, MOST_SECONDS = 0.12, 0.06, 0.48
+LEAST_SECONDS, MORE_SECONDS, MOST_SECONDS = 0.04, 0.03, 0.25
+# A long draw is there to meet calls that are slow only now and then.
+LONG_CALLS, LONG_SECONDS, FEWEST_LONG_CALLS = 60, 6.0, 6
 
 
-def take_turns(bench: Bench, trials: Trials, error: float) -> dict[Entry, list[float]]:
-    """Seconds a call for each entry and turn, until the ratios are known to `error`.
+def take_turns(bench: Bench, trials: Trials, error: float, long: bool) -> dict[Entry, Reading]:
+    """Each entry's seconds a call, from turns that go on until the ratios are known to `error`.
 
     In a noisy moment, more turns are cheaper than more processes. Only the turns' spread decides
     when to stop, never the ratio.
 
     The order stays fixed, so that every sample follows another process's and finds the caches
-    equally cold. The caller varies it between pairs.
+    equally cold. The caller draws it anew for each pair.
     """
-    with bench.phase("warming up"):
-        warm = trials.ask_all("warm", seconds=WARM_SECONDS)
+    cold = any(setup["cold"] for setup in trials.setups.values())
+    with bench.phase("timed calls" if cold else "warming up"):
+        warm = (trials.ask_each if cold else trials.ask_all)("warm", seconds=WARM_SECONDS)
+    if not warm:
+        return {}
     numbers = _numbers(warm)
     solitary = all(_solitary(trials.children[entry].pid, reply) for entry, reply in warm.items())
     if solitary:
@@ -42,32 +50,46 @@ def take_turns(bench: Bench, trials: Trials, error: float) -> dict[Entry, list[f
         if not solitary and entry in trials.children:
             reaper.kill(trials.children[entry].pid, how)
 
-    samples: dict[Entry, list[float]] = {entry: [] for entry in warm}
+    def seconds(sample: Reply) -> float:
+        # A process with threads or children may have been waiting for its own.
+        return float(sample["seconds"] - solitary * sample["waited"])
+
+    all_cold = all(reply["first"] for reply in warm.values())
+    samples = {entry: [seconds(warm[entry]["first"])] if all_cold else [] for entry in warm}
+    most = min(setup["turns"] or MOST_TURNS for setup in trials.setups.values())
+    slowest = max(reply["wall"] for reply in warm.values())
+    long_calls = max(FEWEST_LONG_CALLS, min(LONG_CALLS, LONG_SECONDS / slowest))
+    long_turns = min(most, math.ceil(long_calls / min(numbers.values())))
     for entry in warm:
         let(entry, signal.SIGSTOP)
-    due, start = LEAST_SECONDS, time.perf_counter()
-    with bench.phase("timed calls"), bench.meanwhile() if solitary else contextlib.nullcontext():
-        for _ in range(MOST_TURNS):
+    due, start, turns = LEAST_SECONDS, time.perf_counter(), int(all_cold)
+    with bench.phase("timed calls"):
+        while turns < most and trials.children:
+            turns += 1
             for entry in list(trials.children):
                 let(entry, signal.SIGCONT)
                 if reply := trials.ask(entry, "sample", number=numbers[entry]):
-                    # A process with threads or children may have been waiting for its own.
-                    waited = solitary * reply["waited"]
-                    samples[entry].append(reply["seconds"] - waited)
-                    # Nor does waiting use up the pair's time.
-                    start += waited * numbers[entry]
+                    samples[entry].append(seconds(reply))
+                    # Waiting does not use up the pair's time.
+                    start += solitary * reply["waited"] * numbers[entry]
                 let(entry, signal.SIGSTOP)
-            spent = (time.perf_counter() - start) / max(1, len(warm))
-            if spent > MOST_SECONDS or not trials.children:
+            spent = (time.perf_counter() - start) / len(warm)
+            if long and turns < long_turns:
+                continue
+            if spent > MOST_SECONDS:
                 break
             # Not after every turn: the arithmetic would cool the caches for the first entry alone.
-            if spent > due:
+            if spent > due and trials.children:
                 if estimate.levels_error([samples[entry] for entry in trials.children]) < error:
                     break
                 due = spent + MORE_SECONDS
     for entry in warm:
         let(entry, signal.SIGCONT)
-    return {entry: samples[entry] for entry in trials.children}
+    taken = [samples[entry] for entry in trials.children]
+    return {
+        entry: Reading(typical, statistics.fmean(samples[entry]), turns >= long_turns)
+        for entry, typical in zip(trials.children, estimate.levels(taken), strict=True)
+    }
 
 
 def _numbers(warm: dict[Entry, Reply]) -> dict[Entry, int]:
@@ -87,9 +109,9 @@ def _solitary(pid: int, warm: Reply) -> bool:
 
 
 def _share_a_core(pids: list[int]) -> None:
-    """Virtual cores differ in speed from moment to moment. Ours was idle when we woke on it."""
+    """Virtual cores differ in speed from moment to moment. So both get one, drawn anew."""
     if hasattr(os, "sched_setaffinity"):
-        core = psutil.Process().cpu_num()
+        core = random.choice(sorted(os.sched_getaffinity(0)))
         for pid in pids:
             with contextlib.suppress(OSError):
                 os.sched_setaffinity(pid, {core})

@@ -22,11 +22,18 @@ def show(result: Calibration) -> None:
         ]
         for row in result.rows
     ]
-    title = f"{units.count(len(result.cases), 'case')} on {result.hardware}"
+    timed = units.count(len(result.cases), "timed case")
+    title = (
+        f"{f'The whole suite, with {timed},' if result.whole_suite else timed} on {result.hardware}"
+    )
     notes = [
         "In brackets: the rate's 95% interval, in per cent. Time is the median trial's.",
-        "A false alarm is a trial that calls any unchanged case slower or faster.",
+        "A false alarm is a trial that calls any unchanged case changed.",
+        *[f"A slowdown falls on one call in {result.every}."] * (result.every > 1),
+        *[f"The threshold is {rule.threshold * 100:g}%." for rule in [result.rule] if rule],
         f"In all {result.seconds:.0f} s.",
     ]
     columns = ["method", "planted", "false alarms", "found", "inconclusive", "time"]
-    tables.show([tables.Table(title + ", one core busy" * result.busy, columns, rows, 1, notes)])
+    tables.show(
+        [tables.Table(title + ", beside two busy processes" * result.busy, columns, rows, 1, notes)]
+    )

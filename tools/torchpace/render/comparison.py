@@ -9,7 +9,7 @@ from rich.text import Text
 
 from torchpace import units
 from torchpace.records import CaseVerdict, Comparison, Verdict
-from torchpace.render import tables, terminal
+from torchpace.render import outcome, tables, terminal
 from torchpace.render.tables import Tone
 
 # GitHub's limit is 65,536 characters; the rest is room for the comment's own marker and link.
@@ -19,28 +19,26 @@ _ORDER = typing.get_args(Verdict)
 
 def ordered(comparison: Comparison) -> list[CaseVerdict]:
     def urgency(case: CaseVerdict) -> tuple[object, ...]:
+        lead = case.verdict == "broken", case.regression, case.suspect, outcome.not_compared(case)
         ungated = case.changed and case.better is None
-        place = _ORDER.index(
-            "smaller" if ungated else "larger" if case.regression else case.verdict
-        )
-        size = abs(math.log(case.ratio)) if case.changed and case.ratio else 0
-        return place, ungated, case.metric != "time", -size, case.label
+        place = 0 if any(lead) else _ORDER.index("smaller" if ungated else case.verdict)
+        sized = case.changed or case.verdict == "inconclusive"
+        size = 0.0 if not sized else abs(math.log(case.ratio)) if case.ratio else math.inf
+        untimed = case.metric != "time" and case.verdict != "inconclusive"
+        return [not one for one in lead], place, ungated, untimed, -size, case.label
 
     return sorted(comparison.cases, key=urgency)
+
+
+def listed(case: CaseVerdict) -> bool:
+    """The others are only counted."""
+    return case.verdict != "skipped" and (case.verdict, case.basis) != ("same", "identical")
 
 
 def tone(case: CaseVerdict) -> Tone:
     if case.regression or case.verdict == "broken":
         return "bad"
     return "good" if case.changed and case.better else ""
-
-
-def counts(comparison: Comparison) -> str:
-    found = collections.Counter(case.verdict for case in comparison.cases)
-    return (
-        " · ".join(f"{found[verdict]} {verdict}" for verdict in _ORDER if found[verdict])
-        or "no cases"
-    )
 
 
 def sides(comparison: Comparison) -> str:
@@ -50,8 +48,12 @@ def sides(comparison: Comparison) -> str:
 def change(case: CaseVerdict) -> str:
     """Such as "1.10× slower". The ratio is head over base, whichever way it went."""
     words = case.verdict + (" (not gated)" if case.changed and case.better is None else "")
+    if case.suspect:
+        words += ", looks far worse" if case.gross else ", looks worse"
     if case.ratio is None:
         return words
+    if case.verdict == "inconclusive":
+        return f"about {units.ratio(case.ratio)}×, {words}"
     if case.changed and case.ratio < 1:
         return f"{units.ratio(case.ratio)}×, {words}"
     return f"{units.ratio(case.ratio)}× {words}"
@@ -63,20 +65,18 @@ def values(case: CaseVerdict) -> str:
     return f"{units.quantity(case.base, case.unit)} → {units.quantity(case.head, case.unit)}"
 
 
-def remarks(comparison: Comparison) -> list[str]:
-    found = list(comparison.notes)
-    if all(case.verdict in ("skipped", "removed") for case in comparison.cases):
-        found.append(
-            "Nothing was measured." if not comparison.shard else "This shard measured nothing."
-        )
-    unsure = sum(case.verdict == "inconclusive" for case in comparison.cases)
-    if unsure:
-        found.append(
-            f"{units.count(unsure, 'case')} could be shown neither changed nor within"
-            f" {comparison.rule.threshold * 100:g}%. To settle it, run again with -b and a"
-            " --budget."
-        )
-    return found
+def certainty(case: CaseVerdict) -> str:
+    return units.interval(case.interval) if case.basis == "measured" else case.basis
+
+
+def same_means(comparison: Comparison) -> str:
+    rule = comparison.rule
+    own = any(case.floor is not None for case in comparison.cases)
+    return f"within {max(rule.threshold, rule.floor) * 100:g}%" + " or the case's own floor" * own
+
+
+def settling(comparison: Comparison) -> tuple[str, str] | None:
+    return outcome.settling(comparison, ordered(comparison))
 
 
 def skips(reasons: Iterable[str | None]) -> list[str]:
@@ -90,13 +90,17 @@ def _skips(comparison: Comparison) -> list[str]:
 
 def show(comparison: Comparison, everything: bool = False) -> None:
     console = terminal.out()
-    summary = terminal.text(counts(comparison), "bold")
-    console.print(summary + terminal.text(f"    {sides(comparison)}, {comparison.seconds:.0f} s"))
+    colour = "red" if outcome.fails(comparison) else ""
+    console.print(terminal.text(outcome.headline(comparison), f"bold {colour}"))
+    terminal.say(f"{outcome.counts(comparison)}    {sides(comparison)}, {comparison.seconds:.0f} s")
+    for line in outcome.scope(comparison):
+        terminal.say(line)
     console.print()
     same = []
     for case in ordered(comparison):
-        if case.verdict == "same" and (everything or case.metric == "time"):
-            ratio = f"{units.ratio(case.ratio or 1)}× {units.interval(case.interval)}"
+        close = case.metric == "time" and case.basis == "measured"
+        if case.verdict == "same" and case.pairs and (everything or close):
+            ratio = f"{units.ratio(case.ratio or 1)}× {certainty(case)}"
             same.append([case.label, ratio, units.quantity(case.head, case.unit)])
         if case.verdict in ("same", "skipped"):
             continue
@@ -116,17 +120,17 @@ def show(comparison: Comparison, everything: bool = False) -> None:
                 console.print(Text("    ") + wrapped)
         console.print()
     if same:
-        title = f"Within {comparison.rule.threshold * 100:g}%"
+        title = f"Same: {same_means(comparison)}"
         tables.show([tables.Table(title, ["case", "ratio [95%]", "head"], same)])
     for line in _skips(comparison):
         console.print(terminal.text(line, "dim"))
-    for line in remarks(comparison):
-        console.print(terminal.text(line))
+    for line in (*outcome.remarks(comparison), *(settling(comparison) or ())):
+        terminal.say(line)
 
 
 def markdown(comparison: Comparison) -> str:
     """As many rows as fit a GitHub comment, the most urgent first."""
-    cases = [case for case in ordered(comparison) if case.verdict != "skipped"]
+    cases = [case for case in ordered(comparison) if listed(case)]
     shown = min(len(cases), 400)
     while len(text := _markdown(comparison, cases, shown).encode()) > MARKDOWN_LIMIT and shown:
         shown = shown * 3 // 4
@@ -139,7 +143,7 @@ def _markdown(comparison: Comparison, cases: list[CaseVerdict], shown: int) -> s
         cells = [
             tables.code(case.label[:200]),
             f"**{change(case)}**" if tone(case) == "bad" else change(case),
-            units.interval(case.interval),
+            certainty(case),
             values(case),
             "<br>".join(tables.code(line[:300]) for line in details),
         ]
@@ -154,18 +158,24 @@ def _markdown(comparison: Comparison, cases: list[CaseVerdict], shown: int) -> s
 
     base, head = comparison.base, comparison.head
     parts = [
-        f"### torchpace: {counts(comparison)}",
-        f"{tables.code(base.label[:100])} → {tables.code(head.label[:100])},"
+        f"### torchpace · {outcome.headline(comparison)}",
+        f"{outcome.counts(comparison)}. {tables.code(base.label[:100])} →"
+        f" {tables.code(head.label[:100])},"
         f" {comparison.seconds:.0f} s"
         f" on {tables.code('; '.join(map(str, comparison.hardware))[:300])}",
+        *(tables.escape(line[:1000]) for line in outcome.scope(comparison)),
     ]
     urgent = [case for case in cases[:shown] if case.verdict != "same"]
     same = [case for case in cases[:shown] if case.verdict == "same"]
     if urgent:
         parts.append(table(urgent))
-    parts += [tables.escape(line[:1000]) for line in remarks(comparison)[:10]]
+    parts += [tables.escape(line[:1000]) for line in outcome.remarks(comparison)[:10]]
+    if advice := settling(comparison):
+        # Indented, it is a code block that nothing in it can end.
+        command = " ".join(terminal.text(advice[1]).plain.splitlines())
+        parts += [tables.escape(advice[0]), f"    {command}"] * (len(command) < 8000)
     if same:
-        summary = f"{units.count(len(same), 'case')} within {comparison.rule.threshold * 100:g}%"
+        summary = f"{units.count(len(same), 'case')} the same"
         parts.append(f"<details><summary>{summary}</summary>\n\n{table(same)}\n\n</details>")
     if shown < len(cases):
         parts.append(f"{len(cases) - shown:,} more cases are in the JSON and HTML reports.")

@@ -11,6 +11,7 @@ from markupsafe import Markup
 from torchpace import units
 from torchpace.records import Comparison, Ranking
 from torchpace.render import comparison as verdicts
+from torchpace.render import outcome
 from torchpace.render import ranking as rank_tables
 
 ASSETS = Path(__file__).parent / "assets"
@@ -38,8 +39,9 @@ def asset(name: str) -> str:
 
 
 def comparison(result: Comparison) -> str:
-    cases = [case for case in verdicts.ordered(result) if case.verdict != "skipped"]
-    plotted = [c for c in cases if c.ratio and (c.metric == "time" or c.verdict != "same")]
+    cases = [case for case in verdicts.ordered(result) if verdicts.listed(case)]
+    close = [case for case in cases if case.ratio and case.basis == "measured"]
+    plotted = [case for case in close if case.metric == "time" or case.verdict != "same"]
     rows = [
         {
             "label": case.label,
@@ -57,6 +59,7 @@ def comparison(result: Comparison) -> str:
             result=result,
             cases=cases,
             verdicts=verdicts,
+            outcome=outcome,
             chart={"rows": rows, "threshold": result.rule.threshold},
             skips=verdicts.skips(case.reason for case in result.cases if case.verdict == "skipped"),
         )
@@ -78,5 +81,7 @@ def ranking(result: Ranking) -> str:
             )
     tables = list(rank_tables.tables(result))
     return (
-        templates().get_template("ranking.html").render(result=result, tables=tables, costs=costs)
+        templates()
+        .get_template("ranking.html")
+        .render(result=result, tables=tables, costs=costs, headline=rank_tables.headline(result))
     )

@@ -17,6 +17,37 @@ Group = dict[str, RankRow]
 _EXTREMES = 10
 
 
+def headline(ranking: Ranking) -> str:
+    """Such as "tuned is fastest in 3 of 4 contests; 1 is undecided"."""
+    contests = collections.defaultdict(list)
+    for row in ranking.rows:
+        contests[(row.benchmark, *row.params.values())].append(row)
+    outcomes: collections.Counter[str] = collections.Counter()
+    for rows in contests.values():
+        standings = {row.standing: row.variant for row in rows}
+        if "fastest" in standings:
+            outcomes[f"{standings['fastest']} is fastest"] += 1
+        elif standings.keys() & {"undecided", "tie"}:
+            outcomes["undecided" if "undecided" in standings else "a tie"] += 1
+    total = outcomes.total()
+    parts = [
+        what + f" in {count} of {total}" * (total > 1) for what, count in outcomes.most_common()
+    ]
+    if broken := sum(row.standing == "broken" for row in ranking.rows):
+        parts.insert(0, units.count(broken, "broken variant"))
+    measured = (
+        "times only, with no race"
+        if any(row.seconds for row in ranking.rows)
+        else "nothing was measured"
+    )
+    return "Result: " + ("; ".join(parts) or measured)
+
+
+def report(ranking: Ranking) -> Iterator[Table]:
+    yield Table(headline(ranking), [], [])
+    yield from tables(ranking)
+
+
 def tables(ranking: Ranking) -> Iterator[Table]:
     benchmarks: dict[str, dict[tuple[object, ...], Group]] = collections.defaultdict(dict)
     for row in ranking.rows:
@@ -41,6 +72,11 @@ def tables(ranking: Ranking) -> Iterator[Table]:
         for r in ranking.rows
         if r.standing == "broken"
     ]
+    if any(row.standing == "undecided" for row in ranking.rows):
+        notes.append(
+            "undecided: shown neither slower than the fastest nor level with it. Give it a larger"
+            " --budget, or more --repeats."
+        )
     settings = "".join(
         f", {name.replace('_', ' ')} {value}" for name, value in ranking.settings.items()
     )
@@ -145,10 +181,10 @@ def _abreast(groups: Sequence[Group]) -> Iterator[Table]:
         return Table(f"{title}: {what}", [*axes, *shown], body, len(axes), notes)
 
     def timed(row: RankRow, group: Group) -> Cell:
-        mark = {"fastest": "✓ ", "tie": "= "}.get(row.standing, "")
+        mark = {"fastest": "✓ ", "tie": "= ", "undecided": "? "}.get(row.standing, "")
         return Cell(mark + _time(row), _tone(row, group))
 
-    notes = ["✓ fastest; = tied for fastest"]
+    notes = ["✓ fastest; = tied for fastest; ? undecided"]
     notes += {
         f"{row.variant} is a lower bound, and is not ranked"
         for row in rows
@@ -244,7 +280,9 @@ def _sparse(groups: Sequence[Group]) -> Iterator[Table]:
         standings = collections.Counter(
             f"{r.variant} fastest" for r in rows if r.standing == "fastest"
         )
-        standings["tied"] = len(ranked) - standings.total()
+        unsure = sum(any(r.standing == "undecided" for r in group.values()) for group in ranked)
+        standings["tied"] = len(ranked) - standings.total() - unsure
+        standings.update(["undecided"] * unsure)
         notes = [
             "dims: sparse+dense. stored: the values of both tensors. A variant's column is"
             " its speed-up.",

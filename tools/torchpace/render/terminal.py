@@ -6,6 +6,8 @@ import os
 import re
 import shutil
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import TextIO
 
@@ -15,6 +17,8 @@ from rich.table import Column
 from rich.text import Text
 
 WIDTH = 100
+# A log gets a line at least this often, and one for a new round at most this often.
+_LONGEST_SILENCE, _LEAST_BETWEEN_ROUNDS = 20.0, 5.0
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 # Told the stage, the steps done and to do in it, and what is in hand.
@@ -77,8 +81,13 @@ def error(words: str) -> None:
 
 @contextlib.contextmanager
 def progress() -> Iterator[Step]:
-    """A bar on a terminal, and a line a stage in a log."""
-    console = _err()
+    """A bar on a terminal, and plain lines in a log."""
+    with (_bar if _err().is_terminal else _log)(_err()) as step:
+        yield step
+
+
+@contextlib.contextmanager
+def _bar(console: Console) -> Iterator[Step]:
     bar = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(bar_width=16),
@@ -95,18 +104,50 @@ def progress() -> Iterator[Step]:
         # Drawn between cases only: a thread that redraws would disturb the timed calls.
         auto_refresh=False,
         redirect_stdout=False,
-        disable=not console.is_terminal,
     )
     task = bar.add_task("", detail="")
-    stages = [""]
 
     def step(stage: str, done: int, total: int, detail: str) -> None:
-        if stage != stages[-1] and not console.is_terminal:
-            counted = f": {total:,} to go" if total > 1 else ""
-            console.print(text(stage + counted), soft_wrap=True)
-        stages[-1] = stage
         bar.update(task, description=text(stage).plain, completed=done, total=total)
         bar.update(task, detail=text(detail).plain, refresh=True)
 
-    with bar if console.is_terminal else contextlib.nullcontext():
+    with bar:
         yield step
+
+
+@contextlib.contextmanager
+def _log(console: Console) -> Iterator[Step]:
+    start = said = time.monotonic()
+    now = "", 0, 0, ""
+    ended = threading.Event()
+
+    def speak() -> None:
+        nonlocal said
+        said = time.monotonic()
+        stage, done, total, detail = now
+        parts = (
+            stage,
+            f": {done:,} of {total:,}" * (total > 1),
+            f", {detail}" * bool(done and detail),
+        )
+        console.print(text(f"{''.join(parts)} ({said - start:.0f} s)"), soft_wrap=True)
+
+    def step(stage: str, done: int, total: int, detail: str) -> None:
+        nonlocal now
+        before, now = now[0], (stage, done, total, detail)
+        alike = re.sub(r"round \d+", "", stage) == re.sub(r"round \d+", "", before)
+        if stage != before and (not alike or time.monotonic() - said > _LEAST_BETWEEN_ROUNDS):
+            speak()
+
+    def keep_speaking() -> None:
+        while not ended.wait(said + _LONGEST_SILENCE - time.monotonic()):
+            if time.monotonic() - said >= _LONGEST_SILENCE:
+                speak()
+
+    thread = threading.Thread(target=keep_speaking, daemon=True)
+    thread.start()
+    try:
+        yield step
+    finally:
+        ended.set()
+        thread.join()

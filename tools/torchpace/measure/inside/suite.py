@@ -2,23 +2,35 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
+import hashlib
 import importlib
-import importlib.metadata
-import itertools
+import importlib.machinery
+import inspect
 import os
 import pkgutil
 import platform
+import re
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 from asv_runner._aux import update_sys_path
 from asv_runner.discovery import disc_benchmarks, get_benchmark_from_name
 
+from . import origins
+from .tracing import Tracer
+
 Reply = dict[str, Any]
 
 # Attributes that torchpace reads and asv does not, from a method, its class or its module.
-_DECLARED = ("better", "baseline", "lower_bound")
+_DECLARED = {
+    "better": (str,),
+    "baseline": (str,),
+    "lower_bound": (str,),
+    "regression_threshold": (int, float),
+}
 
 
 def reason(error: BaseException) -> str:
@@ -29,21 +41,30 @@ def reason(error: BaseException) -> str:
 class Suite:
     def __init__(self, root: str) -> None:
         self.root = root
-        self.benchmarks: dict[str, Any] = {}
-        self.errors: dict[str, str] = {}
+        self._benchmarks: dict[str, Any] = {}
+        # What the import of the whole suite did.
+        self._loaded: Reply | None = None
         update_sys_path(root)
+        _keep_bytecode_out(root)
 
-    def load(self) -> None:
-        """Import every module that can be, and keep the reason for each that cannot."""
-        self.errors = dict(self._import(os.path.basename(self.root)))
-        found = disc_benchmarks(self.root, ignore_import_errors=True)
-        self.benchmarks = {benchmark.name: benchmark for benchmark in found}
-
-    def load_only(self, names: list[str]) -> None:
-        """Import just what these need. A child meets any error again, and reports it."""
-        for name in names:
+    def load(self, names: list[str] | None = None, trace: bool = False) -> None:
+        """Import what the named benchmarks need, or else every module that can be."""
+        for name in names or ():
+            # A child meets any error again, and reports it.
             with contextlib.suppress(BaseException):
-                self.benchmarks[name] = self.get(name)
+                self._benchmarks[name] = self.get(name)
+        if names:
+            return
+        variables, tracer = dict(os.environ), Tracer(self.root, calls=True) if trace else None
+        errors = dict(self._import(os.path.basename(self.root)))
+        self._loaded = {
+            "errors": errors,
+            "trace": tracer and tracer.finish(),
+            "dependencies": origins.dependencies(list(sys.modules), self.root),
+            "variables": dict(os.environ.items() - variables.items()),
+        }
+        found = disc_benchmarks(self.root, ignore_import_errors=True)
+        self._benchmarks = {benchmark.name: benchmark for benchmark in found}
 
     def _import(self, name: str) -> Iterator[tuple[str, str]]:
         try:
@@ -55,28 +76,62 @@ class Suite:
             yield from self._import(child.name)
 
     def describe(self) -> Reply:
-        self.load()
-        packages = {}
-        for package in reversed(list(importlib.metadata.distributions())):
-            name = (package.metadata["Name"] or "").lower().replace("_", "-")
-            # The project itself comes from asv's build, and its version may change at any commit.
-            if name and "asv-build-cache" not in (package.read_text("direct_url.json") or ""):
-                packages[name] = package.version
+        if self._loaded is None:
+            self.load()
+        origins.verify(foresee=True)
         return {
-            "benchmarks": [_describe(benchmark) for benchmark in self.benchmarks.values()],
-            "errors": self.errors,
-            "packages": packages,
+            **(self._loaded or {}),
+            "benchmarks": [_describe(benchmark) for benchmark in self._benchmarks.values()],
             "python": platform.python_version(),
         }
 
     def get(self, name: str) -> Any:
-        return self.benchmarks.get(name) or get_benchmark_from_name(self.root, name)
+        return self._benchmarks.get(name) or get_benchmark_from_name(self.root, name)
+
+
+def axes(benchmark: Any) -> list[list[str]]:
+    """The parameters as asv spells them, without the addresses that it leaves inside a repr."""
+    found = []
+    for axis in benchmark.params:
+        texts = [re.sub(r" at 0x[0-9a-fA-F]+", "", t) if t[:1] not in "'\"" else t for t in axis]
+        counts, seen = collections.Counter(texts), collections.Counter[str]()
+        for place, text in enumerate(texts):
+            if counts[text] > 1:
+                texts[place] = f"{text} ({seen[text]})"
+                seen[text] += 1
+        found.append(texts)
+    return found
 
 
 def _describe(benchmark: Any) -> Reply:
     kinds = str, int, float, list, dict
     found = {k: v for k, v in vars(benchmark).items() if isinstance(v, kinds) and k[0] != "_"}
-    for name, source in itertools.product(_DECLARED, benchmark._attr_sources):
-        if isinstance(getattr(source, name, None), str):
-            found.setdefault(name, getattr(source, name))
+    found["params"] = axes(benchmark)
+    for name, allowed in _DECLARED.items():
+        values = (getattr(source, name, None) for source in benchmark._attr_sources)
+        value = next((value for value in values if value is not None), None)
+        found.pop(name, None)
+        if isinstance(value, allowed):
+            found[name] = value
+    versions = (getattr(source, "version", None) for source in benchmark._attr_sources)
+    version = next((version for version in versions if version is not None), None)
+    # A module that imports something named `version` has declared none.
+    if callable(version) or inspect.ismodule(version):
+        found["version"] = hashlib.sha256(benchmark.code.encode()).hexdigest()
+    # Each class gets what its own call of an inherited `setup_cache` returns.
+    owner = getattr(benchmark._setup_cache, "__self__", None)
+    if owner is not None:
+        found["setup_cache_owner"] = benchmark.name.rpartition(".")[0]
     return found
+
+
+def _keep_bytecode_out(folder: str) -> None:
+    """The suite lies in the user's repository."""
+    loader = importlib.machinery.SourceFileLoader
+    write = loader.set_data
+
+    def set_data(self: Any, path: str, *arguments: Any, **options: Any) -> None:
+        if not path.startswith(os.path.join(folder, "")):
+            write(self, path, *arguments, **options)
+
+    loader.set_data = set_data  # type: ignore[method-assign]

@@ -6,6 +6,7 @@ import ctypes
 import functools
 import os
 import platform
+import random
 import resource
 import time
 
@@ -39,6 +40,16 @@ def file_backed_bytes() -> int:
         return 0
     with open("/proc/self/status", "rb") as status:
         return sum(int(line.split()[1]) << 10 for line in status if line.startswith(b"RssFile:"))
+
+
+_ballast: list[bytes] = []
+
+
+def disturb_heap() -> None:
+    """Move what is allocated next, so that forks of one parent do not all lie alike in memory."""
+    chance = random.Random()
+    for size in (*range(16, 512, 16), *(chance.randrange(512, 4096) for _ in range(8))):
+        _ballast.extend(bytes(size) for _ in range(chance.randrange(4)))
 
 
 def steady_allocator() -> None:

@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import pickle
+import statistics
 import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
-from . import inspection, system
-from .suite import Reply, Suite
+from . import inspection, origins, system
+from .suite import Reply, Suite, axes
+from .tracing import Tracer
 
-COMPILER = "torch._inductor.compile_fx"
 _SECONDS_A_FAULT, _SETTLE = 1e-6, 0.4
 # Threads that work for less than this share of the time, as a compiler's pool does, do not count.
 _IDLE = 0.005
+# Importing this many modules takes longer than forking from a parent that has them.
+_MANY_MODULES = 150
 
 
 class Skipped(Exception):
-    pass
+    def __init__(self, reason: str, whole_class: bool = False) -> None:
+        super().__init__(reason)
+        # Whether a `setup` that the class's other benchmarks share has raised it.
+        self.whole_class = whole_class
 
 
 class Trial:
@@ -29,45 +34,89 @@ class Trial:
     def __init__(self, suite: Suite) -> None:
         self._suite = suite
         self._benchmark: Any = None
+        self._needs_teardown = False
         self._timer: Any = None
         self._steady = False
+        self._modules = len(sys.modules)
+        self._tracer: Tracer | None = None
+        self._trace: Reply | None = None
 
     def describe(self) -> Reply:
         return self._suite.describe()
 
-    def setup_cache(self, name: str, folder: str) -> Reply:
-        os.chdir(folder)
+    def setup_cache(self, name: str, folder: str, trace: bool | None) -> Reply:
+        self._begin(folder, trace)
         try:
             cache = self._suite.get(name).do_setup_cache()
         except NotImplementedError as error:
             raise Skipped(str(error)) from None
         with open("cache.pickle", "wb") as stream:
             pickle.dump(cache, stream)
-        return {}
+        return self.teardown()
+
+    def _begin(self, folder: str, trace: bool | None) -> None:
+        """`trace` is True for calls and files, and False for files alone."""
+        os.chdir(folder)
+        self._tracer = None if trace is None else Tracer(self._suite.root, calls=trace)
+
+    def _end_trace(self) -> None:
+        if self._tracer:
+            self._trace, self._tracer = self._tracer.finish(), None
 
     def setup(
-        self, name: str, values: list[str], folder: str, steady: bool, checked: bool
+        self,
+        name: str,
+        values: list[str],
+        places: list[int],
+        folder: str,
+        steady: bool,
+        checked: bool,
+        trace: bool | None,
     ) -> Reply:
-        os.chdir(folder)
+        """`places` find the values whose reprs differ from one process to the next."""
         self._steady = steady
         if steady:
             system.steady_allocator()
         if checked:
             os.environ["TORCHPACE_CHECKED"] = "1"
+        self._begin(folder, trace)
         benchmark = self._benchmark = self._suite.get(name)
-        combinations = list(itertools.product(*benchmark.params))
-        if tuple(values) not in combinations:
-            raise Skipped("this version has no such parameters")
-        benchmark.set_param_idx(combinations.index(tuple(values)))
+        index = 0
+        for axis, value, place in zip(axes(benchmark), values, places):
+            if value not in axis and place >= len(axis):
+                raise Skipped("this version has no such parameters")
+            index = index * len(axis) + (axis.index(value) if value in axis else place)
+        benchmark.set_param_idx(index)
         if benchmark.setup_cache_key is not None:
             with open("cache.pickle", "rb") as stream:
                 benchmark.set_cache(pickle.load(stream))
         # asv_runner swallows the reason for a skip.
-        setups, benchmark._setups = benchmark._setups, list(map(_telling, benchmark._setups))
+        setups, benchmark._setups = benchmark._setups, list(map(self._telling, benchmark._setups))
         if benchmark.do_setup():
             raise Skipped("skipped by skip_params")
-        benchmark._setups = setups
-        return {"compiles": COMPILER in sys.modules}
+        benchmark._setups, self._needs_teardown = setups, True
+        origins.verify()
+        return {"cold": getattr(benchmark, "warmup_time", None) == 0, "turns": self._most_turns()}
+
+    def _telling(self, setup: Callable[..., object]) -> Callable[..., None]:
+        def wrapped(*params: object) -> None:
+            try:
+                setup(*params)
+            except NotImplementedError as error:
+                # As in asv, `teardown` follows a skip.
+                self._needs_teardown = True
+                own = setup is getattr(self._benchmark.func, "setup", None)
+                raise Skipped(str(error), not own and not self._benchmark.setup_cache_key) from None
+
+        return wrapped
+
+    def _most_turns(self) -> int | None:
+        """A `repeat` with no warming up asks for a process's first calls, and for no later ones."""
+        benchmark = self._benchmark
+        if getattr(benchmark, "warmup_time", None) != 0 or not benchmark.repeat:
+            return None
+        repeat = benchmark.repeat
+        return max(1, int(repeat[1] if isinstance(repeat, (tuple, list)) else repeat))
 
     def run(self, attributes: Reply) -> Reply:
         """The value as `asv run` takes it."""
@@ -75,32 +124,45 @@ class Trial:
             self._benchmark._attr_sources.insert(0, type("Attributes", (), attributes))
             self._benchmark._load_vars()
         value = self._benchmark.do_run()
-        if not (isinstance(value, dict) and "samples" in value):
+        if isinstance(value, dict) and "samples" in value:
+            samples = [float(sample) for sample in value["samples"]]
+            value = {"samples": samples, "number": value.get("number") or 1}
+            value["value"] = statistics.median(samples) if samples else None
+        else:
             value = {"value": None if value is None else float(value)}
         mapped = system.file_backed_bytes()
-        self.teardown()
-        return {**value, **self.facts(), "file_backed": mapped}
+        self._end_trace()
+        return {**value, **self.teardown(), **self.facts(), "file_backed": mapped}
 
     def warm(self, seconds: float) -> Reply:
         """Warm up, and say how long a call takes and whether it uses only this thread."""
         # The default, -1, is asv's guess. A suite that names a time has a reason to.
         declared = self._benchmark.warmup_time
+        number = self._benchmark.number or 1
+        if declared == 0:
+            # Its first call is timed, so it cannot be traced.
+            self._end_trace()
+            self._trace = self._trace and {**self._trace, "escaped": True}
+        elif self._tracer:
+            self.sample(number)
+            self._end_trace()
         begun, least = time.perf_counter(), seconds if declared < 0 else declared
         elsewhere = system.seconds_elsewhere()
-        number = self._benchmark.number or 1
         walls = []
         settled = 0
         while True:
             start, faults = time.perf_counter(), system.page_faults()
-            self.sample(number)
+            sample = self.sample(number)
             now = time.perf_counter()
             walls.append((now - start) / number)
             # Calls are slow while the heap still grows, which can take a dozen of them.
             growing = (system.page_faults() - faults) * _SECONDS_A_FAULT > 0.02 * (now - start)
             settled = 0 if growing else settled + 1
-            if now - begun > least and (settled >= 2 or not self._steady or now - begun > _SETTLE):
+            done = settled >= 2 or not self._steady or now - begun > _SETTLE
+            if declared == 0 or (now - begun > least and done):
                 break
         return {
+            "first": sample if declared == 0 else None,
             "wall": min(walls),
             "number": self._benchmark.number,
             # A `timeraw_` case has no timer: it runs in a process of its own.
@@ -143,21 +205,18 @@ class Trial:
         return {"profile": inspection.profile(self._fresh, **arguments)}
 
     def teardown(self) -> Reply:
-        self._benchmark.do_teardown()
-        return {}
+        """Gives the trace, and the dependencies imported here if they were many."""
+        self._end_trace()
+        if self._needs_teardown:
+            self._needs_teardown = False
+            self._benchmark.do_teardown()
+        origins.verify()
+        new = list(sys.modules)[self._modules :]
+        imported = origins.dependencies(new, self._suite.root) if len(new) > _MANY_MODULES else []
+        return {"trace": self._trace, "imported": imported}
 
     def _fresh(self) -> Callable[[], object]:
         benchmark = self._benchmark
         benchmark.redo_setup()
         params = benchmark._build_params()
         return lambda: benchmark.func(*params)
-
-
-def _telling(setup: Callable[..., object]) -> Callable[..., None]:
-    def wrapped(*params: object) -> None:
-        try:
-            setup(*params)
-        except NotImplementedError as error:
-            raise Skipped(str(error)) from None
-
-    return wrapped

@@ -110,22 +110,35 @@ const CHARTS = {
   },
 
   intervals(element, { rows, threshold }) {
+    const reach = rows.flatMap((row) => [row.ratio, ...(row.verdict === "inconclusive" ? [] : row.interval ?? [])]);
+    const ends = [Math.min(1 / (1 + threshold), ...reach) / 1.04, Math.max(1 + threshold, ...reach) * 1.04];
     const traces = rows.map(({ label, ratio, interval, tone, verdict }, place) => {
-      const color = colour(tone || (verdict === "inconclusive" ? "warn" : "dim"));
+      const undecided = verdict === "inconclusive";
+      const color = colour(tone || (undecided ? "warn" : "dim"));
       return {
-        x: [ratio], y: [place], mode: "markers", marker: { color, size: 8 }, hoverinfo: "text",
+        x: [ratio], y: [place], mode: "markers", hoverinfo: "text",
+        marker: { color, size: 8, symbol: undecided ? "circle-open" : "circle" },
         text: `${plain(label)}<br>${ratio.toFixed(3)}× ${verdict}`,
         error_x: interval ? { array: [interval[1] - ratio], arrayminus: [ratio - interval[0]], color, width: 3 } : {},
       };
     });
+    // A bare dot would look exact, so a ratio with no interval gets a line across the whole chart.
+    const unbounded = rows.flatMap(({ interval }, place) => (interval ? [] : [{
+      type: "line", xref: "paper", x0: 0, x1: 1, y0: place, y1: place, line: { color: colour("warn"), width: 1.5, dash: "dot" },
+    }]));
+    const labels = rows.map((row) => row.label);
+    // On a phone each name goes above its row, which leaves the whole width to the intervals.
+    const above = labels.map((label, place) => ({
+      text: plain(clip(label, 58)), xref: "paper", x: 0, xanchor: "left", y: place, yshift: 13, showarrow: false, font: { size: 11 },
+    }));
     draw(element, traces, {
-      height: 90 + 22 * rows.length,
-      xaxis: { type: "log", title: { text: "head / base, with its 95% interval" }, tickformat: ".2f" },
-      yaxis: namedRows(rows.map((row) => row.label), narrow() ? 24 : 64),
-      shapes: [
+      height: 100 + (narrow() ? 36 : 22) * rows.length, annotations: narrow() ? above : [],
+      xaxis: { type: "log", range: ends.map(Math.log10), title: { text: "head / base" }, tickformat: ".2f", nticks: narrow() ? 5 : 12 },
+      yaxis: { ...namedRows(labels, 64), showticklabels: !narrow(), range: [labels.length - 0.5, -0.8] },
+      shapes: [...unbounded, ...[
         { type: "rect", x0: 1 / (1 + threshold), x1: 1 + threshold, fillcolor: "rgba(130,140,155,.16)", line: { width: 0 } },
         { type: "line", x0: 1, x1: 1, line: { color: colour("dim"), width: 1 } },
-      ].map((shape) => ({ ...shape, y0: 0, y1: 1, yref: "paper", layer: "below" })),
+      ].map((shape) => ({ ...shape, y0: 0, y1: 1, yref: "paper", layer: "below" }))],
     });
   },
 

@@ -1,0 +1,185 @@
+"""A layer is a small virtual environment that sees the packages of those beneath it.
+
+Whatever pip installs goes into the layer, so those beneath are never changed and can be shared.
+"""
+
+import contextlib
+import hashlib
+import importlib.metadata
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import platformdirs
+
+from torchpace import reaper
+from torchpace.asvlib.environments import Command
+from torchpace.errors import BuildError, UsageError, failed_command
+
+_DESCRIBE = """
+import json, os, site, sys
+own = [*site.getsitepackages(), site.getusersitepackages()]
+sites = [path for path in sys.path if path in own]
+print(json.dumps([sites, sys.version, os.path.realpath(sys.executable)]))
+"""
+LINK = "_torchpace_beneath.pth"
+
+
+class Interpreter:
+    """A Python and the packages that it sees."""
+
+    def __init__(self, executable: Path, sites: Sequence[Path], programs: Sequence[Path]) -> None:
+        # Its own folder comes first in each list.
+        self.executable, self.sites, self.programs = executable, list(sites), list(programs)
+        # Changes when the layers on it must be made again.
+        self.identity = str(executable)
+
+    @classmethod
+    def of(cls, executable: Path, variables: Mapping[str, str]) -> "Interpreter":
+        executable = plainly_named(executable.parents[1]) / executable.parent.name / executable.name
+        done = subprocess.run([executable, "-c", _DESCRIBE], env=variables, capture_output=True)
+        if done.returncode:
+            raise UsageError(f"{executable} cannot be run: {done.stderr.decode()[-300:]}")
+        sites, *version = json.loads(done.stdout.splitlines()[-1])
+        found = cls(executable, [plainly_named(Path(site)) for site in sites], [executable.parent])
+        found.identity += repr(version)
+        return found
+
+    def packages(self) -> dict[str, importlib.metadata.Distribution]:
+        """By name, the copy of each that would be imported."""
+        return packages_in(self.sites)
+
+    def activated(self, variables: Mapping[str, str]) -> dict[str, str]:
+        path = [*map(str, self.programs), *os.get_exec_path(variables)]
+        return {**variables, "PATH": os.pathsep.join(path)}
+
+
+class Layer(Interpreter):
+    """Its folder is named after all that decides its contents."""
+
+    def __init__(self, shelf: Path, beneath: Interpreter, version: str, recipe: object) -> None:
+        name = hashlib.sha256(repr([beneath.identity, recipe]).encode()).hexdigest()[:12]
+        self.folder, self._version = shelf / name, version
+        self.site = self.folder / "lib" / f"python{version}" / "site-packages"
+        super().__init__(self.folder / "bin" / "python", [], [])
+        self._lie_on(beneath)
+
+    def _lie_on(self, beneath: Interpreter) -> None:
+        self.beneath = beneath
+        self.sites = [self.site, *beneath.sites]
+        self.programs = [self.executable.parent, *beneath.programs]
+
+    def move_onto(self, beneath: Interpreter) -> None:
+        self._lie_on(beneath)
+        folders = [str(site) for site in beneath.sites]
+        line = f"import site; [*map(site.addsitedir, {folders!a})]\n"
+        (self.site / LINK).write_text(line, encoding="ascii")
+
+    @property
+    def complete(self) -> bool:
+        return (self.folder / "complete").exists()
+
+    @contextlib.contextmanager
+    def making(self) -> Iterator[None]:
+        """Start from nothing. A layer that is interrupted is never complete, and is made anew."""
+        discard(self.folder)
+        make = [str(self.beneath.executable), "-m", "venv", "--without-pip", str(self.folder)]
+        self.run(Command(make, {}, {0}, None), os.environ, self.folder.parent, "cannot make a venv")
+        self.move_onto(self.beneath)
+        # The pip of a layer beneath would install there.
+        for name in ("pip", "pip3", f"pip{self._version}"):
+            shim = self.executable.with_name(name)
+            shim.write_text(f'#!/bin/sh\nexec {shlex.quote(str(self.executable))} -m pip "$@"\n')
+            shim.chmod(0o755)
+        yield
+        (self.folder / "complete").touch()
+
+    def use(self, keep: int) -> None:
+        """Count this layer as the newest on its shelf, and discard all but the newest `keep`."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        os.utime(self.folder)
+        newest = sorted(self.folder.parent.iterdir(), key=lambda path: -path.stat().st_mtime_ns)
+        for folder in newest[keep:]:
+            discard(folder)
+
+    def run(
+        self,
+        command: Command,
+        variables: Mapping[str, str],
+        folder: Path,
+        problem: str,
+        timeout: float | None = None,
+    ) -> None:
+        variables = self.activated({**variables, "VIRTUAL_ENV": str(self.folder)})
+        with tempfile.TemporaryFile() as output:
+            try:
+                process = subprocess.Popen(
+                    command.arguments,
+                    env=variables | command.variables,
+                    cwd=folder / (command.folder or ""),
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                raise BuildError(f"{problem}: {error}") from None
+            reaper.watch(process.pid)
+            how = _outcome(process, command, output.fileno(), timeout)
+            if how:
+                output.seek(0)
+                printed = output.read().decode(errors="replace")
+                raise BuildError(failed_command(problem, command.arguments, how, printed))
+
+
+def _outcome(
+    process: "subprocess.Popen[bytes]", command: Command, output: int, timeout: float | None
+) -> str | None:
+    """How a command went wrong, if it did. As in asv, the timeout is for silence."""
+    printed = 0
+    try:
+        while True:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                status = process.wait(timeout)
+                return None if command.statuses is None or status in command.statuses else "failed"
+            before, printed = printed, os.fstat(output).st_size
+            if printed == before:
+                return "timed out"
+    finally:
+        reaper.end(process.pid)
+        process.wait()
+
+
+def discard(folder: Path) -> None:
+    (folder / "complete").unlink(missing_ok=True)
+    if folder.exists():
+        shutil.rmtree(folder)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+
+
+def packages_in(sites: Sequence[Path]) -> dict[str, importlib.metadata.Distribution]:
+    """By normalised name. Names are read from the folders, since metadata is slow to parse."""
+    return {
+        re.sub(r"[_.]+", "-", info.stem.partition("-")[0]).lower(): (
+            importlib.metadata.PathDistribution(info)
+        )
+        for site in reversed(sites)
+        for info in site.glob("*-info")
+    }
+
+
+def plainly_named(folder: Path) -> Path:
+    """Inductor does not quote paths for its compiler, so reach one with spaces through a link."""
+    if not re.search(r"""[\s'"\\:]""", str(folder)):
+        return folder
+    link = platformdirs.user_cache_path("torchpace", ensure_exists=True)
+    link /= hashlib.sha256(bytes(folder)).hexdigest()[:16]
+    with contextlib.suppress(FileExistsError):
+        link.symlink_to(folder)
+    return link

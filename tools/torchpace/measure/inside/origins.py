@@ -1,0 +1,93 @@
+"""Where this process's modules come from: its side's build, the suite, or a dependency."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import importlib.util
+import json
+import os
+import site
+import sys
+from collections.abc import Iterable
+
+# The folders in which Python found packages before any suite could add to them.
+_INSTALLED = tuple(os.path.join(path, "") for path in sys.path if path)
+
+
+class Shadowed(Exception):
+    pass
+
+
+def root() -> str:
+    return os.path.join(os.path.realpath(os.environ["TORCHPACE_ROOT"]), "")
+
+
+def file(name: str) -> str | None:
+    # Not getattr, which would wake a lazy module.
+    with contextlib.suppress(BaseException):
+        found = object.__getattribute__(sys.modules[name], "__dict__")["__file__"]
+        return found if isinstance(found, str) else None
+    return None
+
+
+def verify(foresee: bool = False) -> None:
+    """Whatever has been imported of the project must be this side's own.
+
+    With `foresee`, so must whatever would be, by a process that a case starts.
+    """
+    own, others = json.loads(os.environ["TORCHPACE_MODULES"])
+    for name in (*own, *others):
+        found = file(name)
+        if foresee and name in own and name not in sys.modules and "." not in name:
+            spec = importlib.util.find_spec(name)
+            found = spec.origin if spec and spec.has_location else None
+        if found and not os.path.realpath(found).startswith(root()):
+            raise Shadowed(f"the module {name} is shadowed by {found}")
+
+
+def dependencies(names: Iterable[str], suite: str) -> list[str]:
+    """Those of the imported modules that neither the side nor the suite provides."""
+    ours = os.environ["ASV_ENV_DIR"], suite, os.path.dirname(__file__)
+    files = ((name, file(name) or "") for name in names if not name.startswith("__"))
+    return [
+        name for name, path in files if path.startswith(_INSTALLED) and not path.startswith(ours)
+    ]
+
+
+class _Sought(set[str]):
+    """As a finder, notes every import, even of what is not there."""
+
+    def find_spec(self, name: str, *_: object) -> None:
+        self.add(name)
+
+
+def preload(names: list[str]) -> list[str]:
+    """Import these. Gives every module that is loaded, or was looked for meanwhile."""
+    if not names:
+        return []
+    sought = _Sought()
+    sys.meta_path.insert(0, sought)
+    for name in names:
+        # Whoever needs it meets the error again, and reports it.
+        with contextlib.suppress(BaseException):
+            importlib.import_module(name)
+    sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not sought]
+    return [*sought, *sys.modules]
+
+
+def become(variables: dict[str, str], executable: str, paths: list[str]) -> None:
+    """Turn a fork of the dependencies' interpreter into what the side's own would be."""
+    os.environ.update(variables)
+    sys.path[:0] = paths
+    site.addsitedir(paths[0])
+    sys.executable = executable
+    sys.prefix = sys.exec_prefix = os.path.dirname(os.path.dirname(executable))
+    # These have noted the interpreter or the variables.
+    if "sysconfig" in sys.modules:
+        importlib.reload(sys.modules["sysconfig"])
+    if "multiprocessing.spawn" in sys.modules:
+        sys.modules["multiprocessing.spawn"].set_executable(executable)
+    compiler = sys.modules.get("torch.compiler.config")
+    if compiler and hasattr(compiler, "cache_key_tag"):
+        compiler.cache_key_tag = os.environ["TORCH_COMPILE_CACHE_KEY_TAG"]  # type: ignore[attr-defined]

@@ -1,0 +1,109 @@
+"""Watches what a process runs of the project and the suite, and what it does beyond itself."""
+
+from __future__ import annotations
+
+import cProfile
+import functools
+import os
+import sys
+import threading
+import types
+from typing import Any
+
+from . import origins
+
+_STARTS = frozenset(
+    (
+        "subprocess.Popen", "os.system", "os.fork", "os.forkpty", "os.posix_spawn", "os.exec",
+        "_thread.start_new_thread", "_thread.start_joinable_thread",
+    )
+)  # fmt: skip
+_SUITE = ":suite/"
+
+
+class Tracer:
+    """Starts at once. Without `calls` it notes only the files written, which costs little."""
+
+    def __init__(self, suite: str, calls: bool) -> None:
+        self._suite = os.path.join(os.path.realpath(suite), "")
+        self._read: set[tuple[str, int, str]] = set()
+        self._wrote: set[str] = set()
+        self._escaped = not calls or threading.active_count() > 1
+        self._profiler = cProfile.Profile(subcalls=False, builtins=False) if calls else None
+        self._modules = set(sys.modules)
+        self._active = True
+        sys.addaudithook(self._audit)
+        if self._profiler:
+            self._profiler.enable()
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if not self._active:
+            return
+        if event == "object.__getattr__":
+            # TorchScript, Dynamo and their kind read a function, and never call it.
+            if arguments[1] == "__code__":
+                self._active = False
+                code = arguments[0].__code__
+                self._active = True
+                self._read.add((code.co_filename, code.co_firstlineno, code.co_name))
+        elif event == "open":
+            flags = arguments[2]
+            if flags & (os.O_WRONLY | os.O_RDWR) and not flags & os.O_APPEND:
+                self._note_write(arguments[0])
+        elif event == "sqlite3.connect":
+            self._note_write(arguments[0])
+        elif event in _STARTS and not _within_compiler():
+            self._escaped = True
+
+    def _note_write(self, path: object) -> None:
+        if isinstance(path, (str, bytes, os.PathLike)) and not _within_compiler():
+            self._wrote.add(os.path.abspath(os.fsdecode(path)))
+
+    def finish(self) -> dict[str, Any]:
+        self._active = False
+        seen = set(self._read)
+        if self._profiler:
+            # From 3.12 the profiler is not the thread's, and no other can take its place.
+            active: object = sys.getprofile()
+            self._escaped |= sys.version_info < (3, 12) and active is not self._profiler
+            self._profiler.disable()
+            codes = [entry.code for entry in self._profiler.getstats()]
+            for code in codes:
+                if isinstance(code, types.CodeType):
+                    # multiprocessing starts a process without an audit event.
+                    self._escaped |= code.co_name == "spawnv_passfds"
+                    if code.co_flags & 1:  # CO_OPTIMIZED: neither a module nor a class body
+                        seen.add((code.co_filename, code.co_firstlineno, code.co_name))
+        ours = functools.lru_cache(maxsize=None)(self._ours)
+        files = (origins.file(name) for name in sys.modules.keys() - self._modules)
+        here = os.path.join(os.getcwd(), "")
+        return {
+            "ran": sorted({(ours(file), line) for file, line, _ in seen if ours(file)}),
+            "imported": sorted({ours(file) for file in files if file and ours(file)}),
+            "escaped": self._escaped,
+            "wrote": [
+                path
+                for path in self._wrote
+                if not path.startswith((here, "/proc/", "/sys/")) and os.path.isfile(path)
+            ],
+        }
+
+    def _ours(self, file: str) -> str:
+        """Its path under the side's root or the suite; empty for anything else."""
+        real = os.path.join(_real(os.path.dirname(file)), os.path.basename(file))
+        for folder, mark in ((self._suite, _SUITE), (_root(), "")):
+            if real.startswith(folder):
+                return mark + real[len(folder) :]
+        return ""
+
+
+_real = functools.lru_cache(maxsize=None)(os.path.realpath)
+_root = functools.lru_cache(maxsize=None)(origins.root)
+
+
+def _within_compiler() -> bool:
+    """Inductor's threads, processes and files run none of the project."""
+    frame: types.FrameType | None = sys._getframe()
+    while frame and "/torch/_inductor/" not in frame.f_code.co_filename:
+        frame = frame.f_back
+    return frame is not None

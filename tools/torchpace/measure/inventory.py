@@ -1,0 +1,63 @@
+"""What a side's suite holds, and what importing it did."""
+
+import dataclasses
+import functools
+
+from torchpace import cases
+from torchpace.cases import Benchmark, Case
+from torchpace.decide.reach import Trace
+from torchpace.measure.process import Reply
+from torchpace.records import Build
+
+
+@dataclasses.dataclass(frozen=True)
+class Inventory:
+    build: Build
+    benchmarks: list[Benchmark]
+    # Modules of the suite that do not import, with the reason. "" is the suite itself.
+    errors: dict[str, str]
+    trace: Trace = dataclasses.field(default_factory=Trace)
+    # The other packages' modules that it imported, and the variables that it set.
+    dependencies: list[str] = dataclasses.field(default_factory=list)
+    variables: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    @property
+    def cases(self) -> list[Case]:
+        return cases.expand(self.benchmarks)
+
+    @functools.cached_property
+    def _by_name(self) -> dict[str, Benchmark]:
+        return {benchmark["name"]: benchmark for benchmark in self.benchmarks}
+
+    def counterpart(self, case: Case) -> Case | None:
+        """This side's case for one that was discovered in another process.
+
+        A value is found by its repr. Failing that, as in asv, it is the value in the same place,
+        if that one has no match either: a repr may hold a path, an id or the project's own text.
+        """
+        benchmark = self._by_name.get(case.name)
+        if benchmark is None or len(benchmark["params"]) != len(case.values):
+            return None
+        values = []
+        axes = zip(
+            case.values, case.places, case.benchmark["params"], benchmark["params"], strict=True
+        )
+        for value, place, theirs, ours in axes:
+            if value not in ours and (place >= len(ours) or ours[place] in theirs):
+                return None
+            values.append(value if value in ours else ours[place])
+        return Case(case.name, tuple(values), benchmark)
+
+    def import_error(self, case: Case) -> str | None:
+        for module, reason in self.errors.items():
+            if f"{case.name}.".startswith(f"{module}.") or not module:
+                return reason
+        return None
+
+
+def trace_in(reply: Reply) -> Trace:
+    found = reply.get("trace")
+    if not found:
+        return Trace()
+    ran = frozenset((file, line) for file, line in found["ran"])
+    return Trace(ran, frozenset(found["imported"]), found["escaped"], frozenset(found["wrote"]))
