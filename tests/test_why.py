@@ -52,7 +52,7 @@ OPS = """
  class Layer(torch.nn.Module):
      def forward(self, x, w):
          y = x @ w
-+        y = y + x @ w  # module
++        y = x @ w  # module
          return y
  layer = torch.nn.ModuleList([Layer()])
  def module(x, w): return layer[0](x, w)
@@ -223,8 +223,11 @@ def reasons(planted):
 
 @pytest.mark.parametrize("label", FIRST_LINES)
 def test_the_cause_and_its_place_are_in_the_first_line(reasons, label):
-    found = reasons(label)
-    assert reads(found[0], FIRST_LINES[label]), found
+    found, wanted = reasons(label), FIRST_LINES[label]
+    if wanted.startswith("aten::"):
+        # Their rank among the operators depends on the clock.
+        found = [line for line in found if not line.startswith(("Python", "time in"))]
+    assert reads(found[0], wanted), found
 
 
 @pytest.mark.parametrize("label", ONLY_LINES)

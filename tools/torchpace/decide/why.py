@@ -232,6 +232,8 @@ def _operators(base: Profile, head: Profile, memory: bool) -> Iterator[_Clue]:
             calls = old.placed(_calls), new.placed(_calls)
             line = f"{name}: {old.calls:,} → {units.count(new.calls, 'call')}{extra}"
             line += places.where(base, calls[0], head, calls[1], new.calls > old.calls)
+            if not memory:
+                weight = _changed_seconds(base, old, head, new) or weight
             if new.calls >= max(_LOOP_CALLS, 4 * old.calls) and _looped(base, head):
                 line += _loop(head, new)
                 weight *= 1 if memory else 100
@@ -243,6 +245,16 @@ def _operators(base: Profile, head: Profile, memory: bool) -> Iterator[_Clue]:
         elif grown:
             where = places.where(base, old.placed(_bytes), head, new.placed(_bytes), grown > 0)
             yield weight, f"{name}: the same calls{extra}{where}"
+
+
+def _changed_seconds(base: Profile, old: Use, head: Profile, new: Use) -> float:
+    """The time of the calls that came or went, without the noise in those that stayed."""
+    if new.calls < old.calls:
+        return _changed_seconds(head, new, base, old)
+    grown = places.grown(base, old.placed(_calls), head, new.placed(_calls))
+    return sum(
+        one.amount * new.rows[one.order].seconds / new.rows[one.order].calls for one in grown
+    )
 
 
 def _calls(operator: Operator) -> int:
