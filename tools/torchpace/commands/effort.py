@@ -51,7 +51,7 @@ class Effort:
             if owed and screened and self.change:
                 owed = self.change.may_reach(traces(contest))
             if owed or not finding.settled:
-                found[contest] = Need(owed or finding.of_total, finding.suspect)
+                found[contest] = Need(owed or finding.of_total, screened, finding.suspect)
         if first:
             self.rule.family = sum(c.entries[1].case.better is not None for c in found)
         return found

@@ -170,7 +170,13 @@ class Pairing:
         if contests:
             bench.share_imports()
         budget = math.inf if options.budget is None else options.budget
-        plan = rounds.Plan(effort.needs, budget, error=_PAIR_ERROR * options.threshold, trace=trace)
+        plan = rounds.Plan(
+            effort.needs,
+            budget,
+            error=_PAIR_ERROR * options.threshold,
+            screen=options.question is None,
+            trace=trace,
+        )
         rounds.measure(bench, contests, plan, watch)
         self.rounds = {
             c.entries[1].case.label: estimate.rounds(c.pairs(*c.entries)) for c in contests

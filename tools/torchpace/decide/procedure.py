@@ -28,7 +28,7 @@ _LASTING_BIAS = 0.01
 _LEAST_EXCESS = 0.025
 
 # The stake is spread over gamblers. Each bets up to a share of its wealth, and less on a value
-# that is small beside its scale. The first bets all on the sign, which decides a clear case soonest.
+# that is small beside its scale. The first bets all on the sign, and decides clear cases soonest.
 _SCALES = (1e-9, 0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32)
 _GAMBLERS = np.array([(1, 1e-9), *((share, scale) for share in (0.95, 0.6) for scale in _SCALES)])
 _STAKES = np.array([0.5, *[0.5 / (len(_GAMBLERS) - 1)] * (len(_GAMBLERS) - 1)])

@@ -36,9 +36,8 @@ class Bench(contextlib.AbstractContextManager["Bench"]):
         self._folder = Path(tempfile.mkdtemp(prefix="torchpace-"))
         self._parents = Parents(sides, self._folder, trace)
         self._inventories: dict[int, Inventory] = {}
-        self._relative = False
-        # The cases that import much for themselves, each by its class and its first parameters.
-        self._heavy: set[tuple[str, ...]] = set()
+        # The entries whose parents have torch's compiler.
+        self._compiling: set[Entry] = set()
         self._caches: dict[tuple[object, ...], tuple[Path, Trace] | Stopped] = {}
         self._checked: set[tuple[object, ...]] = set()
         self._skipping: dict[tuple[object, ...], Stopped] = {}
@@ -118,7 +117,6 @@ class Bench(contextlib.AbstractContextManager["Bench"]):
         That adds to the resident memory of later processes, so it is only for ratios.
         """
         first, *others = (self.inventory(number) for number in range(len(self.sides)))
-        self._relative = True
         if all(other.variables == first.variables for other in others):
             common = _common([one.dependencies for one in (first, *others)])
             self._parents.share(common, first.variables)
@@ -132,13 +130,18 @@ class Bench(contextlib.AbstractContextManager["Bench"]):
 
     @contextlib.contextmanager
     def trials(
-        self, entries: Sequence[Entry], stopped: dict[Entry, Stopped], trace: bool | None = None
+        self,
+        entries: Sequence[Entry],
+        stopped: dict[Entry, Stopped],
+        trace: bool | None = None,
+        tripwire: bool = False,
     ) -> Iterator[Trials]:
         """A fresh process for each entry, set up. Those that stop are entered in `stopped`.
 
-        With `trace` they note the files that they write, and if it is True their calls too.
+        With `trace` they note the files that they write, and if it is True their calls too. With
+        `tripwire` they stop when they are about to import torch's compiler.
         """
-        heavy = any(map(self._is_heavy, entries))
+        compiler = not self._compiling.isdisjoint(entries)
         with self.phase("starting and ending processes"), contextlib.ExitStack() as stack:
             trials = Trials({}, stopped)
             folders = {}
@@ -148,45 +151,34 @@ class Bench(contextlib.AbstractContextManager["Bench"]):
                         raise skip
                     folders[entry], trials.traces[entry] = self._working_folder(entry, stack, trace)
             wanted = [(entry.side, self._timeout(entry)) for entry in folders]
-            children = stack.enter_context(self._children(wanted, heavy))
+            children = stack.enter_context(self._children(wanted, compiler))
             for (entry, folder), child in zip(folders.items(), children, strict=True):
                 with trials.noting(entry):
                     child.attach()
                     trials.children[entry] = child
-                    self._set_up(child, entry, folder, trace)
+                    self._set_up(child, entry, folder, trace=trace, tripwire=tripwire)
             with self.phase("setup, checks and compiling"):
                 trials.setups = trials.gather()
             yield trials
-        self._learn(entries, trials, heavy)
+        self._learn(entries, stopped)
 
-    def _is_heavy(self, entry: Entry) -> bool:
-        """A parent's imports spare a first call, and count towards resident memory."""
-        case = entry.case
-        if case.benchmark.get("warmup_time") == 0:
-            return False
-        return (case.owner, *case.values[: None if case.metric == "peakmem" else 1]) in self._heavy
+    def lend_compiler(self, entries: Sequence[Entry]) -> None:
+        """From now on, fork these from parents that have imported torch's compiler."""
+        self._compiling.update(entries)
+        with self.phase("importing"):
+            self._parents.load_compiler()
 
-    def _learn(self, entries: Sequence[Entry], trials: Trials, heavy: bool) -> None:
+    def _learn(self, entries: Sequence[Entry], stopped: dict[Entry, Stopped]) -> None:
         for entry in entries:
-            stop = trials.stopped.get(entry)
-            (self._checked.discard if stop else self._checked.add)(entry.family)
-            if stop and stop.whole_class and all(other in trials.stopped for other in entries):
+            stop = stopped.get(entry)
+            if stop is None:
+                self._checked.add(entry.family)
+            elif not stop.compiles:
+                self._checked.discard(entry.family)
+            if stop and stop.whole_class and all(other in stopped for other in entries):
                 self._skipping[entry.family] = stop
-        if not self._relative or self.spawns:
-            return
-        by_side = [
-            [name for e, names in trials.imported.items() if e.side == side for name in names]
-            for side in range(len(self.sides))
-        ]
-        if common := _common(by_side):
-            with self.phase("importing"):
-                self._parents.add_heavy(common)
-        for entry in trials.children:
-            if self._is_heavy(entry) if heavy and not common else common and trials.imported[entry]:
-                case = entry.case
-                self._heavy |= {(case.owner, *case.values[:1]), (case.owner, *case.values)}
 
-    def _set_up(self, child: Child, entry: Entry, folder: Path, trace: bool | None) -> None:
+    def _set_up(self, child: Child, entry: Entry, folder: Path, **watching: object) -> None:
         case = entry.case
         child.send(
             "setup",
@@ -197,7 +189,7 @@ class Bench(contextlib.AbstractContextManager["Bench"]):
             # A heap that never shrinks would change what the memory benchmarks read.
             steady=self.steady and case.metric == "time",
             checked=entry.family in self._checked,
-            trace=trace,
+            **watching,
         )
 
     def _timeout(self, entry: Entry) -> float:
@@ -241,15 +233,17 @@ class Bench(contextlib.AbstractContextManager["Bench"]):
 
     @contextlib.contextmanager
     def _child(self, side: int, timeout: float) -> Iterator[Child]:
-        with self._children([(side, timeout)], heavy=False) as (child,):
+        with self._children([(side, timeout)], compiler=False) as (child,):
             child.attach()
             yield child
 
     @contextlib.contextmanager
-    def _children(self, wanted: Sequence[tuple[int, float]], heavy: bool) -> Iterator[list[Child]]:
+    def _children(
+        self, wanted: Sequence[tuple[int, float]], compiler: bool
+    ) -> Iterator[list[Child]]:
         """Children for these sides and timeouts, which start together and end together."""
         with self.phase("importing"):
-            parents = self._parents.current(heavy) if wanted else {}
+            parents = self._parents.current(compiler) if wanted else {}
         children = [Child(parents[side], timeout) for side, timeout in wanted]
         stop = None
         try:

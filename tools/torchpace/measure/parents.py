@@ -10,7 +10,7 @@ import os
 import random
 import tempfile
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from torchpace.checkout.sides import Side
@@ -21,44 +21,42 @@ class Parents:
     def __init__(self, sides: Sequence[Side], folder: Path, trace: bool) -> None:
         self._sides, self._folder, self._trace = sides, folder, trace
         self.spawn = sides[0].launch == "spawn"
-        # By whether they also have `_heavy`. The first are interpreters of the sides' own.
+        # By whether they also have torch's compiler. The first are interpreters of the sides' own.
         self._current: dict[bool, dict[int, Parent]] = {}
         self._ancestors: dict[bool, Parent] = {}
         self._first = True
         # The benchmarks to import; none stands for the whole suite.
         self._names: Sequence[str] = ()
-        # Modules that some cases import for themselves on every side, as for torch's compiler.
-        self._heavy: dict[str, None] = {}
         self._shared_variables: dict[str, str] = {}
         # What the newest parents took to start.
         self.seconds = 0.0
 
     def close(self) -> None:
         self.renew()
-        for heavy in (True, False):
-            _end(self._ancestors.pop(heavy, None))
+        for compiler in (True, False):
+            _end(self._ancestors.pop(compiler, None))
 
     def renew(self, names: Sequence[str] = ()) -> None:
         for parents in self._current.values():
             _end(*parents.values())
         self._current, self._names, self._first = {}, names, False
 
-    def current(self, heavy: bool = False) -> dict[int, Parent]:
+    def current(self, compiler: bool = False) -> dict[int, Parent]:
         """This round's parent for each side."""
         ancestor = self._ancestors.get(False)
-        if self._first and ancestor and (heavy or not ancestor.importing()):
+        if self._first and ancestor and (compiler or not ancestor.importing()):
             self.renew()
-        if heavy not in self._current:
-            ancestor = self._ancestor(heavy)
+        if compiler not in self._current:
+            ancestor = self._ancestor(compiler)
             start = time.perf_counter()
             order = random.sample(range(len(self._sides)), len(self._sides))
-            parents = self._current[heavy] = {}
+            parents = self._current[compiler] = {}
             for number in order:
-                parents[number] = self._start(self._sides[number], ancestor, heavy)
+                parents[number] = self._start(self._sides[number], ancestor, compiler)
             for parent in parents.values():
                 parent.wait_ready()
             self.seconds = time.perf_counter() - start
-        return self._current[heavy]
+        return self._current[compiler]
 
     def share(self, dependencies: Sequence[str], variables: Mapping[str, str]) -> None:
         """Begin to import these modules, under these variables, for all later parents."""
@@ -76,17 +74,14 @@ class Parents:
             str(beneath.pop()), shared | dict(variables), self._folder, preload=dependencies
         )
 
-    def add_heavy(self, modules: Collection[str]) -> None:
-        if self._heavy.keys() >= set(modules):
-            return
-        self._heavy |= dict.fromkeys(modules)
-        _end(*self._current.pop(True, {}).values(), self._ancestors.pop(True, None))
-        if plain := self._ancestor(False):
-            self._ancestors[True] = plain.fork(preload=list(self._heavy))
+    def load_compiler(self) -> None:
+        """Begin to, where there is an ancestor to do it in."""
+        if True not in self._ancestors and (plain := self._ancestor(False)):
+            self._ancestors[True] = plain.fork(compiler=True)
 
-    def _ancestor(self, heavy: bool) -> Parent | None:
+    def _ancestor(self, compiler: bool) -> Parent | None:
         """None if it failed, or if what it imported looks for a module that a side provides."""
-        ancestor = self._ancestors.get(heavy)
+        ancestor = self._ancestors.get(compiler)
         if ancestor is None:
             return None
         ready = ancestor.wait_ready()
@@ -94,7 +89,7 @@ class Parents:
         provided.discard(self._sides[0].suite.name)
         return ancestor if ready and provided.isdisjoint(ready["sought"]) else None
 
-    def _start(self, side: Side, ancestor: Parent | None, heavy: bool) -> Parent:
+    def _start(self, side: Side, ancestor: Parent | None, compiler: bool) -> Parent:
         # Each parent reaches its side under a new name, so that no folder's name stays with a side.
         own, alias = str(side.layer.folder), tempfile.mktemp(dir=self._folder)
         os.symlink(own, alias)
@@ -103,10 +98,9 @@ class Parents:
         executable = str(side.layer.executable).replace(own, alias)
         orders = {"suite": str(side.suite), "names": self._names, "spawn": self.spawn}
         if ancestor is None:
-            preload = list(self._heavy) if heavy else []
-            trace = self._trace and self._first and not heavy
+            trace = self._trace and self._first and not compiler
             return Parent.launch(
-                executable, variables, self._folder, **orders, preload=preload, trace=trace
+                executable, variables, self._folder, **orders, compiler=compiler, trace=trace
             )
         become = {
             "variables": dict(variables.items() - self._shared_variables.items()),

@@ -31,12 +31,14 @@ class Stopped(Exception):
     """A case gave no value."""
 
     def __init__(
-        self, status: Literal["skipped", "failed"], reason: str, whole_class: bool = False
+        self, status: Literal["skipped", "failed"], reason: str, reply: Reply | None = None
     ) -> None:
         super().__init__(reason)
         self.status, self.reason = status, reason
         # Whether the class's other benchmarks would skip at the same parameters.
-        self.whole_class = whole_class
+        self.whole_class = bool(reply and reply.get("whole_class"))
+        # Whether it only wants to start again from a parent that has torch's compiler.
+        self.compiles = bool(reply and reply.get("compiles"))
 
 
 class _Process:
@@ -95,7 +97,7 @@ class _Process:
             )
         for status in ("skipped", "failed"):
             if status in reply:
-                raise Stopped(status, reply[status], reply.get("whole_class", False))
+                raise Stopped(status, reply[status], reply)
         return reply
 
     def close(self) -> None:

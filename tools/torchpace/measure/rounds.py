@@ -20,6 +20,8 @@ Draw = dict[Entry, Reading]
 Watch = Callable[[int, int, int, "Contest"], None]
 
 MOST_DRAWS = 10
+# The standard error of a rough reading.
+_ROUGH = 0.025
 # A case that failed once and then ran may be flaky, and gets this many rounds to show it.
 _ROUNDS_AFTER_MISHAP = 8
 
@@ -39,6 +41,8 @@ class Contest:
     clash: str | None = None
     # Whether an entry has stopped, and then run when it was tried again.
     mishap: bool = False
+    # Whether it is known if the entries import torch's compiler.
+    probed: bool = False
     # How long the last draw took.
     seconds: float = 0.0
 
@@ -61,6 +65,8 @@ class Need(NamedTuple):
     """What a contest needs of its next round."""
 
     long: bool = False
+    # Whether a rough reading will do.
+    rough: bool = False
     # Whether it goes before all others where time is short.
     urgent: bool = False
 
@@ -75,13 +81,17 @@ class Plan:
     # The standard error of a draw's log ratios, above which it takes further turns.
     error: float = math.inf
     facts: bool = False
+    # Whether the first round is only a screen.
+    screen: bool = False
     # Whether the first round notes the functions that each entry runs.
     trace: bool = False
 
 
 def measure(bench: Bench, contests: Sequence[Contest], plan: Plan, watch: Watch) -> None:
     deadline = time.perf_counter() + plan.budget
-    waiting: Mapping[Contest, Need] = {contest: Need() for contest in contests if contest.running}
+    waiting: Mapping[Contest, Need] = {
+        contest: Need(rough=plan.screen) for contest in contests if contest.running
+    }
     number = 0
     while waiting:
         number += 1
@@ -104,7 +114,12 @@ def measure(bench: Bench, contests: Sequence[Contest], plan: Plan, watch: Watch)
             drawn = []
             for _ in range(draws if contest.timed and contest.seconds < 1 else 1):
                 if contest.running and time.perf_counter() < limit:
-                    drawn.append(_draw(bench, contest, plan, waiting[contest].long))
+                    draw = _draw(bench, contest, plan, waiting[contest])
+                    if draw is None:
+                        # The others go first, while its parent loads the compiler.
+                        chosen.append(contest)
+                        break
+                    drawn.append(draw)
             if drawn:
                 contest.rounds.append(drawn)
         flaky = [c for c in chosen if c.mishap and not c.stopped]
@@ -112,7 +127,7 @@ def measure(bench: Bench, contests: Sequence[Contest], plan: Plan, watch: Watch)
         waiting = {
             **{contest: need for contest, need in waiting.items() if contest in rested},
             **{contest: Need() for contest in flaky if len(contest.rounds) < _ROUNDS_AFTER_MISHAP},
-            **plan.needs([contest for contest in chosen if contest.running]),
+            **plan.needs([contest for contest in dict.fromkeys(chosen) if contest.running]),
         }
 
 
@@ -122,47 +137,60 @@ def _draws(waiting: Sequence[Contest], start_up: float) -> int:
     return max(1, min(MOST_DRAWS, int(start_up / one_each))) if one_each else 1
 
 
-def _draw(bench: Bench, contest: Contest, plan: Plan, long: bool) -> Draw:
-    """asv never has two processes alive, so what stops beside another is tried again alone."""
+def _draw(bench: Bench, contest: Contest, plan: Plan, need: Need) -> Draw | None:
+    """None if the contest is to be drawn later.
+
+    asv never has two processes alive, so what stops beside another is tried again alone.
+    """
     start = time.perf_counter()
     entries = random.sample(contest.running, len(contest.running))
     trace = plan.trace if not (contest.rounds or contest.mishap or contest.clash) else None
+    # A parent with the compiler would spare a first call its import.
+    cold = any(entry.case.benchmark.get("warmup_time") == 0 for entry in entries)
+    tripwire, contest.probed = not (contest.probed or cold or bench.spawns), True
     draw: Draw = {}
     stopped: dict[Entry, Stopped] = {}
     for group in [[entry] for entry in entries] if contest.clash else [entries]:
-        with bench.trials(group, stopped, trace) as trials:
-            draw |= _read(bench, trials, contest, plan, long)
+        with bench.trials(group, stopped, trace, tripwire) as trials:
+            draw |= _read(bench, trials, contest, plan, need)
+    if compiling := {entry.side for entry, stop in stopped.items() if stop.compiles}:
+        # If only one side imports it, that is part of the change.
+        if len(compiling) == len(bench.sides):
+            bench.lend_compiler(entries)
+        return None
     contest.seconds = time.perf_counter() - start
     if trace is not None:
         contest.traces = {entry: trials.traces[entry] for entry in draw}
         written = [path for one in contest.traces.values() for path in one.wrote]
         if shared := sorted(path for path in written if written.count(path) > 1):
             contest.clash, contest.traces = f"each writes {shared[0]}", {}
-            return _draw(bench, contest, plan, long)
+            return _draw(bench, contest, plan, need)
 
     disturbed = not contest.clash and (len(entries) > 1 or trace)
     if disturbed and (draw or any(stop.status == "failed" for stop in stopped.values())):
         for entry, stop in list(stopped.items()):
             again: dict[Entry, Stopped] = {}
             with bench.trials([entry], again) as trials:
-                _read(bench, trials, contest, dataclasses.replace(plan, facts=False), long=False)
+                _read(
+                    bench, trials, contest, dataclasses.replace(plan, facts=False), Need(rough=True)
+                )
             if not again:
                 # The trace may be all that it could not bear.
                 contest.clash = (
                     None if trace else f"one {stop.status} beside another: {stop.reason}"
                 )
                 contest.mishap, contest.traces = True, {}
-                return _draw(bench, contest, plan, long)
+                return _draw(bench, contest, plan, need)
             stopped[entry] = again[entry]
     contest.stopped |= stopped
     return draw
 
 
-def _read(bench: Bench, trials: Trials, contest: Contest, plan: Plan, long: bool) -> Draw:
+def _read(bench: Bench, trials: Trials, contest: Contest, plan: Plan, need: Need) -> Draw:
     if not contest.timed:
         with bench.phase("memory and counters"):
             return _values(trials, together=contest.entries[0].case.metric != "track")
-    readings = take_turns(bench, trials, plan.error, long)
+    readings = take_turns(bench, trials, max(plan.error, _ROUGH * need.rough), need.long)
     if plan.facts and not trials.children.keys() <= contest.facts.keys():
         contest.facts |= _facts(bench, trials)
     return {entry: readings[entry] for entry in trials.ask_all("teardown")}

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -30,10 +29,9 @@ class Trials:
 
     children: dict[Entry, Child]
     stopped: dict[Entry, Stopped]
-    # What each said once it was set up; what it has run; the dependencies that it has imported.
+    # What each said once it was set up, and what it has run.
     setups: dict[Entry, Reply] = dataclasses.field(default_factory=dict)
     traces: dict[Entry, Trace] = dataclasses.field(default_factory=dict)
-    imported: dict[Entry, list[str]] = dataclasses.field(default_factory=lambda: defaultdict(list))
 
     def ask(self, entry: Entry, request: str, **arguments: object) -> Reply | None:
         self.children[entry].send(request, **arguments)
@@ -70,8 +68,7 @@ class Trials:
         child = self.children[entry]
         with self.noting(entry):
             reply = child.receive(child.timeout)
-            if "imported" in reply:
+            if "trace" in reply:
                 self.traces[entry] |= trace_in(reply)
-                self.imported[entry] = reply["imported"]
             return reply
         return None

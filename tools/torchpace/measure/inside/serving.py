@@ -16,6 +16,7 @@ from typing import Any
 
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
+from . import compiler as torch_compiler
 from . import origins, system
 from .suite import Reply, Suite, reason
 from .trial import Skipped, Trial
@@ -29,9 +30,19 @@ def _send(channel: socket.socket, reply: Reply) -> None:
 
 
 def _serve(suite: Suite, channel: socket.socket) -> None:
+    def ask_for_compiler() -> None:
+        sys.meta_path.remove(wire)
+        try:
+            trial.teardown()
+        finally:
+            _send(channel, {"skipped": "it imports torch's compiler", "compiles": True})
+            os._exit(0)
+
     trial = Trial(suite)
     for line in channel.makefile("rb"):
         request = json.loads(line)
+        if request.pop("tripwire", False):
+            wire = torch_compiler.Tripwire(ask_for_compiler)
         try:
             reply = getattr(trial, request.pop("request"))(**request)
         except origins.Shadowed as error:
@@ -60,6 +71,7 @@ def _prepare(
     trace: bool = False,
     become: dict[str, Any] | None = None,
     preload: list[str] | None = None,
+    compiler: bool = False,
 ) -> tuple[Suite | None, Reply]:
     """Carry out a parent's orders. One with no suite imports only what both sides depend on."""
     # Collecting during the import only costs time, and afterwards it would copy every page.
@@ -70,7 +82,9 @@ def _prepare(
     loaded = Suite(suite) if suite else None
     if loaded and not spawn:
         loaded.load(names, trace)
-    sought = origins.preload(preload or [])
+    sought = origins.preload(torch_compiler.MODULES if compiler else preload or [])
+    if compiler:
+        torch_compiler.warm()
     gc.freeze()
     gc.enable()
     return loaded, {"sought": sought}

@@ -106,7 +106,7 @@ def axes(benchmark: Any) -> list[list[str]]:
 def _describe(benchmark: Any) -> Reply:
     kinds = str, int, float, list, dict
     found = {k: v for k, v in vars(benchmark).items() if isinstance(v, kinds) and k[0] != "_"}
-    found["params"] = axes(benchmark)
+    found["params"], found["version_alts"] = axes(benchmark), list(benchmark.version_alts)
     for name, allowed in _DECLARED.items():
         values = (getattr(source, name, None) for source in benchmark._attr_sources)
         value = next((value for value in values if value is not None), None)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import pickle
 import statistics
-import sys
 import time
 from collections.abc import Callable
 from typing import Any
@@ -17,8 +16,6 @@ from .tracing import Tracer
 _SECONDS_A_FAULT, _SETTLE = 1e-6, 0.4
 # Threads that work for less than this share of the time, as a compiler's pool does, do not count.
 _IDLE = 0.005
-# Importing this many modules takes longer than forking from a parent that has them.
-_MANY_MODULES = 150
 
 
 class Skipped(Exception):
@@ -37,7 +34,6 @@ class Trial:
         self._needs_teardown = False
         self._timer: Any = None
         self._steady = False
-        self._modules = len(sys.modules)
         self._tracer: Tracer | None = None
         self._trace: Reply | None = None
 
@@ -205,15 +201,12 @@ class Trial:
         return {"profile": inspection.profile(self._fresh, **arguments)}
 
     def teardown(self) -> Reply:
-        """Gives the trace, and the dependencies imported here if they were many."""
         self._end_trace()
         if self._needs_teardown:
             self._needs_teardown = False
             self._benchmark.do_teardown()
         origins.verify()
-        new = list(sys.modules)[self._modules :]
-        imported = origins.dependencies(new, self._suite.root) if len(new) > _MANY_MODULES else []
-        return {"trace": self._trace, "imported": imported}
+        return {"trace": self._trace}
 
     def _fresh(self) -> Callable[[], object]:
         benchmark = self._benchmark

@@ -50,7 +50,8 @@ function series(element, data, paired) {
     { ...band, y: bounded.map((place) => high[place]), fill: "tonexty", fillcolor: "rgba(90,150,225,.22)" },
     {
       x, y: x.map((place) => value[place]), mode: x.length > 300 ? "lines" : "lines+markers",
-      line: { color: colour("accent"), width: 1.5 }, marker: { size: 6 }, hoverinfo: "text",
+      line: { color: colour("accent"), width: 1.5 }, hoverinfo: "text",
+      marker: { size: 6, symbol: x.map((place) => (data.carried.includes(place) ? "circle-open" : "circle")) },
       text: x.map((place) => `${about(place)}<br>${value[place].toPrecision(3)} ${plain(unit)}${range(place)}`),
     },
     ...[["failed", "x", "bad"], ["skipped", "circle-open", "warn"]].map(([kind, symbol, tone]) => ({

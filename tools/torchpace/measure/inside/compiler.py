@@ -1,0 +1,32 @@
+"""torch's compiler takes seconds to load, so a parent loads it for the cases that turn out to."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import sys
+from collections.abc import Callable
+
+_FIRST = "torch._dynamo"
+MODULES = [_FIRST, "torch._inductor.compile_fx", "torch._inductor.codegen.cpp"]
+# Each of these takes up to seconds, once a process: one tries the processor, one hashes torch.
+_CACHED = [("cpu_vec_isa", "pick_vec_isa"), ("codecache", "torch_key")]
+
+
+class Tripwire:
+    """A finder that finds nothing, and calls `trip` just before the compiler is imported."""
+
+    def __init__(self, trip: Callable[[], None]) -> None:
+        self._trip = trip
+        sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == _FIRST:
+            self._trip()
+
+
+def warm() -> None:
+    for module, function in _CACHED:
+        # They are private, and a case that needs one runs it itself.
+        with contextlib.suppress(Exception):
+            getattr(importlib.import_module(f"torch._inductor.{module}"), function)()
