@@ -1,7 +1,9 @@
 """Reading and writing files so that a kill or a bad file loses nothing."""
 
+import contextlib
 import os
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,8 +15,29 @@ MAX_BYTES = 64 << 20
 _Model = TypeVar("_Model", bound=pydantic.BaseModel)
 
 
+@contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Give this path to an error that has none, such as that of a full disk."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and not error.filename:
+            error.filename = str(path)
+        raise
+
+
 def write(path: Path, text: str) -> None:
     """Readers see the old file or the new one, never a part."""
+    with naming(path):
+        _replace(path, text)
+
+
+def append(path: Path, text: str) -> None:
+    with naming(path), path.open("a", encoding="utf-8") as stream:
+        stream.write(text)
+
+
+def _replace(path: Path, text: str) -> None:
     if path.is_symlink() or (path.exists() and not path.is_file()):  # such as /dev/stdout
         path.write_text(text, encoding="utf-8")
         return

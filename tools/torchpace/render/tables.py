@@ -3,11 +3,13 @@
 import csv
 import dataclasses
 import io
+import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 import rich.box
+import rich.cells
 import rich.table
 import tabulate
 
@@ -15,6 +17,7 @@ from torchpace.render import terminal
 
 Tone = Literal["", "good", "bad", "dim"]
 STYLES = {"": "", "good": "green", "bad": "red", "dim": "dim"}
+_NARROWEST_NAMES = 12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Table:
 
 def show(tables: Iterable[Table]) -> None:
     console = terminal.out()
+    width = console.width
     for table in tables:
         console.print(terminal.text(table.title, "bold"))
         grid = rich.table.Table(
@@ -55,23 +59,42 @@ def show(tables: Iterable[Table]) -> None:
         for row in table.cells:
             grid.add_row(*(terminal.text(cell.text, STYLES[cell.tone]) for cell in row))
         if table.rows:
+            # rich crops what does not fit, with no sign that it has.
+            folded, whole = _widths(table)
+            if folded > width:
+                console.width = folded if console.is_terminal else whole
             console.print(grid)
+            console.width = width
         for note in table.notes:
             console.print(terminal.text(note, "dim"))
         console.print()
 
 
+def _widths(table: Table) -> tuple[int, int]:
+    """The room that the table needs if long names take several lines, and if none does."""
+    rows = [table.columns, *([cell.text for cell in row] for row in table.cells)]
+    widths = [
+        max(rich.cells.cell_len(terminal.text(words).plain.expandtabs()) for words in column)
+        for column in itertools.zip_longest(*rows, fillvalue="")
+    ]
+    folded = [min(width, _NARROWEST_NAMES) for width in widths[: table.names]]
+    gaps = 2 * (len(widths) - 1)
+    return sum(folded + widths[table.names :]) + gaps, sum(widths) + gaps
+
+
+def _one_line(words: str) -> str:
+    return terminal.text(" ".join(words.split())).plain
+
+
 def escape(words: str) -> str:
     """Text that Markdown shows as it is. A word joiner stops GitHub's mentions and references."""
-    words = re.sub(
-        r"[\\`*\[\]<>|~&$!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(words.split())
-    )
+    words = re.sub(r"[\\`*\[\]<>|~&$!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", _one_line(words))
     return re.sub(r"(?<!\w)@|#|:(?=//)", "\\g<0>\N{WORD JOINER}", words)
 
 
 def code(words: str) -> str:
     """A code span, in which GitHub makes no links, mentions or markup."""
-    words = " ".join(terminal.text(words).plain.split()).replace("`", "'")
+    words = _one_line(words).replace("`", "'")
     # In a table, a pipe ends the cell even within a span, unless a backslash comes before it.
     return "`" + re.sub(r"\\*\|", r"\\|", words) + "`" if words else ""
 
@@ -100,8 +123,10 @@ def spreadsheet(records: Sequence[Mapping[str, object]]) -> str:
     """CSV with every key that any record has. Text that would be a formula gets a leading '."""
 
     def safe(value: object) -> object:
-        formula = isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value)
-        return f"'{value}" if formula else value
+        if not isinstance(value, str):
+            return value
+        words = terminal.text(value).plain
+        return f"'{words}" if re.match(r"\s*[=+\-@]|\t", words) else words
 
     columns = list(dict.fromkeys(key for record in records for key in record))
     stream = io.StringIO()
