@@ -8,9 +8,11 @@ import dataclasses
 import itertools
 import json
 import math
+import sys
 from pathlib import Path
 from typing import Any, TypeVar
 
+import pydantic
 from asv import results as asv_results
 from asv import util
 from asv.benchmarks import Benchmarks
@@ -18,7 +20,7 @@ from asv.machine import Machine, MachineCollection
 from asv_runner.statistics import compute_stats
 
 from torchpace import files
-from torchpace.cases import Benchmark
+from torchpace.cases import Benchmark, Plain
 from torchpace.errors import UsageError
 
 # One case's entry in each per-case column. "result" is None for a failure and NaN for a skip.
@@ -30,10 +32,47 @@ _STATS = ["ci_99_a", "ci_99_b", "q_25", "q_75", "number", "repeat"]
 _PER_CASE = ["result", *(f"stats_{name}" for name in _STATS), "samples"]
 _COLUMNS = ["result", "params", "version", "started_at", "duration", *_PER_CASE[1:], "profile"]
 _NOT_RUN: Cell = {"result": math.nan}
+_MOST_CASES = 1_000_000
+_DAMAGE = ValueError, LookupError, TypeError, AttributeError, RecursionError, util.UserError
 
 
 class NewerFormat(UsageError):
     """A file from a later release. It is whole, so it must not be set aside as damaged."""
+
+
+class _Header(pydantic.BaseModel):
+    """The types that readers rely on. asv checks none."""
+
+    commit_hash: str
+    env_name: str
+    # In milliseconds, up to the last year that Python has.
+    date: int = pydantic.Field(ge=-(10**13), lt=25 * 10**13)
+    params: dict[str, Plain | list[Plain]]
+    python: Plain
+    requirements: dict[str, Plain | list[Plain]]
+    env_vars: dict[str, Plain] = {}
+    durations: dict[str, float | None] = {}
+
+
+class _Described(pydantic.BaseModel):
+    name: str
+    type: str = ""
+    code: str | None = None
+    params: list[list[str]] = []
+    param_names: list[Plain] = []
+    version_alts: list[str] = []
+    regression_threshold: float = 0
+
+
+# A row's params, version, started_at and duration.
+_ROW = pydantic.TypeAdapter(tuple[list[list[str]], str | None, float | None, float | None])
+
+
+def _problem(error: Exception) -> str:
+    if isinstance(error, pydantic.ValidationError):
+        first = error.errors()[0]
+        return f"{'.'.join(map(str, first['loc']))}: {first['msg'].lower()}"
+    return "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
 
 
 def place(machine: str, commit: str, environment: str) -> Path:
@@ -42,8 +81,11 @@ def place(machine: str, commit: str, environment: str) -> Path:
 
 
 def is_value(cell: Cell | None) -> bool:
-    result = cell and cell.get("result")
-    return isinstance(result, int | float) and math.isfinite(result)
+    return is_number(cell and cell.get("result"))
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float) and abs(value) <= sys.float_info.max
 
 
 def timed_cell(samples: list[float], number: int) -> Cell:
@@ -66,13 +108,16 @@ class Row:
     @classmethod
     def parse(cls, columns: dict[str, Any]) -> "Row":
         params = columns.get("params") or []
+        version, started_at, duration = map(columns.get, ("version", "started_at", "duration"))
+        _ROW.validate_python((params, version, started_at, duration), strict=True)
+        if math.prod(map(len, params)) > _MOST_CASES:
+            raise ValueError(f"a benchmark has over {_MOST_CASES:,} cases")
         cells: dict[Values, Cell] = {v: {"result": None} for v in itertools.product(*params)}
         for name in _PER_CASE:
             for cell, value in zip(cells.values(), columns.get(name) or (), strict=False):
                 if value is not None:
                     cell[name] = value
-        rest = (columns.get(name) for name in ("started_at", "duration", "profile"))
-        return cls(params, columns.get("version"), cells, *rest)
+        return cls(params, version, cells, started_at, duration, columns.get("profile"))
 
     def columns(self) -> list[Any]:
         cells = [self.cells.get(values, _NOT_RUN) for values in itertools.product(*self.params)]
@@ -124,12 +169,11 @@ class ResultFile:
                 name: Row.parse(dict(zip(data["result_columns"], row, strict=False)))
                 for name, row in data["results"].items()
             }
-            fields = (field.name for field in dataclasses.fields(cls))
-            loaded = cls(**{name: data[name] for name in fields if name in data}, rows=rows)
+            loaded = cls(**dict(_Header.model_validate(data)), rows=rows)
             if not (loaded.commit_hash.isalnum() and loaded.place.parent.name == loaded.machine):
                 raise ValueError("its commit or machine is not a plain name")
-        except (ValueError, LookupError, TypeError, AttributeError, util.UserError) as error:
-            raise UsageError(f"{path} is not a whole asv result file: {error}") from None
+        except _DAMAGE as error:
+            raise UsageError(f"{path} is not a whole asv result file: {_problem(error)}") from None
         return loaded
 
     def to_json(self) -> str:
@@ -161,8 +205,19 @@ def load_index(path: Path) -> dict[str, Any]:
     """benchmarks.json or machine.json, without its version."""
     try:
         return {k: v for k, v in json.loads(files.read(path)).items() if k != "version"}
-    except (ValueError, AttributeError) as error:
-        raise UsageError(f"{path} is not whole: {error}") from None
+    except _DAMAGE as error:
+        raise UsageError(f"{path} is not whole: {_problem(error)}") from None
+
+
+def checked_suite(path: Path, suite: Any) -> dict[str, Benchmark]:
+    """The benchmarks that were read from `path`, by name."""
+    try:
+        found = {name: {"name": name, **benchmark} for name, benchmark in suite.items()}
+        for benchmark in found.values():
+            _Described.model_validate(benchmark, strict=True)
+    except _DAMAGE as error:
+        raise UsageError(f"{path} is not whole: {_problem(error)}") from None
+    return found
 
 
 def evenly(commits: list[_Item], steps: int) -> list[_Item]:
