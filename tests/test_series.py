@@ -62,6 +62,63 @@ def test_anchors_that_nothing_links_stay_apart():
     assert [levels[commit].root for commit in range(4)] == [0, 0, 2, 2]
 
 
+def anchored_changes(truth, against, chance, link_error=0.007):
+    """Where steps are found, when each commit is measured in five rounds against its anchor."""
+    links = []
+    for commit, anchor in against.items():
+        error = link_error if commit in against.values() else 0.007
+        rounds = chance.normal(truth[commit] - truth[anchor], error * math.sqrt(5), 5)
+        margin = 2.776 * rounds.std(ddof=1) / math.sqrt(5)
+        links.append(anchors.Link(commit, anchor, rounds.mean(), margin))
+    levels = anchors.levels(links)
+    values = np.exp([levels[commit].log_ratio for commit in range(len(truth))])
+    series = series_of(values, paired=True)
+    return [change.at for change in history.changes(series, levels) if change.paired]
+
+
+def series_of(values, paired=False, origins=None):
+    rows, count = np.tile(np.asarray(values, float), (3, 1)), len(values)
+    case = Case("m.time_x", (), {"type": "time", "unit": "seconds"})
+    marks, roots = {"version": {}, "hardware": {}}, np.full(count, 0 if paired else -1)
+    status = np.ones(count, np.int8)
+    return history.Series(case, status, rows, rows, roots, marks, None, [], origins)
+
+
+MOVED = {commit: 0 if commit <= 20 else 20 for commit in range(1, 40)}
+
+
+@pytest.mark.parametrize(
+    ("against", "link_error"),
+    [(MOVED, 0.007), (MOVED, 0.02), ({commit: commit - 1 for commit in range(1, 40)}, 0.007)],
+    ids=["once", "with a noisy link", "at every commit"],
+)
+def test_moving_the_anchor_makes_no_step(against, link_error):
+    chance = np.random.default_rng(3)
+    found = [anchored_changes(np.zeros(40), against, chance, link_error) for _ in range(200)]
+    assert sum(map(bool, found)) <= 3
+
+
+@pytest.mark.parametrize(("at", "link_error"), [(20, 0.007), (21, 0.007), (10, 0.03), (28, 0.03)])
+def test_a_real_step_is_found_where_the_anchor_moves_and_beside_it(at, link_error):
+    chance, truth = np.random.default_rng(4), math.log(1.05) * (np.arange(40) >= at)
+    found = [anchored_changes(truth, MOVED, chance, link_error) for _ in range(100)]
+    assert sum(at in places for places in found) >= 85
+
+
+def test_an_interval_includes_the_error_of_the_link():
+    levels = anchors.levels([anchors.Link(1, 0, 0, 0.03), anchors.Link(2, 1, 0, 0.04)])
+    assert levels[2].margin == pytest.approx(0.05)
+
+
+def test_carried_points_are_no_evidence_but_narrow_the_blame():
+    measured = np.exp(np.random.default_rng(5).normal(0, 0.2, 30))
+    origins = np.repeat(np.arange(0, 150, 5), 5)
+    assert history.changes(series_of(np.repeat(measured, 5), origins=origins)) == []
+    measured[15:] *= 5
+    (change,) = history.changes(series_of(np.repeat(measured, 5), origins=origins))
+    assert (change.since, change.at) == (74, 75)
+
+
 def test_raw_steps_show_where_anchoring_has_stopped():
     raw = np.tile(np.where(np.arange(24) < 15, 1.0, 3.0), (3, 1))
     roots = np.where(np.arange(24) < 3, 0, -1)

@@ -4,20 +4,18 @@ import dataclasses
 import enum
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from torchpace.cases import Case
-from torchpace.decide import steps
+from torchpace.decide import anchors, steps
 from torchpace.decide.steps import Floats
 
 # The least change worth listing. Raw times and resident memory also move with the machine.
 _ANCHORED, _COUNTED, _RAW = 0.03, 0.02, 0.10
-# A 95% margin from about five rounds, in standard errors.
-_MARGIN_IN_ERRORS = 2.6
 _TINY = 1e-12
 
 
@@ -37,6 +35,8 @@ class Point:
     subject: str
     # In milliseconds; a release has none.
     date: int | None
+    # The label of a commit with the same code, if values were carried over from it.
+    carried_from: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,6 +66,15 @@ class Series:
     # Why the newest point that has a status has no value.
     reason: str | None
     changes: list[Change] = dataclasses.field(default_factory=list)
+    # The point at which each value was measured. A commit off the track has a number beyond them.
+    origins: NDArray[np.intp] | None = None
+
+    @property
+    def carried(self) -> list[int]:
+        """The points whose values were measured at another."""
+        if self.origins is None:
+            return []
+        return np.flatnonzero(self.origins != np.arange(len(self.origins))).tolist()
 
     @property
     def last_value(self) -> int | None:
@@ -98,23 +107,33 @@ class Track:
     package: str | None
     points: list[Point]
     series: list[Series]
+    # The branches that these points are the history of. The first names the track.
+    branches: Sequence[str] = ()
+    # Whether this is the first of the tracks of its machine, environment and size.
+    primary: bool = True
 
 
-def changes(series: Series) -> list[Change]:
-    """Paired values decide where there are any, and raw ones elsewhere."""
+def changes(
+    series: Series, levels: Mapping[int, anchors.Level] = {}, floor: float | None = None
+) -> list[Change]:
+    """Paired values decide where there are any, and raw ones elsewhere.
+
+    `levels` says what the anchored values rest on. `floor` replaces the least change worth listing.
+    """
+    paired, exact, raw = (_ANCHORED, _COUNTED, _RAW) if floor is None else (max(floor, 0),) * 3
     versions = list(series.marks["version"])
     found: list[Change] = []
     anchored = np.flatnonzero(series.roots >= 0)
     new_roots = anchored[1:][np.diff(series.roots[anchored]) != 0]
-    for places in _stretches(anchored, [*versions, *new_roots]):
-        value, low, high = np.log(series.anchored[:, places])
-        margins = (high - low)[high > low] / 2
-        error = float(np.median(margins)) / _MARGIN_IN_ERRORS if len(margins) else None
-        found += _named(places, steps.find(value, _ANCHORED, error), paired=True)
+    for stretch, places in _stretches(series, anchored, [*versions, *new_roots]):
+        logs = np.log(series.anchored[0, places])
+        stepped = _paired_steps(places.tolist(), logs, levels, paired)
+        found += _named(stretch, places, stepped, paired=True)
 
     measured = np.flatnonzero(series.status == Status.OK)
     noisy = series.case.metric == "peakmem" or series.case.unit == "seconds"
-    for places in _stretches(measured, [*versions, *(series.marks["hardware"] if noisy else ())]):
+    breaks = [*versions, *(series.marks["hardware"] if noisy else ())]
+    for stretch, places in _stretches(series, measured, breaks):
         values = series.raw[0, places]
         if values.min() < 0:
             continue
@@ -122,28 +141,70 @@ def changes(series: Series) -> list[Change]:
         settled = np.count_nonzero(np.diff(values)) <= max(4, len(values) / 3)
         counted = not noisy and settled and bool((values == values.round()).all())
         logs = np.log(np.maximum(values, _TINY))
-        stepped = steps.find(logs, _COUNTED, 0.0) if counted else steps.find(logs, _RAW, None)
+        stepped = steps.find(logs, exact, 0.0) if counted else steps.find(logs, raw, None)
         found += (
             change
-            for change in _named(places, stepped, paired=False)
+            for change in _named(stretch, places, stepped, paired=False)
             if not series.roots[change.since] == series.roots[change.at] >= 0
         )
     return sorted(found, key=lambda change: change.at)
 
 
-def _stretches(places: NDArray[np.intp], breaks: Sequence[int]) -> list[NDArray[np.intp]]:
-    parts = np.split(places, np.searchsorted(places, sorted(breaks)))
-    return [part for part in parts if len(part) > 1]
+def _paired_steps(
+    places: list[int], logs: Floats, levels: Mapping[int, anchors.Level], least: float
+) -> list[steps.Step]:
+    """The steps that the error of a link between anchors cannot explain."""
+    margins = [levels[p].own_margin for p in places if p in levels and levels[p].own_margin]
+    error = float(np.median(margins)) / anchors.MARGIN_IN_ERRORS if margins else None
+    found = steps.find(logs, least, error)
+    if not found or len({level.anchor for level in levels.values()}) < 2:
+        return found
+    noise = steps.noise_of(logs, error)
+    in_use = {level.anchor for level in levels.values()}
+    resting_on = np.array([p if p in in_use else levels[p].anchor for p in places])
+    moves = np.flatnonzero(np.diff(resting_on)) + 1
+
+    def holds(start: int, at: int, end: int) -> bool:
+        change = float(np.median(logs[at:end]) - np.median(logs[start:at]))
+        spread = anchors.error_between(levels, places[start:at], places[at:end], noise)
+        return steps.stands_out(change, spread)
+
+    edges = [0, *(step.at for step in found), len(places)]
+    return [
+        step
+        for step, start, end in zip(found, edges, edges[2:], strict=False)
+        if holds(start, step.at, end)
+        # The points nearest to the step may have no link between them.
+        or holds(
+            max([start, *moves[moves < step.at]]), step.at, min([end, *moves[moves > step.at]])
+        )
+    ]
 
 
-def _named(places: NDArray[np.intp], found: Sequence[steps.Step], paired: bool) -> Iterator[Change]:
+def _stretches(
+    series: Series, places: NDArray[np.intp], breaks: Sequence[int]
+) -> Iterator[tuple[NDArray[np.intp], NDArray[np.intp]]]:
+    """Each stretch between breaks, and those of its points that do not repeat the one before."""
+    for part in np.split(places, np.searchsorted(places, sorted(breaks))):
+        origins = part if series.origins is None else series.origins[part]
+        distinct = part[np.diff(origins, prepend=-1) != 0]
+        if len(distinct) > 1:
+            yield part, distinct
+
+
+def _named(
+    stretch: NDArray[np.intp], places: NDArray[np.intp], found: Sequence[steps.Step], paired: bool
+) -> Iterator[Change]:
     for step in found:
         before, after = (
             0.0 if math.isclose(v, math.log(_TINY)) else math.exp(v)
             for v in (step.before, step.after)
         )
         ratio = after / before if before and after else None
-        yield Change(int(places[step.at]), int(places[step.at - 1]), ratio, before, after, paired)
+        # A carried point is no evidence of a step, but its commit cannot be the cause of one.
+        at = int(places[step.at])
+        since = int(stretch[np.searchsorted(stretch, at) - 1])
+        yield Change(at, since, ratio, before, after, paired)
 
 
 def marks(labels: Sequence[str | None]) -> dict[int, str]:

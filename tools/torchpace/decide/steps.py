@@ -32,9 +32,7 @@ def find(logs: Floats, least: float, error: float | None) -> list[Step]:
     """
     if len(logs) < 2 or (error is None and len(logs) < _LEAST_TO_ESTIMATE_NOISE):
         return []
-    noise = max(error or 0.0, 1e-9)
-    if error != 0 and len(logs) >= _LEAST_TO_ESTIMATE_NOISE:
-        noise = max(noise, float(np.median(np.abs(np.diff(logs)))) / _MEDIAN_DIFFERENCE)
+    noise = noise_of(logs, error)
     smooth = logs.copy()
     if error != 0:
         # One disturbed commit is no step. The newest has no later one to speak for it.
@@ -60,6 +58,18 @@ def find(logs: Floats, least: float, error: float | None) -> list[Step]:
         if not cuts or min(strengths) >= 1:
             return [Step(cut, *levels[i : i + 2]) for i, cut in enumerate(cuts)]
         del cuts[strengths.index(min(strengths))]
+
+
+def noise_of(logs: Floats, error: float | None) -> float:
+    """A point's standard error: the known one, or more if the series shows more."""
+    noise = max(error or 0.0, 1e-9)
+    if error != 0 and len(logs) >= _LEAST_TO_ESTIMATE_NOISE:
+        return max(noise, float(np.median(np.abs(np.diff(logs)))) / _MEDIAN_DIFFERENCE)
+    return noise
+
+
+def stands_out(change: float, error: float) -> bool:
+    return abs(change) >= _Z * error
 
 
 def _split(values: Floats, noise: float, size: float) -> list[int]:
