@@ -57,6 +57,15 @@ def test_shards_join_in_any_order(order):
     assert good(merged) == {"'a'": 1, "'b'": 2, "'c'": 3}
 
 
+def test_shards_of_another_count_or_selection_neither_finish_nor_hinder():
+    notes = Notes(commit="0" * 40)
+    notes.finish("", ["1/3"])
+    notes.finish("knn", ["2/3", "3/3"])
+    assert (notes.has_finished("knn"), notes.missing_shards()) == (False, {"1/3", "2/3", "3/3"})
+    notes.finish("", ["1/2", "2/2"])
+    assert (notes.finished, notes.missing_shards()) == (True, set())
+
+
 @given(st.permutations([("1", 1, 5.0), ("2", 2, 7.0)]))
 def test_the_newer_version_wins_and_the_older_is_kept(runs):
     merged = stored()

@@ -10,6 +10,7 @@ import numpy as np
 from figures import shell
 from torchpace.checkout.git import Repository
 from torchpace.decide.history import Point
+from torchpace.history.lines import Ancestry
 from torchpace.history.store import Store
 from torchpace.history.tracks import Tracks
 
@@ -40,7 +41,9 @@ def measure(folder: Path) -> None:
             with (folder / "workloads/torchpace_workloads/pooling.py").open("a") as source:
                 source.write(SLOWER)
         shell.commit(folder, f"Commit {number}")
-    seconds, _ = shell.timed(folder, "torchpace", "run", "ALL", "--anchor", "auto", "-b", CASES)
+    # The noise of measuring the same code again is the point, so nothing may be carried over.
+    arguments = "ALL", "--force", "--anchor", "auto", "-b", CASES
+    seconds, _ = shell.timed(folder, "torchpace", "run", *arguments)
     print(f"{seconds / COMMITS:.0f} s a commit")
 
 
@@ -51,8 +54,7 @@ if __name__ == "__main__":
     store, tracks = Store(project / ".asv" / "results", print), Tracks()
     for stored in store:
         tracks.add(stored, Point(stored.result.commit_hash, "", "", 0))
-    order = {commit.hash: n for n, commit in enumerate(Repository(project).commits("main"))}
-    (track,) = tracks.finish(order, store.benchmarks())
+    (track,) = tracks.finish(Ancestry.of(Repository(project), ["main"]), store.benchmarks(), {})
     spreads = []
     for series in track.series:
         raw, anchored = (np.log(rows[0, 1:]).std(ddof=1) for rows in (series.raw, series.anchored))

@@ -180,6 +180,7 @@ class Bisection(Document):
 
 class StoredRow(Record):
     name: str
+    pretty_name: str | None = None
     params: dict[str, Plain]
     metric: Metric
     unit: str
@@ -191,6 +192,8 @@ class StoredRow(Record):
     anchor: str | None = None
     anchored_ratio: float | None = None
     anchored_interval: Interval | None = None
+    # The commit with the same code at which the value was measured, if not this one.
+    carried_from: str | None = None
     facts: dict[str, Any] = {}
 
 

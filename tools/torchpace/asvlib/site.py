@@ -39,7 +39,8 @@ class Stage:
         self._folder = folder
         self.count = 0
 
-    def add(self, result: ResultFile, source: Path) -> None:
+    def add(self, result: ResultFile, source: Path | None) -> None:
+        """`source` is a file that has all of `result`, if there is one."""
         self.count += 1
         path = self._folder / _inert(str(result.place))
         if not path.parent.exists():
@@ -47,9 +48,10 @@ class Stage:
             machine = results.machine_json(_inert(result.params))
             (path.parent / "machine.json").write_text(machine, encoding="utf-8")
         path.unlink(missing_ok=True)
-        content = source.read_bytes().replace(b'"<build>"', b"")
+        content = source.read_bytes().replace(b'"<build>"', b"") if source else b""
         if (
-            content.startswith(b"{")
+            source
+            and content.startswith(b"{")
             and b'"result_columns"' in content
             and not _MARKUP.search(content)
         ):

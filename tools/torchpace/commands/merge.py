@@ -4,7 +4,7 @@ import collections
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from torchpace import cases, files, units
+from torchpace import files, units
 from torchpace.commands import compare
 from torchpace.decide import shards
 from torchpace.errors import BrokenError, Exit, UsageError
@@ -48,9 +48,8 @@ def _merge_results(folders: Sequence[Path], destination: Path) -> Exit:
     lacking = collections.defaultdict(list)
     for place in sorted(concerned):
         stored = store.read(destination / place)
-        if stored and not stored.notes.finished:
-            for shard in cases.missing_shards(stored.notes.shards):
-                lacking[shard].append(stored.notes.commit[:8])
+        for shard in sorted(stored.notes.missing_shards()) if stored else ():
+            lacking[shard].append(place.name[:8])
     terminal.say(f"Merged {units.count(len(places), 'result file')} into {destination}")
     for shard, commits in lacking.items():
         terminal.error(f"shard {shard} is missing for {', '.join(commits[:10])}")

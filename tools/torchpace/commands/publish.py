@@ -1,12 +1,13 @@
 """`torchpace publish`: builds the static site aside, then swaps it in."""
 
 import contextlib
+import copy
 import functools
 import http.server
 import multiprocessing
-import shutil
-import tempfile
-from collections.abc import Callable, Iterable, Mapping
+import os
+import threading
+from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -18,12 +19,12 @@ from torchpace.checkout.git import Commit
 from torchpace.checkout.project import Project
 from torchpace.decide.history import Point
 from torchpace.errors import BrokenError, UsageError
+from torchpace.history import drafts
+from torchpace.history.lines import Ancestry
+from torchpace.history.searching import FirstCommits
 from torchpace.history.store import Store
 from torchpace.history.tracks import Tracks
 from torchpace.render import site, terminal
-
-# A site's own settings, which its owner adds by hand.
-_KEPT = ("CNAME",)
 
 
 def publish(project: Project) -> None:
@@ -36,17 +37,20 @@ def publish(project: Project) -> None:
         raise BrokenError(
             f"no results in {project.results}, so the site is left as it was. Run: torchpace run"
         )
-    commits = _history(project, stores[0], notices.append)
+    ancestry, commits = _history(project, stores[0], notices.append)
     suites = stores[1].benchmarks() | stores[0].benchmarks()
+    conf, repository = copy.copy(project.conf), project.repository if ancestry else None
+    first_commits = FirstCommits(conf.regressions_first_commits, repository, notices.append)
+    conf.regressions_first_commits = first_commits.hashes
+    length = conf.hash_length if conf.hash_length > 0 else 8
 
-    project.html.parent.mkdir(parents=True, exist_ok=True)
     with (
-        tempfile.TemporaryDirectory(dir=project.html.parent, prefix=".publishing-") as scratch,
+        drafts.beside(project.html) as scratch,
         terminal.progress() as step,
-        ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool,
+        ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _end_with_parent) as pool,
     ):
-        draft = Path(scratch) / "site"
-        stage, tracks = asv_site.Stage(Path(scratch) / "results"), Tracks()
+        draft = scratch / "site"
+        stage, tracks = asv_site.Stage(scratch / "results"), Tracks()
         strays = set()
         paths = [(store, path) for store in stores for path in store.paths()]
         for done, (store, path) in enumerate(paths):
@@ -55,20 +59,20 @@ def publish(project: Project) -> None:
             if (stored := store.read(path)) is None:
                 continue
             name, release = stored.result.commit_hash, stored.notes.release
+            sources = (note.carried_from for note in stored.notes.cases.values())
+            source = next(filter(None, sources), "")[:length] or None
             if release:
                 tracks.add(stored, Point(name, release.partition("==")[2], release, None))
             elif not commits:
-                tracks.add(stored, Point(name, name[:8], "", stored.result.date))
-            elif name in commits:
-                tracks.add(stored, Point(name, name[:8], commits[name].subject, commits[name].date))
-                stage.add(stored.result, path)
+                tracks.add(stored, Point(name, name[:length], "", stored.result.date, source))
+            elif commit := commits.get(name):
+                tracks.add(stored, Point(name, name[:length], commit.subject, commit.date, source))
+                stage.add(stored.result, path if store.is_whole(path) else None)
             else:
-                strays.add(name[:8])
+                strays.add(name)
         if strays:
-            notices.append(
-                f"left out: the results of {units.count(len(strays), 'commit')} on none of"
-                f" {', '.join(project.branches)}, HEAD or a tag: {', '.join(sorted(strays)[:10])}"
-            )
+            where = f"on none of {', '.join(project.branches)}, HEAD or a tag"
+            notices.append(_left_out(strays, where, length))
         notices += [
             f"left out: {path.name}, which was damaged and set aside"
             for s in stores
@@ -79,9 +83,13 @@ def publish(project: Project) -> None:
         asv_pages = None
         if stage.count:
             given = project.repository.path, _asv_branches(project), _joined(suites.values())
-            asv_pages = pool.submit(stage.publish, project.conf, *given, draft / "asv")
+            asv_pages = pool.submit(stage.publish, conf, *given, draft / "asv")
         step("building the site", 0, 1, "")
-        found = tracks.finish({name: place for place, name in enumerate(commits)}, suites)
+        found = tracks.finish(ancestry, suites, project.thresholds)
+        first_commits.apply(found)
+        if tracks.left_out:
+            where = 'on side branches that are not among the config\'s "branches"'
+            notices.append(_left_out(tracks.left_out, where, length))
         if not found:
             raise BrokenError(
                 "; ".join(
@@ -89,16 +97,36 @@ def publish(project: Project) -> None:
                 )
             )
         # The site is public, and the machine's folders are nobody's business.
-        shown = [notice.replace(f"{project.results.parent}/", "") for notice in notices]
+        shown = [
+            notice.replace(f"{project.results.parent}/", "") for notice in dict.fromkeys(notices)
+        ]
         commit_url = asv_site.web_address(project.conf.show_commit_url) or project.commit_url()
-        site.write(draft, site.Site(project.name, found, shown, commit_url, bool(stage.count)))
+        home = asv_site.web_address(conf.project_url)
+        site.write(
+            draft, site.Site(project.name, found, shown, commit_url, bool(stage.count), home)
+        )
         if asv_pages:
             asv_pages.result()
-        _swap(draft, project.html, Path(scratch) / "old")
     for notice in notices:
         terminal.note(notice)
     terminal.say(f"The site is in {project.html}\nOpen {(project.html / 'index.html').as_uri()}")
     terminal.say("asv's own pages need a server: run torchpace publish again with --serve")
+
+
+def _end_with_parent() -> None:
+    """A pool's worker would wait for work for ever, were its parent killed."""
+
+    def wait() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()
+
+
+def _left_out(commits: Collection[str], where: str, length: int) -> str:
+    named = ", ".join(name[:length] for name in sorted(commits)[:10])
+    return f"left out: the results of {units.count(len(commits), 'commit')} {where}: {named}"
 
 
 def _check_destination(project: Project) -> None:
@@ -109,17 +137,23 @@ def _check_destination(project: Project) -> None:
                 f"the site would replace {html}, which holds {precious}. Choose another html_dir"
             )
     is_site = (html / "asv.js").exists() or (html / "assets" / "torchpace.css").exists()
-    if html.exists() and not is_site and any(path.name not in _KEPT for path in html.iterdir()):
+    if (
+        html.exists()
+        and not is_site
+        and any(path.name not in drafts.KEPT for path in html.iterdir())
+    ):
         raise UsageError(
             f"{html} holds files that are not a published site. Choose an empty folder"
         )
 
 
-def _history(project: Project, store: Store, notice: Callable[[str], None]) -> dict[str, Commit]:
+def _history(
+    project: Project, store: Store, notice: Callable[[str], None]
+) -> tuple[Ancestry | None, dict[str, Commit]]:
     """The commits that may be plotted, oldest first; none if the repository is not to be had."""
     stored = {path.name[:8] for path in store.paths()}
     if not stored:
-        return {}
+        return None, {}
     try:
         repository = project.repository
         tips = [repository.resolve(branch) for branch in project.branches]
@@ -129,13 +163,13 @@ def _history(project: Project, store: Store, notice: Callable[[str], None]) -> d
         repository.require_history("older commits cannot be plotted")
         commits = repository.commits(*tips, "--tags", *filter(None, [repository.find("HEAD")]))
         if any(commit.hash[:8] in stored for commit in commits):
-            return {commit.hash: commit for commit in commits}
+            return Ancestry.of(repository, project.branches), {c.hash: c for c in commits}
         problem = "its branches have none of these commits"
     notice(
         "without the project's repository, commits go by date and asv's pages are left out:"
         f" {problem}"
     )
-    return {}
+    return None, {}
 
 
 def _asv_branches(project: Project) -> list[str]:
@@ -158,19 +192,6 @@ def _joined(suites: Iterable[Mapping[str, Benchmark]]) -> dict[str, Benchmark]:
                 "params": results.joined_axes(old, new) if len(old) == len(new) else new,
             }
     return joined
-
-
-def _swap(draft: Path, html: Path, old: Path) -> None:
-    for name in _KEPT:
-        if (html / name).is_file():
-            shutil.copy(html / name, draft)
-    try:
-        if html.exists():
-            html.rename(old)
-        draft.rename(html)
-    finally:
-        if old.exists() and not html.exists():
-            old.rename(html)
 
 
 def serve(folder: Path, port: int) -> None:

@@ -1,9 +1,10 @@
 """`torchpace report`: stored results as tables."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from torchpace import cases
+from torchpace.cases import Benchmark
 from torchpace.checkout import ranges, sides
 from torchpace.checkout.project import Project
 from torchpace.errors import Exit, UsageError
@@ -21,6 +22,7 @@ def report(
     size = project.where.size
     release = bool(ref and sides.PIN.fullmatch(ref))
     store = Store(project.release_results if release else project.results, terminal.note)
+    suite = store.benchmarks().get(size, {})
 
     def at(commit: str) -> list[Stored]:
         found = filter(None, map(store.read, store.paths(machine, commit)))
@@ -41,15 +43,22 @@ def report(
         found = []
         with contextlib.suppress(UsageError):
             found = at(project.resolve("HEAD"))
-        if not found and (
-            dated := [
-                (s.result.date, s.result.commit_hash)
-                for s in store
+        if not any(_statuses(stored, suite, bench) for stored in found):
+            every = filter(None, map(store.read, store.paths(machine)))
+            # Values come before failures, and failures before a file with nothing to show.
+            ranked = [
+                (
+                    "ok" in (statuses := _statuses(s, suite, bench)),
+                    bool(statuses),
+                    s.result.date,
+                    s.result.commit_hash,
+                )
+                for s in every
                 if listing.size(s.result) == size
             ]
-        ):
-            terminal.note("HEAD has no results; these are of the newest commit that has")
-            found = at(max(dated)[1])
+            if ranked and (max(ranked)[1] or not found):
+                terminal.note("HEAD has no results; these are of the newest commit that has")
+                found = at(max(ranked)[-1])
     if not found:
         where = f" on {machine}" if machine else ""
         hint = "" if size == "quick" else f" --size {size}"
@@ -58,14 +67,13 @@ def report(
             f" torchpace run{hint}"
         )
 
-    suite = store.benchmarks().get(size, {})
     chosen = set(cases.select([c for s in found for c in listing.cases_in(s, suite)], bench))
     result = Report(
         results=[
             listing.report(s, [c for c in listing.cases_in(s, suite) if c in chosen]) for s in found
         ]
     )
-    every_table = (table for results in result.results for table in stored_tables.tables(results))
+    every_table = stored_tables.of_report(result)
     if form == "table":
         tables.show(every_table)
     elif form == "markdown":
@@ -75,3 +83,11 @@ def report(
     else:
         terminal.emit(result.to_json())
     return Exit.FINE
+
+
+def _statuses(stored: Stored, suite: Mapping[str, Benchmark], bench: Sequence[str]) -> set[str]:
+    """How the chosen cases ended. That none is chosen is said later, of the commit shown."""
+    with contextlib.suppress(UsageError):
+        chosen = cases.select(listing.cases_in(stored, suite), bench)
+        return {status for case in chosen if (status := stored.status(case))}
+    return set()

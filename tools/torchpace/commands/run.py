@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from torchpace import cases, units
@@ -17,7 +17,9 @@ from torchpace.checkout.ranges import Revision
 from torchpace.checkout.sides import Side, Target
 from torchpace.commands.anchoring import Anchoring
 from torchpace.errors import BrokenError, BuildError, Exit, UsageError
-from torchpace.history import listing
+from torchpace.history import carrying, listing
+from torchpace.history.merging import Stored
+from torchpace.history.notes import Anchored, Notes
 from torchpace.history.recording import Recording, Shelf
 from torchpace.history.store import Store
 from torchpace.measure import single
@@ -63,9 +65,10 @@ def run(project: Project, request: Request) -> Exit:
         sides.reserve(project, slot) as matrix,
     ):
         store = Store(Path(scratch) if trial else folder, terminal.note, repair=True)
+        store.settle()
         for environment in matrix:
-            shelf = Shelf(store, machine, environment, request.bench)
-            past = Shelf(Store(folder, terminal.note), machine, environment, request.bench)
+            part = machine, environment, request.bench, request.shard
+            shelf, past = Shelf(store, *part), Shelf(Store(folder, terminal.note), *part)
             revisions = _revisions(project, request, past)
             if not revisions:
                 terminal.say("No new commits.")
@@ -83,6 +86,9 @@ def _revisions(project: Project, request: Request, shelf: Shelf) -> list[Revisio
         found = ranges.of_releases(project, request.releases, request.spec)
     else:
         found = ranges.of_commits(project, request.spec, shelf)
+    if request.spec == "NEW" and (again := shelf.unbuilt()):
+        wanted = again | {revision.commit.hash for revision in found}
+        found = [r for r in ranges.of_commits(project, "ALL", shelf) if r.commit.hash in wanted]
     found = found[-request.last :] if request.last else found
     return results.evenly(found, request.steps) if request.steps else found
 
@@ -97,8 +103,16 @@ class _Runner(contextlib.ExitStack):
         self.project, self.request, self.shelf, self.step = project, request, shelf, step
         self.chosen: list[Case] = []
         self.problems: list[str] = []
+        self.carried: list[str] = []
         self.phases: dict[str, float] = collections.defaultdict(float)
         self.measured = False
+        # A lone ref asks for that very commit to be measured.
+        self._carries = bool(
+            request.spec
+            and not (request.force or request.releases or project.repository.find(request.spec))
+        )
+        self._discovery: str | None = None
+        self._built: dict[Target, Side] = {}
         self._opened: dict[Target, tuple[Bench, Inventory]] = {}
 
     def measure(self, revisions: list[Revision]) -> None:
@@ -110,26 +124,74 @@ class _Runner(contextlib.ExitStack):
         done = () if request.force else ("ok", "skipped") if revisions[1:] else ("ok",)
         with Anchoring(self.project, self.shelf, request.budget, self.step) as anchoring:
             for revision in anchoring.plan(request.anchor, revisions):
-                recording = Recording(self.shelf, revision)
+                recording, built = Recording(self.shelf, revision), True
                 if revision.target.pin:
                     recording.run.tree = self.project.tree(revision.target.commit)
+                if self._discovery:
+                    recording.discovered(self._discovery)
                 try:
-                    if pending := self._having(recording, lambda status: status not in done):
-                        self._run_cases(revision.target, pending, recording)
-                    usable = self._having(recording, lambda status: status == "ok")
-                    self.measured |= bool(usable)
-                    if unanchored := anchoring.pending(recording.stored(), usable, request.force):
-                        side = self._build(revision.target)
-                        recording.anchor(*anchoring.measure(side, revision, unanchored))
+                    self._fill(revision, recording, anchoring, done)
                 except BrokenError as error:
+                    built = not isinstance(error, BuildError)
                     self.problems.append(str(error))
                     for case in self._having(recording, lambda status: status is None):
                         recording.add(case, Outcome("failed", error.summary))
+                except KeyboardInterrupt:
+                    self.shelf.store.settle()
+                    raise
                 # An anchor from outside the range must not hide the commits before it from NEW.
                 if revision in revisions:
-                    recording.finish(request.shard)
-                else:
-                    recording.save()
+                    recording.finish(built)
+                recording.save()
+
+    def _fill(
+        self, revision: Revision, recording: Recording, anchoring: Anchoring, done: Sequence[str]
+    ) -> None:
+        """Give one commit the values and ratios that it lacks."""
+        pending = self._having(recording, lambda status: status not in done)
+        if self._carries and (pending or self._unanchored(recording, anchoring)):
+            carried = self._carry(revision, recording, anchoring, pending)
+            pending = [case for case in pending if case not in carried]
+        if pending:
+            self._run_cases(revision.target, pending, recording)
+        self.measured |= bool(self._having(recording, lambda status: status == "ok"))
+        if unanchored := self._unanchored(recording, anchoring):
+            side = self._build(revision.target)
+            recording.anchor(*anchoring.measure(side, revision, unanchored))
+
+    def _unanchored(self, recording: Recording, anchoring: Anchoring) -> list[Case]:
+        usable = self._having(recording, lambda status: status == "ok")
+        return anchoring.pending(recording.stored(), usable, self.request.force)
+
+    def _carry(
+        self, revision: Revision, recording: Recording, anchoring: Anchoring, pending: list[Case]
+    ) -> Collection[Case]:
+        """Take what commits with the same code have. Gives the cases that got a value."""
+        commit = revision.commit.hash
+        twins = carrying.Twins(self.shelf, commit, self._side(revision.target).fingerprint)
+        sources = twins.carry_values(pending, recording)
+        self.carried += (
+            f"{revision.target.label}: {units.count(count, 'case')} carried over from"
+            f" {source[:8]}, which installs the same code"
+            for source, count in collections.Counter(sources.values()).items()
+        )
+        stored = recording.stored()
+        timed = [
+            case for case in self.chosen if case.metric == "time" and stored.carried_from(case)
+        ]
+
+        def lacking(anchors: dict[str, dict[str, Anchored]]) -> list[Case]:
+            supposed = Stored(stored.result, Notes(commit=commit, anchors=anchors))
+            return anchoring.pending(supposed, timed, False)
+
+        found = twins.ratios(timed)
+        for twin, ratios in twins.as_anchors(timed).items():
+            # A twin is the anchor if ratios against it leave fewer cases to measure.
+            if lacking({twin: ratios}) != lacking({}):
+                found[twin].update(ratios)
+        for anchor, ratios in found.items():
+            recording.anchor(anchor, ratios)
+        return sources
 
     def _having(self, recording: Recording, wanted: Callable[[str | None], bool]) -> list[Case]:
         stored = recording.stored()
@@ -137,17 +199,22 @@ class _Runner(contextlib.ExitStack):
 
     def _build(self, target: Target) -> Side:
         self.close()
+        self._built.clear()
         self.step(f"building {target.label}", 0, 1, "")
         start = time.perf_counter()
         try:
-            return sides.build(self.project, self.shelf.environment, target)
+            self._built[target] = sides.build(self.project, self.shelf.environment, target)
         finally:
             self.phases["building"] += time.perf_counter() - start
+        return self._built[target]
+
+    def _side(self, target: Target) -> Side:
+        return self._built.get(target) or self._build(target)
 
     def _open(self, target: Target) -> tuple[Bench, Inventory]:
         """The target with its suite imported. It stays so until the next build."""
         if target not in self._opened:
-            bench = self.enter_context(Bench([self._build(target)]))
+            bench = self.enter_context(Bench([self._side(target)]))
             self.callback(self._account, bench)
             self.callback(self._opened.clear)
             self._opened[target] = bench, bench.inventory(0)
@@ -164,6 +231,8 @@ class _Runner(contextlib.ExitStack):
         failure = BrokenError(f"{self.project.suite} has no benchmarks")
         for target in reversed(targets):
             try:
+                if self._carries and any(self.shelf.mentioning(self._digest(target))):
+                    return cases.expand(known)
                 _, inventory = self._open(target)
             except BuildError as error:
                 failure = error
@@ -176,6 +245,7 @@ class _Runner(contextlib.ExitStack):
                 # A module that fails to import for a while must not take its history off the site.
                 hidden = [b for b in known if inventory.import_error(Case(b["name"], (), b))]
                 store.save_benchmarks(size, [*hidden, *inventory.benchmarks])
+                self._discovery = None if errors else self._digest(target)
                 return cases.expand([*hidden, *inventory.benchmarks])
             if not errors:
                 raise failure
@@ -184,9 +254,15 @@ class _Runner(contextlib.ExitStack):
             raise failure
         return cases.expand(known)
 
+    def _digest(self, target: Target) -> str:
+        """A record that has this shows that importing the suite would give the stored cases."""
+        known = self.shelf.store.benchmarks().get(self.project.where.size, {})
+        return carrying.discovery(self._side(target).fingerprint, self.project.suite, known)
+
     def _run_cases(self, target: Target, pending: Sequence[Case], recording: Recording) -> None:
         bench, inventory = self._open(target)
         recording.run.packages = {n: v for n, v in inventory.build.packages.items() if "torch" in n}
+        recording.run.fingerprint = self._side(target).fingerprint
         present = set(inventory.cases)
         # Timed cases go first: they leave the compilers' caches warm for the memory cases.
         for done, case in enumerate(sorted(pending, key=lambda case: case.metric != "time")):
@@ -206,6 +282,8 @@ class _Runner(contextlib.ExitStack):
         """Show the newest results and every problem. Gives whether there was one."""
         stored = Recording(self.shelf, newest).stored()
         report = listing.report(stored, self.chosen)
+        for line in self.carried:
+            terminal.say(line)
         tables.show(stored_tables.tables(report, failures=False))
         if self.request.timings:
             tables.show([timings.table(self.phases)])

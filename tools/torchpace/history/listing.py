@@ -1,6 +1,5 @@
 """One commit's stored results as a flat record."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 from torchpace.asvlib import results
@@ -26,6 +25,10 @@ def describe(name: str, params: list[list[str]], suite: Mapping[str, Benchmark])
     return {"name": name, "type": kind, "unit": unit}
 
 
+def pretty_name(case: Case) -> str | None:
+    return str(case.benchmark.get("pretty_name") or "") or None
+
+
 def cases_in(stored: Stored, suite: Mapping[str, Benchmark]) -> list[Case]:
     return [
         Case(name, values, {**describe(name, row.params, suite), "version": row.version})
@@ -35,8 +38,8 @@ def cases_in(stored: Stored, suite: Mapping[str, Benchmark]) -> list[Case]:
 
 
 def interval(cell: results.Cell) -> tuple[float, float] | None:
-    bounds = cell.get("stats_ci_99_a", math.inf), cell.get("stats_ci_99_b", math.inf)
-    return bounds if all(map(math.isfinite, bounds)) else None
+    bounds = cell.get("stats_ci_99_a", ""), cell.get("stats_ci_99_b", "")
+    return bounds if all(map(results.is_number, bounds)) else None
 
 
 def report(stored: Stored, chosen: Sequence[Case]) -> StoredResults:
@@ -48,6 +51,7 @@ def report(stored: Stored, chosen: Sequence[Case]) -> StoredResults:
         note = stored.notes.cases.get(case.key)
         row = StoredRow(
             name=case.name,
+            pretty_name=pretty_name(case),
             params=case.params,
             metric=case.metric,
             unit=case.unit,
@@ -58,13 +62,16 @@ def report(stored: Stored, chosen: Sequence[Case]) -> StoredResults:
         if status == "ok":
             cell = stored.result.rows[case.name].cells[case.values]
             row.value, row.interval = cell["result"], interval(cell)
-        for anchor, ratios in stored.notes.anchors.items():
-            if found := ratios.get(case.key):
-                row.anchor, row.anchored_ratio, row.anchored_interval = (
-                    anchor,
-                    found.ratio,
-                    found.interval,
-                )
+            row.carried_from = stored.carried_from(case)
+        anchored = {
+            anchor: found
+            for anchor, ratios in stored.notes.anchors.items()
+            if (found := ratios.get(case.key)) and found.version == case.version
+        }
+        if anchored:
+            row.anchor = max(anchored, key=lambda anchor: anchored[anchor].measured_at)
+            newest = anchored[row.anchor]
+            row.anchored_ratio, row.anchored_interval = newest.ratio, newest.interval
         rows.append(row)
     return StoredResults(
         commit=stored.result.commit_hash,

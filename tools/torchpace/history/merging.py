@@ -1,12 +1,13 @@
 """Joins two sets of results for one commit, case by case, so that no good value is lost."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Literal
 
 from torchpace import cases
 from torchpace.asvlib import results
 from torchpace.asvlib.results import ResultFile, Row
-from torchpace.history.notes import Notes
+from torchpace.history.notes import CaseNote, Notes
 
 
 @dataclasses.dataclass
@@ -25,6 +26,21 @@ class Stored:
             return note.status
         return "failed" if cell and cell["result"] is None else None
 
+    def carried_from(self, case: cases.Case) -> str | None:
+        note = self.notes.cases.get(case.key)
+        return note.carried_from if note and note.version == case.version else None
+
+    def rename_versions(self, current: Mapping[tuple[str, str | None], str]) -> None:
+        """`current` gives, by benchmark and stored version, the version that means the same."""
+        for name, row in self.result.rows.items():
+            if version := current.get((name, row.version)):
+                for key in (cases.key(name, values) for values in row.cells):
+                    ratios = (ratios.get(key) for ratios in self.notes.anchors.values())
+                    for note in (self.notes.cases.get(key), *ratios):
+                        if note and note.version == row.version:
+                            note.version = version
+                row.version = version
+
 
 def absorb(into: Stored, new: Stored) -> list[str]:
     """Add `new` to `into`. Gives a line for each value that was kept or set aside against it."""
@@ -39,10 +55,15 @@ def absorb(into: Stored, new: Stored) -> list[str]:
             known[key] = max(ratio, known.get(key, ratio), key=lambda one: one.measured_at)
     notes.superseded += [old for old in new.notes.superseded if old not in notes.superseded]
     notes.release = notes.release or new.notes.release
-    notes.selections = sorted({*notes.selections, *new.notes.selections})
-    notes.shards = sorted({*notes.shards, *new.notes.shards})
-    all_shards = bool(notes.shards) and not cases.missing_shards(notes.shards)
-    notes.finished = notes.finished or new.notes.finished or all_shards
+    notes.discoveries = sorted({*notes.discoveries, *new.notes.discoveries})
+    for part, builds in (new.notes.builds or {}).items():
+        notes.builds = notes.builds or {}
+        notes.builds[part] = max(builds, notes.builds.get(part, builds), key=lambda one: one.at)
+    notes.finished |= new.notes.finished
+    for selection in new.notes.selections:
+        notes.finish(selection)
+    for selection, shards in new.notes.shards_by_selection().items():
+        notes.finish(selection, shards)
     return remarks
 
 
@@ -69,7 +90,7 @@ def _absorb_row(into: Stored, name: str, new: Row, new_notes: Notes) -> list[str
         key = cases.key(name, values)
         note, stored = new_notes.cases.get(key), row.cells.get(values)
         known = into.notes.cases.get(key)
-        later = note.at > known.at if note and known and note.at != known.at else newer
+        later = _rank(note) > _rank(known) if note and known and note.at != known.at else newer
         if results.is_value(stored) and not results.is_value(cell):
             if note and note.status != "ok" and later:
                 remarks.append(f"{key}: {note.status} this time; its stored value is kept")
@@ -83,6 +104,11 @@ def _absorb_row(into: Stored, name: str, new: Row, new_notes: Notes) -> list[str
             run = into.notes.run_number(new_notes.runs[note.run])
             into.notes.cases[key] = note.model_copy(update={"run": run})
     return remarks
+
+
+def _rank(note: CaseNote) -> tuple[bool, int]:
+    """What was measured at this commit beats what was carried over to it."""
+    return note.carried_from is None, note.at
 
 
 def _supersede(notes: Notes, name: str, row: Row) -> None:

@@ -7,23 +7,36 @@ from pathlib import Path
 
 from torchpace.asvlib import results
 from torchpace.asvlib.environments import Environment
-from torchpace.asvlib.results import ResultFile, Row
+from torchpace.asvlib.results import ResultFile
 from torchpace.cases import Case, Shard
 from torchpace.checkout.ranges import Revision
+from torchpace.history.journal import Entry
 from torchpace.history.merging import Stored
-from torchpace.history.notes import Anchored, CaseNote, Notes, Run
+from torchpace.history.notes import Anchored, Builds, CaseNote, Notes, Run
 from torchpace.history.store import Store
 from torchpace.measure.hardware import hardware
 from torchpace.measure.single import Outcome
+
+# A build can fail for the network's sake, so NEW gives a commit this many runs.
+BUILD_TRIES = 3
+# Cases go to the journal until this many times the cost of writing the whole file has passed.
+_WORK_PER_SAVE = 30
 
 
 class Shelf:
     """The part of a store that holds one machine's results in one environment."""
 
     def __init__(
-        self, store: Store, machine: str, environment: Environment, bench: Sequence[str]
+        self,
+        store: Store,
+        machine: str,
+        environment: Environment,
+        bench: Sequence[str],
+        shard: Shard | None = None,
     ) -> None:
-        self.selection = "|".join(sorted(bench))
+        self.selection, self.shard = "|".join(sorted(bench)), shard
+        # The part of the suite that this run is for.
+        self.part = f"{shard or '1/1'} {self.selection}".strip()
         self.store, self.machine, self.environment = store, machine, environment
 
     def _path(self, commit: str) -> Path:
@@ -37,7 +50,24 @@ class Shelf:
 
     def finished(self, commit: str) -> bool:
         stored = self.read(commit)
-        return bool(stored and (stored.notes.finished or self.selection in stored.notes.selections))
+        return bool(stored and stored.notes.has_finished(self.selection))
+
+    def unbuilt(self) -> set[str]:
+        """The commits at which a build failed, and that are worth another try."""
+        found = set()
+        for stored in self.mentioning('"builds"'):
+            builds = stored.notes.builds or {}
+            if own := builds.get(self.part):
+                due = 0 < own.failures < BUILD_TRIES
+            else:
+                due = any(other.failures for other in builds.values())
+            if due:
+                found.add(stored.notes.commit)
+        return found
+
+    def mentioning(self, word: str) -> Iterator[Stored]:
+        found = self.store.mentioning(self.machine, word)
+        return (stored for stored in found if stored.result.env_name == self.environment.name)
 
     def __iter__(self) -> Iterator[Stored]:
         found = filter(None, map(self.store.read, self.store.paths(self.machine)))
@@ -62,6 +92,7 @@ class Recording:
             Notes(commit=commit.hash, release=revision.target.pin),
         )
         self._durations: dict[str, float] = {}
+        self._save_after = -math.inf
         self.run = Run(hardware=hardware())
 
     def stored(self) -> Stored:
@@ -72,41 +103,62 @@ class Recording:
         cell: results.Cell = {"result": math.nan if outcome.status == "skipped" else outcome.value}
         if outcome.samples and outcome.number:
             cell = results.timed_cell(outcome.samples, outcome.number)
-        new = Row(case.benchmark["params"], case.version, {})
-        row = self._unsaved.result.rows.setdefault(case.name, new)
-        row.cells[case.values] = cell
-        row.started_at = round(time.time() * 1000)
         self._durations[case.name] = self._durations.get(case.name, 0) + outcome.seconds
-        row.duration = round(self._durations[case.name], 3)
-        notes = self._unsaved.notes
-        notes.cases[case.key] = CaseNote(
+        note = CaseNote(
             status=outcome.status,
             version=case.version,
-            run=notes.run_number(self.run),
-            at=row.started_at,
+            run=0,
             reason=outcome.reason,
             facts=outcome.facts or None,
         )
-        # Skips and failed builds take no time to repeat, so they wait for the next save.
-        if outcome.seconds:
+        self._enter(case, cell, note, self.run)
+
+    def carry(self, case: Case, twin: Stored) -> None:
+        """Take the case's value from a commit that installs the same code."""
+        note = twin.notes.cases[case.key]
+        carried = note.model_copy(update={"carried_from": note.carried_from or twin.notes.commit})
+        cell = twin.result.rows[case.name].cells[case.values]
+        self._enter(case, cell, carried, twin.notes.runs[note.run])
+
+    def _enter(self, case: Case, cell: results.Cell, note: CaseNote, run: Run) -> None:
+        entry = Entry(
+            name=case.name,
+            values=case.values,
+            cell=cell,
+            note=note.model_copy(update={"at": _now()}),
+            run=run,
+            duration=round(self._durations.get(case.name, 0), 3),
+        )
+        entry.enter(self._unsaved, case.benchmark["params"])
+        if time.monotonic() > self._save_after:
             self.save()
+        else:
+            self._shelf.store.append(self._unsaved.result.place, entry)
 
     def anchor(self, anchor: str, ratios: Mapping[str, Anchored]) -> None:
         self._unsaved.notes.anchors[anchor] = dict(ratios)
         self.save()
 
-    def finish(self, shard: Shard | None) -> None:
-        notes = self._unsaved.notes
-        if shard:
-            notes.shards = [str(shard)]
-        elif self._shelf.selection:
-            notes.selections = [self._shelf.selection]
-        else:
-            notes.finished = True
-        self.save()
+    def discovered(self, digest: str) -> None:
+        self._unsaved.notes.discoveries = [digest]
+
+    def finish(self, built: bool) -> None:
+        """The run has come to its end at this commit. `built` is whether every build worked."""
+        shelf, notes = self._shelf, self._unsaved.notes
+        earlier = self.stored().notes.builds or {}
+        if earlier or not built:
+            failures = earlier[shelf.part].failures if shelf.part in earlier else 0
+            notes.builds = {shelf.part: Builds(failures=0 if built else failures + 1, at=_now())}
+        notes.finish(shelf.selection, [str(shelf.shard)] if shelf.shard else [])
 
     def save(self) -> None:
+        start = time.monotonic()
         self._shelf.store.save(self._unsaved)
         self._unsaved.result.rows.clear()
         self._unsaved.notes.cases.clear()
         self._unsaved.notes.anchors.clear()
+        self._save_after = start + _WORK_PER_SAVE * (time.monotonic() - start)
+
+
+def _now() -> int:
+    return round(time.time() * 1000)

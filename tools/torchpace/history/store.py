@@ -1,5 +1,7 @@
 """A results folder. Every write takes a lock, merges with what is there, and is atomic."""
 
+import dataclasses
+import functools
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -13,7 +15,7 @@ from torchpace.asvlib import results
 from torchpace.asvlib.results import NewerFormat, ResultFile
 from torchpace.cases import Benchmark
 from torchpace.errors import UsageError
-from torchpace.history import merging, notes
+from torchpace.history import journal, merging, notes
 from torchpace.history.merging import Stored
 from torchpace.history.notes import Notes
 
@@ -41,12 +43,49 @@ class Store:
         )
 
     def read(self, path: Path) -> Stored | None:
+        # The journal first: a writer removes it only when the other two files have its cases.
+        entries = self._journal(path)
+        stored = self._written(path)
+        if stored:
+            for part in journal.replay(entries, stored):
+                merging.absorb(stored, part)
+        return stored
+
+    def _journal(self, path: Path) -> list[journal.Entry]:
+        file = journal.path(self.folder, path.relative_to(self.folder))
+        return self._load(file, journal.load) or []
+
+    def _written(self, path: Path) -> Stored | None:
         result = self._load(path, ResultFile.load)
         if result is None:
             return None
         found = self._load(notes.path(self.folder, path.relative_to(self.folder)), notes.load)
         # Without our record, the file is bare asv's, which writes only when it has finished.
-        return Stored(result, found or Notes(commit=result.commit_hash, finished=True))
+        stored = Stored(result, found or Notes(commit=result.commit_hash, finished=True))
+        stored.rename_versions(self._current_versions)
+        return stored
+
+    @functools.cached_property
+    def _current_versions(self) -> dict[tuple[str, str | None], str]:
+        """asv_runner's `version_alts` are other spellings of a benchmark's version."""
+        return {
+            (name, other): str(benchmark.get("version"))
+            for suite in self.benchmarks().values()
+            for name, benchmark in suite.items()
+            for other in benchmark.get("version_alts", ())
+        }
+
+    def is_whole(self, path: Path) -> bool:
+        """Whether asv's file has every case, with none waiting in a journal."""
+        return not journal.path(self.folder, path.relative_to(self.folder)).exists()
+
+    def mentioning(self, machine: str, word: str) -> Iterator[Stored]:
+        """The results whose record has this word. Looking is far cheaper than reading them all."""
+        for path in self.paths(machine):
+            record = notes.path(self.folder, path.relative_to(self.folder))
+            found = record.is_file() and word.encode() in record.read_bytes()
+            if found and (stored := self.read(path)):
+                yield stored
 
     def __iter__(self) -> Iterator[Stored]:
         return filter(None, map(self.read, self.paths()))
@@ -55,7 +94,7 @@ class Store:
         """The suite as last discovered, by size. Bare asv keeps the quick size's up to date."""
         paths = {path.stem: path for path in self._own.glob(f"*{notes.SUFFIX}")}
         found = {size: self._load(path, _load_suite) for size, path in paths.items()}
-        found["quick"] = self._load(self.folder / "benchmarks.json", results.load_index)
+        found["quick"] = self._load(self.folder / "benchmarks.json", _load_quick_suite)
         return {size: suite for size, suite in found.items() if suite}
 
     def save_benchmarks(self, size: str, benchmarks: Iterable[Benchmark]) -> None:
@@ -66,12 +105,26 @@ class Store:
             files.write(self._own / f"{size}{notes.SUFFIX}", text)
         if size == "quick" or not index.exists():
             files.write(index, results.benchmarks_json(suite))
+        vars(self).pop("_current_versions", None)
+
+    def append(self, place: Path, entry: journal.Entry) -> None:
+        """Add one case to a file that `save` has made, without writing it again."""
+        with self._lock:
+            journal.append(journal.path(self.folder, place), entry)
+
+    def settle(self) -> None:
+        """Move what killed runs left in journals into asv's files, where bare asv finds it."""
+        for file in self._own.glob("*/*.journal"):
+            path = self.folder / file.relative_to(self._own).with_suffix(".json")
+            if stored := self._written(path):
+                empty = dataclasses.replace(stored.result, rows={})
+                self.save(Stored(empty, Notes(commit=stored.notes.commit)))
 
     def save(self, new: Stored) -> None:
         self._own.mkdir(parents=True, exist_ok=True)
         with self._lock:
             path = self.folder / new.result.place
-            stored = self.read(path)
+            stored = self._written(path)
             if stored and stored.result.commit_hash != new.result.commit_hash:
                 raise UsageError(f"{path} holds another commit whose hash starts the same way")
             machine = self._machine(new.result)
@@ -79,17 +132,19 @@ class Store:
                 params = {**new.result.params, **machine}
                 header = {**vars(new.result), "params": params, "rows": {}, "durations": {}}
                 stored = Stored(ResultFile(**header), self._notes_without_results(new))
-            for remark in merging.absorb(stored, new):
-                self._note(remark)
+            for part in (*journal.replay(self._journal(path), stored), new):
+                for remark in merging.absorb(stored, part):
+                    self._note(remark)
             # Ours first: it may hold the only copy of a value that asv's file is about to lose.
             files.write(notes.path(self.folder, new.result.place), stored.notes.to_json())
             files.write(path, stored.result.to_json())
+            journal.path(self.folder, new.result.place).unlink(missing_ok=True)
 
     def _notes_without_results(self, new: Stored) -> Notes:
         found = self._load(notes.path(self.folder, new.result.place), notes.load)
         found = found or Notes(commit=new.result.commit_hash)
-        undone = {"finished": False, "selections": [], "shards": [], "cases": {}}
-        return found.model_copy(update=undone)
+        undone = {"finished", "selections", "shards", "selection_shards", "cases"}
+        return Notes.model_validate(found.model_dump(exclude=undone))
 
     def _machine(self, result: ResultFile) -> dict[str, Any]:
         """asv starts a new series when one of these fields changes, so the first ones stay."""
@@ -102,7 +157,7 @@ class Store:
         return fields
 
     def _load(self, path: Path, load: Callable[[Path], _Loaded]) -> _Loaded | None:
-        if not path.exists():
+        if not path.is_file():
             return None
         try:
             return load(path)
@@ -146,7 +201,11 @@ class Store:
         return taken
 
     def _contents(self, place: Path) -> list[bytes]:
-        paths = self.folder / place, notes.path(self.folder, place)
+        paths = (
+            self.folder / place,
+            notes.path(self.folder, place),
+            journal.path(self.folder, place),
+        )
         return [path.read_bytes() for path in paths if path.exists()]
 
 
@@ -154,4 +213,8 @@ def _load_suite(path: Path) -> dict[str, Benchmark]:
     data = results.load_index(path)
     if data.get("schema") != 1:
         raise NewerFormat(f"{path} has schema {data.get('schema')}. Upgrade torchpace to read it")
-    return dict(data["benchmarks"])
+    return results.checked_suite(path, data.get("benchmarks"))
+
+
+def _load_quick_suite(path: Path) -> dict[str, Benchmark]:
+    return results.checked_suite(path, results.load_index(path))

@@ -3,6 +3,7 @@
 import array
 import collections
 import dataclasses
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 
@@ -15,6 +16,7 @@ from torchpace.cases import Benchmark, Case
 from torchpace.decide import anchors, history
 from torchpace.decide.history import Point, Series, Status, Track
 from torchpace.history import listing
+from torchpace.history.lines import Ancestry, Line
 from torchpace.history.merging import Stored
 
 _NO_INTERVAL = math.nan, math.nan
@@ -25,7 +27,7 @@ _MARKS = ("version", "hardware", "torch")
 class _Gathered:
     """One case, packed: a long history has half a million entries."""
 
-    # In fives: the file's number, status, value, and the interval's ends.
+    # In sixes: the file's number, that of the commit measured, status, value, the interval's ends.
     numbers: "array.array[float]" = dataclasses.field(default_factory=lambda: array.array("d"))
     # For each of those, what `_MARKS` names. Equal tuples are shared.
     contexts: list[tuple[str | None, ...]] = dataclasses.field(default_factory=list)
@@ -49,7 +51,6 @@ class _TrackFiles:
     def add(self, stored: Stored, point: Point) -> None:
         result, notes = stored.result, stored.notes
         number = self._number(point.hash)
-        self.points[point.hash] = point
         runs = [(str(run.hardware), run.packages.get("torch")) for run in notes.runs]
         bare = (
             result.params.get("cpu") if not runs else None,
@@ -67,7 +68,10 @@ class _TrackFiles:
                 else:
                     continue
                 case = self.cases[name, values]
-                case.numbers.extend((number, *entry))
+                # A file with no case in it is no point: it would make every case look stale.
+                self.points[point.hash] = point
+                source = note.carried_from if note and note.version == row.version else None
+                case.numbers.extend((number, self._number(source) if source else number, *entry))
                 tree = notes.runs[note.run].tree if note else None
                 version = (
                     f"{row.version}, with the project's tree {tree[:8]}" if tree else row.version
@@ -87,48 +91,65 @@ class _TrackFiles:
                             (number, self._number(anchor), math.log(found.ratio), margin)
                         )
 
-    def series(self, points: Sequence[Point], suite: Mapping[str, Benchmark]) -> list[Series]:
+    def series(
+        self,
+        points: Sequence[Point],
+        suite: Mapping[str, Benchmark],
+        thresholds: Mapping[str, float],
+    ) -> list[Series]:
         # An anchor that has no point of its own still links others; it is numbered after them.
         order = {point.hash: place for place, point in enumerate(points)}
         place_of = np.array(
             [order.get(commit, len(points) + n) for commit, n in self.commits.items()]
         )
         found = []
-        while self.cases:
-            (name, values), gathered = self.cases.popitem()
+        for (name, values), gathered in self.cases.items():
             case = Case(name, values, listing.describe(name, [[value] for value in values], suite))
-            found.append(_series(case, gathered, place_of, len(points)))
-        return found[::-1]
+            found.append(_series(case, gathered, place_of, len(points), case.floor(thresholds)))
+        return list(filter(None, found))
 
 
 def _series(
-    case: Case, gathered: _Gathered, place_of: "np.typing.NDArray[np.intp]", count: int
-) -> Series:
-    numbers = np.frombuffer(gathered.numbers).reshape(-1, 5)
+    case: Case,
+    gathered: _Gathered,
+    place_of: "np.typing.NDArray[np.intp]",
+    count: int,
+    floor: float | None,
+) -> Series | None:
+    numbers = np.frombuffer(gathered.numbers).reshape(-1, 6)
+    on_line = place_of[numbers[:, 0].astype(int)] < count
+    if not on_line.any():
+        return None
+    numbers = numbers[on_line]
     files = numbers[:, 0].astype(int)
     places = place_of[files]
     status = np.zeros(count, np.int8)
-    status[places] = numbers[:, 1]
+    status[places] = numbers[:, 2]
+    origins = np.arange(count)
+    origins[places] = place_of[numbers[:, 1].astype(int)]
     raw, anchored = np.full((2, 3, count), math.nan)
-    raw[:, places] = numbers[:, 2:].T
+    raw[:, places] = numbers[:, 3:].T
 
     roots = np.full(count, -1)
     rows = np.frombuffer(gathered.links).reshape(-1, 4)
     commits, against = place_of[rows[:, :2].T.astype(int)].tolist()
     links = map(anchors.Link, commits, against, *rows[:, 2:].T.tolist())
-    for place, (root, level, margin) in anchors.levels(links).items():
+    levels = anchors.levels(links)
+    for place, (root, level, margin, _, _) in levels.items():
         if place < count:
             roots[place] = root
             anchored[:, place] = level, level - margin, level + margin
 
     contexts: list[tuple[str | None, ...]] = [(None,) * len(_MARKS)] * count
-    for place, context in zip(places.tolist(), gathered.contexts, strict=True):
+    for place, context in zip(
+        places.tolist(), itertools.compress(gathered.contexts, on_line.tolist()), strict=True
+    ):
         if status[place] == Status.OK:
             contexts[place] = context
     marks = dict(zip(_MARKS, map(history.marks, zip(*contexts, strict=True)), strict=True))
     reason = gathered.reasons.get(int(files[places.argmax()]))
-    series = Series(case, status, raw, np.exp(anchored), roots, marks, reason)
-    series.changes = history.changes(series)
+    series = Series(case, status, raw, np.exp(anchored), roots, marks, reason, [], origins)
+    series.changes = history.changes(series, levels, floor)
     return series
 
 
@@ -137,6 +158,8 @@ class Tracks:
         self._tracks: dict[tuple[str, str, str, str], _TrackFiles] = collections.defaultdict(
             _TrackFiles
         )
+        # Commits that `finish` could put on no line.
+        self.left_out: set[str] = set()
 
     def add(self, stored: Stored, point: Point) -> None:
         result, package = stored.result, (stored.notes.release or "").partition("==")[0]
@@ -145,20 +168,31 @@ class Tracks:
         )
 
     def finish(
-        self, order: Mapping[str, int], suites: Mapping[str, Mapping[str, Benchmark]]
+        self,
+        ancestry: Ancestry | None,
+        suites: Mapping[str, Mapping[str, Benchmark]],
+        thresholds: Mapping[str, float],
     ) -> list[Track]:
-        """`order` places commits. Releases go by version, and unknown commits by date."""
-        tracks = []
-        for (package, size, machine, environment), gathered in self._tracks.items():
+        """Releases go by version, and commits by date where their ancestry is unknown."""
+        groups = []
+        while self._tracks:
+            (package, size, machine, environment), gathered = self._tracks.popitem()
+            known = gathered.points
             if package:
-                points = sorted(gathered.points.values(), key=lambda point: Version(point.label))
+                lines = [Line([], sorted(known, key=lambda name: Version(known[name].label)))]
+            elif ancestry:
+                lines = ancestry.lines(known)
             else:
-                points = sorted(
-                    gathered.points.values(), key=lambda p: (order.get(p.hash, 0), p.date)
-                )
-            series = gathered.series(points, suites.get(size) or suites.get("quick", {}))
-            if series:
-                tracks.append(Track(machine, environment, size, package or None, points, series))
-        return sorted(
-            tracks, key=lambda track: (-len(track.points), track.size != "quick", track.machine)
+                lines = [Line([], sorted(known, key=lambda name: known[name].date or 0))]
+            suite, group = suites.get(size) or suites.get("quick", {}), []
+            for line in lines:
+                points = [known[name] for name in line.commits]
+                if series := gathered.series(points, suite, thresholds):
+                    where = machine, environment, size, package or None
+                    group.append(Track(*where, points, series, line.names, line is lines[0]))
+            self.left_out |= known.keys() - {name for line in lines for name in line.commits}
+            groups += [group] if group else []
+        groups.sort(
+            key=lambda g: (-len(g[0].points), g[0].size != "quick", g[0].machine, g[0].environment)
         )
+        return [track for group in groups for track in group]

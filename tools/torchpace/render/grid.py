@@ -20,9 +20,8 @@ class Grid(Generic[Item]):
     # By the parameters' values, then by benchmark. Variants, the first axis, lie together.
     rows: dict[tuple[str, ...], dict[str, Item]]
 
-    @property
-    def headings(self) -> list[str]:
-        return [_heading(name, self.names) for name in self.names]
+    def headings(self, pretty_names: Mapping[str, str]) -> list[str]:
+        return [pretty_names.get(name) or _heading(name, self.names) for name in self.names]
 
 
 def grids(items: Iterable[tuple[str, Mapping[str, Plain], Item]]) -> list[Grid[Item]]:

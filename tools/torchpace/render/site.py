@@ -6,14 +6,14 @@ import datetime
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from torchpace import units
-from torchpace.decide.history import Change, Series, Status, Track
+from torchpace import cases, units
+from torchpace.decide.history import Change, Point, Series, Status, Track
 from torchpace.decide.steps import Floats
 from torchpace.render import pages
 from torchpace.render.grid import Grid, grids
@@ -30,6 +30,7 @@ class Site:
     notices: Sequence[str]
     commit_url: str
     has_asv: bool
+    project_url: str = ""
 
 
 def _slug(readable: str, identity: object) -> str:
@@ -41,19 +42,27 @@ def _slug(readable: str, identity: object) -> str:
 class _View:
     """A track as the templates see it."""
 
-    def __init__(self, track: Track, several_environments: bool) -> None:
+    def __init__(self, track: Track, several_environments: bool, several_branches: bool) -> None:
         self.track = track
         subject = f"{track.package} releases" if track.package else "Commits"
+        subject += f" of {track.branches[0]}" if several_branches else ""
         parts = [f"{subject} on {track.machine}"]
         parts += [
             track.environment if several_environments else "",
             "full size" * (track.size == "full"),
         ]
         self.title = " · ".join(filter(None, parts))
+        # The first branch's address does not change when another is added.
+        branch = [] if track.primary else [track.branches[0]]
         self.folder = _slug(
-            f"{track.package or ''} {track.machine} {track.size}",
-            [track.package, track.machine, track.environment],
+            " ".join([track.package or "", track.machine, track.size, *branch]),
+            [track.package, track.machine, track.environment, *branch],
         )
+        self.pretty_names = {
+            series.case.name: str(name)
+            for series in track.series
+            if (name := series.case.benchmark.get("pretty_name"))
+        }
         self.by_standing: dict[str, list[Series]] = collections.defaultdict(list)
         self.workloads: dict[str, list[Series]] = collections.defaultdict(list)
         for series in track.series:
@@ -73,6 +82,10 @@ class _View:
     def has_page(series: Series) -> bool:
         return bool(np.isin(series.status, (Status.OK, Status.FAILED)).any())
 
+    def pretty_label(self, series: Series) -> str | None:
+        name = self.pretty_names.get(series.case.name)
+        return name and cases.label(name, series.case.params)
+
     def case_page(self, series: Series) -> str:
         return f"{self.folder}/{_slug(series.case.label, series.case.key)}.html"
 
@@ -90,6 +103,11 @@ def _words(series: Series, change: Change) -> tuple[str, str]:
     return f"{units.ratio(change.ratio)}×{'' if up else ','} {word}", tone
 
 
+def _about(point: Point) -> str:
+    carried = f" (carried over from {point.carried_from})" if point.carried_from else ""
+    return point.subject + carried
+
+
 def _day(date: int | None) -> str:
     return (
         f"{datetime.datetime.fromtimestamp(date / 1000, datetime.timezone.utc):%Y-%m-%d}"
@@ -99,8 +117,16 @@ def _day(date: int | None) -> str:
 
 
 def write(folder: Path, site: Site) -> None:
-    kinds = collections.Counter((t.package, t.machine, t.size) for t in site.tracks)
-    views = [_View(t, kinds[t.package, t.machine, t.size] > 1) for t in site.tracks]
+    kinds = collections.Counter((t.package, t.machine, t.size) for t in site.tracks if t.primary)
+    branched = {(t.package, t.machine, t.environment) for t in site.tracks if not t.primary}
+    views = [
+        _View(
+            t,
+            kinds[t.package, t.machine, t.size] > 1,
+            (t.package, t.machine, t.environment) in branched,
+        )
+        for t in site.tracks
+    ]
     limits = {"changes": MOST_CHANGES, "problems": MOST_PROBLEMS, "tracks": MOST_DETAILED_TRACKS}
 
     def save(name: str, text: str) -> None:
@@ -123,7 +149,7 @@ def write(folder: Path, site: Site) -> None:
     for view in views:
         page(f"{view.folder}/index.html", "front.html", views=[view])
         points = [
-            [p.label, p.subject, _day(p.date), "" if view.track.package else p.hash]
+            [p.label, _about(p), _day(p.date), "" if view.track.package else p.hash]
             for p in view.track.points
         ]
         save(f"{view.folder}/points.js", f"const POINTS = {json.dumps(points)};\n")
@@ -131,7 +157,7 @@ def write(folder: Path, site: Site) -> None:
             changes = [pair for pair in view.changes if pair[0].case.workload == workload]
             about: dict[str, object] = {
                 "workload": workload,
-                "classes": _classes(members),
+                "classes": _classes(members, view.pretty_names),
                 "changes": changes,
             }
             page(view.workload_page(workload), "workload.html", view=view, **about)
@@ -167,13 +193,16 @@ def _chart(series: Series, site: Site) -> dict[str, Any]:
         "anchored": _numbers(series.anchored),
         "failed": np.flatnonzero(series.status == Status.FAILED).tolist(),
         "skipped": np.flatnonzero(series.status == Status.SKIPPED).tolist(),
+        "carried": series.carried,
         "marks": sorted(marks),
         "steps": [[change.at, *_words(series, change), change.paired] for change in series.changes],
         "commitUrl": site.commit_url,
     }
 
 
-def _classes(members: Sequence[Series]) -> list[tuple[Grid[Series], list[dict[str, Any]]]]:
+def _classes(
+    members: Sequence[Series], pretty_names: Mapping[str, str]
+) -> list[tuple[Grid[Series], list[dict[str, Any]]]]:
     """Each class's grid with its charts, the largest first."""
     found = grids((series.case.name, series.case.params, series) for series in members)
     found.sort(key=lambda grid: -len(grid.rows) * len(grid.names))
@@ -182,7 +211,7 @@ def _classes(members: Sequence[Series]) -> list[tuple[Grid[Series], list[dict[st
             grid,
             [
                 bars
-                for column in zip(grid.headings, grid.names, strict=True)
+                for column in zip(grid.headings(pretty_names), grid.names, strict=True)
                 if (bars := _bars(grid, *column))
             ],
         )

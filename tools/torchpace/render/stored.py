@@ -13,14 +13,26 @@ from torchpace.render.tables import Cell, Table
 _MOST_BENCHMARKS_ABREAST = 5
 
 
+def of_report(report: Report) -> Iterator[Table]:
+    """Where there are several machines or environments, each one's tables get a heading."""
+    for results in report.results:
+        if len(report.results) > 1:
+            yield Table(f"On {results.machine}, in {results.environment}", [], [])
+        yield from tables(results)
+
+
 def tables(results: StoredResults, failures: bool = True) -> Iterator[Table]:
-    counts: collections.Counter[str] = collections.Counter(row.status for row in results.rows)
+    counts: collections.Counter[str] = collections.Counter(
+        "carried" if row.carried_from else row.status for row in results.rows
+    )
     ran = [row for row in results.rows if row.status != "skipped"]
     for grid in grids((row.name, row.params, row) for row in ran):
         for start in range(0, len(grid.names), _MOST_BENCHMARKS_ABREAST):
             yield _class_table(grid, slice(start, start + _MOST_BENCHMARKS_ABREAST))
 
     notes = comparison.skips(row.reason for row in results.rows if row.status == "skipped")
+    sources = dict.fromkeys(row.carried_from[:8] for row in ran if row.carried_from)
+    notes += [f"* carried over from {source}, which installs the same code" for source in sources]
     if failures:
         notes += [
             f"failed: {cases.label(row.name, row.params)}: {row.reason or 'asv stored no reason'}"
@@ -31,10 +43,15 @@ def tables(results: StoredResults, failures: bool = True) -> Iterator[Table]:
         " · ".join(f"{counts[key]} {word}" for key, word in _WORDS if counts[key]) or "no cases"
     )
     where = f"{results.release or results.commit[:8]}, {results.size} size, on {results.machine}"
-    yield Table(f"{summary}    {where}", [], [], notes=notes)
+    yield Table(f"{summary}    {where}, in {results.environment}", [], [], notes=notes)
 
 
-_WORDS = (("failed", "failed"), ("ok", "measured"), ("skipped", "skipped"))
+_WORDS = (
+    ("failed", "failed"),
+    ("ok", "measured"),
+    ("carried", "carried over"),
+    ("skipped", "skipped"),
+)
 
 
 def _class_table(grid: Grid[StoredRow], shown: slice) -> Table:
@@ -47,8 +64,12 @@ def _class_table(grid: Grid[StoredRow], shown: slice) -> Table:
         [*(key[i] for i in varying), *(_cell(row.get(name)) for name in names)]
         for key, row in rows.items()
     ]
-    columns = [*(axes[i] for i in varying), *grid.headings[shown]]
-    return Table("  ".join([grid.owner, *fixed]), columns, body, names=len(varying))
+    pretty = {
+        name: row[name].pretty_name or "" for row in rows.values() for name in names if name in row
+    }
+    columns = [*(axes[i] for i in varying), *grid.headings(pretty)[shown]]
+    notes = [f"{title}: {name}" for name, title in pretty.items() if title]
+    return Table("  ".join([grid.owner, *fixed]), columns, body, len(varying), notes)
 
 
 def _cell(row: StoredRow | None) -> Cell:
@@ -57,7 +78,7 @@ def _cell(row: StoredRow | None) -> Cell:
     if row.status == "failed":
         return Cell("failed", "bad")
     anchored = f" ({units.ratio(row.anchored_ratio)}× anchor)" if row.anchored_ratio else ""
-    return Cell(units.quantity(row.value, row.unit) + anchored)
+    return Cell(units.quantity(row.value, row.unit) + anchored + " *" * bool(row.carried_from))
 
 
 def records(report: Report) -> list[dict[str, object]]:
@@ -77,6 +98,9 @@ def records(report: Report) -> list[dict[str, object]]:
             "anchor": row.anchor,
             "anchored_ratio": row.anchored_ratio,
             "reason": row.reason,
+            "environment": results.environment,
+            "pretty_name": row.pretty_name,
+            "carried_from": row.carried_from,
             **{f"param_{name}": value for name, value in row.params.items()},
         }
         for results in report.results

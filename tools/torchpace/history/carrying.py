@@ -1,0 +1,74 @@
+"""Gives a commit the results of its twins: commits that install the same code."""
+
+import collections
+import hashlib
+import json
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from torchpace.cases import Benchmark, Case
+from torchpace.history.merging import Stored
+from torchpace.history.notes import Anchored
+from torchpace.history.recording import Recording, Shelf
+
+
+class Twins:
+    def __init__(self, shelf: Shelf, commit: str, fingerprint: str) -> None:
+        self._commit, self._fingerprint = commit, fingerprint
+        self._stored = [one for one in shelf.mentioning(fingerprint) if one.notes.commit != commit]
+
+    def _having(self, case: Case) -> list[Stored]:
+        """Those with a good value. A commit's runs may differ in their packages, so ask by case."""
+        return [
+            twin
+            for twin in self._stored
+            if (note := twin.notes.cases.get(case.key))
+            and note.status == twin.status(case) == "ok"
+            and note.version == case.version
+            and twin.notes.runs[note.run].fingerprint == self._fingerprint
+        ]
+
+    def carry_values(self, cases: Iterable[Case], recording: Recording) -> dict[Case, str]:
+        """Gives the commit at which each case that could be carried over was measured."""
+        sources = {}
+        for case in cases:
+            if twins := self._having(case):
+                notes = [(twin.notes.cases[case.key], twin) for twin in twins]
+                note, twin = max(notes, key=lambda pair: (not pair[0].carried_from, pair[0].at))
+                recording.carry(case, twin)
+                sources[case] = note.carried_from or twin.notes.commit
+        return sources
+
+    def ratios(self, cases: Iterable[Case]) -> dict[str, dict[str, Anchored]]:
+        """The twins' newest ratios, by anchor and case."""
+        found: dict[str, dict[str, Anchored]] = collections.defaultdict(dict)
+        for case in cases:
+            for twin in self._having(case):
+                for anchor, ratios in twin.notes.anchors.items():
+                    ratio = ratios.get(case.key)
+                    if ratio and ratio.version == case.version and anchor != self._commit:
+                        known = found[anchor].get(case.key, ratio)
+                        found[anchor][case.key] = max(ratio, known, key=lambda r: r.measured_at)
+        return found
+
+    def as_anchors(self, cases: Sequence[Case]) -> dict[str, dict[str, Anchored]]:
+        """The ratios against each twin, were it the anchor: exactly 1."""
+        found: dict[str, dict[str, Anchored]] = collections.defaultdict(dict)
+        now = round(time.time(), 3)
+        for case in cases:
+            same = Anchored(ratio=1, interval=(1, 1), version=case.version, measured_at=now)
+            for twin in self._having(case):
+                found[twin.notes.commit][case.key] = same
+        return found
+
+
+def discovery(fingerprint: str, suite: Path, benchmarks: Mapping[str, Benchmark]) -> str:
+    """A digest of all that says "this suite, on this code, has these benchmarks"."""
+    contents = {
+        str(path.relative_to(suite)): hashlib.sha256(path.read_bytes()).hexdigest()
+        for path in suite.rglob("*")
+        if path.is_file() and path.parent.name != "__pycache__"
+    }
+    text = json.dumps([fingerprint, contents, benchmarks], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]

@@ -1,0 +1,84 @@
+"""Sorts measured commits into lines of descent. A step between two lines is nobody's doing."""
+
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
+
+from torchpace.checkout.git import Repository
+
+
+@dataclasses.dataclass
+class Line:
+    # Its own name, then those of the branches whose measured commits it has all of.
+    names: list[str]
+    # Oldest first.
+    commits: list[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Ancestry:
+    # Each commit's parents. They come before it.
+    parents: Mapping[str, Sequence[str]]
+    # The configured branches' newest commits.
+    branches: Mapping[str, str]
+    head: str | None = None
+    tags: Collection[str] = ()
+
+    @classmethod
+    def of(cls, repository: Repository, branches: Sequence[str]) -> "Ancestry":
+        tips, head = {name: repository.resolve(name) for name in branches}, repository.find("HEAD")
+        starts = *tips.values(), "--tags", *filter(None, [head])
+        listed = repository.git("rev-list", "--parents", "--date-order", "--reverse", *starts, "--")
+        parents = {commit: rest for commit, *rest in map(str.split, listed.splitlines())}
+        return cls(
+            parents, tips, head, set(repository.git("rev-list", "--no-walk", "--tags").split())
+        )
+
+    def lines(self, measured: Collection[str]) -> list[Line]:
+        """One for each branch, and for HEAD and the tags if they have commits that those lack."""
+        found = [Line([name], self._path(tip, measured)) for name, tip in self.branches.items()]
+        head = self._path(self.head, measured) if self.head else []
+        for line in (Line(["HEAD"], head), Line(["tags"], self._tagged(measured))):
+            if set(line.commits).difference(*(other.commits for other in found)):
+                found.append(line)
+        kept: list[Line] = []
+        for line in found:
+            # A line that is the start of another would only repeat it.
+            holders = (other for other in found if set(other.commits) >= set(line.commits))
+            longest = max(holders, key=lambda other: len(other.commits))
+            if longest is not line:
+                longest.names.append(line.names[0])
+            if line.commits and longest not in kept:
+                kept.append(longest)
+        return kept
+
+    def _first_parents(self, tip: str) -> list[str]:
+        line = [tip]
+        while self.parents[line[-1]]:
+            line.append(self.parents[line[-1]][0])
+        return line[::-1]
+
+    def _path(self, tip: str, measured: Collection[str]) -> list[str]:
+        """The tip's measured first parents, and the merged commits that lie between two of them."""
+        own = set(self._first_parents(tip))
+        best: dict[str | None, tuple[int, int]] = {None: (0, 0)}
+        before: dict[str, str | None] = {}
+        for commit, parents in self.parents.items():
+            before[commit] = max(parents, key=best.__getitem__, default=None)
+            of_own, of_any = best[before[commit]]
+            best[commit] = (
+                of_own + (commit in measured and commit in own),
+                of_any + (commit in measured),
+            )
+        path = [tip]
+        while parent := before[path[-1]]:
+            path.append(parent)
+        return [commit for commit in reversed(path) if commit in measured]
+
+    def _tagged(self, measured: Collection[str]) -> list[str]:
+        """By where each leaves the first branch, so that a late 1.0.1 comes before 2.0."""
+        trunk = self._first_parents(next(iter(self.branches.values())))
+        fork = {commit: place for place, commit in enumerate(trunk)}
+        for commit, parents in self.parents.items():
+            fork.setdefault(commit, max((fork[parent] for parent in parents), default=-1))
+        tagged = (commit for commit in self.parents if commit in self.tags and commit in measured)
+        return sorted(tagged, key=fork.__getitem__)

@@ -1,0 +1,47 @@
+"""asv's `regressions_first_commits`: the commits after which a case's changes are listed."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+
+from torchpace.checkout.git import Repository
+from torchpace.decide.history import Track
+from torchpace.errors import UsageError
+
+
+class FirstCommits:
+    def __init__(
+        self,
+        configured: Mapping[str, str | None],
+        repository: Repository | None,
+        notice: Callable[[str], None],
+    ) -> None:
+        # By pattern: the first commit's hash, or None to list nothing.
+        self.hashes: dict[str, str | None] = {}
+        self._too_early: dict[str, set[str]] = {}
+        for pattern, name in configured.items():
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise UsageError(
+                    f"regressions_first_commits: {pattern!r} is no regular expression: {error}"
+                ) from None
+            if name is None:
+                self.hashes[pattern] = None
+            elif repository and (commit := repository.find(name)):
+                self.hashes[pattern] = commit
+                self._too_early[pattern] = set(repository.git("rev-list", commit, "--").split())
+            else:
+                notice(f"regressions_first_commits: {name} is not a known commit, so it is ignored")
+
+    def apply(self, tracks: Iterable[Track]) -> None:
+        for track in tracks:
+            endings = [f"@{branch}" for branch in track.branches] or [""]
+            for series in track.series:
+                for pattern, commit in self.hashes.items():
+                    if any(re.match(pattern, series.case.key + ending) for ending in endings):
+                        series.changes = [
+                            change
+                            for change in series.changes
+                            if commit
+                            and track.points[change.at].hash not in self._too_early[pattern]
+                        ]
