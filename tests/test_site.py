@@ -27,21 +27,24 @@ EXTRAS = f"""
 
 @pytest.fixture(scope="module")
 def history(tmp_path_factory):
-    """Six commits. The fourth makes one case 10% slower and another fail; then the anchor moves."""
+    """Six commits. The third is carried over.
+
+    The fourth makes one case 10% slower and another fail; then the anchor moves.
+    """
     project = Scratch.create(
         tmp_path_factory.mktemp("site") / "demo", show_commit_url="https://example.invalid/c/"
     )
     project.write(
         {"benchmarks/suite.py": SUITE + EXTRAS, "benchmarks/old.py": "def track_gone(): return 3"}
     )
-    project.commit("Two")
-    project.commit("Three")
+    project.commit("Two", costs(b=1.001))
+    project.commit("Three", {"README": "The same code"})
     project.torchpace("run", "ALL", "--anchor", "auto")
     (project.path / "benchmarks/old.py").unlink()
     project.culprit = project.commit(HOSTILE, costs(a=1.1))
     project.torchpace("run", "--anchor", "auto", status=3)
-    project.commit("Five")
-    project.commit("Six")
+    project.commit("Five", costs(a=1.1, b=1.001))
+    project.commit("Six", costs(a=1.1, b=1.002))
     project.torchpace("run", "NEW", "--anchor", "HEAD^", status=3)
     project.torchpace("publish")
     return project
@@ -109,6 +112,7 @@ def test_a_case_has_a_continuous_anchored_line_at_a_link_that_can_be_shared(hist
     ).json_value()
     assert line == pytest.approx([1, 1, 1, 1.1, 1.1, 1.1], abs=0.015)
     assert page.locator("[data-chart=raw] .point").count() == 6
+    assert "1 point carried over" in page.locator("[data-carried]").inner_text()
     page.goto(f"{page.url}#{history.culprit[:8]}")
     page.reload()
     assert HOSTILE in page.locator("#selected").inner_text()

@@ -1,0 +1,91 @@
+"""`run` over a range: what is carried over, and what is tried again."""
+
+import json
+
+import pytest
+
+from fabricated import changes, counter, front_page, opened, printed, shown, store
+from scratch import SUITE, costs
+from torchpace.cases import Shard
+from torchpace.commands import run
+from torchpace.history.recording import BUILD_TRIES
+
+
+@pytest.fixture
+def torchpace_run(project, monkeypatch):
+    def call(spec, status=0, **options):
+        request = run.Request(spec, **options)
+        return printed(run.run, opened(project, monkeypatch), request, status=status)
+
+    return call
+
+
+@pytest.fixture
+def row(project, monkeypatch):
+    def call(commit):
+        return json.loads(shown(project, monkeypatch, "json", commit))["results"][0]["rows"][0]
+
+    return call
+
+
+def test_a_commit_with_the_same_code_is_carried_over(project, monkeypatch, torchpace_run, row):
+    imports = project.path.parent / "imports"
+    suite = SUITE.replace('["a", "b"]', '["a"]') + f"\n    open({str(imports)!r}, 'a').write('.')"
+    project.write({"benchmarks/suite.py": suite})
+    first, same = project.git("rev-parse", "HEAD"), project.commit("Same", {"README": "1"})
+    slower = project.commit("Slower", costs(a=1.2))
+    assert f"carried over from {first[:8]}" in torchpace_run("ALL", anchor="auto")
+    assert row(same) == row(first) | {
+        "carried_from": first, "anchor": first, "anchored_ratio": 1, "anchored_interval": [1, 1]
+    }  # fmt: skip
+
+    imports.unlink()
+    docs = project.commit("Docs", {"README": "2"})
+    assert "1 carried over" in torchpace_run("NEW", anchor="auto")
+    assert not imports.exists()
+    assert row(docs) == row(slower) | {"carried_from": slower}
+    page = front_page(project, monkeypatch)
+    (change,) = changes(page)
+    assert f"{slower[:8]} Slower · previous {same[:8]}" in change
+    assert "carried over from" in page
+
+    torchpace_run("HEAD^..", force=True)
+    lone = project.commit("Lone", {"README": "3"})
+    torchpace_run(lone)
+    edited = project.commit("Version", {"benchmarks/suite.py": suite.replace('"1"', '"2"')})
+    torchpace_run("NEW")
+    assert [row(commit)["carried_from"] for commit in (docs, lone, edited)] == [None] * 3
+
+
+def test_new_tries_a_failed_build_again(project, torchpace_run, row):
+    offline = project.path.parent / "offline"
+    offline.touch()
+    project.configure(
+        build_command=["python -m pip wheel --no-deps --no-build-isolation -w {build_cache_dir} ."]
+    )
+    setup = "import setuptools; setuptools.setup(name='demo', py_modules=['lib', 'clock'])"
+    failing = f"import os; assert not os.path.exists({str(offline)!r}), 'no network'\n"
+    flaky = project.commit("Flaky", {"setup.py": failing + setup})
+    project.commit("Next", {"setup.py": setup})
+    torchpace_run("HEAD~2..HEAD", status=3)
+    assert "does not build" in row(flaky)["reason"]
+    assert row("HEAD")["status"] == "ok"
+    offline.unlink()
+    torchpace_run("NEW")
+    assert row(flaky)["status"] == "ok"
+    assert "No new commits" in torchpace_run("NEW")
+
+
+def test_new_gives_up_a_commit_that_never_builds(project, torchpace_run):
+    project.configure(build_command=["python -c 1/0 {build_cache_dir}"])
+    store(project, counter("suite.track_n"))
+    for _ in range(BUILD_TRIES):
+        torchpace_run("NEW", status=3)
+    assert "No new commits" in torchpace_run("NEW")
+
+
+def test_the_shards_of_a_selection_finish_only_that_selection(project, torchpace_run):
+    for number in (1, 2):
+        torchpace_run("NEW", bench=["'a'"], shard=Shard(number, 2))
+    assert "No new commits" in torchpace_run("NEW", bench=["'a'"])
+    assert "2 measured" in torchpace_run("NEW")
