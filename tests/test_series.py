@@ -102,7 +102,7 @@ def test_moving_the_anchor_makes_no_step(against, link_error):
 def test_a_real_step_is_found_where_the_anchor_moves_and_beside_it(at, link_error):
     chance, truth = np.random.default_rng(4), math.log(1.05) * (np.arange(40) >= at)
     found = [anchored_changes(truth, MOVED, chance, link_error) for _ in range(100)]
-    assert sum(at in places for places in found) >= 85
+    assert sum(at in places for places in found) >= 88
 
 
 def test_an_interval_includes_the_error_of_the_link():

@@ -16,6 +16,8 @@ from torchpace.decide.steps import Floats
 
 # The least change worth listing. Raw times and resident memory also move with the machine.
 _ANCHORED, _COUNTED, _RAW = 0.03, 0.02, 0.10
+# In standard errors. Less than a step needs, since a series has far fewer links than points.
+_LINK_Z = 4.0
 _TINY = 1e-12
 
 
@@ -167,7 +169,7 @@ def _paired_steps(
     def holds(start: int, at: int, end: int) -> bool:
         change = float(np.median(logs[at:end]) - np.median(logs[start:at]))
         spread = anchors.error_between(levels, places[start:at], places[at:end], noise)
-        return steps.stands_out(change, spread)
+        return abs(change) >= _LINK_Z * spread
 
     edges = [0, *(step.at for step in found), len(places)]
     return [

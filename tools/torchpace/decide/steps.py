@@ -68,10 +68,6 @@ def noise_of(logs: Floats, error: float | None) -> float:
     return noise
 
 
-def stands_out(change: float, error: float) -> bool:
-    return abs(change) >= _Z * error
-
-
 def _split(values: Floats, noise: float, size: float) -> list[int]:
     cuts, waiting = [], [(0, len(values))]
     while waiting:
