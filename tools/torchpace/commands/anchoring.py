@@ -75,6 +75,9 @@ class Anchoring:
                 terminal.note(f"an earlier anchor is gone, so nothing can link to it: {error}")
         return found, links
 
+    def anchor_of(self, commit: str) -> str | None:
+        return self._against[commit].commit.hash if commit in self._against else None
+
     def pending(self, stored: Stored, usable: Sequence[Case], force: bool) -> list[Case]:
         anchor = self._against.get(stored.notes.commit)
         if anchor is None:
