@@ -24,7 +24,7 @@ from torchpace.records import Build, CaseVerdict, Comparison, Rule
 from torchpace.render.terminal import Step
 
 _WHY_LINES, _FUNCTIONS_NAMED = 3, 5
-# As a share of the threshold. Much below it, a pair's error is its processes' own bias.
+# As a share of the threshold, or of 5% if that is less: below it, more pairs help and turns do not.
 _PAIR_ERROR = 0.25
 
 
@@ -173,7 +173,7 @@ class Pairing:
         plan = rounds.Plan(
             effort.needs,
             budget,
-            error=_PAIR_ERROR * options.threshold,
+            error=_PAIR_ERROR * max(options.threshold, Options.threshold),
             screen=options.question is None,
             trace=trace,
         )

@@ -45,7 +45,7 @@ FIRST_LOOK = 4
 # each look misses this often.
 _ALPHA_A_LOOK = 0.003
 # Five turns outvote two disturbances, and meet every fifth call.
-_FEWEST_TURNS = 5
+FEWEST_TURNS = 5
 # For normal noise, of a median over ratios that share their turns with their neighbours.
 _ERROR_PER_IQR = 0.82
 _TRIM = 0.15
@@ -126,7 +126,7 @@ def levels(samples: Turns) -> list[float]:
 
 def levels_error(samples: Turns) -> float:
     """The largest standard error of the log ratios in `levels`, from the spread of the turns."""
-    if len(samples[0]) < _FEWEST_TURNS:
+    if len(samples[0]) < FEWEST_TURNS:
         return math.inf
     errors = [0.0]
     for own in samples[1:]:

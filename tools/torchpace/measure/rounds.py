@@ -21,7 +21,7 @@ Watch = Callable[[int, int, int, "Contest"], None]
 
 MOST_DRAWS = 10
 # The standard error of a rough reading.
-_ROUGH = 0.025
+_ROUGH = 0.03
 # A case that failed once and then ran may be flaky, and gets this many rounds to show it.
 _ROUNDS_AFTER_MISHAP = 8
 
@@ -189,7 +189,7 @@ def _draw(bench: Bench, contest: Contest, plan: Plan, need: Need) -> Draw | None
 def _read(bench: Bench, trials: Trials, contest: Contest, plan: Plan, need: Need) -> Draw:
     if not contest.timed:
         with bench.phase("memory and counters"):
-            return _values(trials, together=contest.entries[0].case.metric != "track")
+            return _values(trials, together=need.rough or contest.entries[0].case.metric != "track")
     readings = take_turns(bench, trials, max(plan.error, _ROUGH * need.rough), need.long)
     if plan.facts and not trials.children.keys() <= contest.facts.keys():
         contest.facts |= _facts(bench, trials)

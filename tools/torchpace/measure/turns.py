@@ -20,8 +20,9 @@ from torchpace.measure.trials import Entry, Trials
 WARM_SECONDS = 0.01
 TURN_SECONDS = 0.002
 MOST_TURNS = 200
-# Seconds an entry: the least sampling, the step by which it grows, and the most.
-LEAST_SECONDS, MORE_SECONDS, MOST_SECONDS = 0.04, 0.03, 0.25
+# Seconds an entry: the least sampling, the step by which it grows, and the most. Beyond that, a
+# pair's error is its processes' own bias. A slow call gets longer, for the fewest turns.
+LEAST_SECONDS, MORE_SECONDS, MOST_SECONDS, SLOW_SECONDS = 0.03, 0.02, 0.1, 0.5
 # A long draw is there to meet calls that are slow only now and then.
 LONG_CALLS, LONG_SECONDS, FEWEST_LONG_CALLS = 60, 6.0, 6
 
@@ -76,7 +77,7 @@ def take_turns(bench: Bench, trials: Trials, error: float, long: bool) -> dict[E
             spent = (time.perf_counter() - start) / len(warm)
             if long and turns < long_turns:
                 continue
-            if spent > MOST_SECONDS:
+            if spent > (MOST_SECONDS if turns >= estimate.FEWEST_TURNS else SLOW_SECONDS):
                 break
             # Not after every turn: the arithmetic would cool the caches for the first entry alone.
             if spent > due and trials.children:

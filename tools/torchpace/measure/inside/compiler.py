@@ -7,8 +7,9 @@ import importlib
 import sys
 from collections.abc import Callable
 
-_FIRST = "torch._dynamo"
-MODULES = [_FIRST, "torch._inductor.compile_fx", "torch._inductor.codegen.cpp"]
+# The second is most of its weight, and nested tensors import it too.
+_FIRST = ("torch._dynamo", "torch.fx.experimental.symbolic_shapes")
+MODULES = [*_FIRST, "torch._inductor.compile_fx", "torch._inductor.codegen.cpp"]
 # Each of these takes up to seconds, once a process: one tries the processor, one hashes torch.
 _CACHED = [("cpu_vec_isa", "pick_vec_isa"), ("codecache", "torch_key")]
 
@@ -21,7 +22,7 @@ class Tripwire:
         sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, *_: object) -> None:
-        if name == _FIRST:
+        if name in _FIRST:
             self._trip()
 
 

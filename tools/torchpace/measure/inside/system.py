@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import mmap
 import os
 import platform
 import random
@@ -11,6 +12,7 @@ import resource
 import time
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_MADV_HUGEPAGE, _HUGE_PAGE, _HEAP_AHEAD = 14, 2 << 20, 1 << 30
 
 
 @functools.cache
@@ -32,7 +34,9 @@ def seconds_elsewhere() -> float:
 
 
 def page_faults() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    """Counting the fault of a huge page as those of all the small pages in it."""
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_minflt + usage.ru_maxrss // 4
 
 
 def file_backed_bytes() -> int:
@@ -58,3 +62,15 @@ def steady_allocator() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        _ask_for_huge_pages(libc)
+
+
+def _ask_for_huge_pages(libc: ctypes.CDLL) -> None:
+    """Small pages fall on the caches' sets by luck, and each process keeps its luck for good."""
+    libc.malloc.restype = ctypes.c_void_p
+    libc.malloc(random.Random().randrange(_HUGE_PAGE))
+    if start := libc.malloc(_HEAP_AHEAD):
+        aligned = ctypes.c_void_p(start + -start % mmap.PAGESIZE)
+        libc.madvise(aligned, ctypes.c_size_t(_HEAP_AHEAD - mmap.PAGESIZE), _MADV_HUGEPAGE)
+        # It stays part of the heap, untouched until it is needed.
+        libc.free(ctypes.c_void_p(start))
