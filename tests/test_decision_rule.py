@@ -1,4 +1,4 @@
-"""The rule's error rates, on seeded simulated machines."""
+"""The procedure's error rates, on seeded simulated machines."""
 
 import math
 import random
@@ -10,68 +10,151 @@ from hypothesis import strategies as st
 from scipy.stats import mstats
 
 from torchpace.cases import Case
-from torchpace.decide import estimate, ranking, rates, verdict
+from torchpace.decide import estimate, procedure, ranking, rates, verdict
+from torchpace.decide.estimate import Reading, Round
 from torchpace.records import Rule
 
 CASES = 20
 RULE = Rule(family=CASES)
+SHARP = Rule(family=CASES, threshold=0.02, floor=0.01)
+TIMED = Case("m.time_x", (), {"type": "time"})
+COUNTER = Case("m.track_x", (), {"type": "track", "better": "lower"})
+
+# One process's log time, less the true one.
+NOISES = {
+    "normal": lambda chance: chance.gauss(0, 0.014),
+    "two speeds": lambda chance: chance.gauss(0, 0.002) + math.log(1.2) * chance.getrandbits(1),
+    "heavy tails": lambda chance: 0.005 * math.tan(math.pi * (chance.random() - 0.5)),
+    "rarely slow": lambda chance: chance.gauss(0, 0.008) + 0.4 * (chance.random() < 0.05),
+}
+
+
+def decide(noise, chance, slowdown=0.0, rule=RULE):
+    def draw(long):
+        log = NOISES[noise](chance) - NOISES[noise](chance) + math.log1p(slowdown)
+        return Round(log, log + chance.gauss(0, 0.01), long)
+
+    return rates.sequential(draw, rule)
+
+
+def rounds(logs):
+    return [Round(log, log) for log in logs]
+
+
+def measured(pairs):
+    return [[(Reading.of(base), Reading.of(head))] for base, head in pairs]
+
+
+def until_settled(case, draw, rule):
+    pairs = [draw()]
+    while not verdict.find(case, measured(pairs), rule).settled:
+        pairs.append(draw())
+    return verdict.of_case(case, measured(pairs), None, None, rule)
 
 
 class Machine:
-    """Parents and children with biases of their own, a drifting speed, and heavy tails."""
+    """Parents and children with biases of their own, a drifting speed, and disturbed turns."""
 
-    def __init__(self, seed, parent=0.015, child=0.012):
-        self.chance, self.parent, self.child = random.Random(seed), parent, child
+    def __init__(self, seed, parent=0.015, child=0.012, every=1):
+        self.chance, self.parent, self.child, self.every = random.Random(seed), parent, child, every
 
-    def pair(self, slowdown, parents):
+    def pair(self, slowdown, parents, long):
         chance = self.chance
         biases = [parent + chance.gauss(0, self.child / math.sqrt(2)) for parent in parents]
-        if chance.random() < 0.04:
-            biases[chance.randrange(2)] += chance.uniform(0.25, 0.55)
-        biases[1] += math.log1p(slowdown)
-        samples, speed, trend = [[], []], 0.0, chance.gauss(0, 0.004)
+        samples, speed, trend = [[], []], 0.0, chance.gauss(0, 0.002)
         order = chance.sample((0, 1), 2)
-        for _ in range(8):
+        for turn in range(1, 61 if long else 9):
             for side in order:
                 speed += trend + chance.gauss(0, 0.005)
                 spike = chance.expovariate(2) if chance.random() < 0.05 else 0
-                samples[side].append(math.exp(speed + biases[side] + spike))
+                slow = 1 + side * slowdown * self.every * (turn % self.every == 0)
+                samples[side].append(slow * math.exp(speed + biases[side] + spike))
         levels = estimate.levels([samples[side] for side in order])
-        return tuple(levels[side] for side in order)
-
-    def round(self, slowdown=0.0, pairs=1):
-        parents = [self.chance.gauss(0, self.parent / math.sqrt(2)) for _ in range(2)]
-        return estimate.log_ratios([[self.pair(slowdown, parents) for _ in range(pairs)]])[0]
+        return tuple(Reading(levels[order[s]], statistics.fmean(samples[s]), long) for s in (0, 1))
 
     def decide(self, slowdown=0.0, pairs=1):
-        return rates.sequential(lambda: self.round(slowdown, pairs), RULE)
+        def draw(long):
+            parents = [self.chance.gauss(0, self.parent / math.sqrt(2)) for _ in range(2)]
+            return estimate.rounds([[self.pair(slowdown, parents, long) for _ in range(pairs)]])[0]
+
+        return rates.sequential(draw, RULE)
 
 
-def test_identical_code_raises_few_alarms_and_is_mostly_decided():
+@pytest.mark.parametrize("noise", NOISES)
+@pytest.mark.parametrize("rule", [RULE, SHARP], ids=["5%", "2%"])
+def test_the_error_rate_holds_whatever_shape_the_noise_has(noise, rule):
+    """At a rate high enough to count, which tries the same inequality."""
+    chance, lax = random.Random(1), rule.model_copy(update={"alpha": 0.04, "family": 1})
+    outcomes = [decide(noise, chance, rule=lax).outcome for _ in range(150)]
+    assert outcomes.count("up") + outcomes.count("down") <= 0.04 * 150
+
+
+def test_a_suite_of_2000_raises_no_alarm_and_still_finds_five_per_cent():
+    chance, rule = random.Random(2), Rule(family=2000)
+    outcomes = [
+        decide(noise, chance, rule=rule).outcome for noise in ["normal"] * 1900 + [*NOISES] * 25
+    ]
+    assert not {"up", "down"} & set(outcomes)
+    assert outcomes[:1900].count("inconclusive") == 0
+    assert sum(decide("normal", chance, 0.05, rule).outcome == "up" for _ in range(100)) >= 95
+
+
+def test_drift_and_the_bias_of_parents_raise_no_alarm():
     machine = Machine(1)
-    comparisons = [[machine.decide().outcome for _ in range(CASES)] for _ in range(400)]
-    assert sum("up" in found or "down" in found for found in comparisons) <= 4
-    assert sum(found.count("inconclusive") for found in comparisons) <= 0.1 * 400 * CASES
-
-
-def test_many_pairs_from_biased_parents_are_not_taken_for_evidence():
+    assert {machine.decide().outcome for _ in range(10 * CASES)} == {"same"}
     machine = Machine(2, parent=0.04, child=0.002)
-    outcomes = [machine.decide(pairs=4).outcome for _ in range(600)]
-    assert outcomes.count("up") + outcomes.count("down") <= 1
+    assert not {machine.decide(pairs=3).outcome for _ in range(40)} & {"up", "down"}
 
 
-@pytest.mark.parametrize(("slowdown", "outcome"), [(0.05, "up"), (0.2, "up"), (-0.1, "down")])
-def test_real_changes_are_found_and_their_intervals_hold(slowdown, outcome):
-    machine = Machine(3)
-    findings = [machine.decide(slowdown) for _ in range(400)]
-    assert sum(finding.outcome == outcome for finding in findings) >= 0.9 * 400
-    assert sum(f.interval[0] <= 1 + slowdown <= f.interval[1] for f in findings) >= 0.93 * 400
+def test_counters_that_flip_raise_no_alarm_and_one_that_grew_takes_seven_rounds():
+    chance = random.Random(3)
+    flips = (lambda: tuple(chance.choice((100, 200)) for _ in range(2)) for _ in range(600))
+    assert not any(until_settled(COUNTER, flip, Rule(family=300)).changed for flip in flips)
+    grown = until_settled(COUNTER, lambda: (100, 103), Rule())
+    assert (grown.verdict, len(grown.pairs)) == ("larger", 7)
 
 
-def test_a_clear_one_per_cent_is_the_same_and_a_clear_three_is_slower():
-    wobble = [0.0001, -0.0001] * 4
-    assert verdict.judge([0.01 + w for w in wobble], RULE).outcome == "same"
-    assert verdict.judge([0.03 + w for w in wobble], RULE).outcome == "up"
+@pytest.mark.parametrize(
+    ("noise", "slowdown", "rule", "outcome"),
+    [
+        ("normal", 0.05, RULE, "up"),
+        ("normal", -0.1, RULE, "down"),
+        ("normal", 0.02, SHARP, "up"),
+        ("heavy tails", 0.05, RULE, "up"),
+        ("rarely slow", 0.02, SHARP, "up"),
+        ("two speeds", 0.1, RULE, "up"),
+    ],
+)
+def test_real_changes_are_found_and_their_intervals_hold(noise, slowdown, rule, outcome):
+    chance = random.Random(4)
+    findings = [decide(noise, chance, slowdown, rule) for _ in range(100)]
+    assert sum(finding.outcome == outcome for finding in findings) >= 90
+    assert sum(f.interval[0] <= 1 + slowdown <= f.interval[1] for f in findings) >= 93
+
+
+@pytest.mark.parametrize("every", [5, 50])
+def test_a_few_slow_calls_are_found_by_their_total(every):
+    machine = Machine(5, every=every)
+    findings = [machine.decide(0.2) for _ in range(50)]
+    assert sum(finding.outcome == "up" and finding.of_total for finding in findings) >= 45
+
+
+def test_an_interval_looked_at_after_every_round_misses_one_time_in_twenty():
+    chance, misses = random.Random(6), 0
+    for _ in range(300):
+        logs = [chance.gauss(0, 1) for _ in range(100)]
+        found = (estimate.of(logs[:count]) for count in range(2, 100))
+        misses += any(abs(one.centre) > one.anytime_margin for one in found)
+    assert misses <= 0.06 * 300
+
+
+def test_the_floor_is_the_smallest_change_that_counts():
+    wobble = [0.0001, -0.0001] * 12
+    outcomes = [
+        procedure.judge(rounds(math.log(ratio) + w for w in wobble), Rule(floor=floor)).outcome
+        for ratio, floor in ((1.01, 0.02), (1.03, 0.02), (1.09, 0.1), (1.11, 0.1))
+    ]
+    assert outcomes == ["same", "up", "same", "up"]
 
 
 def test_a_very_noisy_case_ends_inconclusive():
@@ -79,10 +162,28 @@ def test_a_very_noisy_case_ends_inconclusive():
     assert (finding.outcome, finding.settled) == ("inconclusive", True)
 
 
-def test_more_cases_need_more_evidence():
-    logs = [0.05, 0.06, 0.04, 0.055, 0.045, 0.05]
-    assert verdict.judge(logs, Rule(family=1)).outcome == "up"
-    assert verdict.judge(logs, Rule(family=1000)).outcome != "up"
+def test_more_cases_need_more_evidence_and_the_screen_is_none():
+    evidence = rounds([0.05, 0.06] * 7)
+    assert procedure.judge(evidence, Rule(family=1)).outcome == "up"
+    assert procedure.judge(evidence, Rule(family=1000)).outcome != "up"
+    assert procedure.judge(evidence, Rule(family=1), screen=3).outcome != "up"
+
+
+@pytest.mark.parametrize(("ratio", "gross"), [(1.2, False), (99, True)])
+def test_an_undecided_case_that_looks_worse_is_a_suspect_and_a_gross_one_fails(ratio, gross):
+    result = verdict.of_case(TIMED, measured([(1, ratio)]), None, None, RULE)
+    assert (result.verdict, result.suspect, result.regression) == ("inconclusive", True, gross)
+
+
+def test_a_quarter_does_not_pass_the_screen():
+    chance = random.Random(9)
+
+    def passes(slowdown):
+        logs = [math.log1p(slowdown) + chance.gauss(0, 0.05) for _ in range(2)]
+        return verdict.passes_screen(TIMED, rounds(logs), RULE)
+
+    assert not any(passes(0.25) for _ in range(5000))
+    assert sum(passes(0) for _ in range(100)) > 60
 
 
 LOGS = st.lists(st.floats(-1, 1), min_size=1, max_size=40)
@@ -90,14 +191,15 @@ LOGS = st.lists(st.floats(-1, 1), min_size=1, max_size=40)
 
 @given(LOGS)
 def test_swapping_the_sides_mirrors_the_finding(logs):
-    one, other = verdict.judge(logs, RULE), verdict.judge([-log for log in logs], RULE)
+    one = procedure.judge(rounds(logs), RULE)
+    other = procedure.judge(rounds(-log for log in logs), RULE, worse=-1)
     assert one.ratio == pytest.approx(1 / other.ratio)
     assert one.outcome == {"up": "down", "down": "up"}.get(other.outcome, other.outcome)
 
 
 @given(LOGS)
 def test_same_means_an_interval_within_the_threshold(logs):
-    finding = verdict.judge([log / 20 for log in logs], RULE)
+    finding = procedure.judge(rounds(log / 20 for log in logs), RULE)
     within = (
         finding.interval and finding.interval[0] >= 1 / 1.0501 and finding.interval[1] <= 1.0501
     )
@@ -131,34 +233,39 @@ def test_steady_drift_does_not_fall_on_the_later_process():
 
 
 def test_a_count_that_leaves_zero_is_larger_with_no_ratio():
-    case = Case("m.track_x", (), {"type": "track", "better": "lower"})
-    result = verdict.of_case(case, [[(0, 64)]] * 4, None, None, RULE)
+    result = until_settled(COUNTER, lambda: (0, 64), RULE)
     assert (result.verdict, result.ratio, result.regression) == ("larger", None, True)
 
 
 def test_resampling_counts_a_lasting_bias_against_the_rule():
-    fair, biased = [-0.004, 0.0, 0.004], [0.036, 0.04, 0.044]
-    assert rates.false_alarms([fair], RULE, 50).hits == 0
+    fair, biased = rounds([-0.004, 0.0, 0.004]), rounds([0.036, 0.04, 0.044])
+    assert rates.false_alarms([fair], RULE, 50, two_speeds=True).hits == 0
     assert rates.false_alarms([fair, biased], RULE, 50).hits >= 45
     assert rates.detections([fair], RULE, 0.05, 50).hits == 50
 
 
-def test_rank_calls_a_tie_a_tie():
+def test_rank_calls_a_tie_a_tie_and_only_that():
     chance = random.Random(6)
-    truth = {"base": 2.0, "one": 1.0, "twin": 1.0}
+    truth = {"base": 10.0, "one": 1.0, "twin": 1.0}
 
-    def leaders():
-        rounds = [
-            [{v: t * chance.lognormvariate(0, 0.03) for v, t in truth.items()}] for _ in range(6)
+    def draw():
+        return [
+            {variant: time * chance.lognormvariate(0, 0.015) for variant, time in truth.items()}
         ]
-        return ranking.leaders(rounds, list(truth))
 
-    found = [leaders() for _ in range(200)]
-    assert found.count(["one", "twin"]) >= 190
-    assert not any("base" in names for names in found)
+    def standings():
+        drawn = [draw()]
+        assert set(ranking.standings(drawn, list(truth)).values()) == {"undecided"}
+        while not ranking.settled(drawn, list(truth), list(truth)):
+            drawn.append(draw())
+        return ranking.standings(drawn, list(truth))
+
+    found = [standings() for _ in range(60)]
+    assert found.count({"base": "slower", "one": "tie", "twin": "tie"}) >= 57
+    clear = [[{"slow": 2.0, "quick": 1.0}]] * ranking.ROUNDS_TO_DECIDE
+    assert ranking.standings(clear, ["slow", "quick"]) == {"slow": "slower", "quick": "fastest"}
 
 
 def test_a_late_failure_on_the_base_does_not_excuse_a_regression():
-    case = Case("m.time_x", (), {"type": "time"})
-    result = verdict.of_case(case, [[(1, 2)]] * 6, ("failed", "timed out"), None, RULE)
-    assert (result.verdict, "timed out" in result.reason) == ("slower", True)
+    result = verdict.of_case(TIMED, measured([(1, 2)] * 3), ("failed", "timed out"), None, RULE)
+    assert (result.regression, "timed out" in result.reason) == (True, True)

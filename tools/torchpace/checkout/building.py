@@ -75,17 +75,19 @@ class Builder:
         self._index = sorted(v for v in os.environ.items() if _INDEX_VARIABLE.fullmatch(v[0]))
         commands = conf.build_command, conf.install_command, conf.uninstall_command
         recipe = self.commit, self.pin, conf.repo_subdir, commands, self._index
-        self.layer = self._layer("builds", self._foundation, recipe)
+        # A short path, since it is in the first line of every command that the project installs.
+        copy = self.environment.path.parent
+        self.layer = self._layer(copy.with_name(f"b{copy.name}"), self._foundation, recipe)
         self.layer.use(max(_FEWEST_BUILDS, getattr(conf, "build_cache_size", 0)))
         self.checkout = self.layer.folder / "project"
         self._source = self.checkout / conf.repo_subdir
         self._cache = self.layer.folder / "asv-build-cache"
         self._pinned = canonicalize_name(self.pin.partition("==")[0]) if self.pin else None
 
-    def _layer(self, shelf: str, beneath: Interpreter, recipe: object) -> Layer:
+    def _layer(self, shelf: Path, beneath: Interpreter, recipe: object) -> Layer:
         python = self.environment.python
         version = python if python[0].isdigit() else beneath.sites[0].parent.name
-        return Layer(self.environment.path / shelf, beneath, version, recipe)
+        return Layer(shelf, beneath, version, recipe)
 
     def make(self) -> None:
         """Check out and build. This shares nothing, so two builders may do it at once."""
@@ -141,7 +143,9 @@ class Builder:
             named += [path for pattern in _PACKAGING for path in sorted(self._source.glob(pattern))]
         needs = self.wheel and self.wheel.requirements
         return self._layer(
-            "dependencies", self._foundation, (needs, commands, _texts(named), self._index)
+            self.environment.path / "dependencies",
+            self._foundation,
+            (needs, commands, _texts(named), self._index),
         )
 
     def provide(self, resolve_again: bool) -> None:
@@ -182,7 +186,7 @@ class Builder:
 
     def _install_pin(self, beneath: Interpreter) -> Layer:
         """Install a release, but never let it move torch: old releases ask for torch<2."""
-        layer = self._layer("pins", beneath, (self.pin, self._index))
+        layer = self._layer(self.environment.path / "pins", beneath, (self.pin, self._index))
         layer.use(_DEPENDENCIES_KEPT)
         if layer.complete:
             return layer

@@ -160,7 +160,7 @@ def build(project: Project, environment: Environment, *wanted: Target) -> list[S
         _side(one, builders[one.commit, one.pin], contents[one.commit, one.pin]) for one in wanted
     ]
     for first, second in itertools.pairwise(found):
-        share_libraries(first.layer.sites, second.layer.sites, environment.path)
+        share_libraries(first.layer.sites, second.layer.sites, environment.path.parents[1])
     return found
 
 

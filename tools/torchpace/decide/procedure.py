@@ -115,7 +115,7 @@ def _judge(
         suspect = not settled and sign == worse
         return Finding("inconclusive" if suspect else "same", ratio, interval, settled, suspect)
     suspect = moving and sign == worse
-    hopeless = not moving and margin * math.sqrt(len(logs) / _MOST_UNSUSPECTED) > tolerance
+    hopeless = size <= floor and margin * math.sqrt(len(logs) / _MOST_UNSUSPECTED) > tolerance
     most = MOST_ROUNDS if suspect else rule.patience if hopeless else _MOST_UNSUSPECTED
     return Finding("inconclusive", ratio, interval, len(logs) >= max(most, rule.patience), suspect)
 
