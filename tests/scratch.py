@@ -49,6 +49,12 @@ def costs(a=1.0, b=1.0):
     return {"lib.py": f"COST = {{'a': {a / 1000}, 'b': {b / 1000}}}"}
 
 
+def counter(value):
+    """A gated count, which is decided in the fewest rounds."""
+    suite = 'import lib\ndef track_n(): return lib.N\ntrack_n.better = "lower"'
+    return {"lib.py": f"N = {value}", "benchmarks/suite.py": suite}
+
+
 def run(command, cwd, status=0, **options):
     done = subprocess.run(
         list(map(str, command)), cwd=cwd, capture_output=True, text=True, timeout=800, **options

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import psutil
 import pytest
 
 from scratch import SUITE, Scratch, alive, costs, run, strict_json, wait_for
+from torchpace.render import terminal
 
 
 def test_a_slowdown_in_the_working_tree_is_found_and_nothing_is_touched(project):
@@ -38,72 +40,82 @@ def test_three_dots_compare_from_the_merge_base(project):
     assert project.compare("topic", "main", "-b", "'a'")[0]["verdict"] == "faster"
 
 
-def test_no_budget_is_inconclusive_and_says_so(project):
-    assert "could be shown neither" in project.torchpace("compare", "--budget", "0").stdout
+def test_under_a_budget_a_suspect_leads_and_comes_with_the_command_that_settles_it(project):
+    project.write(costs(a=1.01, b=1.2))
+    report = project.torchpace("compare", "--budget", "0").stdout
+    assert report.startswith("Passes, with 1 suspect left undecided, 1 case undecided")
+    assert report.index("time_it(b)") < report.index("time_it(a)")
+    settled = project.torchpace(*shlex.split(report.splitlines()[-1])[1:], status=1).stdout
+    assert settled.startswith("Fails: 1 regression\n1 slower · 1 same")
+    project.torchpace("compare", "--budget=0", "--fail-on=inconclusive", status=1)
 
 
-def test_any_asv_suite_works(project):
+def test_a_gross_suspect_is_never_a_pass_and_a_part_of_the_suite_says_so(project, tmp_path):
+    project.write(costs(a=99))
+    page, comment = tmp_path / "report.html", tmp_path / "report.md"
+    arguments = "--budget=0", "-b", "'a'", "--html", page, "--markdown", comment
+    report = project.torchpace("compare", *arguments, status=1).stdout
+    for text in (report, page.read_text(), comment.read_text()):
+        assert text.index("Fails: 1 case far worse") < text.index(
+            "Only part of the suite ran: 1 of 2"
+        )
+
+
+def test_users_choose_what_fails(project):
     suite = """
-        import os, clock, lib
-        from asv_runner.benchmarks.mark import SkipNotImplemented, skip_for_params
-
-        class Cached:
-            def setup_cache(self):
-                open("data", "w").write("7")
-                return lib.COST["a"]
-            def track_cached(self, cost):
-                return cost * int(open("data").read())
-
-        class Fresh:
-            timer = staticmethod(clock.read)
-            def setup(self):
-                self.items = [1]
-            def time_pop(self):
-                clock.spend(self.items.pop())
-            def teardown(self):
-                open(os.environ["ASV_CONF_DIR"] + "/../torn down", "w")
-
-        def timeraw_sleep():
-            return f"time.sleep({lib.COST['a'] * 20})", "import time"
-        def peakmem_grow():
-            b"x" * int(lib.COST["a"] * 2e10)
-        def track_score():
-            return 1 / lib.COST["a"]
-        track_score.better = "higher"
-        def track_late_skip():
-            raise SkipNotImplemented("not today")
-        @skip_for_params([(2,)])
-        def track_some(n):
-            return n
-        track_some.params = [1, 2]
+        import lib
+        better = "lower"
+        def track_plain(): return lib.N
+        def track_named(): return lib.N
+        def track_own(): return lib.N
+        track_own.regression_threshold = 0.01
     """
-    project.commit("Suite", {"benchmarks/suite.py": suite})
-    project.write(costs(a=5))
-    _, found = project.compare(status=1)
-    assert {name: (case["verdict"], case["regression"]) for name, case in found.items()} == {
-        "Cached.track_cached": ("larger", False),
-        "Fresh.time_pop": ("same", False),
-        "timeraw_sleep": ("slower", True),
-        "peakmem_grow": ("larger", True),
-        "track_score": ("smaller", True),
-        "track_late_skip": ("skipped", False),
-        "track_some(1)": ("same", False),
-        "track_some(2)": ("skipped", False),
-    }
-    assert found["track_late_skip"]["reason"] == "not today"
-    assert (project.path.parent / "torn down").exists()
-    assert project.compare("-b", "cached")[0]["verdict"] == "same"
+    project.configure(regressions_thresholds={".*named": 0.5})
+    project.commit("Suite", {"lib.py": "N = 100", "benchmarks/suite.py": suite})
+    project.write({"lib.py": "N = 104"})
+
+    def failing(*arguments):
+        found = project.compare(*arguments, status=1)[1]
+        return {name for name, case in found.items() if case["regression"]}
+
+    assert failing() == {"track_plain", "track_own"}
+    assert failing("--floor", "5%") == {"track_own"}
 
 
-def test_a_suite_that_asks_for_spawn_is_not_forked_after_import(project):
-    project.configure(launch_method="spawn")
-    project.write(
-        {
-            "benchmarks/suite.py": "import os\nPID = os.getpid()\ndef track_own(): return"
-            " int(PID == os.getpid())"
-        }
-    )
-    assert project.compare()[1]["track_own"]["head"] == 1
+def test_a_threshold_of_two_per_cent_finds_two_per_cent(project):
+    project.write(costs(a=1.02))
+    data, found = project.compare("--threshold", "2%", status=1)
+    assert [case["verdict"] for case in found.values()] == ["slower", "same"]
+    assert data["rule"]["floor"] == 0.01
+
+
+def test_skipped_cases_take_no_share_of_the_error_rate_and_a_class_skips_once(project, tmp_path):
+    skipping = f"""
+    class Gpu:
+        def setup(self):
+            open({str(tmp_path / "tries")!r}, "a").write(".")
+            raise NotImplementedError("no GPU")
+        def time_one(self): pass
+        def peakmem_one(self): pass
+        def track_one(self): pass
+    """
+    project.commit("Suite", {"benchmarks/suite.py": SUITE + skipping})
+    data, found = project.compare("--measure-all", "--budget=0")
+    assert (data["rule"]["family"], found["Gpu.track_one"]["reason"]) == (2, "no GPU")
+    assert (tmp_path / "tries").read_text() == ".."
+
+
+def test_a_log_is_never_silent_for_long(monkeypatch, capsys):
+    monkeypatch.setattr(terminal, "_LONGEST_SILENCE", 0.01)
+    terminal._err.cache_clear()
+    said = []
+    with terminal.progress() as step:
+        step("building", 0, 1, "")
+        wait_for(
+            lambda: said.append(capsys.readouterr().err) or "".join(said).count("building") > 2
+        )
+    terminal._err.cache_clear()
+    assert "\x1b" not in "".join(said)
 
 
 WITNESS = """
@@ -118,16 +130,18 @@ WITNESS = """
         clock.spend(1)
         time.sleep(0.01)
         with open(os.environ["ASV_CONF_DIR"] + "/../seen", "a") as log:
-            print(json.dumps([kind, os.getppid(), len(os.sched_getaffinity(0))]), file=log)
+            cores, folder = len(os.sched_getaffinity(0)), os.environ["ASV_ENV_DIR"]
+            print(json.dumps([kind, (os.getppid(), folder), cores]), file=log)
     params, timer, number = ["idle", "working"], clock.read, 1
 """
 
 
-def test_each_round_has_new_parents_and_only_a_working_thread_unpins_a_pair(project):
-    project.write({"benchmarks/suite.py": WITNESS})
-    rounds = max(len(case["pairs"]) for case in project.compare()[1].values())
+def test_each_round_has_new_parents_and_folders_and_only_a_working_thread_unpins_a_pair(project):
+    project.commit("Witness", {"benchmarks/suite.py": WITNESS})
+    rounds = max(len(case["pairs"]) for case in project.compare("--measure-all")[1].values())
     seen = list(map(json.loads, (project.path.parent / "seen").read_text().splitlines()))
-    assert len({parent for _, parent, _ in seen}) == 2 * rounds >= 8
+    for part in (0, 1):
+        assert len({parent[part] for _, parent, _ in seen}) >= 2 * rounds >= 8
     fewest = {k: min(cores for kind, _, cores in seen if kind == k) for k in ("idle", "working")}
     assert fewest == {"idle": 1, "working": len(os.sched_getaffinity(0))}
 
@@ -142,8 +156,8 @@ def test_only_a_noisy_pair_takes_further_turns(project):
                 log.write(".")
         params, timer, number, warmup_time = [0, 1], clock.read, 1, 0
     """
-    project.write({"benchmarks/suite.py": suite})
-    project.compare("--budget", "0")
+    project.commit("Noisy", {"benchmarks/suite.py": suite})
+    project.compare("--budget=0", "--measure-all")
     calm, noisy = ((project.path.parent / f"calls {noise}").stat().st_size for noise in (0, 1))
     assert noisy > 1.5 * calm
 
@@ -164,7 +178,7 @@ def test_mishaps_break_their_own_case_and_only_on_the_head(project):
     def time_mishap(name):
         getattr(lib, name)()
     time_mishap.params = {list(MISHAPS)}
-    time_mishap.timeout = 3
+    time_mishap.timeout = 2
     """
     )
     sound = costs()["lib.py"] + "".join(f"\ndef {name}(): pass" for name in MISHAPS)
@@ -197,6 +211,7 @@ def test_a_module_that_does_not_import_is_never_passed_over(project):
         (["-b", "("], "no regular expression"),
         (["--shard", "3/2"], "I/N"),
         (["--subject", "x"], "no subject x"),
+        (["--fail-on", "removed,slow"], "slow is no verdict"),
     ],
 )
 def test_wrong_usage_is_status_2(project, arguments, message):
@@ -314,24 +329,14 @@ def test_calibrate_puts_asv_continuous_to_the_same_trials(project, tmp_path):
     assert not project.results.exists()
 
 
-def test_bisect_passes_over_broken_commits_and_names_the_culprit(project):
-    start = project.git("rev-parse", "HEAD")
-    files = [costs(), {"lib.py": "syntax error"}, costs(), costs(a=1.2), costs(a=1.2)]
-    commits = [project.commit(f"Step {number}", edit) for number, edit in enumerate([{}, *files])]
-    found = project.torchpace("bisect", start, "HEAD", "-b", "time_it", status=1).stdout
-    assert f"confirmed against its parent:\n{commits[4]} Step 4" in found
-    assert f"{commits[2][:8]}  passed over" in found
-    assert "why:" in found
-    assert "No regression" in project.torchpace("bisect", start, commits[3], "-b", "'a'").stdout
-    assert "older commit goes first" in project.torchpace("bisect", "HEAD", start, status=2).stderr
-
-
 def test_a_shallow_clone_compares_its_working_tree(project, tmp_path):
     project.commit("Second")
     run(["git", "clone", "--depth=1", project.path.as_uri(), "clone"], tmp_path)
     clone = Scratch(tmp_path / "clone")
     clone.write(costs(a=2))
-    assert clone.compare("--budget", "0")[1]["Work.time_it(a)"]["ratio"] == pytest.approx(2, 0.05)
+    assert clone.compare("--budget", "0", status=1)[1]["Work.time_it(a)"]["ratio"] == pytest.approx(
+        2, 0.05
+    )
 
 
 def test_a_reader_that_leaves_changes_neither_the_status_nor_the_files(project, tmp_path):

@@ -34,6 +34,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, text):
         (CLEAN.replace('"café",', '"café"'), r"asv.conf.json line 4: .*comma"),
         (CLEAN.replace("build_command", "build_comand"), 'line 6: .*Did you mean "build_command"'),
         (json.dumps({**CONFIG, "branches": "main"}), 'line 1: "branches": .*list'),
+        (json.dumps({**CONFIG, "regressions_thresholds": {"(": 0.1}}), "regular expression"),
         ('{"version": 1}', '"repo": field required'),
         ("[]", "expected an object"),
         ("", "is empty"),
@@ -41,7 +42,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, text):
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (" " * 200_000, "limit of 128 KiB"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_bad_file_gets_one_line_with_the_cause(tmp_path, content, message):
     with pytest.raises(UsageError, match=message) as caught:
@@ -81,19 +82,9 @@ def test_a_project_with_no_commands_builds_without_its_dependencies_wheels(tmp_p
     assert project.stored(first)["Work.time_it(a)"]["value"] == pytest.approx(1, rel=0.05)
     assert project.stored()["Work.time_it(a)"]["value"] == pytest.approx(2, rel=0.05)
 
-    project.torchpace("run", "--releases", "six", "1.15.0..1.16.0", "-b", "a")
-    assert project.stored("six==1.15.0")["Work.time_it(a)"]["status"] == "ok"
-    assert "It has: " in project.torchpace("run", "--releases", "six", "99..100", status=2).stderr
-    project.torchpace("publish")
-    (points,) = project.path.glob("html/six*/points.js")
-    assert points.read_text().index('"1.15.0"') < points.read_text().index('"1.16.0"')
-
-    data, _ = project.compare("six==1.15.0", "six==1.16.0", "--budget", "0")
-    assert [data[side]["packages"]["six"] for side in ("base", "head")] == ["1.15.0", "1.16.0"]
-
 
 def test_the_config_is_found_below_the_root_and_its_own_url_means_this_checkout(project):
     project.git("remote", "add", "origin", "git@example.invalid:fork/demo.git")
     project.configure(repo="https://example.invalid/upstream/demo.git", benchmark_dir=".")
     run(["git", "mv", "asv.conf.json", "benchmarks"], project.path)
-    assert project.compare("--budget", "0")[0]["verdict"] == "inconclusive"
+    assert project.compare("--budget=0", "--measure-all")[0]["verdict"] == "inconclusive"

@@ -31,6 +31,8 @@ def new(installed):
     variables = {
         **os.environ,
         "HOME": str(installed),
+        # Most of the time to install torch goes on files that are never imported.
+        "PIP_COMPILE": "0",
         "PYENV_ROOT": os.environ.get("PYENV_ROOT", str(Path.home() / ".pyenv")),
     }
 
@@ -61,8 +63,6 @@ def test_init_copies_this_repositorys_files_and_overwrites_nothing(installed, ne
 
 
 def test_a_slower_commit_has_more_operators_under_bare_asv(new):
-    (torch_file,) = new.path.glob(".asv/env/*/lib/*/site-packages/torch/version.py")
-    installed_at = torch_file.stat().st_ctime_ns
     before = new.edit("Plain", SEARCH)
     after = new.edit("Slower", SEARCH + ".clone().clone()")
     new.tool("asv", "machine", "--yes", "--machine", "box")
@@ -70,6 +70,8 @@ def test_a_slower_commit_has_more_operators_under_bare_asv(new):
     new.tool(
         "asv", "run", "HEAD~2..HEAD", "-m", "box", "-b", KNN, "-b", "Distributed.time.*'cpu', 'cpu'"
     )
+    (torch_file,) = new.path.glob(".asv/env/*/lib/*/site-packages/torch/version.py")
+    installed_at = torch_file.stat().st_ctime_ns
     name = "knn.Knn.track_operators"
     counts = {
         result.commit_hash: result.get_result_value(name, [["'eager'"], ["'cpu'"], ["1"]])
@@ -118,10 +120,9 @@ def test_a_wrong_answer_is_status_3_and_never_a_number(new):
     assert [(row["status"], row["value"]) for row in new.stored().values()] == [
         ("failed", None)
     ] * 4
-    verdict = new.tool(
-        "torchpace", "compare", "HEAD^", "HEAD", "-b", KNN, "--python", sys.executable, status=3
-    )
+    verdict = new.tool("torchpace", "compare", "HEAD^", "HEAD", "-b", KNN, status=3)
     assert "4 broken" in verdict.stdout
+    assert len(list(new.path.glob(".asv/env/torchpace/**/torch/version.py"))) == 1
 
 
 def test_the_ignite_subject_finds_only_the_metrics(new):

@@ -138,10 +138,16 @@ def test_asvs_own_pages_are_given_no_markup(history):
 
 
 def test_the_comparison_report_is_one_offline_file(history, page, tmp_path):
-    history.torchpace("compare", "HEAD~3", "HEAD", "--html", tmp_path / "report.html", status=3)
+    history.torchpace(
+        "compare", "HEAD~3", "HEAD", "--measure-all", "--html", tmp_path / "report.html", status=3
+    )
     page.goto((tmp_path / "report.html").as_uri())
-    assert "1 broken · 1 slower" in page.locator("h1").inner_text()
+    assert page.locator("h1").inner_text() == "Fails: 1 broken case, 1 regression"
     assert page.locator(".errorbar").count() == 2
+    page.set_viewport_size({"width": 390, "height": 740})
+    page.reload()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert "inconclusive" in page.locator("dl").inner_text()
 
 
 def test_a_failed_publish_leaves_the_old_site_and_a_good_one_keeps_cname(project):

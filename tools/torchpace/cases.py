@@ -49,6 +49,10 @@ class Case:
         return label(self.name, self.params)
 
     @property
+    def pretty_name(self) -> str | None:
+        return str(self.benchmark.get("pretty_name") or "") or None
+
+    @property
     def workload(self) -> str:
         return self.name.partition(".")[0]
 

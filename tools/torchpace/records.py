@@ -69,6 +69,7 @@ class CaseVerdict(Record):
     model_config = pydantic.ConfigDict(extra="ignore", allow_inf_nan=False)
 
     name: str
+    pretty_name: str | None = None
     params: dict[str, Plain]
     metric: Metric
     unit: str = ""
@@ -92,6 +93,10 @@ class CaseVerdict(Record):
     @property
     def label(self) -> str:
         return cases.label(self.name, self.params)
+
+    @property
+    def title(self) -> str:
+        return " · ".join(filter(None, [self.label, self.pretty_name]))
 
     @property
     def changed(self) -> bool:

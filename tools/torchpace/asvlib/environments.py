@@ -108,7 +108,9 @@ def choose(
             conf.pythons, conf.include = [python], []
         found = _available(conf)
         if not found and conf.environment_type != "virtualenv":
-            note(f"{conf.environment_type} is not available here; using virtualenv")
+            note(
+                f"{conf.environment_type} is not available here; using virtualenv, which reads no conda_ key"
+            )
             conf.environment_type = "virtualenv"
             found = _available(conf)
         if not found and python is None:

@@ -21,6 +21,7 @@ from torchpace.measure.process import Stopped
 from torchpace.measure.rounds import Contest
 from torchpace.measure.trials import Entry
 from torchpace.records import Build, CaseVerdict, Comparison, Rule
+from torchpace.render import terminal
 from torchpace.render.terminal import Step
 
 _WHY_LINES, _FUNCTIONS_NAMED = 3, 5
@@ -169,6 +170,7 @@ class Pairing:
         options = self._options
         if contests:
             bench.share_imports()
+        _name_ignored([contest.entries[1].case for contest in contests])
         budget = math.inf if options.budget is None else options.budget
         plan = rounds.Plan(
             effort.needs,
@@ -212,6 +214,17 @@ def _inventories(bench: Bench) -> tuple[Inventory, Inventory]:
                 f"one could not import the suite beside the other: {errors[side][min(mended)]}"
             )
     return bench.inventory(0), bench.inventory(1)
+
+
+def _name_ignored(chosen: Sequence[Case]) -> None:
+    names = {
+        name
+        for case in chosen
+        for name in case.benchmark.get("sampling", ())
+        if name != "repeat" or case.benchmark["warmup_time"] != 0
+    }
+    if names:
+        terminal.note(f"pairs are sampled as needed, so only `run` uses {', '.join(sorted(names))}")
 
 
 def _identical(contest: Contest, effort: Effort) -> CaseVerdict:

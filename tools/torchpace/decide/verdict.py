@@ -62,6 +62,7 @@ def unmeasured(case: Case, base: Stop | None, head: Stop | None) -> CaseVerdict:
     """The verdict on a case that lacks a value on one side at least, or else `inconclusive`."""
     result = CaseVerdict(
         name=case.name,
+        pretty_name=case.pretty_name,
         params=case.params,
         metric=case.metric,
         unit=case.unit,

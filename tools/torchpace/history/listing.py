@@ -25,10 +25,6 @@ def describe(name: str, params: list[list[str]], suite: Mapping[str, Benchmark])
     return {"name": name, "type": kind, "unit": unit}
 
 
-def pretty_name(case: Case) -> str | None:
-    return str(case.benchmark.get("pretty_name") or "") or None
-
-
 def cases_in(stored: Stored, suite: Mapping[str, Benchmark]) -> list[Case]:
     return [
         Case(name, values, {**describe(name, row.params, suite), "version": row.version})
@@ -51,7 +47,7 @@ def report(stored: Stored, chosen: Sequence[Case]) -> StoredResults:
         note = stored.notes.cases.get(case.key)
         row = StoredRow(
             name=case.name,
-            pretty_name=pretty_name(case),
+            pretty_name=case.pretty_name,
             params=case.params,
             metric=case.metric,
             unit=case.unit,

@@ -105,7 +105,7 @@ def show(comparison: Comparison, everything: bool = False) -> None:
         if case.verdict in ("same", "skipped"):
             continue
         style = tables.STYLES[tone(case)]
-        console.print(terminal.text(case.label, "bold"))
+        console.print(terminal.text(case.title, "bold"))
         result = [
             terminal.text(change(case), style),
             Text(units.interval(case.interval)),
@@ -141,7 +141,7 @@ def _markdown(comparison: Comparison, cases: list[CaseVerdict], shown: int) -> s
     def row(case: CaseVerdict) -> str:
         details = [*case.why[:3], *([case.reason] if case.reason else [])]
         cells = [
-            tables.code(case.label[:200]),
+            tables.code(case.title[:200]),
             f"**{change(case)}**" if tone(case) == "bad" else change(case),
             certainty(case),
             values(case),

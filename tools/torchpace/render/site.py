@@ -61,7 +61,7 @@ class _View:
         self.pretty_names = {
             series.case.name: str(name)
             for series in track.series
-            if (name := series.case.benchmark.get("pretty_name"))
+            if (name := series.case.pretty_name)
         }
         self.by_standing: dict[str, list[Series]] = collections.defaultdict(list)
         self.workloads: dict[str, list[Series]] = collections.defaultdict(list)

@@ -31,6 +31,8 @@ _DECLARED = {
     "lower_bound": (str,),
     "regression_threshold": (int, float),
 }
+# How much asv samples. A paired test decides that for itself.
+_SAMPLING = ("repeat", "rounds", "processes", "sample_time", "min_run_count")
 
 
 def reason(error: BaseException) -> str:
@@ -103,18 +105,23 @@ def axes(benchmark: Any) -> list[list[str]]:
     return found
 
 
+def _attribute(benchmark: Any, name: str) -> Any:
+    values = (getattr(source, name, None) for source in benchmark._attr_sources)
+    return next((value for value in values if value is not None), None)
+
+
 def _describe(benchmark: Any) -> Reply:
     kinds = str, int, float, list, dict
     found = {k: v for k, v in vars(benchmark).items() if isinstance(v, kinds) and k[0] != "_"}
     found["params"], found["version_alts"] = axes(benchmark), list(benchmark.version_alts)
     for name, allowed in _DECLARED.items():
-        values = (getattr(source, name, None) for source in benchmark._attr_sources)
-        value = next((value for value in values if value is not None), None)
         found.pop(name, None)
-        if isinstance(value, allowed):
+        if isinstance(value := _attribute(benchmark, name), allowed):
             found[name] = value
-    versions = (getattr(source, "version", None) for source in benchmark._attr_sources)
-    version = next((version for version in versions if version is not None), None)
+    if hasattr(benchmark, "sample_time"):
+        numbers = int, float, tuple, list
+        found["sampling"] = [n for n in _SAMPLING if isinstance(_attribute(benchmark, n), numbers)]
+    version = _attribute(benchmark, "version")
     # A module that imports something named `version` has declared none.
     if callable(version) or inspect.ismodule(version):
         found["version"] = hashlib.sha256(benchmark.code.encode()).hexdigest()

@@ -1,0 +1,202 @@
+"""The user's things are left alone, and each side runs what its label says."""
+
+import importlib.util
+import os
+import signal
+import sys
+
+import psutil
+import pytest
+
+from scratch import Scratch, alive, counter, run, wait_for
+
+# Makes a wheel of lib.py at once, with the requirements that needs.txt lists.
+BUILD = """
+    import pathlib, sys, zipfile
+    def wheel(folder, name, version, files, needs=(), scripts=""):
+        info = f"{name}-{version}.dist-info/"
+        head = f"Metadata-Version: 2.1\\nName: {name}\\nVersion: {version}\\n"
+        files = {
+            **files,
+            info + "METADATA": head + "".join(f"Requires-Dist: {need}\\n" for need in needs),
+            info + "WHEEL": "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n",
+            info + "entry_points.txt": "[console_scripts]\\n" + scripts,
+            info + "RECORD": "",
+        }
+        with zipfile.ZipFile(f"{folder}/{name}-{version}-py3-none-any.whl", "w") as archive:
+            for path, text in files.items():
+                archive.writestr(path, text)
+    if __name__ == "__main__":
+        lib, needs = (pathlib.Path(name).read_text() for name in ("lib.py", "needs.txt"))
+        wheel(sys.argv[1], "tp_demo", 1, {"lib.py": lib}, needs.split(), "tp-demo = lib:main")
+"""
+PACKAGED = {"build_command": ["python build.py {build_cache_dir}"]}
+
+
+def publish(project, name, version, files):
+    """Put a wheel into the folder `index` beside the project."""
+    index = project.path.parent / "index"
+    index.mkdir(exist_ok=True)
+    code = f"import build; build.wheel({str(index)!r}, {name!r}, {version}, {files!r})"
+    run([sys.executable, "-B", "-c", code], project.path)
+    return index
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_hook_in_a_worktree_leaves_the_commit_and_the_repository_alone(project, tmp_path):
+    project.commit("Counter", counter(100))
+    project.git("worktree", "add", "-b", "topic", tmp_path / "tree")
+    tree, hook = Scratch(tmp_path / "tree"), project.path / ".git/hooks/pre-commit"
+    hook.parent.mkdir(exist_ok=True)
+    hook.write_text(f'#!/bin/sh\n"{sys.executable}" -m torchpace compare > ../report\nexit 0\n')
+    hook.chmod(0o755)
+    tree.write(counter(200))
+    tree.git("commit", "--all", "-m", "Mine")
+    assert tree.git("show", "HEAD:lib.py") == "N = 200"
+    assert (tmp_path / "report").read_text().startswith("Fails: 1 regression")
+
+    tree.write(counter(100))
+    before = files_in(project.path / ".git"), files_in(tree.path / "benchmarks")
+    tree.torchpace("compare")
+    assert (files_in(project.path / ".git"), files_in(tree.path / "benchmarks")) == before
+
+
+def test_commands_and_children_are_the_sides_own_and_the_interpreter_is_left_alone(project):
+    suite = """
+        import subprocess, sys
+        better = "lower"
+        def track_command(): return int(subprocess.check_output(["tp-demo"]))
+        def track_child():
+            return int(subprocess.check_output([sys.executable, "-I", "-c", "import lib; lib.main()"]))
+    """
+    lib = "def main(): print(100)"
+    project.write({"build.py": BUILD, "needs.txt": "", "benchmarks/suite.py": suite})
+    index = publish(project, "tp_tool", 1, {"tp_tool.py": ""})
+    tool = f"pip install --no-index -f '{index}' tp_tool"
+    project.configure(build_command=[tool, *PACKAGED["build_command"]])
+    project.commit("Packaged", {"lib.py": lib})
+    project.write({"lib.py": lib.replace("100", "200")})
+    assert [case["ratio"] for case in project.compare(status=1)[1].values()] == [2, 2]
+    assert importlib.util.find_spec("tp_tool") is None
+
+    project.write({"lib.py": lib, "needs.txt": "tp_absent"})
+    assert "only one side needs tp_absent" in project.torchpace("compare", status=2).stderr
+
+
+def test_a_copy_that_shadows_a_side_is_named(project, tmp_path):
+    project.commit("Counter", counter(100))
+    project.write(counter(200))
+    finder = f"""
+        import importlib.machinery, sys
+        class Finder:
+            def find_spec(self, name, *_):
+                if name == "lib":
+                    return importlib.machinery.PathFinder.find_spec(name, [{str(project.path)!r}])
+        sys.meta_path.insert(0, Finder())
+    """
+    Scratch(tmp_path).write({"editable/sitecustomize.py": finder})
+    variables = {**os.environ, "ASV_PYTHONPATH": str(tmp_path / "editable")}
+    shadowed = f"lib is shadowed by {project.path / 'lib.py'}"
+    assert shadowed in project.torchpace("compare", status=2, env=variables).stderr
+    late = "import os, sys\ndef track_n():\n sys.path.insert(0, os.environ['ASV_CONF_DIR']); import lib"
+    project.write({"benchmarks/suite.py": late + "; return lib.N"})
+    assert shadowed in project.torchpace("run", status=2).stderr
+
+
+@pytest.fixture(scope="module")
+def packaged(tmp_path_factory):
+    """A project in a real virtualenv, whose counter is its dependency's version."""
+    path = tmp_path_factory.mktemp("packaged") / "demo"
+    project = Scratch.create(path, environment_type="virtualenv", **PACKAGED)
+    project.write({"build.py": BUILD, **counter(0), "lib.py": "from tp_dep import N"})
+    index = publish(project, "tp_dep", 1, {"tp_dep.py": "N = 1"})
+    project.capped = project.commit("Capped", {"needs.txt": "tp_dep<2"})
+    project.free = project.commit("Uncapped", {"needs.txt": "tp_dep"})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PIP_FIND_LINKS", f"{os.environ.get('PIP_FIND_LINKS', '')} {index.as_uri()}")
+        yield project
+
+
+def test_sides_share_one_environment_and_get_the_dependencies_of_a_fresh_install(packaged):
+    packaged.write({"lib.py": "from tp_dep import N\nN += 0"})
+    assert packaged.compare()[1]["track_n"]["ratio"] == 1
+    assert len(list(packaged.path.glob("env/**/tp_dep.py"))) == 1
+    packaged.git("checkout", "lib.py")
+    publish(packaged, "tp_dep", 2, {"tp_dep.py": "N = 2"})
+    data, found = packaged.compare(packaged.capped, packaged.free, status=1)
+    assert (found["track_n"]["ratio"], data["notes"]) == (2, ["Packages differ: tp-dep 1 → 2."])
+
+
+def test_a_pin_is_that_release_even_of_the_project_itself(packaged):
+    publish(packaged, "tp_demo", 1, {"lib.py": "N = 7"})
+    publish(packaged, "tp_dep", 0, {"tp_dep.py": "N = 5"})
+    case = packaged.compare("tp-demo==1", "tp-dep==0")[1]["track_n"]
+    assert (case["base"], case["head"]) == (7, pytest.approx(5))
+
+
+def test_releases_make_a_series(packaged):
+    packaged.torchpace("run", "--releases", "tp-dep", "0..1")
+    assert [packaged.stored(f"tp-dep=={v}")["track_n"]["value"] for v in (0, 1)] == [5, 1]
+    assert "It has: " in packaged.torchpace("run", "--releases", "tp-dep", "9..", status=2).stderr
+    packaged.torchpace("publish")
+    (points,) = packaged.path.glob("html/tp*/points.js")
+    assert points.read_text().index('"0"') < points.read_text().index('"1"')
+
+
+def test_a_build_that_is_killed_leaves_no_process_and_no_file_behind(project, tmp_path):
+    stall = f"""
+        import glob, os, subprocess, sys
+        if os.path.exists({str(tmp_path / "stall")!r}):
+            (site,) = glob.glob(sys.prefix + "/lib/*/site-packages")
+            open(site + "/left.py", "w")
+            child = subprocess.Popen(["sleep", "600"])
+            open({str(tmp_path / "running")!r}, "w")
+            child.wait()
+    """
+    suite = "import importlib.util as u\ndef track_left(): return int(bool(u.find_spec('left')))"
+    project.configure(build_command=["python stall.py {build_cache_dir}"])
+    project.commit("Stalls", {"stall.py": stall, "benchmarks/suite.py": suite})
+    (tmp_path / "stall").touch()
+    controller = project.start("run")
+    wait_for((tmp_path / "running").exists)
+    descendants = psutil.Process(controller.pid).children(recursive=True)
+    controller.send_signal(signal.SIGKILL)
+    controller.wait()
+    wait_for(lambda: not alive(descendants), 10)
+    (tmp_path / "stall").unlink()
+    project.torchpace("run")
+    assert project.stored()["track_left"]["value"] == 0
+
+
+def test_edits_in_a_submodule_are_judged(project, tmp_path):
+    inner = Scratch.create(tmp_path / "inner")
+    inner.commit("Package", {"__init__.py": "N = 100"})
+    project.write(counter(0))
+    (project.path / "lib.py").unlink()
+    project.git("-c", "protocol.file.allow=always", "submodule", "add", inner.path, "lib")
+    project.commit("Submodule")
+    project.write({"lib/__init__.py": "N = 200"})
+    assert project.compare(status=1)[1]["track_n"]["ratio"] == 2
+
+
+def test_a_partial_clone_starts_from_the_branch_that_origin_names(project, tmp_path):
+    project.commit("Counter", counter(50))
+    project.git("checkout", "-b", "develop")
+    project.commit("Long merged", counter(100))
+    project.commit("Newer", counter(200))
+    project.git("config", "uploadpack.allowFilter", "true")
+    run(["git", "clone", "--filter=blob:none", project.path.as_uri(), "clone"], tmp_path)
+    clone = Scratch(tmp_path / "clone")
+    assert "Both sides are the same commit" in clone.torchpace("compare").stdout
+    assert clone.compare("HEAD^", "HEAD", status=1)[1]["track_n"]["ratio"] == 2
+
+
+def test_what_stands_in_the_way_is_named_with_its_remedy(project, tmp_path):
+    foreign = {**os.environ, "GIT_TEST_ASSUME_DIFFERENT_OWNER": "1"}
+    assert "safe.directory" in project.torchpace("compare", status=2, env=foreign).stderr
+    run([sys.executable, "-m", "venv", "--without-pip", "bare"], tmp_path)
+    refused = project.torchpace("compare", "--python", tmp_path / "bare/bin/python", status=2)
+    assert "pip install asv_runner==" in refused.stderr
