@@ -105,7 +105,9 @@ def test_attributes_and_hooks_mean_the_same_in_run_and_compare(project, tmp_path
         class Large(_Sized): size = 2
 
         class Tidy:
-            def setup(self): self.path = {str(tmp_path)!r} + f"/held {{os.getpid()}}"; os.mkdir(self.path)
+            def setup(self):
+                self.path = {str(tmp_path)!r} + f"/held {{os.getpid()}}"
+                os.mkdir(self.path)
             def teardown(self): os.rmdir(self.path)
             def track_skips(self): raise SkipNotImplemented("not here")
             def track_fails(self): 1 / 0

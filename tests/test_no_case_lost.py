@@ -34,6 +34,8 @@ def test_the_bases_benchmarks_judge_what_a_change_breaks_deletes_or_edits(projec
             **counter(100),
             **{f"benchmarks/{name}.py": module(name, "lib.N") for name in names},
             "benchmarks/steady.py": module("steady", "1"),
+            "benchmarks/skipped.py": module("skipped", "lib.OLD"),
+            "lib.py": "N, OLD = 100, 1",
         },
     )
     for name in ("deleted", "steady"):
@@ -43,12 +45,14 @@ def test_the_bases_benchmarks_judge_what_a_change_breaks_deletes_or_edits(projec
             "lib.py": "N, NEW = 200, 1",
             "benchmarks/broken.py": "from lib import NEW\n" + module("broken", "lib.N"),
             "benchmarks/edited.py": module("edited", "1"),
+            "benchmarks/skipped.py": module("skipped", "float('nan')"),
         }
     )
     data, found = project.compare(status=1)
     assert verdicts(found) == {
         **{f"track_{name}": "larger" for name in (*names, "n")},
         "track_steady": "removed",
+        "track_skipped": "removed",
     }
     assert "edits the benchmarks" in data["notes"][0]
 

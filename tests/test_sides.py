@@ -70,7 +70,8 @@ def test_commands_and_children_are_the_sides_own_and_the_interpreter_is_left_alo
         better = "lower"
         def track_command(): return int(subprocess.check_output(["tp-demo"]))
         def track_child():
-            return int(subprocess.check_output([sys.executable, "-I", "-c", "import lib; lib.main()"]))
+            code = "import lib; lib.main()"
+            return int(subprocess.check_output([sys.executable, "-I", "-c", code]))
     """
     lib = "def main(): print(100)"
     project.write({"build.py": BUILD, "needs.txt": "", "benchmarks/suite.py": suite})
@@ -101,8 +102,13 @@ def test_a_copy_that_shadows_a_side_is_named(project, tmp_path):
     variables = {**os.environ, "ASV_PYTHONPATH": str(tmp_path / "editable")}
     shadowed = f"lib is shadowed by {project.path / 'lib.py'}"
     assert shadowed in project.torchpace("compare", status=2, env=variables).stderr
-    late = "import os, sys\ndef track_n():\n sys.path.insert(0, os.environ['ASV_CONF_DIR']); import lib"
-    project.write({"benchmarks/suite.py": late + "; return lib.N"})
+    late = """
+        import os, sys
+        def track_n():
+            sys.path.insert(0, os.environ["ASV_CONF_DIR"])
+            return __import__("lib").N
+    """
+    project.write({"benchmarks/suite.py": late})
     assert shadowed in project.torchpace("run", status=2).stderr
 
 
@@ -128,6 +134,17 @@ def test_sides_share_one_environment_and_get_the_dependencies_of_a_fresh_install
     publish(packaged, "tp_dep", 2, {"tp_dep.py": "N = 2"})
     data, found = packaged.compare(packaged.capped, packaged.free, status=1)
     assert (found["track_n"]["ratio"], data["notes"]) == (2, ["Packages differ: tp-dep 1 → 2."])
+
+
+def test_a_dependency_that_moves_without_a_new_version_is_judged(packaged, tmp_path):
+    commits = []
+    for number in (10, 20):
+        (wheel,) = publish(packaged, "tp_dep", 0.5, {"tp_dep.py": f"N = {number}"}).glob("*-0.5-*")
+        (tmp_path / str(number)).mkdir()
+        moved = wheel.rename(tmp_path / str(number) / wheel.name)
+        commits.append(packaged.commit("Moved", {"needs.txt": f"tp_dep@{moved.as_uri()}"}))
+    packaged.git("reset", "--hard", packaged.free)
+    assert packaged.compare(*commits, status=1)[1]["track_n"]["ratio"] == 2
 
 
 def test_a_pin_is_that_release_even_of_the_project_itself(packaged):
@@ -169,6 +186,18 @@ def test_a_build_that_is_killed_leaves_no_process_and_no_file_behind(project, tm
     (tmp_path / "stall").unlink()
     project.torchpace("run")
     assert project.stored()["track_left"]["value"] == 0
+
+
+def test_what_a_build_puts_beside_the_packages_counts_as_installed(project):
+    install = """
+        import os, shutil, sys
+        shutil.copy("notes.md", sys.prefix + "/table")
+    """
+    suite = "import sys\ndef track_n(): return int(open(sys.prefix + '/table').read())"
+    project.configure(build_command=["python install.py {build_cache_dir}"])
+    project.commit("Table", {"install.py": install, "notes.md": "1", "benchmarks/suite.py": suite})
+    project.write({"notes.md": "2"})
+    assert project.compare()[1]["track_n"]["ratio"] == 2
 
 
 def test_edits_in_a_submodule_are_judged(project, tmp_path):

@@ -5,8 +5,6 @@ one of another workload by 5%, so that it is a trial of both.
 """
 
 import contextlib
-import json
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -46,16 +44,13 @@ def trial(project: Path, number: int) -> str:
         slower = f"# Trial {time.time()}\n" + SLOWER.format(name=name, ratio=ratio)
         source.write_text(source.read_text().replace(f"def {name}(", slower))
         planted[benchmark, variant] = ratio
-    output = project / ".asv" / "planted.json"
-    command = [sys.executable, "-m", "torchpace", "compare", "--json", str(output)]
-    status = subprocess.run(command, cwd=project, capture_output=True).returncode
-    result = json.loads(output.read_text())
-    parts = [f"exit {status}", f"{result['seconds']:.0f} s"]
-    for case in result["cases"]:
-        truth = planted.get((case["name"], case["params"].get("variant")))
-        if case["verdict"] != "skipped" and (truth or case["verdict"] != "same"):
-            what = f"planted {truth}" if truth else f"UNCHANGED {case['name']} {case['params']}"
-            parts.append(f"{what}: {case['verdict']} {case['ratio']:.3f} in {len(case['pairs'])}")
+    status, seconds, result = shell.compare(project)
+    parts = [f"exit {status}", f"{seconds:.0f} s"]
+    for case in result.cases:
+        truth = planted.get((case.name, str(case.params.get("variant"))))
+        if case.verdict != "skipped" and (truth or case.verdict != "same"):
+            what = f"planted {truth}" if truth else f"unchanged {case.label}"
+            parts.append(f"{what}: {case.verdict} {case.ratio or 0:.3f} in {len(case.pairs)}")
     return "; ".join(parts)
 
 

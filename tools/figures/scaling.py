@@ -15,6 +15,6 @@ if __name__ == "__main__":
     for count in (20, 200):
         project = Path(sys.argv[1]) / str(count)
         shell.plain_project(project, SUITE.format(count=count))
-        for command in ("run", "compare"):
-            seconds, peak = shell.timed(project, "torchpace", command)
+        for command, *options in (["run"], ["compare", "--measure-all"]):
+            seconds, peak = shell.timed(project, "torchpace", command, *options)
             print(f"{command}, {count} cases: {seconds:.0f} s, controller {peak:.0f} MiB")

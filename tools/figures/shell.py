@@ -4,12 +4,15 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 import psutil
 
+from torchpace import files
 from torchpace.checkout.git import Repository
+from torchpace.records import Comparison
 
 
 def timed(folder: Path, *arguments: str) -> tuple[float, float]:
@@ -24,6 +27,20 @@ def timed(folder: Path, *arguments: str) -> tuple[float, float]:
     if process.returncode:
         sys.exit(f"{' '.join(arguments)} ended with status {process.returncode}")
     return time.perf_counter() - start, peak / 2**20
+
+
+def compare(
+    folder: Path, *arguments: str, tools: str | None = None
+) -> tuple[int, float, Comparison]:
+    """The status, seconds and result of a comparison, by the torchpace in `tools` if given."""
+    with tempfile.TemporaryDirectory() as scratch:
+        output, start = Path(scratch) / "result.json", time.perf_counter()
+        command = [sys.executable, "-m", "torchpace", "compare", *arguments, f"--json={output}"]
+        variables = {**os.environ, "PYTHONPATH": tools} if tools else None
+        done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
+        if not output.exists():
+            sys.exit(done.stderr)
+        return done.returncode, time.perf_counter() - start, files.load(output, Comparison)
 
 
 def commit(folder: Path, subject: str) -> None:

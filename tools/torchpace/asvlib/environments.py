@@ -109,7 +109,8 @@ def choose(
         found = _available(conf)
         if not found and conf.environment_type != "virtualenv":
             note(
-                f"{conf.environment_type} is not available here; using virtualenv, which reads no conda_ key"
+                f"{conf.environment_type} is not available here;"
+                " using virtualenv, which reads no conda_ key"
             )
             conf.environment_type = "virtualenv"
             found = _available(conf)

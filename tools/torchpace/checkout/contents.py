@@ -5,7 +5,6 @@ import functools
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from torchpace.checkout import layers
@@ -14,10 +13,14 @@ from torchpace.decide import syntax
 # Of a checkout that is imported as it is, these are for people and for GitHub.
 _PROSE = re.compile(
     r"(README|LICEN[CS]E|COPYING|CHANGE(S|LOG)|AUTHORS|NOTICE)(\.txt)?|[^/]*\.(md|rst)"
-    r"|docs?/.*(?<!\.py)|\.git(hub/.*|ignore|attributes|modules)"
+    r"|docs?/.*\.(?!py$)\w+|\.git(hub|ignore|attributes|modules)"
 )
-# Of a package's metadata, only the entry points change what runs.
-_BOOKKEEPING = re.compile(rf"[^/]*\.(dist|egg)-info/(?!entry_points\.txt).*|{layers.LINK}")
+# The layer's own files. Of a package's metadata, only the entry points change what runs.
+_BOOKKEEPING = re.compile(
+    r"complete|installed|has-tools|asv-build-cache|pyvenv\.cfg|lib64|\.gitignore"
+    r"|bin/(python|pypy|pip|[Aa]ctivate)[\d.]*(csh|fish|ps1)?|bin/.thon"
+    rf"|.*/(__pycache__|\.git|{layers.LINK}|[^/]*\.(dist|egg)-info/(?!entry_points\.txt).*)"
+)
 _MODULE = re.compile(r"((?:\w+/)*\w+)(?:\.py|(?:\.[\w-]+)?\.so)")
 
 
@@ -28,33 +31,25 @@ class Contents:
     # The side's own folder, whose name is in some installed files and is no difference.
     folder: Path
     is_checkout: bool
-    leave_out: Sequence[Path] = ()
+    leave_out: frozenset[str]
 
     @functools.cached_property
     def files(self) -> dict[str, Path]:
-        """By their paths under `root`."""
+        """By their paths from `root`. Commands, data and what a build installs lie beside it."""
         found = {}
-        for path in self._paths():
-            name = os.path.relpath(path, self.root)
-            if not (_BOOKKEEPING.fullmatch(name) or (self.is_checkout and _PROSE.fullmatch(name))):
-                found[re.sub(r"-[^/]*\.dist-info/", ".dist-info/", name)] = path
+        for folder, inner, names in os.walk(self.folder):
+            links = [name for name in inner if os.path.islink(f"{folder}/{name}")]
+            inner[:] = [name for name in inner if self._counts(f"{folder}/{name}")]
+            for path in filter(self._counts, (f"{folder}/{name}" for name in (*names, *links))):
+                name = os.path.relpath(path, self.root)
+                found[re.sub(r"-[^/]*\.dist-info/", ".dist-info/", name)] = Path(path)
         return found
 
-    def _paths(self) -> Iterator[Path]:
-        for folder, inner, names in os.walk(self.root):
-            links = [name for name in inner if Path(folder, name).is_symlink()]
-            inner[:] = [
-                name
-                for name in inner
-                if name not in ("__pycache__", ".git") and Path(folder, name) not in self.leave_out
-            ]
-            yield from (Path(folder, name) for name in (*names, *links) if name != ".git")
-        # Commands and data that a wheel puts outside site-packages.
-        for package in layers.packages_in([self.root]).values():
-            outside = re.findall(
-                r"^\.\./[^,]*(?<!\.pyc)(?=,)", package.read_text("RECORD") or "", re.M
-            )
-            yield from (self.root / name for name in outside)
+    def _counts(self, path: str) -> bool:
+        inner = path.removeprefix(f"{self.folder}/")
+        prose = inner.startswith("project/") and _PROSE.fullmatch(inner.removeprefix("project/"))
+        beside = _PROSE.fullmatch(path.removeprefix(f"{self.root}/")) and self.is_checkout
+        return not (path in self.leave_out or _BOOKKEEPING.fullmatch(inner) or prose or beside)
 
     def read(self, name: str) -> bytes | None:
         path = self.files.get(name)
@@ -88,6 +83,8 @@ class Contents:
     def modules(self) -> list[str]:
         """The outermost modules and packages. A namespace may be shared, so it is not one."""
         paths = {found[1] for name in self.files if (found := _MODULE.fullmatch(name))}
+        if self.is_checkout:
+            paths |= {path.removeprefix("src/") for path in paths}
         names = {path.removesuffix("/__init__").replace("/", ".") for path in paths}
         return sorted(
             name

@@ -23,10 +23,12 @@ from torchpace.asvlib.environments import Command
 from torchpace.errors import BuildError, UsageError, failed_command
 
 _DESCRIBE = """
-import json, os, site, sys
+import json, os, site, sys, sysconfig
 own = [*site.getsitepackages(), site.getusersitepackages()]
 sites = [path for path in sys.path if path in own]
-print(json.dumps([sites, sys.version, os.path.realpath(sys.executable)]))
+scheme = "venv" if "venv" in sysconfig.get_scheme_names() else "posix_prefix"
+inner = os.path.relpath(sysconfig.get_path("purelib", scheme, {"base": "/x"}), "/x")
+print(json.dumps([sites, inner, sys.version, os.path.realpath(sys.executable)]))
 """
 LINK = "_torchpace_beneath.pth"
 
@@ -34,11 +36,15 @@ LINK = "_torchpace_beneath.pth"
 class Interpreter:
     """A Python and the packages that it sees."""
 
-    def __init__(self, executable: Path, sites: Sequence[Path], programs: Sequence[Path]) -> None:
+    def __init__(
+        self, executable: Path, sites: Sequence[Path], inner: str, version: object
+    ) -> None:
         # Its own folder comes first in each list.
-        self.executable, self.sites, self.programs = executable, list(sites), list(programs)
+        self.executable, self.sites, self.programs = executable, list(sites), [executable.parent]
+        # Where a virtual environment of this Python keeps its packages.
+        self.inner = inner
         # Changes when the layers on it must be made again.
-        self.identity = str(executable)
+        self.identity = repr([str(executable), version])
 
     @classmethod
     def of(cls, executable: Path, variables: Mapping[str, str]) -> "Interpreter":
@@ -46,10 +52,8 @@ class Interpreter:
         done = subprocess.run([executable, "-c", _DESCRIBE], env=variables, capture_output=True)
         if done.returncode:
             raise UsageError(f"{executable} cannot be run: {done.stderr.decode()[-300:]}")
-        sites, *version = json.loads(done.stdout.splitlines()[-1])
-        found = cls(executable, [plainly_named(Path(site)) for site in sites], [executable.parent])
-        found.identity += repr(version)
-        return found
+        sites, inner, *version = json.loads(done.stdout.splitlines()[-1])
+        return cls(executable, [plainly_named(Path(site)) for site in sites], inner, version)
 
     def packages(self) -> dict[str, importlib.metadata.Distribution]:
         """By name, the copy of each that would be imported."""
@@ -63,11 +67,11 @@ class Interpreter:
 class Layer(Interpreter):
     """Its folder is named after all that decides its contents."""
 
-    def __init__(self, shelf: Path, beneath: Interpreter, version: str, recipe: object) -> None:
+    def __init__(self, shelf: Path, beneath: Interpreter, recipe: object) -> None:
         name = hashlib.sha256(repr([beneath.identity, recipe]).encode()).hexdigest()[:12]
-        self.folder, self._version = shelf / name, version
-        self.site = self.folder / "lib" / f"python{version}" / "site-packages"
-        super().__init__(self.folder / "bin" / "python", [], [])
+        self.folder = shelf / name
+        self.site = self.folder / beneath.inner
+        super().__init__(self.folder / "bin" / "python", [], beneath.inner, None)
         self._lie_on(beneath)
 
     def _lie_on(self, beneath: Interpreter) -> None:
@@ -93,10 +97,16 @@ class Layer(Interpreter):
         self.run(Command(make, {}, {0}, None), os.environ, self.folder.parent, "cannot make a venv")
         self.move_onto(self.beneath)
         # The pip of a layer beneath would install there.
-        for name in ("pip", "pip3", f"pip{self._version}"):
+        for name in ("pip", "pip3", self.site.parent.name.replace("python", "pip")):
             shim = self.executable.with_name(name)
             shim.write_text(f'#!/bin/sh\nexec {shlex.quote(str(self.executable))} -m pip "$@"\n')
             shim.chmod(0o755)
+        with self.changing():
+            yield
+
+    @contextlib.contextmanager
+    def changing(self) -> Iterator[None]:
+        (self.folder / "complete").unlink(missing_ok=True)
         yield
         (self.folder / "complete").touch()
 

@@ -18,6 +18,7 @@ from packaging.utils import canonicalize_name
 from torchpace import reaper
 from torchpace.asvlib import environments
 from torchpace.asvlib.environments import Environment
+from torchpace.checkout import dependencies
 from torchpace.checkout.building import Builder
 from torchpace.checkout.contents import Contents
 from torchpace.checkout.git import Repository
@@ -51,6 +52,8 @@ class Side:
     contents: Contents
     # The versions of all but the project's own.
     packages: dict[str, str]
+    # The same with the address of each that came from one: two commits can share a version.
+    origins: dict[str, tuple[str, str | None]]
     variables: dict[str, str]
     suite: Path
     default_timeout: float
@@ -60,7 +63,7 @@ class Side:
     @functools.cached_property
     def fingerprint(self) -> str:
         """Equal for sides that install the same code, data and packages, docstrings aside."""
-        parts = self.contents.digest, sorted(self.packages.items())
+        parts = self.contents.digest, sorted(self.origins.items())
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def source(self, path: str) -> str:
@@ -139,36 +142,47 @@ def build(project: Project, environment: Environment, *wanted: Target) -> list[S
     builders = {
         (one.commit, one.pin): Builder(project, environment, one.commit, one.pin) for one in wanted
     }
-    reaper.start()
-    # Not as a context, which would wait for the builds after Ctrl-C.
-    pool = ThreadPoolExecutor()
-    try:
-        list(pool.map(Builder.make, builders.values()))
-        needs = {one.dependencies and one.dependencies.folder for one in builders.values()}
-        for builder in builders.values():
-            # Dependencies resolved on different days would differ by more than the change.
-            builder.provide(resolve_again=len(needs) > 1)
-        contents = dict(zip(builders, pool.map(Builder.finish, builders.values()), strict=True))
-    except KeyboardInterrupt:
-        reaper.end_all()
-        raise
-    finally:
-        pool.shutdown()
+
+    def sides() -> list[Side]:
+        contents = dict(zip(builders, _install(list(builders.values())), strict=True))
+        return [_side(t, builders[t.commit, t.pin], contents[t.commit, t.pin]) for t in wanted]
+
+    first, *others = found = sides()
+    asked = {repr(builder.asked_for) for builder in builders.values()}
+    if len(asked) > 1 or any(side.origins != first.origins for side in others):
+        # Releases that were chosen on different days would differ by more than the change.
+        stale = [builder.forget_releases(len(asked) > 1) for builder in builders.values()]
+        found = sides() if any(stale) else found
     if environment.borrowed:
         _check_requirements(project, list(builders.values()))
-    found = [
-        _side(one, builders[one.commit, one.pin], contents[one.commit, one.pin]) for one in wanted
-    ]
-    for first, second in itertools.pairwise(found):
-        share_libraries(first.layer.sites, second.layer.sites, environment.path.parents[1])
+    for one, other in itertools.pairwise(found):
+        share_libraries(one.layer.sites, other.layer.sites, environment.path.parents[1])
     return found
+
+
+def _install(builders: Sequence[Builder]) -> list[Contents]:
+    reaper.start()
+    with ThreadPoolExecutor() as pool:
+        try:
+            list(pool.map(Builder.make, builders))
+            for builder in builders:
+                builder.provide()
+            return list(pool.map(Builder.finish, builders))
+        except KeyboardInterrupt:
+            # Otherwise the pool would wait for the builds.
+            reaper.end_all()
+            raise
 
 
 def _check_requirements(project: Project, builders: Sequence[Builder]) -> None:
     """A borrowed interpreter has one set of packages, whatever each side asks for."""
     asked = [set(builder.wheel.requirements if builder.wheel else ()) for builder in builders]
     changed = set.union(*asked) - set.intersection(*asked)
-    unmet = {requirement for builder in builders for requirement in builder.unmet()}
+    unmet = {
+        requirement
+        for one in builders
+        for requirement in dependencies.unmet(one.wheel, one.layer, one.environment.python)
+    }
     if changed & unmet:
         raise UsageError(
             f"only one side needs {min(changed & unmet)}, which this interpreter lacks. Leave out"
@@ -201,13 +215,19 @@ def _side(target: Target, builder: Builder, contents: Contents) -> Side:
         if target.package not in own and (both := tops.intersection(contents.modules)):
             raise UsageError(f"{target.pin} is shadowed by the project's own module {min(both)}")
 
-    variables = layer.activated(builder.variables(layer, building=False))
+    origins = {
+        name: (one.version, one.read_text("direct_url.json"))
+        for name, one in installed.items()
+        if name not in own
+    }
+    variables = layer.activated(builder.commands.variables(layer, building=False))
     variables.pop("TORCHPACE_ONE_OFF", None)
     variables.pop("TORCHPACE_CHECKED", None)
     # For the commands that a case starts, whichever layer's interpreter they name.
     paths = [layer.site, *[contents.root] * contents.is_checkout, variables.get("PYTHONPATH")]
     variables["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, paths)))
     variables["TORCHPACE_ROOT"] = str(contents.root)
+    variables["TORCHPACE_REPOSITORY"] = str(project.source.path)
     variables["TORCHPACE_SIZE"] = project.where.size
     # Otherwise a suite that asks torch.cuda.is_available() on import loses CUDA in every fork.
     variables.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
@@ -219,7 +239,8 @@ def _side(target: Target, builder: Builder, contents: Contents) -> Side:
         commit=target.commit,
         layer=layer,
         contents=contents,
-        packages={name: one.version for name, one in installed.items() if name not in own},
+        packages={name: version for name, (version, _) in origins.items()},
+        origins=origins,
         variables=variables,
         suite=project.suite,
         default_timeout=project.conf.default_benchmark_timeout,

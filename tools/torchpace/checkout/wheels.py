@@ -17,9 +17,13 @@ class Wheel(NamedTuple):
     requirements: list[str]
 
 
-def built_in(folder: Path) -> Wheel | None:
+def all_in(folder: Path) -> list[Wheel]:
+    return [_read(path) for path in sorted(folder.glob("*.whl"))]
+
+
+def project_in(folder: Path) -> Wheel | None:
     """The project's wheel. Where its dependencies were built too, it is the one that none needs."""
-    wheels = [_read(path) for path in sorted(folder.glob("*.whl"))]
+    wheels = all_in(folder)
     needed = {
         canonicalize_name(Requirement(text).name)
         for wheel in wheels

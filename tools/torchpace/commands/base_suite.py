@@ -87,7 +87,7 @@ def judge_too(
     for row in second.cases:
         if row.label in rows:
             result.cases[rows[row.label]] = _sterner(result.cases[rows[row.label]], row)
-        elif row.verdict not in ("added", "skipped") and "on the base too" not in str(row.reason):
+        elif _base_ran(row):
             result.cases.append(_deleted(row))
     result.notes = list(dict.fromkeys(result.notes + second.notes))
     result.not_benchmarked = [
@@ -96,11 +96,20 @@ def judge_too(
     result.verdict = verdict.overall(result.cases)
 
 
+def _base_ran(row: CaseVerdict) -> bool:
+    return row.verdict not in ("added", "skipped") and not str(row.reason).endswith(
+        verdict.BASE_TOO
+    )
+
+
 def _sterner(new: CaseVerdict, old: CaseVerdict) -> CaseVerdict:
     """Of a case's verdicts under its edited benchmark and under the base's."""
     lost = new.verdict in ("added", "skipped", "removed")
     compared = bool(old.pairs) or (old.basis == "identical" and new.verdict == "added")
     worse = (old.regression, old.suspect) > (new.regression, new.suspect)
+    if new.verdict == "skipped" and old.verdict in ("broken", "removed") and _base_ran(old):
+        new.verdict = "removed"
+        new.reason = f"its benchmark now skips ({new.reason}), and the base's stops: {old.reason}"
     if new.verdict == "broken" or not (worse or (lost and compared)):
         return new
     edit = f"; the edited one is {new.verdict}" + (f": {new.reason}" if new.reason else "")
@@ -112,9 +121,9 @@ def _deleted(row: CaseVerdict) -> CaseVerdict:
     reason = "this change deletes its benchmark"
     if row.verdict in ("broken", "removed"):
         reason += f", and the head cannot run it: {row.reason}"
-    elif not row.regression:
+    elif not (row.regression or row.suspect):
         reason += f", which reads {row.verdict} on the head"
-    row.reason, row.verdict = reason, row.verdict if row.regression else "removed"
+    row.reason, row.verdict = reason, row.verdict if row.regression or row.suspect else "removed"
     return row
 
 

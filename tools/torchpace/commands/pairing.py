@@ -134,7 +134,7 @@ class Pairing:
             return path.read_bytes() if path.is_file() else None
 
         files = base.contents.differences(head.contents)
-        return reach.Change(files, read, self._options.edited, base.packages != head.packages)
+        return reach.Change(files, read, self._options.edited, base.origins != head.origins)
 
     def _contests(self, base: Inventory, head: Inventory, bench: Bench) -> list[Contest]:
         options = self._options
@@ -205,9 +205,9 @@ class Pairing:
 
 def _inventories(bench: Bench) -> tuple[Inventory, Inventory]:
     """What imports on one side only is tried again alone: the import may take a port or a lock."""
-    found = [bench.inventory(side) for side in (0, 1)]
-    errors = [one.errors for one in found]
-    if errors[0].keys() != errors[1].keys() and not bench.spawns:
+    together = not bench.spawns
+    errors = [bench.inventory(side).errors for side in (0, 1)]
+    if errors[0].keys() != errors[1].keys() and together:
         side = int(bool(errors[1].keys() - errors[0].keys()))
         if mended := errors[side].keys() - bench.inventory_alone(side).errors.keys():
             bench.keep_apart(

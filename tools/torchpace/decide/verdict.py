@@ -21,6 +21,8 @@ _GROSS = 1.5
 # Values that no verdict depends on are not worth more.
 _UNGATED_ROUNDS = 20
 
+BASE_TOO = " (on the base too)"
+
 # Why a side gave no value: "skipped" or "failed", and the reason.
 Stop = tuple[str, str]
 Measured = Sequence[Sequence[Pair]]
@@ -70,7 +72,7 @@ def unmeasured(case: Case, base: Stop | None, head: Stop | None) -> CaseVerdict:
         verdict="inconclusive",
     )
     if head and head[0] == "failed":
-        also = " (on the base too)" if base and base[0] == "failed" else ""
+        also = BASE_TOO if base and base[0] == "failed" else ""
         result.verdict, result.reason = "broken", head[1] + also
     elif head:
         result.verdict, result.reason = "skipped" if base else "removed", head[1]

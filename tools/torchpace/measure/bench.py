@@ -109,6 +109,7 @@ class Bench(contextlib.AbstractContextManager["Bench"]):
             trace_in(reply),
             reply.get("dependencies", []),
             reply.get("variables", {}),
+            reply.get("settings", {}),
         )
 
     def share_imports(self) -> None:
@@ -117,7 +118,7 @@ class Bench(contextlib.AbstractContextManager["Bench"]):
         That adds to the resident memory of later processes, so it is only for ratios.
         """
         first, *others = (self.inventory(number) for number in range(len(self.sides)))
-        if all(other.variables == first.variables for other in others):
+        if all(map(first.sets_like, others)):
             common = _common([one.dependencies for one in (first, *others)])
             self._parents.share(common, first.variables)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import sys
 
 from torchpace import cases
 from torchpace.cases import Benchmark, Case
@@ -20,6 +21,14 @@ class Inventory:
     # The other packages' modules that it imported, and the variables that it set.
     dependencies: list[str] = dataclasses.field(default_factory=list)
     variables: dict[str, str] = dataclasses.field(default_factory=dict)
+    # For each package, those that had been set when it was imported.
+    settings: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
+
+    def sets_like(self, other: "Inventory") -> bool:
+        packages = set(self.dependencies).intersection(other.dependencies) - sys.stdlib_module_names
+        return self.variables == other.variables and all(
+            self.settings.get(name) == other.settings.get(name) for name in packages
+        )
 
     @property
     def cases(self) -> list[Case]:

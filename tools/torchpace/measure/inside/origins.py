@@ -9,7 +9,8 @@ import json
 import os
 import site
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 # The folders in which Python found packages before any suite could add to them.
 _INSTALLED = tuple(os.path.join(path, "") for path in sys.path if path)
@@ -44,6 +45,13 @@ def verify(foresee: bool = False) -> None:
             found = spec.origin if spec and spec.has_location else None
         if found and not os.path.realpath(found).startswith(root()):
             raise Shadowed(f"the module {name} is shadowed by {found}")
+    # An editable install's finder also supplies the submodules that a side lacks.
+    checkout, inner = os.environ["TORCHPACE_REPOSITORY"] + "/", tuple(f"{name}." for name in own)
+    for name in [name for name in sys.modules if name.startswith(inner)]:
+        found = file(name) or ""
+        foreign = found.startswith(checkout) and "/site-packages/" not in found
+        if foreign and not os.path.realpath(found).startswith(root()):
+            raise Shadowed(f"the module {name} is shadowed by {found}")
 
 
 def dependencies(names: Iterable[str], suite: str) -> list[str]:
@@ -62,17 +70,37 @@ class _Sought(set[str]):
         self.add(name)
 
 
+class Settings(dict[str, Any]):
+    """As a finder, notes the variables that have been set when each package is first imported."""
+
+    def __init__(self) -> None:
+        self._before = dict(os.environ)
+
+    def changed(self) -> dict[str, str]:
+        return dict(os.environ.items() - self._before.items())
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if "." not in name and name not in self:
+            self[name] = self.changed()
+
+
+@contextlib.contextmanager
+def finding(finder: Any) -> Iterator[None]:
+    sys.meta_path.insert(0, finder)
+    yield
+    sys.meta_path[:] = [other for other in sys.meta_path if other is not finder]
+
+
 def preload(names: list[str]) -> list[str]:
     """Import these. Gives every module that is loaded, or was looked for meanwhile."""
     if not names:
         return []
     sought = _Sought()
-    sys.meta_path.insert(0, sought)
-    for name in names:
-        # Whoever needs it meets the error again, and reports it.
-        with contextlib.suppress(BaseException):
-            importlib.import_module(name)
-    sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not sought]
+    with finding(sought):
+        for name in names:
+            # Whoever needs it meets the error again, and reports it.
+            with contextlib.suppress(BaseException):
+                importlib.import_module(name)
     return [*sought, *sys.modules]
 
 
@@ -88,6 +116,8 @@ def become(variables: dict[str, str], executable: str, paths: list[str]) -> None
         importlib.reload(sys.modules["sysconfig"])
     if "multiprocessing.spawn" in sys.modules:
         sys.modules["multiprocessing.spawn"].set_executable(executable)
+    if "pkg_resources" in sys.modules:
+        sys.modules["pkg_resources"].working_set.add_entry(paths[0])
     compiler = sys.modules.get("torch.compiler.config")
     if compiler and hasattr(compiler, "cache_key_tag"):
         compiler.cache_key_tag = os.environ["TORCH_COMPILE_CACHE_KEY_TAG"]  # type: ignore[attr-defined]

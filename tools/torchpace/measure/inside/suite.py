@@ -57,13 +57,15 @@ class Suite:
                 self._benchmarks[name] = self.get(name)
         if names:
             return
-        variables, tracer = dict(os.environ), Tracer(self.root, calls=True) if trace else None
-        errors = dict(self._import(os.path.basename(self.root)))
+        settings, tracer = origins.Settings(), Tracer(self.root, calls=True) if trace else None
+        with origins.finding(settings):
+            errors = dict(self._import(os.path.basename(self.root)))
         self._loaded = {
             "errors": errors,
             "trace": tracer and tracer.finish(),
             "dependencies": origins.dependencies(list(sys.modules), self.root),
-            "variables": dict(os.environ.items() - variables.items()),
+            "variables": settings.changed(),
+            "settings": settings,
         }
         found = disc_benchmarks(self.root, ignore_import_errors=True)
         self._benchmarks = {benchmark.name: benchmark for benchmark in found}

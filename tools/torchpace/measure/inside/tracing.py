@@ -7,6 +7,7 @@ import functools
 import os
 import sys
 import threading
+import time
 import types
 from typing import Any
 
@@ -27,7 +28,9 @@ class Tracer:
     def __init__(self, suite: str, calls: bool) -> None:
         self._suite = os.path.join(os.path.realpath(suite), "")
         self._read: set[tuple[str, int, str]] = set()
-        self._wrote: set[str] = set()
+        self._opened: set[str] = set()
+        # A file's time is read from a clock that may lag by a tick.
+        self._start = time.time() - 0.01
         self._escaped = not calls or threading.active_count() > 1
         self._profiler = cProfile.Profile(subcalls=False, builtins=False) if calls else None
         self._modules = set(sys.modules)
@@ -47,17 +50,16 @@ class Tracer:
                 self._active = True
                 self._read.add((code.co_filename, code.co_firstlineno, code.co_name))
         elif event == "open":
-            flags = arguments[2]
-            if flags & (os.O_WRONLY | os.O_RDWR) and not flags & os.O_APPEND:
-                self._note_write(arguments[0])
+            if not arguments[2] & os.O_APPEND:
+                self._note_file(arguments[0])
         elif event == "sqlite3.connect":
-            self._note_write(arguments[0])
+            self._note_file(arguments[0])
         elif event in _STARTS and not _within_compiler():
             self._escaped = True
 
-    def _note_write(self, path: object) -> None:
+    def _note_file(self, path: object) -> None:
         if isinstance(path, (str, bytes, os.PathLike)) and not _within_compiler():
-            self._wrote.add(os.path.abspath(os.fsdecode(path)))
+            self._opened.add(os.path.abspath(os.fsdecode(path)))
 
     def finish(self) -> dict[str, Any]:
         self._active = False
@@ -82,11 +84,15 @@ class Tracer:
             "imported": sorted({ours(file) for file in files if file and ours(file)}),
             "escaped": self._escaped,
             "wrote": [
-                path
-                for path in self._wrote
-                if not path.startswith((here, "/proc/", "/sys/")) and os.path.isfile(path)
+                path for path in self._opened if self._is_new(path) and not path.startswith(here)
             ],
         }
+
+    def _is_new(self, path: str) -> bool:
+        """By its time, since what Python only reads may have been written from C."""
+        if path.startswith(("/proc/", "/sys/")) or "__pycache__" in path:
+            return False
+        return os.path.isfile(path) and os.path.getmtime(path) >= self._start
 
     def _ours(self, file: str) -> str:
         """Its path under the side's root or the suite; empty for anything else."""

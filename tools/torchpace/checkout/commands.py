@@ -1,0 +1,58 @@
+"""Runs the config's commands for one commit."""
+
+import dataclasses
+import itertools
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from torchpace.asvlib import environments
+from torchpace.asvlib.environments import Environment
+from torchpace.checkout import wheels
+from torchpace.checkout.layers import Layer
+from torchpace.errors import BuildError
+
+
+@dataclasses.dataclass(frozen=True)
+class Commands:
+    environment: Environment
+    commit: str
+    # The folder that is built, and the one for its wheels.
+    source: Path
+    cache: Path
+    timeout: float
+
+    def variables(self, layer: Layer, building: bool) -> dict[str, str]:
+        return self.environment.variables(building) | {
+            "ASV_ENV_DIR": str(layer.folder),
+            "ASV_COMMIT": self.commit,
+            "ASV_BUILD_DIR": str(self.source),
+            "ASV_BUILD_CACHE_DIR": str(self.cache),
+        }
+
+    def run(
+        self, layer: Layer, texts: Sequence[str], alone: str | None = None, problem: str = ""
+    ) -> None:
+        """`alone` names a pip command that must leave the dependencies out."""
+        variables = self.variables(layer, building=True)
+        problem = problem or f"commit {self.commit[:8]} does not build"
+        for text in texts:
+            names = dict(variables)
+            if "{wheel_file}" in text:
+                wheel = wheels.project_in(self.cache)
+                if wheel is None:
+                    raise BuildError(
+                        f"{problem}: build_command left no wheel in {{build_cache_dir}}"
+                    )
+                names["ASV_WHEEL_FILE"] = str(wheel.path)
+            command = environments.command(text, names)
+            if alone and is_pip(command.arguments, alone):
+                command.arguments.append("--no-deps")
+            layer.run(command, variables, self.source, problem, self.timeout)
+
+
+def is_pip(words: Sequence[str], verb: str) -> bool:
+    return any(
+        re.fullmatch(r"(-m)?pip[\d.]*", tool) and following == verb
+        for tool, following in itertools.pairwise(word for word in words if word != "-q")
+    )
