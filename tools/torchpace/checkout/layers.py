@@ -184,6 +184,13 @@ def packages_in(sites: Sequence[Path]) -> dict[str, importlib.metadata.Distribut
     }
 
 
+def version(package: importlib.metadata.Distribution) -> str:
+    """The first lines of the metadata suffice, where its description may be a whole README."""
+    text = package.read_text("METADATA") or package.read_text("PKG-INFO") or package.read_text("")
+    found = re.search(r"^Version: *(\S+)", text or "", re.MULTILINE)
+    return found[1] if found else ""
+
+
 def plainly_named(folder: Path) -> Path:
     """Inductor does not quote paths for its compiler, so reach one with spaces through a link."""
     if not re.search(r"""[\s'"\\:]""", str(folder)):

@@ -22,7 +22,7 @@ from torchpace.checkout import dependencies
 from torchpace.checkout.building import Builder
 from torchpace.checkout.contents import Contents
 from torchpace.checkout.git import Repository
-from torchpace.checkout.layers import Layer, plainly_named
+from torchpace.checkout.layers import Layer, plainly_named, version
 from torchpace.checkout.project import Project
 from torchpace.checkout.sharing import share_libraries
 from torchpace.errors import UsageError
@@ -216,7 +216,7 @@ def _side(target: Target, builder: Builder, contents: Contents) -> Side:
             raise UsageError(f"{target.pin} is shadowed by the project's own module {min(both)}")
 
     origins = {
-        name: (one.version, one.read_text("direct_url.json"))
+        name: (version(one), one.read_text("direct_url.json"))
         for name, one in installed.items()
         if name not in own
     }
@@ -239,7 +239,7 @@ def _side(target: Target, builder: Builder, contents: Contents) -> Side:
         commit=target.commit,
         layer=layer,
         contents=contents,
-        packages={name: version for name, (version, _) in origins.items()},
+        packages={name: number for name, (number, _) in origins.items()},
         origins=origins,
         variables=variables,
         suite=project.suite,

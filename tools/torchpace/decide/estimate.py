@@ -7,7 +7,6 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from scipy.special import stdtrit
 
 
 class Reading(NamedTuple):
@@ -79,6 +78,9 @@ class Estimate:
 
 @functools.cache
 def _quantile(freedom: int, alpha: float) -> float:
+    # It takes a third of a second, which a verdict of identical code need not wait for.
+    from scipy.special import stdtrit
+
     return float(-stdtrit(freedom, alpha / 2))
 
 

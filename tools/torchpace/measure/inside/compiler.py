@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import os
 import sys
 from collections.abc import Callable
 
@@ -27,6 +28,9 @@ class Tripwire:
 
 
 def warm() -> None:
+    """Only where Inductor has been used: an optimiser imports the compiler too, to no end."""
+    if not os.path.isdir(os.path.join(os.environ["TORCHINDUCTOR_CACHE_DIR"], "fxgraph")):
+        return
     for module, function in _CACHED:
         # They are private, and a case that needs one runs it itself.
         with contextlib.suppress(Exception):
