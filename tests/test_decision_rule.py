@@ -239,8 +239,8 @@ def test_a_count_that_leaves_zero_is_larger_with_no_ratio():
 
 def test_resampling_counts_a_lasting_bias_against_the_rule():
     fair, biased = rounds([-0.004, 0.0, 0.004]), rounds([0.036, 0.04, 0.044])
-    assert rates.false_alarms([fair], RULE, 50, two_speeds=True).hits == 0
-    assert rates.false_alarms([fair, biased], RULE, 50).hits >= 45
+    assert [rate.hits for rate in rates.false_alarms([fair], RULE, 50)] == [0, 0]
+    assert rates.false_alarms([fair, biased], RULE, 50)[0].hits >= 45
     assert rates.detections([fair], RULE, 0.05, 50).hits == 50
 
 

@@ -65,14 +65,8 @@ class Paired:
         if min(map(len, rounds), default=0) < _ROUNDS_TO_REPLAY:
             return []
         name = "torchpace, resampled"
-        rows = [
-            Trials(
-                method=name + ", two speeds" * two,
-                slowdown=0,
-                false_alarms=rates.false_alarms(rounds, rule, _REPLAYS, two),
-            )
-            for two in (False, True)
-        ]
+        alarms = zip(("", ", two speeds"), rates.false_alarms(rounds, rule, _REPLAYS), strict=True)
+        rows = [Trials(method=name + kind, slowdown=0, false_alarms=rate) for kind, rate in alarms]
         for slowdown in slowdowns:
             found = rates.detections(rounds, rule, slowdown, _REPLAYS)
             rows.append(Trials(method=name, slowdown=slowdown, found=found))

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 
-
 class Reading(NamedTuple):
     """What one process gave."""
 
@@ -88,12 +87,11 @@ def of(values: Sequence[float]) -> Estimate:
     count = len(values)
     cut = int(_TRIM * count)
     kept = sorted(values)[cut : count - cut]
-    centre = statistics.fmean(kept)
+    centre = math.fsum(kept) / len(kept)
     if len(kept) < 2:
         return Estimate(centre, math.inf, 0, count)
     winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
-    mean = statistics.fmean(winsorised)
-    squares = sum((value - mean) ** 2 for value in winsorised)
+    squares = math.dist(winsorised, [math.fsum(winsorised) / count] * count) ** 2
     return Estimate(centre, math.sqrt(squares / len(kept) / (len(kept) - 1)), len(kept) - 1, count)
 
 

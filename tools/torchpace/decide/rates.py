@@ -53,21 +53,19 @@ def sequential(draw: Callable[[bool], Round], rule: Rule) -> Finding:
     return finding
 
 
-def false_alarms(
-    recorded: Sequence[Sequence[Round]], rule: Rule, trials: int, two_speeds: bool = False
-) -> Rate:
+def false_alarms(recorded: Sequence[Sequence[Round]], rule: Rule, trials: int) -> tuple[Rate, Rate]:
     """Whole comparisons with any change, drawn from each case's rounds of identical code.
 
     The values are not centred, so a lasting bias between the two sides counts against the rule.
-    With `two_speeds`, one case's processes are also fast or slow at random.
+    The second rate is with one more case, whose processes are also fast or slow at random.
     """
     chance = random.Random(0)
-    alarms = 0
+    plain = with_two_speeds = 0
     for _ in range(trials):
-        odd = chance.randrange(len(recorded)) if two_speeds else None
-        outcomes = (_replay(r, 0, rule, chance, place == odd) for place, r in enumerate(recorded))
-        alarms += any(outcome in ("up", "down") for outcome in outcomes)
-    return rate(alarms, trials)
+        alarm = any(_replay(rounds, 0, rule, chance) in ("up", "down") for rounds in recorded)
+        odd = _replay(chance.choice(recorded), 0, rule, chance, two_speeds=True)
+        plain, with_two_speeds = plain + alarm, with_two_speeds + (alarm or odd in ("up", "down"))
+    return rate(plain, trials), rate(with_two_speeds, trials)
 
 
 def detections(

@@ -13,12 +13,7 @@ from typing import Any
 
 from . import origins
 
-_STARTS = frozenset(
-    (
-        "subprocess.Popen", "os.system", "os.fork", "os.forkpty", "os.posix_spawn", "os.exec",
-        "_thread.start_new_thread", "_thread.start_joinable_thread",
-    )
-)  # fmt: skip
+_STARTS = ("subprocess.Popen", "os.system", "os.fork", "os.forkpty", "os.posix_spawn", "os.exec")
 _SUITE = ":suite/"
 
 
@@ -36,6 +31,14 @@ class Tracer:
         self._modules = set(sys.modules)
         self._active = True
         sys.addaudithook(self._audit)
+        # Not every Python has an audit event for a new thread.
+        start = self._start_thread = threading.Thread.start
+
+        def watched(thread: threading.Thread) -> None:
+            self._audit(_STARTS[0], ())
+            start(thread)
+
+        threading.Thread.start = watched  # type: ignore[method-assign,assignment]
         if self._profiler:
             self._profiler.enable()
 
@@ -63,6 +66,7 @@ class Tracer:
 
     def finish(self) -> dict[str, Any]:
         self._active = False
+        threading.Thread.start = self._start_thread  # type: ignore[method-assign]
         seen = set(self._read)
         if self._profiler:
             # From 3.12 the profiler is not the thread's, and no other can take its place.
