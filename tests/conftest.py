@@ -9,7 +9,7 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 # Workers take whole files. Handing out the long ones first lets both finish together.
-LONGEST = ["test_suite", "test_end_to_end", "test_compare", "test_sides", "test_storing"]
+LONGEST = ["test_end_to_end", "test_suite", "test_sides", "test_compare", "test_reach"]
 
 
 def pytest_collection_modifyitems(items):

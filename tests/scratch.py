@@ -1,9 +1,12 @@
 """Small real asv projects, and torchpace run on them as a user would."""
 
 import json
+import multiprocessing
+import os
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 from pathlib import Path
@@ -63,6 +66,30 @@ def run(command, cwd, status=0, **options):
     return done
 
 
+# Importing takes a second, and the tests run hundreds of commands. So each is the real command line
+# in a process of its own, but forked from one that has done the importing.
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(
+    [
+        "scipy.special",
+        "torchpace.cli",
+        *(f"torchpace.commands.{name}" for name in ("compare", "publish", "report", "run")),
+    ]
+)
+
+
+def _command_line(arguments, cwd, variables, outputs):
+    from torchpace.cli import main
+
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(variables)
+    for descriptor, path in enumerate(outputs, 1):
+        os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT), descriptor)
+    sys.argv = ["torchpace", *arguments]
+    main()
+
+
 class Scratch:
     def __init__(self, path):
         self.path = path
@@ -96,10 +123,19 @@ class Scratch:
         self.git("commit", "--allow-empty", "-m", subject)
         return self.git("rev-parse", "HEAD")
 
-    def torchpace(self, *arguments, status=0, **options):
-        done = run([sys.executable, "-m", "torchpace", *arguments], self.path, status, **options)
-        assert "Traceback" not in done.stderr, done.stderr
-        return done
+    def torchpace(self, *arguments, status=0, env=None):
+        arguments = list(map(str, arguments))
+        with tempfile.TemporaryDirectory() as folder:
+            outputs = Path(folder, "out"), Path(folder, "err")
+            given = arguments, self.path, dict(env or os.environ), outputs
+            process = FORKS.Process(target=_command_line, args=given)
+            process.start()
+            process.join(800)
+            process.kill()
+            out, err = (path.read_text(encoding="utf-8") for path in outputs)
+        assert process.exitcode == status, f"{arguments}\n{out}\n{err}"
+        assert "Traceback" not in err, err
+        return subprocess.CompletedProcess(arguments, status, out, err)
 
     def start(self, *arguments):
         return subprocess.Popen(

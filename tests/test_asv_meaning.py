@@ -32,6 +32,7 @@ def test_any_asv_suite_works(project):
 
         def timeraw_sleep():
             return f"time.sleep({lib.COST['a'] * 20})", "import time"
+        timeraw_sleep.repeat, timeraw_sleep.warmup_time = 1, 0
         def peakmem_grow():
             b"x" * int(lib.COST["a"] * 2e10)
         def track_score():
@@ -64,13 +65,14 @@ def test_any_asv_suite_works(project):
 
 def test_a_suite_that_asks_for_spawn_is_not_forked_after_import(project):
     project.configure(launch_method="spawn")
-    project.write(
+    project.commit(
+        "Suite",
         {
             "benchmarks/suite.py": "import os\nPID = os.getpid()\ndef track_own(): return"
             " int(PID == os.getpid())"
-        }
+        },
     )
-    assert project.compare()[1]["track_own"]["head"] == 1
+    assert project.compare("--measure-all")[1]["track_own"]["head"] == 1
 
 
 def test_a_suite_whose_import_starts_a_thread_is_not_forked_either(project):
@@ -80,9 +82,9 @@ def test_a_suite_whose_import_starts_a_thread_is_not_forked_either(project):
         thread.start()
         def track_alive(): return int(thread.is_alive())
     """
-    project.write({"benchmarks/suite.py": suite})
-    data, found = project.compare()
-    assert (found["track_alive"]["head"], "starts threads" in data["notes"][-1]) == (1, True)
+    project.commit("Suite", {"benchmarks/suite.py": suite})
+    data, found = project.compare("--measure-all")
+    assert (found["track_alive"]["head"], "starts threads" in " ".join(data["notes"])) == (1, True)
 
 
 def test_attributes_and_hooks_mean_the_same_in_run_and_compare(project, tmp_path):
@@ -137,7 +139,7 @@ def test_attributes_and_hooks_mean_the_same_in_run_and_compare(project, tmp_path
     }
     for name, value in values.items():
         assert compared[name]["head"] == stored[name]["value"] == value
-    assert "the cause" in compared["time_hangs"]["reason"] == stored["time_hangs"]["reason"]
+    assert all("the cause" in found["time_hangs"]["reason"] for found in (compared, stored))
     assert not list(tmp_path.glob("held *"))
     index = json.loads((project.results / "benchmarks.json").read_text())
     assert index["suite.track_samples"]["version"].isalnum()

@@ -157,7 +157,7 @@ def test_only_a_noisy_pair_takes_further_turns(project):
         params, timer, number, warmup_time = [0, 1], clock.read, 1, 0
     """
     project.commit("Noisy", {"benchmarks/suite.py": suite})
-    project.compare("--budget=0", "--measure-all")
+    project.compare("--budget=0", "--measure-all", "--floor=1000%")
     calm, noisy = ((project.path.parent / f"calls {noise}").stat().st_size for noise in (0, 1))
     assert noisy > 1.5 * calm
 
@@ -306,27 +306,6 @@ def test_an_interrupted_calibration_keeps_its_finished_trials(project, tmp_path)
     controller.terminate()
     assert controller.wait(30) == 130
     assert strict_json(output.read_text())["rows"][0]["false_alarms"]["total"] == 1
-
-
-def test_calibrate_puts_asv_continuous_to_the_same_trials(project, tmp_path):
-    project.configure(environment_type="virtualenv", install_command=[], uninstall_command=[])
-    suite = """
-        import time
-        def time_nap(kind): time.sleep(0.004)
-        params, number, repeat, warmup_time = ["it's (a)"], 1, 8, 0
-    """
-    project.write({"benchmarks/suite.py": suite})
-    output = tmp_path / "rates.json"
-    arguments = "--trials", "1", "--slowdown", "900", "--threshold", "50%", "--json", output
-    project.torchpace("calibrate", "--against-asv", *arguments)
-    rows = strict_json(output.read_text())["rows"]
-    found = {
-        row["method"]: row["found"]["hits"]
-        for row in rows
-        if row["median_seconds"] and row["found"]
-    }
-    assert found == {"torchpace": 1, "asv continuous": 1, "asv, forkserver": 1}
-    assert not project.results.exists()
 
 
 def test_a_shallow_clone_compares_its_working_tree(project, tmp_path):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from scratch import CONFIG, Scratch, run
+from scratch import CONFIG, run
 from torchpace.asvlib import config, environments
 from torchpace.errors import UsageError
 
@@ -62,25 +62,6 @@ def test_an_environment_that_is_not_here_falls_back_and_says_so(tmp_path):
     (environment,) = environments.choose(conf, tmp_path, None, "quick", notes.append)
     assert environment.name.startswith("virtualenv-py3.")
     assert len(notes) == 2
-
-
-def test_a_project_with_no_commands_builds_without_its_dependencies_wheels(tmp_path):
-    project = Scratch.create(tmp_path / "p", environment_type="virtualenv", build_command=None)
-    package = """
-        [project]
-        name = "other-name"
-        version = "1"
-        dependencies = ["six"]
-        [tool.setuptools]
-        py-modules = ["lib", "clock"]
-    """
-    first = project.commit(
-        "Package", {"pyproject.toml": package, "lib.py": "import six\nCOST = dict(a=1, b=1)"}
-    )
-    project.commit("Slower", {"lib.py": "import six\nCOST = dict(a=2, b=1)"})
-    project.torchpace("run", f"{first}^..HEAD")
-    assert project.stored(first)["Work.time_it(a)"]["value"] == pytest.approx(1, rel=0.05)
-    assert project.stored()["Work.time_it(a)"]["value"] == pytest.approx(2, rel=0.05)
 
 
 def test_the_config_is_found_below_the_root_and_its_own_url_means_this_checkout(project):

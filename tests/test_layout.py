@@ -12,7 +12,7 @@ PACKAGE = ROOT / "tools/torchpace"
 ALLOWED = {
     "asvlib": set(),
     "decide": set(),
-    "checkout": {"asvlib"},
+    "checkout": {"asvlib", "decide"},
     "measure": {"checkout", "decide"},
     "history": {"asvlib", "checkout", "measure", "decide"},
     "render": {"decide"},

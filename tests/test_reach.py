@@ -32,7 +32,7 @@ FILES = {
             def reset(self): return 0
     """,
     "settings.py": "SIZE = 1",
-    "table.py": "def build(): return 1\nbuild()",
+    "table.py": "ROWS = 1\ndef build(): return ROWS\nTABLE = build()",
     "apart.py": "def work(): return 1",
     "data.txt": "1",
     "README.md": "Read me",
@@ -63,12 +63,23 @@ def edit(project, *edits):
         (("lib.py", "step=1", "step=2"), {"track_work"}),
         (("lib.py", "@wrap", "@wrap\n@wrap"), {"track_work"}),
         (("settings.py", "1", "2"), {"track_work"}),
-        (("table.py", "return 1", "return 2"), EVERY),
-        (("table.py", "\nbuild()", "\nbuild()\nimport math\nmath.tau = 6"), EVERY),
+        (("table.py", "return ROWS", "return 2"), EVERY),
+        (("table.py", "ROWS = 1", "ROWS = 2"), EVERY),
+        (("table.py", "= build()", "= build()\nimport math\nmath.tau = 6"), EVERY),
         (("data.txt", "1", "2"), EVERY),
         (("benchmarks/suite.py", "apart.work()", "+apart.work()"), EVERY),
     ],
-    ids=["body", "default", "decorator", "constant", "import", "patch", "data", "benchmark"],
+    ids=[
+        "body",
+        "default",
+        "decorator",
+        "constant",
+        "import",
+        "table",
+        "patch",
+        "data",
+        "benchmark",
+    ],
 )
 def test_what_a_change_may_reach_is_measured(library, change, reached):
     edit(library, change)

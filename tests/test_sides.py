@@ -4,11 +4,12 @@ import importlib.util
 import os
 import signal
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
-from scratch import Scratch, alive, counter, run, wait_for
+from scratch import Scratch, alive, counter, run, strict_json, wait_for
 
 # Makes a wheel of lib.py at once, with the requirements that needs.txt lists.
 BUILD = """
@@ -113,10 +114,16 @@ def test_a_copy_that_shadows_a_side_is_named(project, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def packaged(tmp_path_factory):
+def env_dir(tmp_path_factory):
+    """Making a virtualenv is slow, and what ran in one before must not matter."""
+    return str(tmp_path_factory.mktemp("environments"))
+
+
+@pytest.fixture(scope="module")
+def packaged(tmp_path_factory, env_dir):
     """A project in a real virtualenv, whose counter is its dependency's version."""
     path = tmp_path_factory.mktemp("packaged") / "demo"
-    project = Scratch.create(path, environment_type="virtualenv", **PACKAGED)
+    project = Scratch.create(path, environment_type="virtualenv", env_dir=env_dir, **PACKAGED)
     project.write({"build.py": BUILD, **counter(0), "lib.py": "from tp_dep import N"})
     index = publish(project, "tp_dep", 1, {"tp_dep.py": "N = 1"})
     project.capped = project.commit("Capped", {"needs.txt": "tp_dep<2"})
@@ -126,10 +133,10 @@ def packaged(tmp_path_factory):
         yield project
 
 
-def test_sides_share_one_environment_and_get_the_dependencies_of_a_fresh_install(packaged):
+def test_sides_share_one_environment_and_get_the_dependencies_of_a_fresh_install(packaged, env_dir):
     packaged.write({"lib.py": "from tp_dep import N\nN += 0"})
     assert packaged.compare()[1]["track_n"]["ratio"] == 1
-    assert len(list(packaged.path.glob("env/**/tp_dep.py"))) == 1
+    assert len(list(Path(env_dir).rglob("tp_dep.py"))) == 1
     packaged.git("checkout", "lib.py")
     publish(packaged, "tp_dep", 2, {"tp_dep.py": "N = 2"})
     data, found = packaged.compare(packaged.capped, packaged.free, status=1)
@@ -161,6 +168,46 @@ def test_releases_make_a_series(packaged):
     packaged.torchpace("publish")
     (points,) = packaged.path.glob("html/tp*/points.js")
     assert points.read_text().index('"0"') < points.read_text().index('"1"')
+
+
+def test_a_project_with_no_commands_builds_without_its_dependencies_wheels(project, env_dir):
+    project.configure(environment_type="virtualenv", env_dir=env_dir, build_command=None)
+    package = """
+        [project]
+        name = "other-name"
+        version = "1"
+        dependencies = ["six"]
+        [tool.setuptools]
+        py-modules = ["lib"]
+    """
+    project.commit(
+        "Package", {**counter(0), "pyproject.toml": package, "lib.py": "import six\nN = 2"}
+    )
+    project.torchpace("run")
+    assert project.stored()["track_n"]["value"] == 2
+
+
+def test_calibrate_puts_asv_continuous_to_the_same_trials(project, env_dir, tmp_path):
+    project.configure(
+        environment_type="virtualenv", env_dir=env_dir, install_command=[], uninstall_command=[]
+    )
+    suite = """
+        import time
+        def time_nap(kind): time.sleep(0.004)
+        params, number, repeat, warmup_time = ["it's (a)"], 1, 8, 0
+    """
+    project.write({"benchmarks/suite.py": suite})
+    output = tmp_path / "rates.json"
+    arguments = "--trials", "1", "--slowdown", "900", "--threshold", "50%", "--json", output
+    project.torchpace("calibrate", "--against-asv", *arguments)
+    rows = strict_json(output.read_text())["rows"]
+    found = {
+        row["method"]: row["found"]["hits"]
+        for row in rows
+        if row["median_seconds"] and row["found"]
+    }
+    assert found == {"torchpace": 1, "asv continuous": 1, "asv, forkserver": 1}
+    assert not project.results.exists()
 
 
 def test_a_build_that_is_killed_leaves_no_process_and_no_file_behind(project, tmp_path):

@@ -13,6 +13,7 @@ from torchpace.measure import profiles
 from torchpace.measure.bench import Bench
 from torchpace.measure.inside import memory
 from torchpace.measure.inside.places import Places
+from torchpace.measure.trials import Entry
 from torchpace.profiles import Function, Profile
 
 # In these sources, a line that starts with - is only the base's, and one with + only the head's.
@@ -218,7 +219,9 @@ def reasons(planted):
         targets = sides.targets(project, "HEAD^", "HEAD")
         with sides.built(project, *targets) as built, Bench(built) as bench:
             known = {case.label.removeprefix("suite."): case for case in bench.inventory(1).cases}
-            yield lambda label: profiles.reasons(bench, known[label], [])
+            yield lambda label: profiles.reasons(
+                bench, [Entry(n, known[label]) for n in (0, 1)], []
+            )
 
 
 @pytest.mark.parametrize("label", FIRST_LINES)

@@ -23,9 +23,7 @@ if __name__ == "__main__":
         _, seconds, result = shell.compare(project, f"{commit.hash}^", commit.hash, *subject)
         times.append(seconds)
         bases = sorted({case.basis for case in result.cases if case.verdict != "skipped"})
-        print(
-            f"{commit.hash[:9]} {seconds:.0f} s {result.verdict} ({', '.join(bases)}) {commit.subject}"
-        )
+        print(commit.hash[:9], f"{seconds:.0f} s", result.verdict, bases, commit.subject)
         for case in result.cases:
             if case.verdict not in ("same", "skipped"):
                 print(

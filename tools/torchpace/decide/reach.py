@@ -85,9 +85,10 @@ class Change:
         """What importing the suite ran on each side, which every case then builds on."""
         imported = self._imported = {file for trace in traces for file in trace.imported}
         self._spread(imported)
-        ran = self._ran(traces)
-        # The suite's own functions run at import only to be discovered.
-        indirect = {file for file, name in ran if name and not file.startswith(SUITE)} & self._files
+        # The suite's own functions are read at import only to be discovered.
+        ran = (one for one in traces[1].ran if self._constants and not one[0].startswith(SUITE))
+        functions = ((self._module(1, file) or _NOTHING).function_at(line) for file, line in ran)
+        indirect = any(function and function.reads & self._constants for function in functions)
         if self.run_by(traces) or indirect or imported & self._acting:
             self._everything = True
 
