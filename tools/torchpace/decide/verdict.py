@@ -16,8 +16,9 @@ from torchpace.records import CaseVerdict, Comparison, Rule, Verdict
 # A screened case that reads further from 1 than this is measured closely after all. A regression
 # of 25% would have to read 14% too low in both of its pairs to slip by.
 _SCREEN_TYPICAL, _SCREEN_TOTAL, _SCREEN_PAIRS = math.log(1.08), math.log(1.12), 2
-# An undecided case that has read worse in every round, and by this much beyond its floor in all.
-_GROSS = 1.5
+# An undecided case is gross if it has read worse in every round, and beyond its floor either by
+# the first factor in all, or by the second in each of so many rounds.
+_GROSS, _GROSS_EACH, _GROSS_ROUNDS = 1.5, 1.1, 6
 # Values that no verdict depends on are not worth more.
 _UNGATED_ROUNDS = 20
 
@@ -129,9 +130,11 @@ def of_case(
 
 
 def _is_gross(rounds: Sequence[Round], finding: Finding, rule: Rule) -> bool:
-    size = math.log(finding.ratio)
-    logs = [one.total if finding.of_total else one.typical for one in rounds]
-    return abs(size) >= math.log(_GROSS * (1 + rule.floor)) and all(log * size > 0 for log in logs)
+    size, floor = math.log(finding.ratio), math.log1p(rule.floor)
+    sign = math.copysign(1, size)
+    least = min(sign * (one.total if finding.of_total else one.typical) for one in rounds)
+    steadily = len(rounds) >= _GROSS_ROUNDS and least >= math.log(_GROSS_EACH) + floor
+    return steadily or (least > 0 and abs(size) >= math.log(_GROSS) + floor)
 
 
 def overall(cases: Sequence[CaseVerdict]) -> Verdict:

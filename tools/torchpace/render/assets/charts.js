@@ -130,7 +130,7 @@ const CHARTS = {
     const labels = rows.map((row) => row.label);
     // On a phone each name goes above its row, which leaves the whole width to the intervals.
     const above = labels.map((label, place) => ({
-      text: plain(clip(label, 58)), xref: "paper", x: 0, xanchor: "left", y: place, yshift: 13, showarrow: false, font: { size: 11 },
+      text: plain(clip(label, 48)), xref: "paper", x: 0, xanchor: "left", y: place, yshift: 13, showarrow: false, font: { size: 11 },
     }));
     draw(element, traces, {
       height: 100 + (narrow() ? 36 : 22) * rows.length, annotations: narrow() ? above : [],
