@@ -80,6 +80,8 @@ def test_users_choose_what_fails(project):
 
     assert failing() == {"track_plain", "track_own"}
     assert failing("--floor", "5%") == {"track_own"}
+    project.write({"benchmarks/suite.py": suite.replace("0.01", "'1%'")})
+    assert "is a fraction" in project.torchpace("compare", status=2).stderr
 
 
 def test_a_threshold_of_two_per_cent_finds_two_per_cent(project):

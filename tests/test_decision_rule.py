@@ -169,7 +169,9 @@ def test_more_cases_need_more_evidence_and_the_screen_is_none():
     assert procedure.judge(evidence, Rule(family=1), screen=3).outcome != "up"
 
 
-@pytest.mark.parametrize(("ratios", "gross"), [([1.2], False), ([99], True), ([1.2] * 6, True), ([1.06] * 6, False)])
+@pytest.mark.parametrize(
+    ("ratios", "gross"), [([1.2], False), ([99], True), ([1.2] * 6, True), ([1.06] * 6, False)]
+)
 def test_an_undecided_case_that_looks_worse_is_a_suspect_and_a_gross_one_fails(ratios, gross):
     result = verdict.of_case(TIMED, measured((1, ratio) for ratio in ratios), None, None, RULE)
     assert (result.verdict, result.suspect, result.regression) == ("inconclusive", True, gross)

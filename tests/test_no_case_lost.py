@@ -105,3 +105,17 @@ def test_sides_that_clash_when_they_are_imported_are_too(project, tmp_path):
     project.write({"lib.py": lock + "N = 200"})
     data, found = project.compare(status=1)
     assert (found["track_n"]["ratio"], "one after the other" in data["notes"][0]) == (2, True)
+
+
+def test_a_head_that_fails_now_and_then_is_broken_and_no_clash(project, tmp_path):
+    lib = f"""
+        def count():
+            with open({str(tmp_path / "runs")!r}, "a") as runs:
+                runs.write(".")
+                assert runs.tell() % 5 != 1, "unlucky"
+            return 100
+    """
+    suite = "import lib\ndef track_n(): return lib.count()"
+    project.commit("Suite", {"lib.py": "def count(): return 100", "benchmarks/suite.py": suite})
+    project.write({"lib.py": lib})
+    assert "unlucky" in project.compare(status=3)[1]["track_n"]["reason"]

@@ -2,11 +2,13 @@
 
 import dataclasses
 import functools
+import math
 import sys
 
 from torchpace import cases
 from torchpace.cases import Benchmark, Case
 from torchpace.decide.reach import Trace
+from torchpace.errors import UsageError
 from torchpace.measure.process import Reply
 from torchpace.records import Build
 
@@ -23,6 +25,15 @@ class Inventory:
     variables: dict[str, str] = dataclasses.field(default_factory=dict)
     # For each package, those that had been set when it was imported.
     settings: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for benchmark in self.benchmarks:
+            floor = benchmark.get("regression_threshold", 0)
+            if isinstance(floor, str) or not 0 <= floor < math.inf:
+                raise UsageError(
+                    f"{benchmark['name']}: regression_threshold is a fraction, such as 0.1 for 10%;"
+                    f" not {floor!r}"
+                )
 
     def sets_like(self, other: "Inventory") -> bool:
         packages = set(self.dependencies).intersection(other.dependencies) - sys.stdlib_module_names

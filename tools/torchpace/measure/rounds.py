@@ -22,7 +22,8 @@ Watch = Callable[[int, int, int, "Contest"], None]
 MOST_DRAWS = 10
 # The standard error of a rough reading.
 _ROUGH = 0.03
-# A case that failed once and then ran may be flaky, and gets this many rounds to show it.
+# A case that failed and then ran may be flaky. To show it, it gets this many more rounds, and three
+# for each that it took to fail.
 _ROUNDS_AFTER_MISHAP = 8
 
 
@@ -39,8 +40,8 @@ class Contest:
     traces: dict[Entry, Trace] = dataclasses.field(default_factory=dict)
     # Why the entries cannot be alive together, if they cannot.
     clash: str | None = None
-    # Whether an entry has stopped, and then run when it was tried again.
-    mishap: bool = False
+    # Where an entry has stopped, and then run when it was tried again: the rounds to reach.
+    least_rounds: int = 0
     # Whether it is known if the entries import torch's compiler.
     probed: bool = False
     # How long the last draw took.
@@ -122,11 +123,11 @@ def measure(bench: Bench, contests: Sequence[Contest], plan: Plan, watch: Watch)
                     drawn.append(draw)
             if drawn:
                 contest.rounds.append(drawn)
-        flaky = [c for c in chosen if c.mishap and not c.stopped]
+        flaky = [c for c in chosen if len(c.rounds) < c.least_rounds and not c.stopped]
         rested = waiting.keys() - set(chosen)
         waiting = {
             **{contest: need for contest, need in waiting.items() if contest in rested},
-            **{contest: Need() for contest in flaky if len(contest.rounds) < _ROUNDS_AFTER_MISHAP},
+            **dict.fromkeys(flaky, Need()),
             **plan.needs([contest for contest in dict.fromkeys(chosen) if contest.running]),
         }
 
@@ -144,7 +145,7 @@ def _draw(bench: Bench, contest: Contest, plan: Plan, need: Need) -> Draw | None
     """
     start = time.perf_counter()
     entries = random.sample(contest.running, len(contest.running))
-    trace = plan.trace if not (contest.rounds or contest.mishap or contest.clash) else None
+    trace = plan.trace if not (contest.rounds or contest.least_rounds or contest.clash) else None
     # A parent with the compiler would spare a first call its import.
     cold = any(entry.case.benchmark.get("warmup_time") == 0 for entry in entries)
     tripwire, contest.probed = not (contest.probed or cold or bench.spawns), True
@@ -169,21 +170,25 @@ def _draw(bench: Bench, contest: Contest, plan: Plan, need: Need) -> Draw | None
     disturbed = not contest.clash and (len(entries) > 1 or trace)
     if disturbed and (draw or any(stop.status == "failed" for stop in stopped.values())):
         for entry, stop in list(stopped.items()):
-            again: dict[Entry, Stopped] = {}
-            with bench.trials([entry], again) as trials:
-                _read(
-                    bench, trials, contest, dataclasses.replace(plan, facts=False), Need(rough=True)
-                )
-            if not again:
-                # The trace may be all that it could not bear.
-                contest.clash = (
-                    None if trace else f"one {stop.status} beside another: {stop.reason}"
-                )
-                contest.mishap, contest.traces = True, {}
-                return _draw(bench, contest, plan, need)
-            stopped[entry] = again[entry]
+            if again := _stop_alone(bench, entry, contest):
+                stopped[entry] = again
+                continue
+            # The trace may be all that it could not bear.
+            contest.clash = None if trace else f"one {stop.status} beside another: {stop.reason}"
+            contest.least_rounds, contest.traces = (
+                4 * len(contest.rounds) + _ROUNDS_AFTER_MISHAP,
+                {},
+            )
+            return _draw(bench, contest, plan, need)
     contest.stopped |= stopped
     return draw
+
+
+def _stop_alone(bench: Bench, entry: Entry, contest: Contest) -> Stopped | None:
+    stopped: dict[Entry, Stopped] = {}
+    with bench.trials([entry], stopped) as trials:
+        _read(bench, trials, contest, Plan(lambda _: {}), Need(rough=True))
+    return stopped.get(entry)
 
 
 def _read(bench: Bench, trials: Trials, contest: Contest, plan: Plan, need: Need) -> Draw:

@@ -29,7 +29,7 @@ _DECLARED = {
     "better": (str,),
     "baseline": (str,),
     "lower_bound": (str,),
-    "regression_threshold": (int, float),
+    "regression_threshold": (int, float, str),
 }
 # How much asv samples. A paired test decides that for itself.
 _SAMPLING = ("repeat", "rounds", "processes", "sample_time", "min_run_count")
