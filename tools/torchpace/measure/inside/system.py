@@ -33,10 +33,10 @@ def seconds_elsewhere() -> float:
     return time.process_time() - time.thread_time() + children.ru_utime + children.ru_stime
 
 
-def page_faults() -> int:
-    """Counting the fault of a huge page as those of all the small pages in it."""
+def pages() -> tuple[int, int]:
+    """The page faults so far, and the most small pages that have been resident."""
     usage = resource.getrusage(resource.RUSAGE_SELF)
-    return usage.ru_minflt + usage.ru_maxrss // 4
+    return usage.ru_minflt, usage.ru_maxrss // 4
 
 
 def file_backed_bytes() -> int:

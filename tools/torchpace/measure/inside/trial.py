@@ -145,14 +145,17 @@ class Trial:
         begun, least = time.perf_counter(), seconds if declared < 0 else declared
         elsewhere = system.seconds_elsewhere()
         walls = []
-        settled = 0
+        settled = usual = 0
         while True:
-            start, faults = time.perf_counter(), system.page_faults()
+            start, before = time.perf_counter(), system.pages()
             sample = self.sample(number)
             now = time.perf_counter()
             walls.append((now - start) / number)
             # Calls are slow while the heap still grows, which can take a dozen of them.
-            growing = (system.page_faults() - faults) * _SECONDS_A_FAULT > 0.02 * (now - start)
+            # Faults that come with every call are part of it, and no reason to wait.
+            faults, grown = (new - old for new, old in zip(system.pages(), before))
+            growing = max(abs(faults - usual), grown) * _SECONDS_A_FAULT > 0.02 * (now - start)
+            usual = faults
             settled = 0 if growing else settled + 1
             done = settled >= 2 or not self._steady or now - begun > _SETTLE
             if declared == 0 or (now - begun > least and done):
