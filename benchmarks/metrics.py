@@ -97,6 +97,7 @@ class Metrics(_case.Workload):
     param_names = ("metric", "device", "metric_device", "world_size")
     params = (METRICS, _settings.DEVICES, _settings.DEVICES, (1,))
     baseline = "engine"
+    releases_of = "pytorch-ignite"
 
     def setup(self, metric: str, device: str, metric_device: str, world_size: int) -> None:
         self.use(prepare(metric, device, metric_device, world_size))

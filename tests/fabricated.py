@@ -1,16 +1,13 @@
 """Results written straight into a project's store, and commands run in this process."""
 
-import contextlib
 import html
-import io
 import re
 
+import torchpace
 from torchpace import cases
 from torchpace.asvlib.results import ResultFile, Row
-from torchpace.checkout.project import Project, Where
-from torchpace.commands import publish, report
 from torchpace.history.merging import Stored
-from torchpace.history.notes import CaseNote, Notes, Run
+from torchpace.history.sidecar import CaseRecord, Run, Sidecar
 from torchpace.history.store import Store
 from torchpace.records import Hardware
 
@@ -25,12 +22,12 @@ def counter(name, **attributes):
 
 def stored(commit, values, date=0, environment="env", version="1"):
     result = ResultFile(commit, environment, date, {"machine": "box"}, "3", {})
-    notes = Notes(commit=commit, runs=[RUN], finished=True)
+    sidecar = Sidecar(commit=commit, runs=[RUN], finished=True)
     for name, value in values.items():
         result.rows[name] = Row([], version, {(): {"result": value}}, 1)
         status = "failed" if value is None else "ok"
-        notes.cases[cases.key(name, ())] = CaseNote(status=status, version=version, run=0)
-    return Stored(result, notes)
+        sidecar.cases[cases.key(name, ())] = CaseRecord(status=status, version=version, run=0)
+    return Stored(result, sidecar)
 
 
 def store(project, *benchmarks):
@@ -39,25 +36,13 @@ def store(project, *benchmarks):
     return found
 
 
-def opened(project, monkeypatch):
-    monkeypatch.chdir(project.path)
-    return Project(Where(), print)
+def shown(project, form, ref=None):
+    return project.torchpace("report", *filter(None, [ref]), "--format", form).stdout
 
 
-def printed(command, *arguments, status=None):
-    """Not capsys: it closes the standard error that torchpace's console keeps."""
-    with contextlib.redirect_stdout(io.StringIO()) as stream:
-        assert command(*arguments) == status
-    return stream.getvalue()
-
-
-def shown(project, monkeypatch, form, ref=None):
-    return printed(report.report, opened(project, monkeypatch), ref, (), None, form, status=0)
-
-
-def front_page(project, monkeypatch):
+def front_page(project):
     """Publishes, and gives the front page's HTML."""
-    publish.publish(opened(project, monkeypatch))
+    torchpace.Project(project.path).publish()
     return (project.path / "html/index.html").read_text(encoding="utf-8")
 
 

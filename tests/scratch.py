@@ -72,6 +72,7 @@ FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
     [
         "scipy.special",
+        "torchpace.api",
         "torchpace.cli",
         *(f"torchpace.commands.{name}" for name in ("compare", "publish", "report", "run")),
     ]

@@ -4,31 +4,31 @@ import json
 
 import pytest
 
-from fabricated import changes, counter, front_page, opened, printed, shown, store
+import torchpace
+from fabricated import changes, counter, front_page, shown, store
 from scratch import SUITE, costs
-from torchpace.cases import Shard
-from torchpace.commands import run
 from torchpace.history.recording import BUILD_TRIES
 
 
 @pytest.fixture
-def torchpace_run(project, monkeypatch):
+def torchpace_run(project):
     def call(spec, status=0, **options):
-        request = run.Request(spec, **options)
-        return printed(run.run, opened(project, monkeypatch), request, status=status)
+        summary = torchpace.Project(project.path).run(spec, **options)
+        assert summary.exit_status == status
+        return "\n".join(summary.carried) if summary.results else "No new commits"
 
     return call
 
 
 @pytest.fixture
-def row(project, monkeypatch):
+def row(project):
     def call(commit):
-        return json.loads(shown(project, monkeypatch, "json", commit))["results"][0]["rows"][0]
+        return json.loads(shown(project, "json", commit))["results"][0]["rows"][0]
 
     return call
 
 
-def test_a_commit_with_the_same_code_is_carried_over(project, monkeypatch, torchpace_run, row):
+def test_a_commit_with_the_same_code_is_carried_over(project, torchpace_run, row):
     imports = project.path.parent / "imports"
     suite = SUITE.replace('["a", "b"]', '["a"]') + f"\n    open({str(imports)!r}, 'a').write('.')"
     project.write({"benchmarks/suite.py": suite})
@@ -44,7 +44,7 @@ def test_a_commit_with_the_same_code_is_carried_over(project, monkeypatch, torch
     assert "1 carried over" in torchpace_run("NEW", anchor="auto")
     assert not imports.exists()
     assert row(docs) == row(slower) | {"carried_from": slower}
-    page = front_page(project, monkeypatch)
+    page = front_page(project)
     (change,) = changes(page)
     assert f"{slower[:8]} Slower · previous {same[:8]}" in change
     assert "carried over from" in page
@@ -86,6 +86,6 @@ def test_new_gives_up_a_commit_that_never_builds(project, torchpace_run):
 
 def test_the_shards_of_a_selection_finish_only_that_selection(project, torchpace_run):
     for number in (1, 2):
-        torchpace_run("NEW", bench=["'a'"], shard=Shard(number, 2))
+        torchpace_run("NEW", bench=["'a'"], shard=f"{number}/2")
     assert "No new commits" in torchpace_run("NEW", bench=["'a'"])
     assert "2 measured" in torchpace_run("NEW")

@@ -15,6 +15,7 @@ ALLOWED = {
     "checkout": {"asvlib", "decide"},
     "measure": {"checkout", "decide"},
     "history": {"asvlib", "checkout", "measure", "decide"},
+    "paired": {"asvlib", "checkout", "measure", "decide", "history"},
     "render": {"decide"},
     "github": {"checkout", "history", "render"},
 }
@@ -44,7 +45,7 @@ def test_one_package_imports_asv_and_none_imports_torch():
         (path.parent.name, name[0]) for path in PACKAGE.rglob("*.py") for name in imports(path)
     }
     assert {package for package, root in roots if root == "asv"} == {"asvlib"}
-    assert not {package for package, root in roots if root == "torch"}
+    assert not {package for package, root in roots if root == "torch"} - {"torchpace"}
     assert {root for package, root in roots if package == "inside"} - sys.stdlib_module_names == {
         "asv_runner"
     }

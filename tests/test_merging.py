@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torchpace import cases
 from torchpace.asvlib.results import ResultFile, Row, is_value, timed_cell
 from torchpace.history.merging import Stored, absorb
-from torchpace.history.notes import Notes
+from torchpace.history.sidecar import Sidecar
 
 AXIS = ["'a'", "'b'", "'c'"]
 CELLS = st.dictionaries(
@@ -24,7 +24,7 @@ def stored(values=None, at=0, version="1"):
     if values:
         cells = {(name,): {"result": value} for name, value in values.items()}
         result.rows["m.time_x"] = Row([list(values)], version, cells, at)
-    return Stored(result, Notes(commit="0" * 40))
+    return Stored(result, Sidecar(commit="0" * 40))
 
 
 def good(one):
@@ -51,19 +51,19 @@ def test_shards_join_in_any_order(order):
         shard = stored(
             {name: 1.0 + number if i == number else math.nan for i, name in enumerate(AXIS)}, number
         )
-        shard.notes.shards = [f"{number + 1}/3"]
+        shard.sidecar.shards = [f"{number + 1}/3"]
         absorb(merged, shard)
-        assert merged.notes.finished == (count == 3)
+        assert merged.sidecar.finished == (count == 3)
     assert good(merged) == {"'a'": 1, "'b'": 2, "'c'": 3}
 
 
 def test_shards_of_another_count_or_selection_neither_finish_nor_hinder():
-    notes = Notes(commit="0" * 40)
-    notes.finish("", ["1/3"])
-    notes.finish("knn", ["2/3", "3/3"])
-    assert (notes.has_finished("knn"), notes.missing_shards()) == (False, {"1/3", "2/3", "3/3"})
-    notes.finish("", ["1/2", "2/2"])
-    assert (notes.finished, notes.missing_shards()) == (True, set())
+    sidecar = Sidecar(commit="0" * 40)
+    sidecar.finish("", ["1/3"])
+    sidecar.finish("knn", ["2/3", "3/3"])
+    assert (sidecar.has_finished("knn"), sidecar.missing_shards()) == (False, {"1/3", "2/3", "3/3"})
+    sidecar.finish("", ["1/2", "2/2"])
+    assert (sidecar.finished, sidecar.missing_shards()) == (True, set())
 
 
 @given(st.permutations([("1", 1, 5.0), ("2", 2, 7.0)]))
@@ -72,7 +72,7 @@ def test_the_newer_version_wins_and_the_older_is_kept(runs):
     for version, at, value in runs:
         absorb(merged, stored({"'a'": value}, at, version))
     assert good(merged) == {"'a'": 7.0}
-    assert merged.notes.superseded[0]["cases"] == {"m.time_x('a')": {"result": 5.0}}
+    assert merged.sidecar.superseded[0]["cases"] == {"m.time_x('a')": {"result": 5.0}}
 
 
 def test_stock_asv_and_torchpace_read_each_others_files(tmp_path):

@@ -12,7 +12,7 @@ from torchpace.history.lines import Ancestry
 N = "m.track_n"
 
 
-def test_each_branch_has_a_line_of_its_own_and_the_first_keeps_its_address(project, monkeypatch):
+def test_each_branch_has_a_line_of_its_own_and_the_first_keeps_its_address(project):
     results = store(project, counter(N))
 
     def measure(subject, value):
@@ -21,7 +21,7 @@ def test_each_branch_has_a_line_of_its_own_and_the_first_keeps_its_address(proje
     measure("Root", 200)
     project.git("branch", "maint")
     measure("Gain", 100)
-    front_page(project, monkeypatch)
+    front_page(project)
     addresses = set(project.path.glob("html/box*/*.html"))
     project.git("checkout", "maint")
     measure("Backport", 200)
@@ -29,7 +29,7 @@ def test_each_branch_has_a_line_of_its_own_and_the_first_keeps_its_address(proje
     project.git("checkout", "main")
     measure("Innocent", 100)
     project.configure(branches=["main", "maint"])
-    page = front_page(project, monkeypatch)
+    page = front_page(project)
     gain, loss = changes(page)
     assert ("smaller" in gain, "Gain" in gain, "Bad backport" in loss) == (True, True, True)
     assert "Commits of main" in page
@@ -59,7 +59,7 @@ def test_a_line_never_goes_sideways(measured, head, tags, expected):
     assert {line.names[0]: "".join(line.commits) for line in lines} == expected
 
 
-def test_the_site_follows_the_config_and_the_benchmarks_attributes(project, monkeypatch):
+def test_the_site_follows_the_config_and_the_benchmarks_attributes(project):
     suite = [
         counter("m.track_loose"),
         counter("m.track_own", regression_threshold=0.005, pretty_name="<b>Widgets</b>"),
@@ -81,7 +81,7 @@ def test_the_site_follows_the_config_and_the_benchmarks_attributes(project, monk
         regressions_thresholds={"m.track_loose": 0.5},
         regressions_first_commits=first,
     )
-    page = front_page(project, monkeypatch)
+    page = front_page(project)
     late, own, respelt = changes(page)
     assert f"m.track_late {commits[2][:12]} Commit 2" in late
     assert "1.01× larger <b>Widgets</b> m.track_own" in own
@@ -90,7 +90,7 @@ def test_the_site_follows_the_config_and_the_benchmarks_attributes(project, monk
         assert words in page
 
 
-def test_a_killed_publish_leaves_no_process_and_the_next_clears_its_draft(project, monkeypatch):
+def test_a_killed_publish_leaves_no_process_and_the_next_clears_its_draft(project):
     store(project, counter(N)).save(stored(project.commit("One"), {N: 1}))
     controller = project.start("publish")
     wait_for(lambda: list(project.path.glob(".publishing-*/site")) or controller.poll() is not None)
@@ -101,6 +101,6 @@ def test_a_killed_publish_leaves_no_process_and_the_next_clears_its_draft(projec
     controller.wait()
     wait_for(lambda: not alive(children))
     project.write({".publishing-halfway/site/a": "", ".publishing-halfway/old/other/CNAME": ""})
-    front_page(project, monkeypatch)
+    front_page(project)
     assert not list(project.path.glob(".publishing-*"))
     assert (project.path / "other/CNAME").exists()

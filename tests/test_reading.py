@@ -1,5 +1,6 @@
 """Reading a results folder: journals, damage, and what `report` shows."""
 
+import contextlib
 import csv
 import io
 import json
@@ -9,10 +10,10 @@ from pathlib import Path
 import pytest
 from asv.results import iter_results
 
-from fabricated import RUN, counter, printed, shown, store, stored
+from fabricated import RUN, counter, shown, store, stored
 from torchpace import files
 from torchpace.history import journal
-from torchpace.history.notes import CaseNote
+from torchpace.history.sidecar import CaseRecord
 from torchpace.history.store import Store
 from torchpace.render import tables
 
@@ -26,7 +27,7 @@ def test_cases_are_added_without_rewriting_and_outlast_a_line_cut_short(tmp_path
     written = path.read_bytes()
     outcomes = {"0": ("ok", 5), "1": ("failed", None), "2": ("skipped", math.nan), "3": ("ok", 6)}
     for value, (status, result) in outcomes.items():
-        note = CaseNote(status=status, version="1", run=0, at=2)
+        note = CaseRecord(status=status, version="1", run=0, at=2)
         case = {"name": "m.track_p", "values": (value,), "cell": {"result": result}}
         results.append(place, journal.Entry(**case, note=note, run=RUN, duration=0))
         files.append(journal.path(results.folder, place), '\n{"schema": 1, "na')
@@ -68,7 +69,7 @@ def test_a_file_of_the_wrong_shape_is_named_and_left_out(tmp_path, pattern, dama
     assert said[0].startswith(f"left out: {path}")
 
 
-def test_report_finds_the_newest_values_and_names_environments(project, monkeypatch):
+def test_report_finds_the_newest_values_and_names_environments(project):
     results = store(project, counter(N, pretty_name="Widgets"))
     commit = project.commit("Measured")
     for environment, value in (("alpha", 111), ("omega", 222)):
@@ -76,16 +77,18 @@ def test_report_finds_the_newest_values_and_names_environments(project, monkeypa
     results.save(stored(project.commit("Failed"), {N: None}, 2))
     results.save(stored(project.commit("Empty"), {}, 3))
     for form in ("table", "markdown"):
-        text = shown(project, monkeypatch, form)
+        text = shown(project, form)
         places = [text.index(words) for words in ("alpha", "Widgets", "111", N, "omega", "222")]
         assert places == sorted(places)
-    rows = csv.DictReader(io.StringIO(shown(project, monkeypatch, "csv")))
+    rows = csv.DictReader(io.StringIO(shown(project, "csv")))
     assert [row["environment"] for row in rows] == ["alpha", "omega"]
 
 
 def test_a_piped_table_is_whole_however_wide():
     words = [f"a_name_that_takes_a_lot_of_room_{number}" for number in range(12)]
-    text = printed(tables.show, [tables.Table("Wide", words[:6], [words[6:]])])
+    with contextlib.redirect_stdout(io.StringIO()) as stream:
+        tables.show([tables.Table("Wide", words[:6], [words[6:]])])
+    text = stream.getvalue()
     assert set(words) <= set(text.split())
 
 

@@ -25,11 +25,11 @@ def original(tmp_path_factory):
 
 
 @pytest.fixture
-def rows(tmp_path, monkeypatch):
+def rows(tmp_path):
     """As `Scratch.stored`, without starting a process."""
 
     def call(ref=None):
-        report = strict_json(shown(Scratch(tmp_path / "my café project"), monkeypatch, "json", ref))
+        report = strict_json(shown(Scratch(tmp_path / "my café project"), "json", ref))
         return {
             cases.label(row["name"].partition(".")[2], row["params"]): row
             for results in report["results"]
@@ -122,7 +122,7 @@ def test_a_new_version_is_measured_and_the_old_values_are_kept(measured, rows):
 @pytest.mark.parametrize(
     "pattern", ["box/*-*.json", "box/machine.json", "benchmarks.json", "_torchpace/box/*"]
 )
-def test_a_truncated_file_is_set_aside_and_reported(measured, rows, monkeypatch, pattern):
+def test_a_truncated_file_is_set_aside_and_reported(measured, rows, pattern):
     project = measured
     (path,) = project.results.glob(pattern)
     remains = path.read_bytes()[:20]
@@ -130,7 +130,7 @@ def test_a_truncated_file_is_set_aside_and_reported(measured, rows, monkeypatch,
     assert "It is kept as" in project.torchpace("run", "--force").stderr
     assert [kept.read_bytes() for kept in project.results.glob("_torchpace/damaged/*")] == [remains]
     assert rows()[A]["status"] == "ok"
-    assert "damaged" in front_page(project, monkeypatch)
+    assert "damaged" in front_page(project)
 
 
 def test_a_record_from_a_later_release_is_refused_and_left_alone(measured):

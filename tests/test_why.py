@@ -7,13 +7,13 @@ import pytest
 
 from scratch import ROOT, Scratch
 from torchpace.checkout import sides
-from torchpace.checkout.project import Project, Where
+from torchpace.checkout.workspace import Settings, Workspace
 from torchpace.decide import why
 from torchpace.measure import profiles
-from torchpace.measure.bench import Bench
 from torchpace.measure.inside import memory
 from torchpace.measure.inside.places import Places
-from torchpace.measure.trials import Entry
+from torchpace.measure.launcher import Launcher
+from torchpace.measure.workers import SideCase
 from torchpace.profiles import Function, Profile
 
 # In these sources, a line that starts with - is only the base's, and one with + only the head's.
@@ -215,12 +215,14 @@ def reasons(planted):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(planted.path)
         patch.setenv("OMP_NUM_THREADS", "1")
-        project = Project(Where(), print)
+        project = Workspace(Settings(), print)
         targets = sides.targets(project, "HEAD^", "HEAD")
-        with sides.built(project, *targets) as built, Bench(built) as bench:
-            known = {case.label.removeprefix("suite."): case for case in bench.inventory(1).cases}
+        with sides.built(project, *targets) as built, Launcher(built) as launcher:
+            known = {
+                case.label.removeprefix("suite."): case for case in launcher.inventory(1).cases
+            }
             yield lambda label: profiles.reasons(
-                bench, [Entry(n, known[label]) for n in (0, 1)], []
+                launcher, [SideCase(n, known[label]) for n in (0, 1)], []
             )
 
 

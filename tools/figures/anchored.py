@@ -12,7 +12,7 @@ from torchpace.checkout.git import Repository
 from torchpace.decide.history import Point
 from torchpace.history.lines import Ancestry
 from torchpace.history.store import Store
-from torchpace.history.tracks import Tracks
+from torchpace.history.timelines import Timelines
 
 COMMITS, STEP = 20, 12
 CASES = (
@@ -51,12 +51,14 @@ if __name__ == "__main__":
     project = Path(sys.argv[1])
     if not project.exists():
         measure(project)
-    store, tracks = Store(project / ".asv" / "results", print), Tracks()
+    store, timelines = Store(project / ".asv" / "results", print), Timelines()
     for stored in store:
-        tracks.add(stored, Point(stored.result.commit_hash, "", "", 0))
-    (track,) = tracks.finish(Ancestry.of(Repository(project), ["main"]), store.benchmarks(), {})
+        timelines.add(stored, Point(stored.result.commit_hash, "", "", 0))
+    (timeline,) = timelines.finish(
+        Ancestry.of(Repository(project), ["main"]), store.benchmarks(), {}
+    )
     spreads = []
-    for series in track.series:
+    for series in timeline.series:
         raw, anchored = (np.log(rows[0, 1:]).std(ddof=1) for rows in (series.raw, series.anchored))
         found = [f"{change.ratio:.3f}× at commit {change.at}" for change in series.changes]
         print(f"{series.case.label}: raw sd {raw:.1%}, anchored sd {anchored:.2%}, steps {found}")

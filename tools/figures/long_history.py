@@ -9,7 +9,7 @@ from figures import shell
 from torchpace import cases
 from torchpace.asvlib import results
 from torchpace.checkout.git import Repository
-from torchpace.history import notes
+from torchpace.history import sidecar
 from torchpace.history.store import Store
 from torchpace.measure.hardware import hardware
 
@@ -36,7 +36,7 @@ def fill(folder: Path) -> None:
     suite = [{"name": f"workload{n % 5}.Suite.time_{n}", **shared} for n in range(BENCHMARKS)]
     store = Store(folder / "results", print)
     store.save_benchmarks("quick", suite)
-    for path in (store.folder / "box", store.folder / notes.FOLDER / "box"):
+    for path in (store.folder / "box", store.folder / sidecar.FOLDER / "box"):
         path.mkdir(parents=True)
     (store.folder / "box" / "machine.json").write_text(results.machine_json({"machine": "box"}))
     chance = random.Random(0)
@@ -44,7 +44,7 @@ def fill(folder: Path) -> None:
     commits = Repository(folder).commits("main")[1:]
     for number, commit in enumerate(commits):
         result = results.ResultFile(commit.hash, "env", commit.date, {"machine": "box"}, "3.11", {})
-        record = notes.Notes(commit=commit.hash, runs=[notes.Run(hardware=hardware())])
+        record = sidecar.Sidecar(commit=commit.hash, runs=[sidecar.Run(hardware=hardware())])
         ratios = record.anchors.setdefault(commits[0].hash, {})
         for case, step in steps.items():
             level = 1.08 if number >= step else 1.0
@@ -55,16 +55,16 @@ def fill(folder: Path) -> None:
                 "stats_ci_99_a": 0.95 * value,
                 "stats_ci_99_b": 1.05 * value,
             }
-            record.cases[case.key] = notes.CaseNote(status="ok", version="1", run=0)
+            record.cases[case.key] = sidecar.CaseRecord(status="ok", version="1", run=0)
             ratio = level * chance.lognormvariate(0, 0.007)
-            ratios[case.key] = notes.Anchored(
+            ratios[case.key] = sidecar.Anchored(
                 ratio=ratio,
                 interval=(ratio / 1.018, ratio * 1.018),
                 version="1",
                 measured_at=number,
             )
         (store.folder / result.place).write_text(result.to_json())
-        notes.path(store.folder, result.place).write_text(record.to_json())
+        sidecar.path(store.folder, result.place).write_text(record.to_json())
     print(f"{sum(step < COMMITS for step in steps.values())} steps planted")
 
 

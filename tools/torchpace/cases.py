@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from torchpace import units
 from torchpace.errors import UsageError, nearest
 
 # A benchmark as asv's discovery describes it, and as benchmarks.json stores it.
@@ -30,6 +31,11 @@ class Case:
     def key(self) -> str:
         """The text that asv's `-b` searches."""
         return key(self.name, self.values)
+
+    @property
+    def function(self) -> str:
+        """The benchmark that a worker runs for it. A counter of a timed case names that case's."""
+        return str(self.benchmark.get("counter_of", self.name))
 
     @property
     def params(self) -> dict[str, Plain]:
@@ -148,6 +154,43 @@ def select(cases: Sequence[Case], patterns: Sequence[str]) -> list[Case]:
         names = (case.label if "(" in wanted else case.name for case in cases)
         raise UsageError(f"no case matches {wanted}.{nearest(wanted, names)}")
     return found
+
+
+@dataclasses.dataclass(frozen=True)
+class Selection:
+    """`-b` and `--param`. A case that lacks a parameter is not narrowed by it."""
+
+    patterns: Sequence[str] = ()
+    # For each parameter's name, the values to keep.
+    params: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+
+    @property
+    def words(self) -> list[str]:
+        """Empty for the whole suite."""
+        named = (f"{name}={value}" for name, values in self.params.items() for value in values)
+        return [*self.patterns, *named]
+
+    def matches(self, case: Case) -> bool:
+        return matches(case, self.patterns) and all(
+            name not in case.params or str(case.params[name]) in values or "all" in values
+            for name, values in self.params.items()
+        )
+
+    def take(self, cases: Sequence[Case]) -> list[Case]:
+        found = select(cases, self.patterns)
+        for name, values in self.params.items():
+            known = list(dict.fromkeys(str(c.params[name]) for c in found if name in c.params))
+            if not known:
+                others = (other for case in found for other in case.params)
+                raise UsageError(f"no case has a parameter {name}.{nearest(name, others)}")
+            if unknown := set(values) - {*known, "all"}:
+                raise UsageError(
+                    f"{name} has no value {min(unknown)}. It has: {units.some(known, 30)}, or all"
+                )
+        kept = list(filter(self.matches, found))
+        if found and not kept:
+            raise UsageError(f"no case matches all of {', '.join(self.words)}")
+        return kept
 
 
 class Shard(NamedTuple):

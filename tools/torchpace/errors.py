@@ -4,6 +4,10 @@ import difflib
 import enum
 import os
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torchpace.records import Comparison
 
 
 class Exit(enum.IntEnum):
@@ -33,6 +37,9 @@ class BrokenError(UsageError):
 
 class BuildError(BrokenError):
     """One commit or release did not build or install."""
+
+    # From `compare`: the failure as a result, so that its reason can reach a pull request.
+    comparison: "Comparison | None" = None
 
 
 def failed_command(problem: str, arguments: Sequence[str], how: str, output: str) -> str:

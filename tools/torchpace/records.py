@@ -1,4 +1,4 @@
-"""The records that commands hand to renderers, and that `--json` writes."""
+"""The records that commands return, and that `--json` writes."""
 
 from typing import Any, Literal
 
@@ -6,6 +6,7 @@ import pydantic
 
 from torchpace import cases
 from torchpace.cases import Metric, Plain
+from torchpace.errors import Exit
 
 Verdict = Literal[
     "broken", "slower", "larger", "faster", "smaller",
@@ -29,6 +30,18 @@ class Document(Record):
 
     def to_json(self, indent: int | None = 1) -> str:
         return self.model_dump_json(by_alias=True, indent=indent) + "\n"
+
+
+class Result(Document):
+    """What a command gives."""
+
+    # What the user should know of how it went.
+    notes: list[str] = []
+
+    @property
+    def exit_status(self) -> Exit:
+        """What the command line would exit with. 0 is fine."""
+        return Exit.FINE
 
 
 class Hardware(Record):
@@ -102,6 +115,12 @@ class CaseVerdict(Record):
     def changed(self) -> bool:
         return self.verdict in ("slower", "faster", "larger", "smaller")
 
+    @property
+    def not_compared(self) -> bool:
+        """Whether one side could run it and the other could not, other than by its being new."""
+        new = "has no such" in str(self.reason)
+        return self.verdict == "removed" or (self.verdict == "added" and not new)
+
     @pydantic.computed_field  # type: ignore[prop-decorator]
     @property
     def regression(self) -> bool:
@@ -109,7 +128,7 @@ class CaseVerdict(Record):
         return self.gross or self.verdict in worse
 
 
-class Comparison(Document):
+class Comparison(Result):
     verdict: Verdict
     base: Build
     head: Build
@@ -122,7 +141,6 @@ class Comparison(Document):
     # Where the wall time went.
     phases: dict[str, float] = {}
     shard: str | None = None
-    notes: list[str] = []
     # The verdicts that fail the check besides regressions.
     fail_on: list[Verdict] = []
     # The `-b` patterns, and how many cases the whole suite has.
@@ -133,6 +151,24 @@ class Comparison(Document):
     # The arguments that repeat this comparison, less `-b`, `--shard` and `--budget`.
     command: list[str] = []
     torchpace: str
+
+    @property
+    def asked_to_fail(self) -> list[CaseVerdict]:
+        """The cases that fail only by `fail_on`. A value that does not gate is never undecided."""
+        return [
+            case
+            for case in self.cases
+            if case.verdict in self.fail_on
+            and not (case.regression or case.verdict == "broken")
+            and (case.better or case.verdict != "inconclusive")
+        ]
+
+    @property
+    def exit_status(self) -> Exit:
+        if self.verdict == "broken":
+            return Exit.BROKEN
+        fails = any(case.regression for case in self.cases) or self.asked_to_fail
+        return Exit.REGRESSION if fails else Exit.FINE
 
 
 class RankRow(Record):
@@ -156,7 +192,7 @@ class RankRow(Record):
     facts: dict[str, Any] = {}
 
 
-class Ranking(Document):
+class Ranking(Result):
     rows: list[RankRow]
     name: str
     size: str
@@ -165,6 +201,12 @@ class Ranking(Document):
     build: Build
     hardware: Hardware
     seconds: float
+
+    @property
+    def exit_status(self) -> Exit:
+        measured = any(row.seconds for row in self.rows)
+        broken = any(row.standing == "broken" for row in self.rows)
+        return Exit.FINE if measured and not broken else Exit.BROKEN
 
 
 class Rate(Record):
@@ -200,12 +242,32 @@ class Calibration(Document):
     recorded: dict[str, list[float]]
 
 
-class Bisection(Document):
+class Probe(Record):
+    """A commit that a bisection tried."""
+
+    commit: str
+    subject: str
+    found: Literal["good", "bad", "passed over"]
+    evidence: str
+
+
+class Bisection(Result):
     verdict: Literal["found", "no regression", "unconfirmed", "inconclusive"]
     # The first bad commit; several, where those among them could not be measured.
     commits: list[str] = []
     cases: list[CaseVerdict] = []
     skipped: dict[str, str] = {}
+    # The subjects of `commits`.
+    subjects: list[str] = []
+    # The regressions between the two ends, worst first. The search follows the first.
+    regressions: list[CaseVerdict] = []
+    probes: list[Probe] = []
+    # Of the first bad commit against its parent; where there is none, of the two ends.
+    comparison: Comparison | None = None
+
+    @property
+    def exit_status(self) -> Exit:
+        return Exit.REGRESSION if self.commits else Exit.FINE
 
 
 class StoredRow(Record):
@@ -237,5 +299,25 @@ class StoredResults(Record):
     rows: list[StoredRow]
 
 
-class Report(Document):
+class Report(Result):
     results: list[StoredResults]
+
+
+class RunSummary(Report):
+    """What `run` did. `results` has the newest commit's, for each environment."""
+
+    # Where the results are stored; None for a run that stores nothing.
+    folder: str | None = None
+    # A line for each commit whose values were carried over from another.
+    carried: list[str] = []
+    problems: list[str] = []
+    seconds: float = 0.0
+    phases: dict[str, float] = {}
+
+    @property
+    def exit_status(self) -> Exit:
+        return Exit.BROKEN if self.problems else Exit.FINE
+
+
+class Publication(Result):
+    folder: str

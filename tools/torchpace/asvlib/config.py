@@ -3,6 +3,7 @@
 import difflib
 import json
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -68,7 +69,7 @@ class _Keys(pydantic.BaseModel):
 
 
 def load(path: Path, note: Callable[[str], None]) -> Any:
-    """asv's `Config`. Its paths are relative to the working directory, as in asv."""
+    """asv's `Config`. asv would move to the config's folder; here its paths are made absolute."""
     text = files.read(path, MAX_BYTES)
     data = _parse(path, text)
 
@@ -99,19 +100,40 @@ def load(path: Path, note: Callable[[str], None]) -> Any:
     for key in ("build_command", "install_command", "uninstall_command"):
         if isinstance(getattr(conf, key), str):
             setattr(conf, key, [getattr(conf, key)])
+    _place_in(conf, path.absolute().parent)
     for plugin in conf.plugins:
+        sys.path.insert(0, conf.conf_dir)
         try:
             plugin_manager.import_plugin(plugin)
         except ImportError as error:
             raise UsageError(f"{place('plugins')}: cannot import {plugin}: {error}") from None
+        finally:
+            sys.path.remove(conf.conf_dir)
     return conf
 
 
-def bare(results: Path) -> Any:
+def is_url(repo: str) -> bool:
+    return bool(re.match(r"[\w+]+://|[^/]+@[^/]+:", repo))
+
+
+def _place_in(conf: Any, folder: Path) -> None:
+    conf.conf_dir = str(folder)
+    for key in ("benchmark_dir", "results_dir", "html_dir", "env_dir"):
+        setattr(conf, key, str((folder / getattr(conf, key)).resolve()))
+    if not is_url(conf.repo):
+        conf.repo = str((folder / conf.repo).resolve())
+    conda = conf.conda_environment_file
+    if conda != "IGNORE":
+        found = folder / (conda or "environment.yml")
+        conf.conda_environment_file = str(found) if conda or found.exists() else "IGNORE"
+
+
+def bare(results: Path, folder: Path) -> Any:
     """A config for a results folder that came without one."""
     conf = Config()
     conf.project = results.parent.name if results.name == "results" else results.name
     conf.repo = conf.results_dir = str(results)
+    _place_in(conf, folder)
     return conf
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 import re
 import signal
 import subprocess
@@ -13,6 +12,7 @@ from typing import Any
 
 from torchpace.cases import Case
 from torchpace.errors import BrokenError
+from torchpace.variables import inherited
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Continuous:
             "version": 1,
             "repo": str(self.repository),
             "branches": [head],
-            "benchmark_dir": os.path.abspath(self.conf.benchmark_dir),
+            "benchmark_dir": self.conf.benchmark_dir,
             "env_dir": str(self.folder / "env"),
             "results_dir": str(self.folder / "results"),
             "launch_method": None,
@@ -54,7 +54,8 @@ class Continuous:
         command = [sys.executable, "-m", __name__, str(machines), *arguments, *selection, *options]
         with subprocess.Popen(
             [*command, base, head],
-            env={**os.environ, **variables},
+            env={**inherited(), **variables},
+            cwd=self.conf.conf_dir,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

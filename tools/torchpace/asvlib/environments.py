@@ -17,6 +17,7 @@ from asv.console import log
 
 from torchpace import reaper
 from torchpace.errors import UsageError, failed_command
+from torchpace.variables import inherited
 
 _MATRIX_KINDS = ("req", "env", "env_nobuild")
 _INCLUDE_KEYS = ("python", "environment_type", "sys_platform")
@@ -44,8 +45,9 @@ def command(text: str, variables: Mapping[str, str]) -> Command:
 class Environment:
     """One entry of asv's matrix: an interpreter with its packages, and never the project."""
 
-    def __init__(self, env: Any) -> None:
-        self._env = env
+    def __init__(self, env: Any, conf_dir: str) -> None:
+        self._env, self._conf_dir = env, conf_dir
+        env._global_env_vars["ASV_CONF_DIR"] = conf_dir
         # An interpreter of the user's, which is left as it is.
         self.borrowed = isinstance(env, environment.ExistingEnvironment)
         if self.borrowed:
@@ -65,15 +67,15 @@ class Environment:
 
     def create(self) -> None:
         problem = f"cannot create the environment {self.name}"
-        with _explained(problem), _watching_subprocesses():
+        with _explained(problem), _watching_subprocesses(self._conf_dir):
             self._env.create()
 
     def variables(self, building: bool) -> dict[str, str]:
         """What asv would give a build command, or a benchmark's process."""
         matrix = self.build_variables if building else self.matrix_variables
-        variables = {**os.environ, **matrix, **self._env._global_env_vars, "PIP_USER": "false"}
-        inherited = variables.pop("PYTHONPATH", "")
-        paths = variables.pop("ASV_PYTHONPATH", ""), inherited if self.borrowed else ""
+        variables = {**inherited(), **matrix, **self._env._global_env_vars, "PIP_USER": "false"}
+        theirs = variables.pop("PYTHONPATH", "")
+        paths = variables.pop("ASV_PYTHONPATH", ""), theirs if self.borrowed else ""
         if any(paths):
             variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         if not self.borrowed:
@@ -90,6 +92,7 @@ def choose(
     conf.matrix = _completed(conf.matrix, size)
     conf.include = [_completed(entry, size, bare=_INCLUDE_KEYS) for entry in conf.include]
     conf.environment_type, _, named = conf.environment_type.partition(":")
+    named = os.path.join(conf.conf_dir, named) if "/" in named else named
     python = python or named or ("same" if conf.environment_type == "existing" else None)
     if conf.environment_type == "existing" and python and python[0].isdigit():
         conf.environment_type = "virtualenv"
@@ -100,7 +103,10 @@ def choose(
             # Its packages are what they are, but each set of variables is still an environment.
             with contextlib.suppress(environment.EnvironmentUnavailable):
                 return [
-                    Environment(environment.ExistingEnvironment(conf, python, {}, dict(variables)))
+                    Environment(
+                        environment.ExistingEnvironment(conf, python, {}, dict(variables)),
+                        conf.conf_dir,
+                    )
                     for variables in dict.fromkeys(tuple(one.items()) for one in tagged)
                 ]
             raise UsageError(f"--python {python} is not an interpreter that can be run")
@@ -121,7 +127,7 @@ def choose(
             found = _available(conf)
     if not found:
         raise UsageError(f"no environment can be made for Python {', '.join(conf.pythons)}")
-    return [Environment(env) for env in found]
+    return [Environment(env, conf.conf_dir) for env in found]
 
 
 def _completed(entry: dict[str, Any], size: str, bare: tuple[str, ...] = ()) -> dict[str, Any]:
@@ -171,12 +177,17 @@ def _explained(problem: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _watching_subprocesses() -> Iterator[None]:
-    """asv gives pip a process group of its own, which would outlive a kill of ours."""
+def _watching_subprocesses(conf_dir: str) -> Iterator[None]:
+    """asv gives pip a process group of its own, which would outlive a kill of ours.
+
+    It also expects to run in the config's folder, where the matrix's relative paths start.
+    """
     start, groups = subprocess.Popen, []
 
     class Watched(subprocess.Popen[bytes]):
         def __init__(self, *arguments: Any, **options: Any) -> None:
+            options["cwd"] = options.get("cwd") or conf_dir
+            options["env"] = inherited(options.get("env") or os.environ)
             super().__init__(*arguments, **options)
             groups.append(self.pid)
             reaper.watch(self.pid)

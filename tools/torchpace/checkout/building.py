@@ -21,7 +21,7 @@ from torchpace.checkout import dependencies, layers, wheels
 from torchpace.checkout.commands import Commands, is_pip
 from torchpace.checkout.contents import Contents
 from torchpace.checkout.layers import Interpreter, Layer
-from torchpace.checkout.project import Project
+from torchpace.checkout.workspace import Workspace
 from torchpace.errors import UsageError
 
 # Both sides of a comparison and an anchor may be in use at once.
@@ -55,13 +55,13 @@ class Builder:
     """One commit, perhaps with one package pinned to another release."""
 
     def __init__(
-        self, project: Project, environment: Environment, commit: str, pin: str | None
+        self, workspace: Workspace, environment: Environment, commit: str, pin: str | None
     ) -> None:
         if pin and environment.borrowed:
             raise UsageError(f"{pin} needs an environment of its own. Leave out --python")
-        self.project, self.environment, self._pin = project, environment, pin
+        self.workspace, self.environment, self._pin = workspace, environment, pin
         self._pinned = canonicalize_name(pin.partition("==")[0]) if pin else None
-        self._conf = conf = project.conf
+        self._conf = conf = workspace.conf
         recipe = (
             commit, pin, conf.repo_subdir, environment.build_variables, dependencies.index(),
             conf.build_command, conf.install_command, conf.uninstall_command,
@@ -82,7 +82,7 @@ class Builder:
         if self.layer.complete:
             return
         with self.layer.making():
-            self.project.source.check_out(self.commands.commit, self._checkout)
+            self.workspace.source.check_out(self.commands.commit, self._checkout)
             self._cache.mkdir()
             self.commands.run(self.layer, self._conf.uninstall_command or [])
             # Otherwise `pip wheel` builds all the dependencies too, which only this would use.
@@ -101,7 +101,7 @@ class Builder:
     def _build_commands(self) -> list[str]:
         commands: list[str] = self._conf.build_command
         if self.environment.borrowed and commands and "build_cache_dir" not in str(commands):
-            self.project.note("build_command makes no wheel, so with --python it is left out")
+            self.workspace.note("build_command makes no wheel, so with --python it is left out")
             return config.BUILD
         return commands
 
@@ -119,7 +119,7 @@ class Builder:
         usual = commands in ([], config.INSTALL) or self._is_release
         if self.environment.borrowed and not usual:
             if not all("{wheel_file}" in command for command in commands):
-                self.project.note(
+                self.workspace.note(
                     "with --python, the project alone is installed: not install_command"
                 )
             return [] if self.wheel else ["python -m pip install --ignore-installed {build_dir}"]
@@ -148,8 +148,8 @@ class Builder:
             or (not self.wheel and (self.layer.folder / "has-tools").exists())
         ):
             return None
-        shelf = self.environment.path / "dependencies"
-        return Layer(shelf, foundation(self.environment), self.asked_for)
+        view = self.environment.path / "dependencies"
+        return Layer(view, foundation(self.environment), self.asked_for)
 
     def provide(self) -> None:
         """Lay the dependencies and the pin beneath the build."""
@@ -160,7 +160,7 @@ class Builder:
                 self._fill(layer)
             beneath = layer
         if self._pin and not self._is_release:
-            beneath = dependencies.pinned(self._pin, beneath, self.commands, self.project.note)
+            beneath = dependencies.pinned(self._pin, beneath, self.commands, self.workspace.note)
         self.layer.move_onto(beneath)
 
     def _fill(self, layer: Layer) -> None:
@@ -212,9 +212,11 @@ class Builder:
             for file in package.files or ()
         }
         with contextlib.suppress(ValueError):
-            leave_out.add(self._checkout / self.project.suite.relative_to(self.project.source.path))
+            leave_out.add(
+                self._checkout / self.workspace.suite.relative_to(self.workspace.source.path)
+            )
         # A suite can find the checkout through these, and run what is not installed.
-        sources = (path.read_bytes() for path in self.project.suite.rglob("*.py"))
+        sources = (path.read_bytes() for path in self.workspace.suite.rglob("*.py"))
         if not in_place and not any(b"ASV_BUILD_DIR" in s or b"ASV_ENV_DIR" in s for s in sources):
             leave_out.add(self._checkout)
         root = self._source if in_place else site

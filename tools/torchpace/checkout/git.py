@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from torchpace.errors import UsageError
+from torchpace.variables import inherited
 
 _AUTHOR = {
     "GIT_AUTHOR_NAME": "torchpace",
@@ -22,14 +23,6 @@ _FIXED_DATE = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01-
 # Otherwise git runs the user's hooks, or keeps part of a spare index in their repository.
 _HANDS_OFF = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "core.splitIndex=false")
 _SUBMODULE = "160000"
-
-
-def leave_hook() -> None:
-    """Forget the repository and index that git names to a hook. Builds would inherit them."""
-    names = Repository(Path("/")).git("rev-parse", "--local-env-vars").split()
-    for name in names:
-        if not name.startswith("GIT_CONFIG_"):
-            os.environ.pop(name, None)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +51,7 @@ class Repository:
         done = subprocess.run(
             ["git", *(f for setting in _HANDS_OFF for f in ("-c", setting)), *arguments],
             cwd=self.path,
-            env={**os.environ, "GIT_TERMINAL_PROMPT": "0", **variables},
+            env={**inherited(), "GIT_TERMINAL_PROMPT": "0", **variables},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",

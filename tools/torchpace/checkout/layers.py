@@ -21,6 +21,7 @@ import platformdirs
 from torchpace import reaper
 from torchpace.asvlib.environments import Command
 from torchpace.errors import BuildError, UsageError, failed_command
+from torchpace.variables import inherited
 
 _DESCRIBE = """
 import json, os, site, sys, sysconfig
@@ -67,9 +68,9 @@ class Interpreter:
 class Layer(Interpreter):
     """Its folder is named after all that decides its contents."""
 
-    def __init__(self, shelf: Path, beneath: Interpreter, recipe: object) -> None:
+    def __init__(self, view: Path, beneath: Interpreter, recipe: object) -> None:
         name = hashlib.sha256(repr([beneath.identity, recipe]).encode()).hexdigest()[:12]
-        self.folder = shelf / name
+        self.folder = view / name
         self.site = self.folder / beneath.inner
         super().__init__(self.folder / "bin" / "python", [], beneath.inner, None)
         self._lie_on(beneath)
@@ -94,7 +95,9 @@ class Layer(Interpreter):
         """Start from nothing. A layer that is interrupted is never complete, and is made anew."""
         discard(self.folder)
         make = [str(self.beneath.executable), "-m", "venv", "--without-pip", str(self.folder)]
-        self.run(Command(make, {}, {0}, None), os.environ, self.folder.parent, "cannot make a venv")
+        self.run(
+            Command(make, {}, {0}, None), inherited(), self.folder.parent, "cannot make a venv"
+        )
         self.move_onto(self.beneath)
         # The pip of a layer beneath would install there.
         for name in ("pip", "pip3", self.site.parent.name.replace("python", "pip")):

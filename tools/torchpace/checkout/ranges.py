@@ -13,8 +13,8 @@ from packaging.version import InvalidVersion, Version
 
 from torchpace import files
 from torchpace.checkout.git import Commit
-from torchpace.checkout.project import Project
 from torchpace.checkout.sides import Target
+from torchpace.checkout.workspace import Workspace
 from torchpace.errors import UsageError
 
 
@@ -33,38 +33,38 @@ class Past(Protocol):
     def finished(self, commit: str) -> bool: ...
 
 
-def of_commits(project: Project, spec: str | None, past: Past) -> list[Revision]:
-    found = _commits(project, spec, past)
+def of_commits(workspace: Workspace, spec: str | None, past: Past) -> list[Revision]:
+    found = _commits(workspace, spec, past)
     if not found and spec != "NEW":
         raise UsageError(f"the range {spec} has no commits")
-    if spec is None and project.has_edits():
-        project.note("this measures HEAD, without your uncommitted edits. For those, use compare")
+    if spec is None and workspace.has_edits():
+        workspace.note("this measures HEAD, without your uncommitted edits. For those, use compare")
     return list(map(_revision, found))
 
 
-def of_releases(project: Project, package: str, spec: str | None) -> list[Revision]:
-    head = project.resolve("HEAD")
+def of_releases(workspace: Workspace, package: str, spec: str | None) -> list[Revision]:
+    head = workspace.resolve("HEAD")
     pins = _releases(package, spec or "..")
     return [Revision(Target(pin, head, pin), release_commit(pin)) for pin in pins]
 
 
-def one(project: Project, name: str, package: str | None) -> Revision:
+def one(workspace: Workspace, name: str, package: str | None) -> Revision:
     """A ref or, with a package, one of its versions or pins."""
     if package:
-        return of_releases(project, package, name.rpartition("==")[2])[0]
-    return _revision(project.repository.commit(project.resolve(name)))
+        return of_releases(workspace, package, name.rpartition("==")[2])[0]
+    return _revision(workspace.repository.commit(workspace.resolve(name)))
 
 
 def _revision(commit: Commit) -> Revision:
     return Revision(Target(commit.hash[:8], commit.hash), commit)
 
 
-def _commits(project: Project, spec: str | None, past: Past) -> list[Commit]:
+def _commits(workspace: Workspace, spec: str | None, past: Past) -> list[Commit]:
     """asv's ranges."""
-    repository = project.repository
-    branches = [repository.resolve(branch) for branch in project.branches]
+    repository = workspace.repository
+    branches = [repository.resolve(branch) for branch in workspace.branches]
     if spec is None:
-        return [repository.commit(branches[0] if repository.bare else project.resolve("HEAD"))]
+        return [repository.commit(branches[0] if repository.bare else workspace.resolve("HEAD"))]
     if spec == "ALL":
         return repository.commits("--first-parent", *branches)
     if spec == "NEW":
@@ -82,12 +82,12 @@ def _commits(project: Project, spec: str | None, past: Past) -> list[Commit]:
         name = spec.removeprefix("HASHFILE:")
         text = sys.stdin.read() if name == "-" else files.read(Path(name))
         names = re.sub(r"#.*", "", text).split()
-        return [repository.commit(project.resolve(name)) for name in names]
+        return [repository.commit(workspace.resolve(name)) for name in names]
     if not re.search(r"\.\.|\^[!@-]|\s", spec):
         # asv would take the ref's whole history, which is rarely meant and can take days.
-        return [repository.commit(project.resolve(spec))]
+        return [repository.commit(workspace.resolve(spec))]
     if ends := re.fullmatch(r"([^\s]*?)(\.{2,3})([^\s]*)", spec):
-        spec = ends[2].join(project.resolve(end or "HEAD") for end in (ends[1], ends[3]))
+        spec = ends[2].join(workspace.resolve(end or "HEAD") for end in (ends[1], ends[3]))
     return repository.commits("--first-parent", *shlex.split(spec))
 
 

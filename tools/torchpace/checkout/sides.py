@@ -23,8 +23,8 @@ from torchpace.checkout.building import Builder
 from torchpace.checkout.contents import Contents
 from torchpace.checkout.git import Repository
 from torchpace.checkout.layers import Layer, plainly_named, version
-from torchpace.checkout.project import Project
 from torchpace.checkout.sharing import share_libraries
+from torchpace.checkout.workspace import Workspace
 from torchpace.errors import UsageError
 from torchpace.records import WORKING_TREE
 
@@ -79,68 +79,71 @@ class Side:
         return dataclasses.replace(self, variables={**self.variables, **variables})
 
 
-def targets(project: Project, base: str | None, head: str | None) -> tuple[Target, Target]:
+def targets(workspace: Workspace, base: str | None, head: str | None) -> tuple[Target, Target]:
     """The two sides that `compare`'s arguments name."""
-    repository = project.repository
+    repository = workspace.repository
     if base and head is None and (found := re.fullmatch(r"(.*?)(\.{2,3})(.*)", base)):
         base, head = found[1] or "HEAD", found[3] or "HEAD"
         if found[2] == "...":
             start = repository.merge_base(base, head)
-            return Target(target(project, base).label, start), target(project, head)
+            return Target(target(workspace, base).label, start), target(workspace, head)
     if base is None:
         # From the merge base, so that newer commits on the default branch are not laid to ours.
-        branch = next((b for b in project.branches if b != "HEAD"), repository.default_branch())
-        return Target(branch, repository.merge_base(branch, "HEAD")), target(project, None)
-    return target(project, base), target(project, head)
+        branch = next((b for b in workspace.branches if b != "HEAD"), repository.default_branch())
+        return Target(branch, repository.merge_base(branch, "HEAD")), target(workspace, None)
+    return target(workspace, base), target(workspace, head)
 
 
-def target(project: Project, name: str | None) -> Target:
+def target(workspace: Workspace, name: str | None) -> Target:
     """A ref, a pin, or with None the working tree."""
     if name is None:
-        return Target(WORKING_TREE, project.working_tree())
+        return Target(WORKING_TREE, workspace.working_tree())
     if PIN.fullmatch(name):
-        return Target(name, project.working_tree(), name)
-    commit = project.resolve(name)
+        return Target(name, workspace.working_tree(), name)
+    commit = workspace.resolve(name)
     return Target(commit[:8] if name == commit else name, commit)
 
 
 @contextlib.contextmanager
-def reserve(project: Project) -> Iterator[list[Environment]]:
+def reserve(workspace: Workspace) -> Iterator[list[Environment]]:
     """The matrix's environments, in a folder that no other torchpace is using."""
-    if not (project.suite / "__init__.py").is_file():
-        raise UsageError(f"no __init__.py in the benchmark folder {project.suite}")
+    if not (workspace.suite / "__init__.py").is_file():
+        raise UsageError(f"no __init__.py in the benchmark folder {workspace.suite}")
     for copy in itertools.count(1):
-        lock = filelock.FileLock(project.scratch / f"{copy}.lock", blocking=False)
+        lock = filelock.FileLock(workspace.scratch / f"{copy}.lock", blocking=False)
         with contextlib.suppress(filelock.Timeout):
             lock.acquire()
             break
     try:
         if copy > 1:
-            project.note("another torchpace is using the environment, so this one gets its own")
-        folder, where = plainly_named(project.scratch) / str(copy), project.where
-        yield environments.choose(project.conf, folder, where.python, where.size, project.note)
+            workspace.note("another torchpace is using the environment, so this one gets its own")
+        folder, settings = plainly_named(workspace.scratch) / str(copy), workspace.settings
+        yield environments.choose(
+            workspace.conf, folder, settings.python, settings.size, workspace.note
+        )
     finally:
         lock.release()
 
 
 @contextlib.contextmanager
-def reserve_one(project: Project) -> Iterator[Environment]:
-    with reserve(project) as matrix:
+def reserve_one(workspace: Workspace) -> Iterator[Environment]:
+    with reserve(workspace) as matrix:
         if len(matrix) > 1:
-            project.note(f"of {len(matrix)} environments in the matrix, using {matrix[0].name}")
+            workspace.note(f"of {len(matrix)} environments in the matrix, using {matrix[0].name}")
         yield matrix[0]
 
 
 @contextlib.contextmanager
-def built(project: Project, *wanted: Target) -> Iterator[list[Side]]:
-    with reserve_one(project) as environment:
-        yield build(project, environment, *wanted)
+def built(workspace: Workspace, *wanted: Target) -> Iterator[list[Side]]:
+    with reserve_one(workspace) as environment:
+        yield build(workspace, environment, *wanted)
 
 
-def build(project: Project, environment: Environment, *wanted: Target) -> list[Side]:
+def build(workspace: Workspace, environment: Environment, *wanted: Target) -> list[Side]:
     """Sides that are to be measured against each other, or one alone."""
     builders = {
-        (one.commit, one.pin): Builder(project, environment, one.commit, one.pin) for one in wanted
+        (one.commit, one.pin): Builder(workspace, environment, one.commit, one.pin)
+        for one in wanted
     }
 
     def sides() -> list[Side]:
@@ -154,7 +157,7 @@ def build(project: Project, environment: Environment, *wanted: Target) -> list[S
         stale = [builder.forget_releases(len(asked) > 1) for builder in builders.values()]
         found = sides() if any(stale) else found
     if environment.borrowed:
-        _check_requirements(project, list(builders.values()))
+        _check_requirements(workspace, list(builders.values()))
     for one, other in itertools.pairwise(found):
         share_libraries(one.layer.sites, other.layer.sites, environment.path.parents[1])
     return found
@@ -174,7 +177,7 @@ def _install(builders: Sequence[Builder]) -> list[Contents]:
             raise
 
 
-def _check_requirements(project: Project, builders: Sequence[Builder]) -> None:
+def _check_requirements(workspace: Workspace, builders: Sequence[Builder]) -> None:
     """A borrowed interpreter has one set of packages, whatever each side asks for."""
     asked = [set(builder.wheel.requirements if builder.wheel else ()) for builder in builders]
     changed = set.union(*asked) - set.intersection(*asked)
@@ -189,18 +192,18 @@ def _check_requirements(project: Project, builders: Sequence[Builder]) -> None:
             " --python, and each side gets its own dependencies"
         )
     if changed:
-        project.note(
+        workspace.note(
             f"the sides' requirements differ ({min(changed)}), but --python gives both"
             " the same packages"
         )
     if unmet:
-        project.note(
+        workspace.note(
             f"the project asks for {', '.join(sorted(unmet))}, which this interpreter lacks"
         )
 
 
 def _side(target: Target, builder: Builder, contents: Contents) -> Side:
-    project, layer = builder.project, builder.layer
+    workspace, layer = builder.workspace, builder.layer
     own = builder.own_packages(layer)
     installed = layer.packages()
     if target.pin and target.package:
@@ -227,8 +230,8 @@ def _side(target: Target, builder: Builder, contents: Contents) -> Side:
     paths = [layer.site, *[contents.root] * contents.is_checkout, variables.get("PYTHONPATH")]
     variables["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, paths)))
     variables["TORCHPACE_ROOT"] = str(contents.root)
-    variables["TORCHPACE_REPOSITORY"] = str(project.source.path)
-    variables["TORCHPACE_SIZE"] = project.where.size
+    variables["TORCHPACE_REPOSITORY"] = str(workspace.source.path)
+    variables["TORCHPACE_SIZE"] = workspace.settings.size
     # Otherwise a suite that asks torch.cuda.is_available() on import loses CUDA in every fork.
     variables.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
     # Sides share compiled C++, which is filed by its source, but each lowers its own graphs.
@@ -242,7 +245,7 @@ def _side(target: Target, builder: Builder, contents: Contents) -> Side:
         packages={name: number for name, (number, _) in origins.items()},
         origins=origins,
         variables=variables,
-        suite=project.suite,
-        default_timeout=project.conf.default_benchmark_timeout,
-        launch=project.conf.launch_method,
+        suite=workspace.suite,
+        default_timeout=workspace.conf.default_benchmark_timeout,
+        launch=workspace.conf.launch_method,
     )

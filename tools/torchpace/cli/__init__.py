@@ -4,7 +4,8 @@ import io
 import signal
 import sys
 
-from torchpace.cli import history, judging, repository  # noqa: F401 - they register the commands
+# Importing them registers their commands.
+from torchpace.cli import ci, compare, explain, history, init, publish, rank, regressions  # noqa: F401
 from torchpace.cli.app import app
 from torchpace.errors import Exit, UsageError
 

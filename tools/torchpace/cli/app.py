@@ -1,8 +1,10 @@
 """The application, and the options that several commands share."""
 
+import contextlib
 import enum
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, get_args
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,8 +12,8 @@ import torchpace
 from torchpace.errors import UsageError
 
 if TYPE_CHECKING:
-    from torchpace.checkout.project import Project
-    from torchpace.records import Verdict
+    from torchpace.api import Common, Project
+    from torchpace.checkout.workspace import Workspace
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -43,15 +45,12 @@ def examples(*lines: str) -> str:
     return "\b\nExamples:\n" + "\n".join(f"  torchpace {line}" for line in lines)
 
 
-def _writable(path: Path | None) -> Path | None:
-    """Fail now, not after minutes of measuring. Absolute, since commands change directory."""
-    if path is not None:
-        path.absolute().parent.mkdir(parents=True, exist_ok=True)
-    return path and path.absolute()
-
-
 def output(name: str, what: str) -> Any:
-    return typer.Option(name, metavar="FILE", dir_okay=False, callback=_writable, help=what)
+    return typer.Option(name, metavar="FILE", help=what)
+
+
+def count(what: str, least: int = 1, most: int = 1_000_000) -> Any:
+    return typer.Option(min=least, max=most, metavar="N", help=what)
 
 
 ConfigOption = Annotated[
@@ -94,31 +93,67 @@ FormatOption = Annotated[Format, typer.Option("--format", help="What to print.")
 JsonOption = Annotated[Path | None, output("--json", "Write the result as JSON.")]
 MarkdownOption = Annotated[Path | None, output("--markdown", "Write the result as Markdown.")]
 HtmlOption = Annotated[Path | None, output("--html", "Write the result as one offline page.")]
+ParamOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=VALUE", help="Only cases with this parameter. May be repeated."),
+]
+PytestOption = Annotated[
+    Path | None, typer.Option(metavar="PATH", help="Use these pytest-benchmark tests as the suite.")
+]
+PytestArgsOption = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="Further arguments for pytest, in one string.")
+]
+ThresholdOption = Annotated[
+    str, typer.Option(metavar="PERCENT", help="`same` means shown to lie within this.")
+]
+FloorOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="PERCENT",
+        help="The smallest change that fails. Default: 2%, or half a smaller threshold.",
+    ),
+]
+MeasureAllOption = Annotated[
+    bool, typer.Option("--measure-all", help="Measure closely even what the change cannot reach.")
+]
 
 
-def verdicts(lists: list[str] | None) -> "list[Verdict]":
-    from torchpace.records import Verdict
+def params(given: list[str] | None) -> dict[str, list[str]]:
+    """A value may hold a comma, so several values take several `--param`."""
+    found: dict[str, list[str]] = {}
+    for text in given or ():
+        name, equals, value = text.partition("=")
+        if not (name and equals):
+            raise UsageError(f"--param takes NAME=VALUE, such as device=cpu; not {text!r}")
+        found.setdefault(name, []).append(value)
+    return found
 
-    known = {str(verdict): verdict for verdict in get_args(Verdict)}
-    names = " ".join(lists or ()).replace(",", " ").split()
-    if unknown := [name for name in names if name not in known]:
-        raise UsageError(f"--fail-on: {unknown[0]} is no verdict. They are: {', '.join(known)}")
-    return [known[name] for name in names]
 
-
-def open_project(
-    config: Path | None,
-    subject: str | None = None,
-    repo: str | None = None,
-    python: str | None = None,
-    size: Size = Size.quick,
-) -> "Project":
-    from torchpace.checkout.project import Project, Where
+@contextlib.contextmanager
+def _common(context: typer.Context) -> Iterator["Common"]:
+    from torchpace.api import Common
     from torchpace.render import terminal
 
-    if python and "/" in python:
-        python = str(Path(python).absolute())
-    return Project(Where(config, subject, repo, python, size.value), terminal.note)
+    given: Any = {k: v for k, v in context.params.items() if k in Common.__optional_keys__}
+    given = {k: v.value if isinstance(v, enum.Enum) else v for k, v in given.items()}
+    with terminal.progress() as step:
+        yield given | {"progress": lambda now: step(*now), "note": terminal.note}
+
+
+@contextlib.contextmanager
+def project(context: typer.Context) -> Iterator["Project"]:
+    """The project that the command's common options name, with its progress shown."""
+    with _common(context) as common:
+        yield torchpace.Project(**common)
+
+
+@contextlib.contextmanager
+def workspace(context: typer.Context) -> Iterator["Workspace"]:
+    """The same, for the commands that `Project` does not have."""
+    from torchpace.api import Call
+
+    with _common(context) as common:
+        yield Call(Path.cwd(), common).workspace()
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,13 +1,16 @@
-"""Arguments of the commands that store results or read them."""
+"""The commands that store results or read them: `run`, `report` and `merge`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from torchpace.cases import Shard
+from torchpace import keywords, units
 from torchpace.cli import app as shared
-from torchpace.cli.app import Format, Size, app, examples, open_project
+from torchpace.cli.app import Format, Size, app, examples
+from torchpace.errors import Exit, UsageError
+
+_PROBLEMS_SHOWN = 40
 
 
 @app.command(
@@ -19,6 +22,7 @@ from torchpace.cli.app import Format, Size, app, examples, open_project
     )
 )
 def run(
+    context: typer.Context,
     spec: Annotated[
         str | None,
         typer.Argument(
@@ -26,6 +30,7 @@ def run(
         ),
     ] = None,
     bench: shared.BenchOption = None,
+    param: shared.ParamOption = None,
     size: shared.SizeOption = Size.quick,
     steps: Annotated[
         int | None, typer.Option("-s", "--steps", min=1, metavar="N", help="Only N, evenly spread.")
@@ -49,32 +54,44 @@ def run(
     machine: shared.MachineOption = None,
     config: shared.ConfigOption = None,
     subject: shared.SubjectOption = None,
+    pytest: shared.PytestOption = None,
+    pytest_args: shared.PytestArgsOption = None,
     repo: shared.RepoOption = None,
     python: shared.PythonOption = None,
 ) -> None:
     """Benchmark commits and store the results. What is stored is not measured again."""
-    from packaging.utils import canonicalize_name
+    from torchpace.render import stored, tables, terminal
+    from torchpace.render.timings import table
 
-    from torchpace.commands import run
-
-    if spec and spec.startswith("HASHFILE:") and spec != "HASHFILE:-":
-        spec = f"HASHFILE:{Path(spec.removeprefix('HASHFILE:')).absolute()}"
-    request = run.Request(
-        spec=spec,
-        releases=releases and canonicalize_name(releases),
-        bench=bench or (),
-        steps=steps,
-        last=last,
-        shard=Shard.parse(shard) if shard else None,
-        machine=machine,
-        anchor=anchor,
-        budget=budget,
-        force=force,
-        quick=quick,
-        dry_run=dry_run,
-        timings=timings,
-    )
-    raise typer.Exit(run.run(open_project(config, subject, repo, python, size), request))
+    with shared.project(context) as project:
+        result = project.run(
+            spec,
+            bench=bench or (),
+            param=shared.params(param),
+            steps=steps,
+            last=last,
+            releases=releases,
+            anchor=anchor,
+            budget=budget,
+            force=force,
+            quick=quick,
+            dry_run=dry_run,
+            shard=shard,
+            machine=machine,
+        )
+    for line in result.carried if result.results else ["No new commits."]:
+        terminal.say(line)
+    for newest in result.results:
+        tables.show(stored.tables(newest, failures=False))
+    if timings and result.results:
+        tables.show([table(result.phases)])
+    for problem in result.problems[:_PROBLEMS_SHOWN]:
+        terminal.error(problem)
+    if more := result.problems[_PROBLEMS_SHOWN:]:
+        terminal.error(f"and {units.count(len(more), 'more failure')}; see torchpace report")
+    saved = f"Results are in {result.folder}" if result.folder else "Nothing was stored"
+    terminal.say(f"Took {result.seconds:.0f} s. {saved}")
+    raise typer.Exit(result.exit_status)
 
 
 @app.command(
@@ -83,62 +100,29 @@ def run(
     )
 )
 def report(
+    context: typer.Context,
     commit: Annotated[str | None, typer.Argument(help="A ref or a pin. Default: HEAD.")] = None,
     bench: shared.BenchOption = None,
+    param: shared.ParamOption = None,
     form: shared.FormatOption = Format.table,
     size: shared.SizeOption = Size.quick,
     machine: shared.MachineOption = None,
     config: shared.ConfigOption = None,
     subject: shared.SubjectOption = None,
+    pytest: shared.PytestOption = None,
     repo: shared.RepoOption = None,
 ) -> None:
     """Show stored results as tables."""
-    from torchpace.commands import report
+    from torchpace.render import outputs, stored, tables, terminal
 
-    project = open_project(config, subject, repo, size=size)
-    raise typer.Exit(report.report(project, commit, bench or (), machine, form.value))
-
-
-@app.command(epilog=examples("publish --serve", "publish --results ~/their-results -o site"))
-def publish(
-    serve: Annotated[bool, typer.Option("--serve", help="Then serve it on this machine.")] = False,
-    port: Annotated[
-        int, typer.Option(min=0, max=65535, help="For --serve; 0 is any free one.")
-    ] = 0,
-    html_dir: Annotated[
-        Path | None,
-        typer.Option(
-            "-o", "--html-dir", metavar="DIR", resolve_path=True, help="Default: the config's."
-        ),
-    ] = None,
-    results: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="DIR",
-            exists=True,
-            file_okay=False,
-            resolve_path=True,
-            help="Any asv results folder.",
-        ),
-    ] = None,
-    config: shared.ConfigOption = None,
-    subject: shared.SubjectOption = None,
-    repo: shared.RepoOption = None,
-) -> None:
-    """Build the static site."""
-    from torchpace.checkout.project import Project
-    from torchpace.commands import publish
-    from torchpace.render import terminal
-
-    if results and not (config or subject):
-        project = Project.of_results(results, repo, terminal.note)
+    with shared.project(context) as project:
+        result = project.report(
+            commit, bench=bench or (), param=shared.params(param), machine=machine
+        )
+    if form is Format.table:
+        tables.show(stored.of_report(result))
     else:
-        project = open_project(config, subject, repo)
-    project.results = results or project.results
-    project.html = html_dir or project.html
-    publish.publish(project)
-    if serve:
-        publish.serve(project.html, port)
+        terminal.emit(outputs.text(result, form.value))
 
 
 @app.command(
@@ -148,6 +132,7 @@ def publish(
     )
 )
 def merge(
+    context: typer.Context,
     paths: Annotated[
         list[Path],
         typer.Argument(metavar="DIR...", resolve_path=True, help="What the shards wrote."),
@@ -158,9 +143,25 @@ def merge(
     fail_on: shared.FailOnOption = None,
     config: shared.ConfigOption = None,
     subject: shared.SubjectOption = None,
+    pytest: shared.PytestOption = None,
 ) -> None:
     """Join the results, or the comparisons, of shards."""
-    from torchpace.commands import compare, merge
+    from torchpace.commands import merge
+    from torchpace.render import comparison, outputs, terminal
 
-    outputs = compare.Outputs(json, markdown, html, fail_on=shared.verdicts(fail_on))
-    raise typer.Exit(merge.merge(paths, lambda: open_project(config, subject).results, outputs))
+    files = outputs.ready(json=json, markdown=markdown, html=html)
+    failing = keywords.verdicts(fail_on)
+    folders, comparisons = merge.find(paths, terminal.note)
+    if comparisons:
+        result = merge.comparisons(comparisons)
+        result.fail_on = list(dict.fromkeys([*result.fail_on, *failing]))
+        comparison.show(outputs.write(result, files))
+        raise typer.Exit(result.exit_status)
+    if files:
+        raise UsageError("--json, --markdown and --html are for merging comparisons, not results")
+    with shared.workspace(context) as workspace:
+        merged = merge.results(folders, workspace.results, workspace.note)
+    terminal.say(f"Merged {units.count(merged.files, 'result file')} into {workspace.results}")
+    for problem in merged.problems:
+        terminal.error(problem)
+    raise typer.Exit(Exit.BROKEN if merged.problems else Exit.FINE)

@@ -8,25 +8,24 @@ import random
 import shutil
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from torchpace import cases, files
 from torchpace.asvlib.continuous import Continuous
-from torchpace.cases import Case
+from torchpace.cases import Case, Selection
 from torchpace.checkout import sides
-from torchpace.checkout.project import Project
 from torchpace.checkout.sides import Side, Target
-from torchpace.commands.contenders import Method, Paired, Stock
-from torchpace.commands.pairing import Options
+from torchpace.checkout.workspace import Workspace
 from torchpace.decide import rates
-from torchpace.errors import BrokenError, Exit, UsageError
+from torchpace.errors import BrokenError, UsageError
 from torchpace.measure import inside, single
-from torchpace.measure.bench import Bench
 from torchpace.measure.hardware import hardware
+from torchpace.measure.launcher import Launcher
 from torchpace.measure.neighbour import busy_neighbours
+from torchpace.paired.methods import Method, Paired, Stock
+from torchpace.paired.options import Options
+from torchpace.progress import Step
 from torchpace.records import Calibration, Trials
-from torchpace.render import calibration, terminal
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,41 +42,53 @@ class Design:
     asv_trials: int
 
 
-def calibrate(project: Project, design: Design, options: Options, output: Path | None) -> Exit:
+def calibrate(
+    workspace: Workspace, design: Design, options: Options, deliver: Callable[[Calibration], None]
+) -> None:
+    """Trials take long, so `deliver` gets those that finished however the command ends."""
     start = time.perf_counter()
-    if design.asv_trials and project.where.python and not project.where.python[0].isdigit():
+    if (
+        design.asv_trials
+        and workspace.settings.python
+        and not workspace.settings.python[0].isdigit()
+    ):
         raise UsageError("asv continuous builds its own environment. Leave out --python")
-    base = project.working_tree()
-    twin = project.source.detached_commit(base + "^{tree}", base, "Identical code")
+    base = workspace.working_tree()
+    twin = workspace.source.detached_commit(base + "^{tree}", base, "Identical code")
     with contextlib.ExitStack() as reporting, contextlib.ExitStack() as stack:
-        step = stack.enter_context(terminal.progress())
+        step = workspace.step
         step("building", 0, 1, "")
         built = stack.enter_context(
-            sides.built(project, Target("base", base), Target("twin", twin))
+            sides.built(workspace, Target("base", base), Target("twin", twin))
         )
-        chosen = _choose(built, options.bench, design.cases, step)
+        chosen = _choose(built, options.selection, design.cases, step)
         site = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="torchpace-")))
         shutil.copy(Path(inside.__file__).with_name("plant.py"), site / "sitecustomize.py")
         if design.busy:
             stack.enter_context(busy_neighbours())
         runner = _Runner(chosen, twin, design, step)
-        paired = Paired(built, site, chosen if design.cases else None, options)
-        # Trials take long, so those that finished are reported however the command ends.
-        reporting.callback(_report, runner, paired, design, start, output)
+        paired = Paired(workspace, built, site, chosen if design.cases else None, options)
+        reporting.callback(_report, runner, paired, design, start, deliver)
         runner.run({"torchpace": paired.verdicts}, design.trials, design.identical)
         if design.asv_trials:
             asv = Continuous(
-                project.conf, project.scratch / "asv", project.repository.path, project.where.python
+                workspace.conf,
+                workspace.scratch / "asv",
+                workspace.repository.path,
+                workspace.settings.python,
             )
             step("building for asv", 0, 1, "")
-            stock = Stock(asv, (base, twin), site, chosen, project.source.object_folders[-1])
+            stock = Stock(asv, (base, twin), site, chosen, workspace.source.object_folders[-1])
             methods = stock.methods(runner.rows()[0].median_seconds or 0)
             runner.run(methods, design.asv_trials, design.asv_trials)
-    return Exit.FINE
 
 
 def _report(
-    runner: "_Runner", paired: Paired, design: Design, start: float, output: Path | None
+    runner: "_Runner",
+    paired: Paired,
+    design: Design,
+    start: float,
+    deliver: Callable[[Calibration], None],
 ) -> None:
     if not runner.seen:
         return
@@ -92,29 +103,24 @@ def _report(
         every=design.every,
         rule=paired.rule,
     )
-    calibration.show(result)
-    if output:
-        files.write(output, result.to_json())
+    deliver(result)
 
 
 def _choose(
-    built: Sequence[Side], patterns: Sequence[str], count: int | None, step: terminal.Step
+    built: Sequence[Side], selection: Selection, count: int | None, step: Step
 ) -> list[Case]:
     """Timed cases that run here, the same each time. Trying them warms both sides' caches."""
     chosen: list[Case] = []
-    with Bench(built[:1]) as base, Bench(built[1:]) as head:
+    with Launcher(built[:1]) as base, Launcher(built[1:]) as head:
         # A `timeraw_` case runs in a process of its own, which the planting does not reach.
-        timed = [
-            case
-            for case in cases.select(base.inventory(0).cases, patterns)
-            if case.metric == "time"
-        ]
+        timed = [case for case in selection.take(base.inventory(0).cases) if case.metric == "time"]
         timed = [case for case in timed if "timeraw" not in case.name.rpartition(".")[2].lower()]
         for case in random.Random(0).sample(timed, len(timed)):
             if len(chosen) < (count or len(timed)):
                 step("choosing cases", len(chosen), count or len(timed), case.label)
                 if all(
-                    single.run(bench, case, trial=True).status == "ok" for bench in (base, head)
+                    single.run(launcher, case, once=True).status == "ok"
+                    for launcher in (base, head)
                 ):
                     chosen.append(case)
     if not chosen:
@@ -127,7 +133,7 @@ class _Runner:
     chosen: Sequence[Case]
     head: str
     design: Design
-    step: terminal.Step
+    step: Step
     # The finished trials, by method and slowdown.
     seen: dict[tuple[str, float], list[rates.Trial]] = dataclasses.field(default_factory=dict)
 

@@ -7,15 +7,14 @@ from typing import NamedTuple
 from torchpace import cases, files
 from torchpace.cases import Case
 from torchpace.checkout import sides
-from torchpace.checkout.project import Project
+from torchpace.checkout.workspace import Workspace
 from torchpace.decide import why
-from torchpace.errors import BrokenError, Exit, UsageError
+from torchpace.errors import BrokenError, UsageError
 from torchpace.measure import profiles
-from torchpace.measure.bench import Bench
+from torchpace.measure.launcher import Launcher
 from torchpace.measure.process import Stopped
-from torchpace.measure.trials import Entry
-from torchpace.render import profile as profile_tables
-from torchpace.render import tables, terminal
+from torchpace.measure.workers import SideCase
+from torchpace.profiles import Profile
 
 _LISTED = 12
 
@@ -32,60 +31,54 @@ class Output(NamedTuple):
         return self.default / re.sub(r"[^\w.@-]+", "_", case.label).strip("_")[:120]
 
 
+class Explanation(NamedTuple):
+    case: Case
+    # For each side.
+    labels: list[str]
+    profiles: list[Profile]
+    # How two sides differ.
+    why: list[str]
+
+
 def explain(
-    project: Project, pattern: str, base: str | None, head: str | None, output: Output
-) -> Exit:
-    targets = sides.targets(project, base, head) if base else (sides.target(project, None),)
-    with terminal.progress() as step:
-        step("building", 0, 1, "")
-        with (
-            sides.built(project, *targets) as built,
-            Bench([side.setting(TORCHPACE_ONE_OFF="{}") for side in built]) as bench,
-            Bench(built) as suite_bench,
-        ):
-            # The suite's own cases come first; the one-off axes add those that it leaves out.
-            try:
-                case, bench = _one_case(suite_bench, pattern), suite_bench
-            except _NoMatch:
-                case = _one_case(bench, pattern)
-            if profiles.runs_elsewhere(case):
-                raise UsageError(f"{case.label} cannot be profiled: {profiles.ELSEWHERE}")
-            step("profiling", 0, 1, case.label)
-            folder = output.folder(case)
-            folders = [folder / "base", folder / "head"] if base else [folder]
-            for one in folders:
-                one.mkdir(parents=True, exist_ok=True)
-            try:
-                found = profiles.profile(
-                    bench, [Entry(n, case) for n in range(len(built))], folders
-                )
-            except Stopped as stop:
-                raise BrokenError(f"{case.label} {stop.status}: {stop.reason}") from None
-            builds = [bench.inventory(number).build for number in range(len(built))]
-    terminal.say(f"{case.label}    {' → '.join(target.label for target in targets)}\n", "bold")
-    if base:
-        lines = why.lines(found[0], found[1], why.packages(*builds), why.quantity(case))
-        for line in lines[:8]:
-            terminal.say(
-                f"why: {line}" if line != why.NOTHING else "No difference that a profile shows."
+    workspace: Workspace, pattern: str, base: str | None, head: str | None, output: Output
+) -> Explanation:
+    targets = sides.targets(workspace, base, head) if base else (sides.target(workspace, None),)
+    workspace.step("building", 0, 1, "")
+    with (
+        sides.built(workspace, *targets) as built,
+        Launcher([side.setting(TORCHPACE_ONE_OFF="{}") for side in built]) as launcher,
+        Launcher(built) as suite_launcher,
+    ):
+        # The suite's own cases come first; the one-off axes add those that it leaves out.
+        try:
+            case, launcher = _one_case(suite_launcher, pattern), suite_launcher
+        except _NoMatch:
+            case = _one_case(launcher, pattern)
+        if profiles.runs_elsewhere(case):
+            raise UsageError(f"{case.label} cannot be profiled: {profiles.ELSEWHERE}")
+        workspace.step("profiling", 0, 1, case.label)
+        folder = output.folder(case)
+        folders = [folder / "base", folder / "head"] if base else [folder]
+        for one in folders:
+            one.mkdir(parents=True, exist_ok=True)
+        try:
+            found = profiles.profile(
+                launcher, [SideCase(n, case) for n in range(len(built))], folders
             )
-        terminal.say("")
-        tables.show(profile_tables.difference(*found))
-    else:
-        tables.show(profile_tables.single(found[0]))
-    for file in (file for one in found for file in one.files):
-        terminal.say(
-            f"Wrote {file}" + " (open it at https://ui.perfetto.dev)" * file.endswith("trace.json")
-        )
-    return Exit.FINE
+        except Stopped as stop:
+            raise BrokenError(f"{case.label} {stop.status}: {stop.reason}") from None
+        builds = [launcher.inventory(number).build for number in range(len(built))]
+    lines = why.lines(found[0], found[1], why.packages(*builds), why.quantity(case)) if base else []
+    return Explanation(case, [target.label for target in targets], found, lines)
 
 
 class _NoMatch(UsageError):
     pass
 
 
-def _one_case(bench: Bench, pattern: str) -> Case:
-    inventory = bench.inventory(len(bench.sides) - 1)
+def _one_case(launcher: Launcher, pattern: str) -> Case:
+    inventory = launcher.inventory(len(launcher.sides) - 1)
     if not inventory.benchmarks:
         raise BrokenError(f"the suite does not import: {'; '.join(inventory.errors.values())}")
     try:

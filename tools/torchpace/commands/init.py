@@ -2,13 +2,11 @@
 
 import importlib.metadata
 import json
-import shlex
 from pathlib import Path
 
 from torchpace import template
-from torchpace.checkout.git import Repository, leave_hook
-from torchpace.errors import Exit, UsageError
-from torchpace.render import terminal
+from torchpace.checkout.git import Repository
+from torchpace.errors import UsageError
 
 _README = """\
 # Benchmarks
@@ -23,8 +21,8 @@ The workflows install torchpace from `.github/torchpace-requirement.txt`.
 """
 
 
-def init(folder: Path) -> Exit:
-    leave_hook()
+def init(folder: Path) -> str | None:
+    """Gives the requirement from which the workflows install torchpace, if one is known."""
     source = template.root()
     contents = {name: (source / name).read_bytes() for name in template.files(source)}
     contents["README.md"] = _README.encode()
@@ -55,16 +53,7 @@ def init(folder: Path) -> Exit:
     )
     identity = [] if known else ["-c", "user.name=torchpace", "-c", "user.email="]
     repository.git(*identity, "commit", "-m", "Start a torchpace benchmark repository")
-    terminal.say(
-        f"Made {folder}. Next:\n  cd {shlex.quote(str(folder))}\n  torchpace run\n  torchpace"
-        " publish"
-    )
-    if not requirement:
-        terminal.say(
-            "Before using the workflows, name torchpace's source in"
-            " .github/torchpace-requirement.txt"
-        )
-    return Exit.FINE
+    return requirement
 
 
 def _origin() -> str | None:

@@ -1,77 +1,75 @@
 """`torchpace publish`: builds the static site aside, then swaps it in."""
 
-import contextlib
 import copy
-import functools
-import http.server
 import multiprocessing
 import os
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 from torchpace import units
 from torchpace.asvlib import results
 from torchpace.asvlib import site as asv_site
 from torchpace.cases import Benchmark
 from torchpace.checkout.git import Commit
-from torchpace.checkout.project import Project
+from torchpace.checkout.workspace import Workspace
 from torchpace.decide.history import Point
 from torchpace.errors import BrokenError, UsageError
 from torchpace.history import drafts
 from torchpace.history.lines import Ancestry
 from torchpace.history.searching import FirstCommits
 from torchpace.history.store import Store
-from torchpace.history.tracks import Tracks
-from torchpace.render import site, terminal
+from torchpace.history.timelines import Timelines
+from torchpace.records import Publication
+from torchpace.render import site
 
 
-def publish(project: Project) -> None:
-    _check_destination(project)
+def publish(workspace: Workspace, asv_refresh: str = "always") -> Publication:
+    _check_destination(workspace)
     notices: list[str] = []
     stores = [
-        Store(folder, notices.append) for folder in (project.results, project.release_results)
+        Store(folder, notices.append) for folder in (workspace.results, workspace.release_results)
     ]
     if not any(store.paths() for store in stores):
         raise BrokenError(
-            f"no results in {project.results}, so the site is left as it was. Run: torchpace run"
+            f"no results in {workspace.results}, so the site is left as it was. Run: torchpace run"
         )
-    ancestry, commits = _history(project, stores[0], notices.append)
+    ancestry, commits = _history(workspace, stores[0], notices.append)
     suites = stores[1].benchmarks() | stores[0].benchmarks()
-    conf, repository = copy.copy(project.conf), project.repository if ancestry else None
+    conf, repository = copy.copy(workspace.conf), workspace.repository if ancestry else None
     first_commits = FirstCommits(conf.regressions_first_commits, repository, notices.append)
     conf.regressions_first_commits = first_commits.hashes
     length = conf.hash_length if conf.hash_length > 0 else 8
 
     with (
-        drafts.beside(project.html) as scratch,
-        terminal.progress() as step,
+        drafts.beside(workspace.html) as scratch,
         ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _end_with_parent) as pool,
     ):
         draft = scratch / "site"
-        stage, tracks = asv_site.Stage(scratch / "results"), Tracks()
+        stage, timelines = asv_site.Stage(scratch / "results"), Timelines()
         strays = set()
         paths = [(store, path) for store in stores for path in store.paths()]
         for done, (store, path) in enumerate(paths):
             if done % 50 == 0:
-                step("reading results", done, len(paths), "")
+                workspace.step("reading results", done, len(paths), "")
             if (stored := store.read(path)) is None:
                 continue
-            name, release = stored.result.commit_hash, stored.notes.release
-            sources = (note.carried_from for note in stored.notes.cases.values())
+            name, release = stored.result.commit_hash, stored.sidecar.release
+            sources = (note.carried_from for note in stored.sidecar.cases.values())
             source = next(filter(None, sources), "")[:length] or None
             if release:
-                tracks.add(stored, Point(name, release.partition("==")[2], release, None))
+                timelines.add(stored, Point(name, release.partition("==")[2], release, None))
             elif not commits:
-                tracks.add(stored, Point(name, name[:length], "", stored.result.date, source))
+                timelines.add(stored, Point(name, name[:length], "", stored.result.date, source))
             elif commit := commits.get(name):
-                tracks.add(stored, Point(name, name[:length], commit.subject, commit.date, source))
+                timelines.add(
+                    stored, Point(name, name[:length], commit.subject, commit.date, source)
+                )
                 stage.add(stored.result, path if store.is_whole(path) else None)
             else:
                 strays.add(name)
         if strays:
-            where = f"on none of {', '.join(project.branches)}, HEAD or a tag"
+            where = f"on none of {', '.join(workspace.branches)}, HEAD or a tag"
             notices.append(_left_out(strays, where, length))
         notices += [
             f"left out: {path.name}, which was damaged and set aside"
@@ -82,14 +80,14 @@ def publish(project: Project) -> None:
         # asv's pages take longer than ours, so they are built meanwhile.
         asv_pages = None
         if stage.count:
-            given = project.repository.path, _asv_branches(project), _joined(suites.values())
+            given = workspace.repository.path, _asv_branches(workspace), _joined(suites.values())
             asv_pages = pool.submit(stage.publish, conf, *given, draft / "asv")
-        step("building the site", 0, 1, "")
-        found = tracks.finish(ancestry, suites, project.thresholds)
+        workspace.step("building the site", 0, 1, "")
+        found = timelines.finish(ancestry, suites, workspace.thresholds)
         first_commits.apply(found)
-        if tracks.left_out:
+        if timelines.left_out:
             where = 'on side branches that are not among the config\'s "branches"'
-            notices.append(_left_out(tracks.left_out, where, length))
+            notices.append(_left_out(timelines.left_out, where, length))
         if not found:
             raise BrokenError(
                 "; ".join(
@@ -98,19 +96,18 @@ def publish(project: Project) -> None:
             )
         # The site is public, and the machine's folders are nobody's business.
         shown = [
-            notice.replace(f"{project.results.parent}/", "") for notice in dict.fromkeys(notices)
+            notice.replace(f"{workspace.results.parent}/", "") for notice in dict.fromkeys(notices)
         ]
-        commit_url = asv_site.web_address(project.conf.show_commit_url) or project.commit_url()
+        commit_url = asv_site.web_address(workspace.conf.show_commit_url) or workspace.commit_url()
         home = asv_site.web_address(conf.project_url)
         site.write(
-            draft, site.Site(project.name, found, shown, commit_url, bool(stage.count), home)
+            draft, site.Site(workspace.name, found, shown, commit_url, bool(stage.count), home)
         )
         if asv_pages:
             asv_pages.result()
     for notice in notices:
-        terminal.note(notice)
-    terminal.say(f"The site is in {project.html}\nOpen {(project.html / 'index.html').as_uri()}")
-    terminal.say("asv's own pages need a server: run torchpace publish again with --serve")
+        workspace.note(notice)
+    return Publication(folder=str(workspace.html))
 
 
 def _end_with_parent() -> None:
@@ -129,9 +126,9 @@ def _left_out(commits: Collection[str], where: str, length: int) -> str:
     return f"left out: the results of {units.count(len(commits), 'commit')} {where}: {named}"
 
 
-def _check_destination(project: Project) -> None:
-    html = project.html
-    for precious in (project.folder, project.results, project.suite):
+def _check_destination(workspace: Workspace) -> None:
+    html = workspace.html
+    for precious in (workspace.folder, workspace.results, workspace.suite):
         if html == precious or html in precious.parents:
             raise UsageError(
                 f"the site would replace {html}, which holds {precious}. Choose another html_dir"
@@ -148,22 +145,22 @@ def _check_destination(project: Project) -> None:
 
 
 def _history(
-    project: Project, store: Store, notice: Callable[[str], None]
+    workspace: Workspace, store: Store, notice: Callable[[str], None]
 ) -> tuple[Ancestry | None, dict[str, Commit]]:
     """The commits that may be plotted, oldest first; none if the repository is not to be had."""
     stored = {path.name[:8] for path in store.paths()}
     if not stored:
         return None, {}
     try:
-        repository = project.repository
-        tips = [repository.resolve(branch) for branch in project.branches]
+        repository = workspace.repository
+        tips = [repository.resolve(branch) for branch in workspace.branches]
     except UsageError as error:
         problem = str(error)
     else:
         repository.require_history("older commits cannot be plotted")
         commits = repository.commits(*tips, "--tags", *filter(None, [repository.find("HEAD")]))
         if any(commit.hash[:8] in stored for commit in commits):
-            return Ancestry.of(repository, project.branches), {c.hash: c for c in commits}
+            return Ancestry.of(repository, workspace.branches), {c.hash: c for c in commits}
         problem = "its branches have none of these commits"
     notice(
         "without the project's repository, commits go by date and asv's pages are left out:"
@@ -172,10 +169,11 @@ def _history(
     return None, {}
 
 
-def _asv_branches(project: Project) -> list[str]:
-    repository = project.repository
+def _asv_branches(workspace: Workspace) -> list[str]:
+    repository = workspace.repository
     branches = [
-        b if repository.ask("rev-parse", "--verify", b) else f"origin/{b}" for b in project.branches
+        b if repository.ask("rev-parse", "--verify", b) else f"origin/{b}"
+        for b in workspace.branches
     ]
     ahead = not repository.bare and repository.commits("HEAD", "--not", *branches)
     return [*branches, "HEAD"] if ahead else branches
@@ -192,11 +190,3 @@ def _joined(suites: Iterable[Mapping[str, Benchmark]]) -> dict[str, Benchmark]:
                 "params": results.joined_axes(old, new) if len(old) == len(new) else new,
             }
     return joined
-
-
-def serve(folder: Path, port: int) -> None:
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", port), handler) as server:
-        terminal.say(f"Serving at http://127.0.0.1:{server.server_port}/ (Ctrl-C to stop)")
-        with contextlib.suppress(KeyboardInterrupt):
-            server.serve_forever()

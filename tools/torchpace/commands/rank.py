@@ -5,23 +5,20 @@ import dataclasses
 import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
-from torchpace import cases, files
-from torchpace.cases import Case
+from torchpace import cases
+from torchpace.cases import Case, Selection
 from torchpace.checkout import sides
-from torchpace.checkout.project import Project
+from torchpace.checkout.workspace import Workspace
 from torchpace.decide import ranking
-from torchpace.errors import BrokenError, Exit, UsageError, nearest
+from torchpace.errors import BrokenError, UsageError, nearest
 from torchpace.measure import rounds
-from torchpace.measure.bench import Bench
 from torchpace.measure.hardware import hardware
 from torchpace.measure.inventory import Inventory
-from torchpace.measure.rounds import Contest, Need
-from torchpace.measure.trials import Entry
+from torchpace.measure.launcher import Launcher
+from torchpace.measure.measurement import Measurement, Need, Plan
+from torchpace.measure.workers import SideCase
 from torchpace.records import Ranking, RankRow
-from torchpace.render import ranking as rank_tables
-from torchpace.render import tables, terminal
 
 _DEFAULT_BUDGET = {"quick": 120.0, "full": 1080.0}
 
@@ -29,65 +26,42 @@ _DEFAULT_BUDGET = {"quick": 120.0, "full": 1080.0}
 @dataclasses.dataclass(frozen=True)
 class Request:
     workload: str | None
-    bench: Sequence[str]
-    # The values wanted on each axis that is narrowed.
-    axes: Mapping[str, Sequence[str]]
+    selection: Selection
     settings: dict[str, int]
+    # The keywords that spell one `--param` or `--set`, such as `threads`.
+    spelled: Mapping[str, object]
     repeats: int | None
     budget: float | None
     name: str | None
     steady: bool
+    store: bool
 
 
-def rank(project: Project, request: Request, form: str, outputs: Mapping[str, Path | None]) -> Exit:
+def rank(workspace: Workspace, request: Request) -> Ranking:
     start = time.perf_counter()
-    target = sides.target(project, None)
-    with terminal.progress() as step:
-        step("building the working tree", 0, 1, "")
-        with sides.built(project, target) as (side,):
-            side = side.setting(TORCHPACE_ONE_OFF=json.dumps(request.settings))
-            with Bench([side], request.steady) as bench:
-                inventory = bench.inventory(0)
-                contests = _contests(inventory, request)
-                bench.share_imports()
+    target = sides.target(workspace, None)
 
-                def watch(number: int, done: int, total: int, contest: Contest) -> None:
-                    step(f"round {number}", done, total, contest.entries[0].case.label)
+    def watch(number: int, done: int, total: int, measurement: Measurement) -> None:
+        workspace.step(f"round {number}", done, total, measurement.side_cases[0].case.label)
 
-                rounds.measure(bench, contests, _plan(request, project.where.size), watch)
-    result = Ranking(
-        rows=[row for contest in contests for row in _rows(contest)],
+    workspace.step("building the working tree", 0, 1, "")
+    with sides.built(workspace, target) as (side,):
+        side = side.setting(TORCHPACE_ONE_OFF=json.dumps(request.settings))
+        with Launcher([side], request.steady) as launcher:
+            inventory = launcher.inventory(0)
+            measurements = _measurements(inventory, request)
+            launcher.share_imports()
+            rounds.measure(launcher, measurements, _plan(request, workspace.settings.size), watch)
+    return Ranking(
+        rows=[row for measurement in measurements for row in _rows(measurement)],
         name=request.name or target.commit[:8],
-        size=project.where.size,
+        size=workspace.settings.size,
         settings=request.settings,
         allocator="steady" if request.steady else "stock",
         build=inventory.build,
         hardware=hardware(),
         seconds=time.perf_counter() - start,
     )
-    if form == "table":
-        tables.show(rank_tables.report(result))
-    else:
-        terminal.emit(_written(result, form))
-    for kind, path in outputs.items():
-        if path:
-            files.write(path, _written(result, kind))
-    if not any(row.seconds for row in result.rows):
-        terminal.error("nothing was measured")
-        return Exit.BROKEN
-    return Exit.BROKEN if any(row.standing == "broken" for row in result.rows) else Exit.FINE
-
-
-def _written(result: Ranking, form: str) -> str:
-    if form == "markdown":
-        return tables.markdown(rank_tables.report(result))
-    if form == "csv":
-        return tables.spreadsheet(rank_tables.records(result))
-    if form == "html":
-        from torchpace.render import pages
-
-        return pages.ranking(result)
-    return result.to_json()
 
 
 def _variant(case: Case) -> str:
@@ -100,7 +74,7 @@ def _baseline(case: Case) -> str:
     return str(case.benchmark.get("baseline", _variant(first)))
 
 
-def _contests(inventory: Inventory, request: Request) -> list[Contest]:
+def _measurements(inventory: Inventory, request: Request) -> list[Measurement]:
     for module, reason in inventory.errors.items():
         if not module or request.workload in (None, module.partition(".")[0]):
             raise BrokenError(f"{module or 'the suite'} does not import: {reason}")
@@ -112,7 +86,7 @@ def _contests(inventory: Inventory, request: Request) -> list[Contest]:
                 f"no workload {request.workload}.{nearest(request.workload, workloads)}"
             )
         timed = [case for case in timed if case.workload == request.workload]
-    for axis, wanted in request.axes.items():
+    for axis, wanted in request.selection.params.items():
         known = list(
             dict.fromkeys(str(c.params[axis]) for c in timed if axis in list(c.params)[1:])
         )
@@ -123,67 +97,67 @@ def _contests(inventory: Inventory, request: Request) -> list[Contest]:
         timed = [
             c for c in timed if axis not in list(c.params)[1:] or str(c.params[axis]) in wanted
         ]
-    chosen = set(cases.select(timed, request.bench))
+    chosen = set(cases.select(timed, request.selection.patterns))
     groups = collections.defaultdict(list)
     for case in timed:
         if case in chosen or _variant(case) == _baseline(case):
             groups[case.name, case.values[1:]].append(case)
-    contests = [
-        Contest(
-            [Entry(0, case) for case in sorted(group, key=lambda c: _variant(c) != _baseline(c))]
+    measurements = [
+        Measurement(
+            [SideCase(0, case) for case in sorted(group, key=lambda c: _variant(c) != _baseline(c))]
         )
         for group in groups.values()
         if chosen.intersection(group)
     ]
-    if not contests:
+    if not measurements:
         raise UsageError(
             "nothing to rank: rank needs timed benchmarks whose first parameter is the variant"
         )
-    return contests
+    return measurements
 
 
-def _draws(contest: Contest) -> ranking.Rounds:
+def _readings(measurement: Measurement) -> ranking.Rounds:
     return [
-        [{_variant(e.case): v.value for e, v in draw.items()} for draw in draws]
-        for draws in contest.rounds
+        [{_variant(e.case): v.value for e, v in readings.items()} for readings in taken]
+        for taken in measurement.rounds
     ]
 
 
-def _racing(contest: Contest) -> list[str]:
-    first = contest.entries[0].case
+def _racing(measurement: Measurement) -> list[str]:
+    first = measurement.side_cases[0].case
     # Metrics, say, are different jobs on one axis, and none of them wins.
     if next(iter(first.params)) == "metric":
         return []
-    ran = (_variant(entry.case) for entry in contest.running)
+    ran = (_variant(side_case.case) for side_case in measurement.running)
     return [variant for variant in ran if variant != first.benchmark.get("lower_bound")]
 
 
-def _plan(request: Request, size: str) -> rounds.Plan:
-    def undecided(contest: Contest) -> bool:
+def _plan(request: Request, size: str) -> Plan:
+    def undecided(measurement: Measurement) -> bool:
         if request.repeats:
-            return len(contest.rounds) < request.repeats
-        ran = [_variant(entry.case) for entry in contest.running]
-        return not ranking.settled(_draws(contest), ran, _racing(contest))
+            return len(measurement.rounds) < request.repeats
+        ran = [_variant(side_case.case) for side_case in measurement.running]
+        return not ranking.settled(_readings(measurement), ran, _racing(measurement))
 
-    def needs(contests: Sequence[Contest]) -> dict[Contest, Need]:
-        return {contest: Need() for contest in contests if undecided(contest)}
+    def needs(measurements: Sequence[Measurement]) -> dict[Measurement, Need]:
+        return {measurement: Need() for measurement in measurements if undecided(measurement)}
 
     budget, assured = request.budget, 1
     if budget is None:
         budget, assured = _DEFAULT_BUDGET[size], request.repeats or ranking.ROUNDS_TO_DECIDE
-    return rounds.Plan(needs, budget, assured, facts=True)
+    return Plan(needs, budget, assured, facts=True)
 
 
-def _rows(contest: Contest) -> Iterator[RankRow]:
-    first = contest.entries[0].case
+def _rows(measurement: Measurement) -> Iterator[RankRow]:
+    first = measurement.side_cases[0].case
     baseline, bound = _baseline(first), first.benchmark.get("lower_bound")
-    ran = [_variant(entry.case) for entry in contest.running]
-    draws = _draws(contest)
-    placings = ranking.placings(draws, ran, baseline) if ran else {}
-    standings = ranking.standings(draws, _racing(contest))
-    for entry in contest.entries:
-        case, variant = entry.case, _variant(entry.case)
-        facts = dict(contest.facts.get(entry, {}))
+    ran = [_variant(side_case.case) for side_case in measurement.running]
+    taken = _readings(measurement)
+    placings = ranking.placings(taken, ran, baseline) if ran else {}
+    standings = ranking.standings(taken, _racing(measurement))
+    for side_case in measurement.side_cases:
+        case, variant = side_case.case, _variant(side_case.case)
+        facts = dict(measurement.facts.get(side_case, {}))
         row = RankRow(
             workload=case.workload,
             benchmark=case.name,
@@ -194,7 +168,7 @@ def _rows(contest: Contest) -> Iterator[RankRow]:
             peak_bytes=facts.pop("peak_bytes", None),
             facts=facts,
         )
-        if stop := contest.stopped.get(entry):
+        if stop := measurement.stopped.get(side_case):
             row.standing, row.reason = (
                 "skipped" if stop.status == "skipped" else "broken",
                 stop.reason,

@@ -8,32 +8,33 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from torchpace import cases, units
 from torchpace.asvlib import results
-from torchpace.cases import Case, Shard
+from torchpace.cases import Case, Selection, Shard
 from torchpace.checkout import ranges, sides
-from torchpace.checkout.project import Project
 from torchpace.checkout.ranges import Revision
 from torchpace.checkout.sides import Side, Target
-from torchpace.commands.anchoring import Anchoring
-from torchpace.errors import BrokenError, BuildError, Exit, UsageError
+from torchpace.checkout.workspace import Workspace
+from torchpace.errors import BrokenError, BuildError, UsageError
 from torchpace.history import carrying, listing
-from torchpace.history.recording import Recording, Shelf
+from torchpace.history.recording import Recording, StoreView
 from torchpace.history.store import Store
 from torchpace.measure import single
-from torchpace.measure.bench import Bench
 from torchpace.measure.hardware import machine_name
 from torchpace.measure.inventory import Inventory
+from torchpace.measure.launcher import Launcher
 from torchpace.measure.single import Outcome
-from torchpace.render import stored as stored_tables
-from torchpace.render import tables, terminal, timings
+from torchpace.paired.anchoring import Anchoring
+from torchpace.records import RunSummary
 
 
 @dataclasses.dataclass(frozen=True)
 class Request:
     spec: str | None = None
     releases: str | None = None
-    bench: Sequence[str] = ()
+    selection: Selection = dataclasses.field(default_factory=Selection)
     steps: int | None = None
     last: int | None = None
     shard: Shard | None = None
@@ -43,62 +44,58 @@ class Request:
     force: bool = False
     quick: bool = False
     dry_run: bool = False
-    timings: bool = False
 
 
-def run(project: Project, request: Request) -> Exit:
+def run(workspace: Workspace, request: Request) -> RunSummary:
     start = time.perf_counter()
     machine = machine_name(request.machine)
-    trial = request.quick or request.dry_run
-    if trial and request.anchor:
+    unstored = request.quick or request.dry_run
+    if unstored and request.anchor:
         raise UsageError("--anchor stores its ratios, so it cannot go with --quick or --dry-run")
-    if request.releases == "pytorch-ignite" and not request.bench:
-        # No other workload uses ignite.
-        has_metrics = (project.suite / "metrics.py").exists()
-        request = dataclasses.replace(request, bench=[r"^metrics\."] * has_metrics)
-    folder = project.release_results if request.releases else project.results
-    broken = False
+    if request.releases:
+        request = dataclasses.replace(request, releases=canonicalize_name(request.releases))
+    folder = workspace.release_results if request.releases else workspace.results
+    summary = RunSummary(results=[], folder=None if unstored else str(folder))
     with (
         tempfile.TemporaryDirectory(prefix="torchpace-") as scratch,
-        sides.reserve(project) as matrix,
+        sides.reserve(workspace) as matrix,
     ):
-        store = Store(Path(scratch) if trial else folder, terminal.note, repair=True)
+        store = Store(Path(scratch) if unstored else folder, workspace.note, repair=True)
         store.settle()
         for environment in matrix:
-            part = machine, environment, request.bench, request.shard
-            shelf, past = Shelf(store, *part), Shelf(Store(folder, terminal.note), *part)
-            revisions = _revisions(project, request, past)
-            if not revisions:
-                terminal.say("No new commits.")
-                continue
-            with terminal.progress() as step, _Runner(project, request, shelf, step) as runner:
-                runner.measure(revisions)
-            broken |= runner.summarise(revisions[-1])
-    saved = "Nothing was stored: this was a trial run" if trial else f"Results are in {folder}"
-    terminal.say(f"Took {time.perf_counter() - start:.0f} s. {saved}")
-    return Exit.BROKEN if broken else Exit.FINE
+            part = machine, environment, request.selection.words, request.shard
+            view, past = StoreView(store, *part), StoreView(Store(folder, workspace.note), *part)
+            if revisions := _revisions(workspace, request, past):
+                with _Runner(workspace, request, view) as runner:
+                    runner.measure(revisions)
+                runner.add_to(summary, revisions[-1])
+    summary.seconds = time.perf_counter() - start
+    return summary
 
 
-def _revisions(project: Project, request: Request, shelf: Shelf) -> list[Revision]:
+def _revisions(workspace: Workspace, request: Request, view: StoreView) -> list[Revision]:
     if request.releases:
-        found = ranges.of_releases(project, request.releases, request.spec)
+        found = ranges.of_releases(workspace, request.releases, request.spec)
     else:
-        found = ranges.of_commits(project, request.spec, shelf)
-    if request.spec == "NEW" and (again := shelf.unbuilt()):
+        found = ranges.of_commits(workspace, request.spec, view)
+    if request.spec == "NEW" and (again := view.unbuilt()):
         wanted = again | {revision.commit.hash for revision in found}
-        found = [r for r in ranges.of_commits(project, "ALL", shelf) if r.commit.hash in wanted]
+        found = [r for r in ranges.of_commits(workspace, "ALL", view) if r.commit.hash in wanted]
     found = found[-request.last :] if request.last else found
     return results.evenly(found, request.steps) if request.steps else found
+
+
+def _is_about(case: Case, package: str) -> bool:
+    return canonicalize_name(case.benchmark.get("releases_of", "")) == package
 
 
 class _Runner(contextlib.ExitStack):
     """One environment's part of a run. Closing it ends the processes of the commit in hand."""
 
-    def __init__(
-        self, project: Project, request: Request, shelf: Shelf, step: terminal.Step
-    ) -> None:
+    def __init__(self, workspace: Workspace, request: Request, view: StoreView) -> None:
         super().__init__()
-        self.project, self.request, self.shelf, self.step = project, request, shelf, step
+        self.workspace, self.request, self.view = workspace, request, view
+        self.step = workspace.step
         self.chosen: list[Case] = []
         self.problems: list[str] = []
         self.carried: list[str] = []
@@ -107,24 +104,26 @@ class _Runner(contextlib.ExitStack):
         # A lone ref asks for that very commit to be measured.
         self._carries = bool(
             request.spec
-            and not (request.force or request.releases or project.repository.find(request.spec))
+            and not (request.force or request.releases or workspace.repository.find(request.spec))
         )
         self._discovery: str | None = None
         self._built: dict[Target, Side] = {}
-        self._opened: dict[Target, tuple[Bench, Inventory]] = {}
+        self._opened: dict[Target, tuple[Launcher, Inventory]] = {}
 
     def measure(self, revisions: list[Revision]) -> None:
         request = self.request
         found = self._discover([revision.target for revision in revisions])
-        chosen = cases.select(found, request.bench)
+        chosen = request.selection.take(found)
+        if request.releases and not request.selection.words:
+            chosen = [case for case in chosen if _is_about(case, request.releases)] or chosen
         self.chosen = request.shard.take(chosen) if request.shard else chosen
         # A skip is cheap to try again, but not worth building an old commit for.
         done = () if request.force else ("ok", "skipped") if revisions[1:] else ("ok",)
-        anchoring = Anchoring(self.project, self.shelf, request.budget, self.step)
+        anchoring = Anchoring(self.workspace, self.view, request.budget)
         for revision in anchoring.plan(request.anchor, revisions):
-            recording, built = Recording(self.shelf, revision), True
+            recording, built = Recording(self.view, revision), True
             if revision.target.pin:
-                recording.run.tree = self.project.tree(revision.target.commit)
+                recording.run.tree = self.workspace.tree(revision.target.commit)
             if self._discovery:
                 recording.discovered(self._discovery)
             try:
@@ -135,7 +134,7 @@ class _Runner(contextlib.ExitStack):
                 for case in self._having(recording, lambda status: status is None):
                     recording.add(case, Outcome("failed", error.summary))
             except KeyboardInterrupt:
-                self.shelf.store.settle()
+                self.view.store.settle()
                 raise
             # An anchor from outside the range must not hide the commits before it from NEW.
             if revision in revisions:
@@ -166,7 +165,7 @@ class _Runner(contextlib.ExitStack):
     ) -> Collection[Case]:
         """Take what commits with the same code have. Gives the cases that got a value."""
         commit = revision.commit.hash
-        twins = carrying.Twins(self.shelf, commit, self._side(revision.target).fingerprint)
+        twins = carrying.Twins(self.view, commit, self._side(revision.target).fingerprint)
         sources = twins.carry_values(pending, recording)
         self.carried += (
             f"{revision.target.label}: {units.count(count, 'case')} carried over from"
@@ -195,7 +194,7 @@ class _Runner(contextlib.ExitStack):
         self.step(f"building {target.label}", 0, 1, "")
         start = time.perf_counter()
         try:
-            (self._built[target],) = sides.build(self.project, self.shelf.environment, target)
+            (self._built[target],) = sides.build(self.workspace, self.view.environment, target)
         finally:
             self.phases["building"] += time.perf_counter() - start
         return self._built[target]
@@ -203,29 +202,29 @@ class _Runner(contextlib.ExitStack):
     def _side(self, target: Target) -> Side:
         return self._built.get(target) or self._build(target)
 
-    def _open(self, target: Target) -> tuple[Bench, Inventory]:
+    def _open(self, target: Target) -> tuple[Launcher, Inventory]:
         """The target with its suite imported. It stays so until the next build."""
         if target not in self._opened:
-            bench = self.enter_context(Bench([self._side(target)]))
-            self.callback(self._account, bench)
+            launcher = self.enter_context(Launcher([self._side(target)]))
+            self.callback(self._account, launcher)
             self.callback(self._opened.clear)
-            self._opened[target] = bench, bench.inventory(0)
+            self._opened[target] = launcher, launcher.inventory(0)
         return self._opened[target]
 
-    def _account(self, bench: Bench) -> None:
-        for activity, seconds in bench.phases.items():
+    def _account(self, launcher: Launcher) -> None:
+        for activity, seconds in launcher.phases.items():
             self.phases[activity] += seconds
-        for note in bench.notes:
-            terminal.note(note)
+        for note in launcher.notes:
+            self.workspace.note(note)
 
     def _discover(self, targets: Sequence[Target]) -> list[Case]:
         """The cases at the newest commit at which the suite imports; failing that, those stored."""
-        store, size = self.shelf.store, self.project.where.size
+        store, size = self.view.store, self.workspace.settings.size
         known = store.benchmarks().get(size, {}).values()
-        failure = BrokenError(f"{self.project.suite} has no benchmarks")
+        failure = BrokenError(f"{self.workspace.suite} has no benchmarks")
         for target in reversed(targets):
             try:
-                if self._carries and any(self.shelf.mentioning(self._digest(target))):
+                if self._carries and any(self.view.mentioning(self._digest(target))):
                     return cases.expand(known)
                 _, inventory = self._open(target)
             except BuildError as error:
@@ -250,11 +249,11 @@ class _Runner(contextlib.ExitStack):
 
     def _digest(self, target: Target) -> str:
         """A record that has this shows that importing the suite would give the stored cases."""
-        known = self.shelf.store.benchmarks().get(self.project.where.size, {})
-        return carrying.discovery(self._side(target).fingerprint, self.project.suite, known)
+        known = self.view.store.benchmarks().get(self.workspace.settings.size, {})
+        return carrying.discovery(self._side(target).fingerprint, self.workspace.suite, known)
 
     def _run_cases(self, target: Target, pending: Sequence[Case], recording: Recording) -> None:
-        bench, inventory = self._open(target)
+        launcher, inventory = self._open(target)
         recording.run.packages = {n: v for n, v in inventory.build.packages.items() if "torch" in n}
         recording.run.fingerprint = self._side(target).fingerprint
         # Timed cases go first: they leave the compilers' caches warm for the memory cases.
@@ -265,27 +264,17 @@ class _Runner(contextlib.ExitStack):
             elif (own := inventory.counterpart(case)) is None:
                 outcome = Outcome("skipped", "this version has no such case")
             else:
-                outcome = single.run(bench, own, self.request.quick)
-            with bench.phase("saving"):
+                outcome = single.run(launcher, own, self.request.quick)
+            with launcher.phase("saving"):
                 recording.add(case, outcome)
             if outcome.status == "failed":
                 self.problems.append(f"{target.label}: {case.label} failed: {outcome.reason}")
 
-    def summarise(self, newest: Revision) -> bool:
-        """Show the newest results and every problem. Gives whether there was one."""
-        stored = Recording(self.shelf, newest).stored()
-        report = listing.report(stored, self.chosen)
-        for line in self.carried:
-            terminal.say(line)
-        tables.show(stored_tables.tables(report, failures=False))
-        if self.request.timings:
-            tables.show([timings.table(self.phases)])
+    def add_to(self, summary: RunSummary, newest: Revision) -> None:
+        summary.results.append(listing.report(Recording(self.view, newest).stored(), self.chosen))
+        summary.carried += self.carried
+        summary.problems += self.problems
         if not self.measured and not self.problems and not self.request.shard:
-            self.problems.append("nothing was measured: every case skipped")
-        for problem in self.problems[:40]:
-            terminal.error(problem)
-        if len(self.problems) > 40:
-            terminal.error(
-                f"and {units.count(len(self.problems) - 40, 'more failure')}; see torchpace report"
-            )
-        return bool(self.problems)
+            summary.problems.append("nothing was measured: every case skipped")
+        for activity, seconds in self.phases.items():
+            summary.phases[activity] = summary.phases.get(activity, 0) + seconds

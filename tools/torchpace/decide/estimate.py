@@ -56,12 +56,16 @@ class Estimate:
 
     centre: float
     error: float
-    freedom: int
+    degrees_of_freedom: int
     count: int
 
     def margin(self, alpha: float) -> float:
         """Half the width of an interval that misses with chance `alpha`, looked at once."""
-        return _quantile(self.freedom, alpha) * self.error if self.freedom else math.inf
+        return (
+            _quantile(self.degrees_of_freedom, alpha) * self.error
+            if self.degrees_of_freedom
+            else math.inf
+        )
 
     @property
     def anytime_margin(self) -> float:
@@ -76,11 +80,11 @@ class Estimate:
 
 
 @functools.cache
-def _quantile(freedom: int, alpha: float) -> float:
+def _quantile(degrees_of_freedom: int, alpha: float) -> float:
     # It takes a third of a second, which a verdict of identical code need not wait for.
     from scipy.special import stdtrit
 
-    return float(-stdtrit(freedom, alpha / 2))
+    return float(-stdtrit(degrees_of_freedom, alpha / 2))
 
 
 def of(values: Sequence[float]) -> Estimate:

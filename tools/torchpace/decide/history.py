@@ -54,7 +54,7 @@ class Change:
 
 @dataclasses.dataclass
 class Series:
-    """One case. Each array has an entry for each of the track's points; NaN is no value."""
+    """One case. Each array has an entry for each of the timeline's points; NaN is no value."""
 
     case: Case
     status: NDArray[np.int8]
@@ -68,7 +68,7 @@ class Series:
     # Why the newest point that has a status has no value.
     reason: str | None
     changes: list[Change] = dataclasses.field(default_factory=list)
-    # The point at which each value was measured. A commit off the track has a number beyond them.
+    # The point at which each value was measured. A commit with no point is numbered after them.
     origins: NDArray[np.intp] | None = None
 
     @property
@@ -100,7 +100,7 @@ class Series:
 
 
 @dataclasses.dataclass
-class Track:
+class Timeline:
     """Results that may be compared: one machine, environment and size, over commits or releases."""
 
     machine: str
@@ -109,9 +109,9 @@ class Track:
     package: str | None
     points: list[Point]
     series: list[Series]
-    # The branches that these points are the history of. The first names the track.
+    # The branches that these points are the history of. The first names the timeline.
     branches: Sequence[str] = ()
-    # Whether this is the first of the tracks of its machine, environment and size.
+    # Whether this is the first of the timelines of its machine, environment and size.
     primary: bool = True
 
 

@@ -1,4 +1,4 @@
-"""From the draws of a case's variants to their speed-ups, and which of them is fastest."""
+"""From the readings of a case's variants to their speed-ups, and which of them is fastest."""
 
 import dataclasses
 import math
@@ -12,7 +12,7 @@ from torchpace.decide import estimate, procedure
 from torchpace.decide.estimate import Reading, Round
 from torchpace.records import Interval, Rule
 
-# Each round's draws; a draw has the seconds of each variant that ran.
+# Each round's sets of readings: the seconds of each variant that ran.
 Rounds = Sequence[Sequence[Mapping[str, float]]]
 Standing = Literal["fastest", "tie", "slower", "undecided"]
 
@@ -39,10 +39,10 @@ def _against(rounds: Rounds, variant: str, other: str) -> list[Round]:
     pairs = (
         [
             (Reading.of(d[other]), Reading.of(d[variant]))
-            for d in draws
+            for d in taken
             if variant in d and other in d
         ]
-        for draws in rounds
+        for taken in rounds
     )
     return estimate.rounds([round_ for round_ in pairs if round_])
 
@@ -50,13 +50,13 @@ def _against(rounds: Rounds, variant: str, other: str) -> list[Round]:
 def placings(rounds: Rounds, variants: Sequence[str], baseline: str) -> dict[str, Placing]:
     """Without the baseline there are times, but no speed-ups."""
     reference = baseline if baseline in variants else variants[0]
-    level = statistics.median(draw[reference] for draws in rounds for draw in draws)
+    level = statistics.median(readings[reference] for taken in rounds for readings in taken)
     found = {}
     for variant in variants:
         advantage = estimate.of([one.typical for one in _against(rounds, reference, variant)])
         speedup = math.exp(advantage.centre)
         interval = (1.0, 1.0) if variant == baseline else advantage.ratios(advantage.margin(ALPHA))
-        means = [statistics.fmean(draw[variant] for draw in draws) for draws in rounds]
+        means = [statistics.fmean(readings[variant] for readings in taken) for taken in rounds]
         found[variant] = Placing(
             # By way of the paired ratio, so that the times agree with the speed-ups.
             seconds=level / speedup,

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import statistics
+import typing
 from collections.abc import Sequence
 
 from torchpace import units
@@ -10,7 +11,6 @@ from torchpace.cases import Case
 from torchpace.decide import estimate, procedure
 from torchpace.decide.estimate import Pair, Round
 from torchpace.decide.procedure import Finding
-from torchpace.errors import Exit
 from torchpace.records import CaseVerdict, Comparison, Rule, Verdict
 
 # A screened case that reads further from 1 than this is measured closely after all. A regression
@@ -22,6 +22,7 @@ _GROSS, _GROSS_EACH, _GROSS_ROUNDS = 1.5, 1.1, 6
 # Values that no verdict depends on are not worth more.
 _UNGATED_ROUNDS = 20
 
+_ORDER = typing.get_args(Verdict)
 BASE_TOO = " (on the base too)"
 
 # Why a side gave no value: "skipped" or "failed", and the reason.
@@ -137,6 +138,21 @@ def _is_gross(rounds: Sequence[Round], finding: Finding, rule: Rule) -> bool:
     return steadily or (least > 0 and abs(size) >= math.log(_GROSS) + floor)
 
 
+def ordered(comparison: Comparison) -> list[CaseVerdict]:
+    """What most needs attention comes first."""
+
+    def urgency(case: CaseVerdict) -> tuple[object, ...]:
+        lead = case.verdict == "broken", case.regression, case.suspect, case.not_compared
+        ungated = case.changed and case.better is None
+        place = 0 if any(lead) else _ORDER.index("smaller" if ungated else case.verdict)
+        sized = case.changed or case.verdict == "inconclusive"
+        size = 0.0 if not sized else abs(math.log(case.ratio)) if case.ratio else math.inf
+        untimed = case.metric != "time" and case.verdict != "inconclusive"
+        return [not one for one in lead], place, ungated, untimed, -size, case.label
+
+    return sorted(comparison.cases, key=urgency)
+
+
 def overall(cases: Sequence[CaseVerdict]) -> Verdict:
     """The verdict that most needs attention. Values with no declared direction have no say."""
     found = {case.verdict for case in cases if case.better or case.verdict == "broken"}
@@ -148,21 +164,3 @@ def overall(cases: Sequence[CaseVerdict]) -> Verdict:
         return next(verdict for verdict in order if verdict in worse)
     order = ("faster", "smaller", "larger", "inconclusive", "same", "added")
     return next((verdict for verdict in order if verdict in found), "same")
-
-
-def asked_to_fail(comparison: Comparison) -> list[CaseVerdict]:
-    """The cases that fail only by `--fail-on`. A value that does not gate is never undecided."""
-    return [
-        case
-        for case in comparison.cases
-        if case.verdict in comparison.fail_on
-        and not (case.regression or case.verdict == "broken")
-        and (case.better or case.verdict != "inconclusive")
-    ]
-
-
-def exit_status(comparison: Comparison) -> Exit:
-    if comparison.verdict == "broken":
-        return Exit.BROKEN
-    fails = any(case.regression for case in comparison.cases) or asked_to_fail(comparison)
-    return Exit.REGRESSION if fails else Exit.FINE

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from torchpace import units
 from torchpace.checkout.git import Repository
-from torchpace.checkout.project import Project
+from torchpace.checkout.workspace import Workspace
 from torchpace.errors import UsageError
 from torchpace.history.store import Store
 from torchpace.render import terminal
@@ -20,11 +20,11 @@ _ATTEMPTS = 10
 class ResultsBranch:
     """Works through git's plumbing, and leaves the checkout's files, index and branches alone."""
 
-    def __init__(self, project: Project, remote: str, branch: str) -> None:
-        repository = Repository.around(project.folder)
+    def __init__(self, workspace: Workspace, remote: str, branch: str) -> None:
+        repository = Repository.around(workspace.folder)
         if repository is None:
-            raise UsageError(f"{project.folder} is not in a git repository")
-        self._repository, self._results = repository, project.results
+            raise UsageError(f"{workspace.folder} is not in a git repository")
+        self._repository, self._results = repository, workspace.results
         self._remote, self._ref = remote, f"refs/heads/{branch}"
 
     def pull(self) -> None:

@@ -9,24 +9,24 @@ from pathlib import Path
 
 from torchpace.cases import Benchmark, Case
 from torchpace.history.merging import Stored
-from torchpace.history.notes import Anchored
-from torchpace.history.recording import Recording, Shelf
+from torchpace.history.recording import Recording, StoreView
+from torchpace.history.sidecar import Anchored
 
 
 class Twins:
-    def __init__(self, shelf: Shelf, commit: str, fingerprint: str) -> None:
+    def __init__(self, view: StoreView, commit: str, fingerprint: str) -> None:
         self._commit, self._fingerprint = commit, fingerprint
-        self._stored = [one for one in shelf.mentioning(fingerprint) if one.notes.commit != commit]
+        self._stored = [one for one in view.mentioning(fingerprint) if one.sidecar.commit != commit]
 
     def _having(self, case: Case) -> list[Stored]:
         """Those with a good value. A commit's runs may differ in their packages, so ask by case."""
         return [
             twin
             for twin in self._stored
-            if (note := twin.notes.cases.get(case.key))
+            if (note := twin.sidecar.cases.get(case.key))
             and note.status == twin.status(case) == "ok"
             and note.version == case.version
-            and twin.notes.runs[note.run].fingerprint == self._fingerprint
+            and twin.sidecar.runs[note.run].fingerprint == self._fingerprint
         ]
 
     def carry_values(self, cases: Iterable[Case], recording: Recording) -> dict[Case, str]:
@@ -34,10 +34,10 @@ class Twins:
         sources = {}
         for case in cases:
             if twins := self._having(case):
-                notes = [(twin.notes.cases[case.key], twin) for twin in twins]
-                note, twin = max(notes, key=lambda pair: (not pair[0].carried_from, pair[0].at))
+                records = [(twin.sidecar.cases[case.key], twin) for twin in twins]
+                note, twin = max(records, key=lambda pair: (not pair[0].carried_from, pair[0].at))
                 recording.carry(case, twin)
-                sources[case] = note.carried_from or twin.notes.commit
+                sources[case] = note.carried_from or twin.sidecar.commit
         return sources
 
     def ratios(self, cases: Iterable[Case]) -> dict[str, dict[str, Anchored]]:
@@ -45,7 +45,7 @@ class Twins:
         found: dict[str, dict[str, Anchored]] = collections.defaultdict(dict)
         for case in cases:
             for twin in self._having(case):
-                for anchor, ratios in twin.notes.anchors.items():
+                for anchor, ratios in twin.sidecar.anchors.items():
                     ratio = ratios.get(case.key)
                     if ratio and ratio.version == case.version and anchor != self._commit:
                         known = found[anchor].get(case.key, ratio)
@@ -58,7 +58,7 @@ class Twins:
         return {
             case.key: Anchored(ratio=1, interval=(1, 1), version=case.version, measured_at=now)
             for case in cases
-            if any(twin.notes.commit == anchor for twin in self._having(case))
+            if any(twin.sidecar.commit == anchor for twin in self._having(case))
         }
 
 

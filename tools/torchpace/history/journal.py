@@ -12,9 +12,9 @@ from pathlib import Path
 
 from torchpace import cases, files
 from torchpace.asvlib.results import Cell, NewerFormat, Row
-from torchpace.history import notes
+from torchpace.history import sidecar
 from torchpace.history.merging import Stored
-from torchpace.history.notes import CaseNote, Notes, Run
+from torchpace.history.sidecar import CaseRecord, Run, Sidecar
 from torchpace.records import Document
 
 
@@ -24,7 +24,7 @@ class Entry(Document):
     name: str
     values: tuple[str, ...]
     cell: Cell
-    note: CaseNote
+    note: CaseRecord
     run: Run
     # Of the benchmark's cases so far, in seconds.
     duration: float
@@ -33,12 +33,12 @@ class Entry(Document):
         row = stored.result.rows.setdefault(self.name, Row(params, self.note.version, {}))
         row.cells[self.values] = self.cell
         row.started_at, row.duration = self.note.at, self.duration
-        note = self.note.model_copy(update={"run": stored.notes.run_number(self.run)})
-        stored.notes.cases[cases.key(self.name, self.values)] = note
+        note = self.note.model_copy(update={"run": stored.sidecar.run_number(self.run)})
+        stored.sidecar.cases[cases.key(self.name, self.values)] = note
 
 
 def path(results: Path, place: Path) -> Path:
-    return notes.path(results, place).with_suffix(".journal")
+    return sidecar.path(results, place).with_suffix(".journal")
 
 
 def append(file: Path, entry: Entry) -> None:
@@ -76,7 +76,9 @@ def replay(entries: Sequence[Entry], like: Stored) -> Iterator[Stored]:
         members = list(found)
         axes = zip(*(entry.values for entry in members), strict=True)
         params = [list(dict.fromkeys(axis)) for axis in axes]
-        part = Stored(dataclasses.replace(like.result, rows={}), Notes(commit=like.notes.commit))
+        part = Stored(
+            dataclasses.replace(like.result, rows={}), Sidecar(commit=like.sidecar.commit)
+        )
         # A good value goes in last, so that another run's failure does not hide it.
         for entry in sorted(members, key=lambda entry: (entry.note.status == "ok", entry.note.at)):
             entry.enter(part, params)

@@ -44,7 +44,7 @@ def report(stored: Stored, chosen: Sequence[Case]) -> StoredResults:
         status = stored.status(case)
         if status is None:
             continue
-        note = stored.notes.cases.get(case.key)
+        note = stored.sidecar.cases.get(case.key)
         row = StoredRow(
             name=case.name,
             pretty_name=case.pretty_name,
@@ -61,7 +61,7 @@ def report(stored: Stored, chosen: Sequence[Case]) -> StoredResults:
             row.carried_from = stored.carried_from(case)
         anchored = {
             anchor: found
-            for anchor, ratios in stored.notes.anchors.items()
+            for anchor, ratios in stored.sidecar.anchors.items()
             if (found := ratios.get(case.key)) and found.version == case.version
         }
         if anchored:
@@ -71,10 +71,10 @@ def report(stored: Stored, chosen: Sequence[Case]) -> StoredResults:
         rows.append(row)
     return StoredResults(
         commit=stored.result.commit_hash,
-        release=stored.notes.release,
+        release=stored.sidecar.release,
         machine=stored.result.machine,
         environment=stored.result.env_name,
         size=size(stored.result),
-        hardware=list({str(run.hardware): run.hardware for run in stored.notes.runs}.values()),
+        hardware=list({str(run.hardware): run.hardware for run in stored.sidecar.runs}.values()),
         rows=rows,
     )

@@ -12,7 +12,7 @@ from torchpace.cases import Case, Shard
 from torchpace.checkout.ranges import Revision
 from torchpace.history.journal import Entry
 from torchpace.history.merging import Stored
-from torchpace.history.notes import Anchored, Builds, CaseNote, Notes, Run
+from torchpace.history.sidecar import Anchored, Builds, CaseRecord, Run, Sidecar
 from torchpace.history.store import Store
 from torchpace.measure.hardware import hardware
 from torchpace.measure.single import Outcome
@@ -23,7 +23,7 @@ BUILD_TRIES = 3
 _WORK_PER_SAVE = 30
 
 
-class Shelf:
+class StoreView:
     """The part of a store that holds one machine's results in one environment."""
 
     def __init__(
@@ -50,19 +50,19 @@ class Shelf:
 
     def finished(self, commit: str) -> bool:
         stored = self.read(commit)
-        return bool(stored and stored.notes.has_finished(self.selection))
+        return bool(stored and stored.sidecar.has_finished(self.selection))
 
     def unbuilt(self) -> set[str]:
         """The commits at which a build failed, and that are worth another try."""
         found = set()
         for stored in self.mentioning('"builds"'):
-            builds = stored.notes.builds or {}
+            builds = stored.sidecar.builds or {}
             if own := builds.get(self.part):
                 due = 0 < own.failures < BUILD_TRIES
             else:
                 due = any(other.failures for other in builds.values())
             if due:
-                found.add(stored.notes.commit)
+                found.add(stored.sidecar.commit)
         return found
 
     def mentioning(self, word: str) -> Iterator[Stored]:
@@ -75,10 +75,10 @@ class Shelf:
 
 
 class Recording:
-    def __init__(self, shelf: Shelf, revision: Revision) -> None:
-        self._shelf = shelf
-        environment, commit = shelf.environment, revision.commit
-        machine = results.registered_machine(shelf.machine)
+    def __init__(self, view: StoreView, revision: Revision) -> None:
+        self._view = view
+        environment, commit = view.environment, revision.commit
+        machine = results.registered_machine(view.machine)
         self._unsaved = Stored(
             ResultFile(
                 commit_hash=commit.hash,
@@ -89,7 +89,7 @@ class Recording:
                 requirements=environment.requirements,
                 env_vars=environment.matrix_variables,
             ),
-            Notes(commit=commit.hash, release=revision.target.pin),
+            Sidecar(commit=commit.hash, release=revision.target.pin),
         )
         self._durations: dict[str, float] = {}
         self._save_after = -math.inf
@@ -97,14 +97,14 @@ class Recording:
 
     def stored(self) -> Stored:
         """What the store has for this commit."""
-        return self._shelf.read(self._unsaved.notes.commit) or self._unsaved
+        return self._view.read(self._unsaved.sidecar.commit) or self._unsaved
 
     def add(self, case: Case, outcome: Outcome) -> None:
         cell: results.Cell = {"result": math.nan if outcome.status == "skipped" else outcome.value}
         if outcome.samples and outcome.number:
             cell = results.timed_cell(outcome.samples, outcome.number)
         self._durations[case.name] = self._durations.get(case.name, 0) + outcome.seconds
-        note = CaseNote(
+        note = CaseRecord(
             status=outcome.status,
             version=case.version,
             run=0,
@@ -115,12 +115,12 @@ class Recording:
 
     def carry(self, case: Case, twin: Stored) -> None:
         """Take the case's value from a commit that installs the same code."""
-        note = twin.notes.cases[case.key]
-        carried = note.model_copy(update={"carried_from": note.carried_from or twin.notes.commit})
+        note = twin.sidecar.cases[case.key]
+        carried = note.model_copy(update={"carried_from": note.carried_from or twin.sidecar.commit})
         cell = twin.result.rows[case.name].cells[case.values]
-        self._enter(case, cell, carried, twin.notes.runs[note.run])
+        self._enter(case, cell, carried, twin.sidecar.runs[note.run])
 
-    def _enter(self, case: Case, cell: results.Cell, note: CaseNote, run: Run) -> None:
+    def _enter(self, case: Case, cell: results.Cell, note: CaseRecord, run: Run) -> None:
         entry = Entry(
             name=case.name,
             values=case.values,
@@ -133,30 +133,30 @@ class Recording:
         if time.monotonic() > self._save_after:
             self.save()
         else:
-            self._shelf.store.append(self._unsaved.result.place, entry)
+            self._view.store.append(self._unsaved.result.place, entry)
 
     def anchor(self, anchor: str, ratios: Mapping[str, Anchored]) -> None:
-        self._unsaved.notes.anchors[anchor] = dict(ratios)
+        self._unsaved.sidecar.anchors[anchor] = dict(ratios)
         self.save()
 
     def discovered(self, digest: str) -> None:
-        self._unsaved.notes.discoveries = [digest]
+        self._unsaved.sidecar.discoveries = [digest]
 
     def finish(self, built: bool) -> None:
         """The run has come to its end at this commit. `built` is whether every build worked."""
-        shelf, notes = self._shelf, self._unsaved.notes
-        earlier = self.stored().notes.builds or {}
+        view, sidecar = self._view, self._unsaved.sidecar
+        earlier = self.stored().sidecar.builds or {}
         if earlier or not built:
-            failures = earlier[shelf.part].failures if shelf.part in earlier else 0
-            notes.builds = {shelf.part: Builds(failures=0 if built else failures + 1, at=_now())}
-        notes.finish(shelf.selection, [str(shelf.shard)] if shelf.shard else [])
+            failures = earlier[view.part].failures if view.part in earlier else 0
+            sidecar.builds = {view.part: Builds(failures=0 if built else failures + 1, at=_now())}
+        sidecar.finish(view.selection, [str(view.shard)] if view.shard else [])
 
     def save(self) -> None:
         start = time.monotonic()
-        self._shelf.store.save(self._unsaved)
+        self._view.store.save(self._unsaved)
         self._unsaved.result.rows.clear()
-        self._unsaved.notes.cases.clear()
-        self._unsaved.notes.anchors.clear()
+        self._unsaved.sidecar.cases.clear()
+        self._unsaved.sidecar.anchors.clear()
         self._save_after = start + _WORK_PER_SAVE * (time.monotonic() - start)
 
 

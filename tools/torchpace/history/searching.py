@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 
 from torchpace.checkout.git import Repository
-from torchpace.decide.history import Track
+from torchpace.decide.history import Timeline
 from torchpace.errors import UsageError
 
 
@@ -33,15 +33,15 @@ class FirstCommits:
             else:
                 notice(f"regressions_first_commits: {name} is not a known commit, so it is ignored")
 
-    def apply(self, tracks: Iterable[Track]) -> None:
-        for track in tracks:
-            endings = [f"@{branch}" for branch in track.branches] or [""]
-            for series in track.series:
+    def apply(self, timelines: Iterable[Timeline]) -> None:
+        for timeline in timelines:
+            endings = [f"@{branch}" for branch in timeline.branches] or [""]
+            for series in timeline.series:
                 for pattern, commit in self.hashes.items():
                     if any(re.match(pattern, series.case.key + ending) for ending in endings):
                         series.changes = [
                             change
                             for change in series.changes
                             if commit
-                            and track.points[change.at].hash not in self._too_early[pattern]
+                            and timeline.points[change.at].hash not in self._too_early[pattern]
                         ]

@@ -15,9 +15,9 @@ from torchpace.asvlib import results
 from torchpace.asvlib.results import NewerFormat, ResultFile
 from torchpace.cases import Benchmark
 from torchpace.errors import UsageError
-from torchpace.history import journal, merging, notes
+from torchpace.history import journal, merging, sidecar
 from torchpace.history.merging import Stored
-from torchpace.history.notes import Notes
+from torchpace.history.sidecar import Sidecar
 
 _Loaded = TypeVar("_Loaded")
 
@@ -25,11 +25,11 @@ _Loaded = TypeVar("_Loaded")
 class Store:
     """With `repair`, a damaged file is moved aside so that it blocks nothing; else it is left."""
 
-    LOCK = f"{notes.FOLDER}/lock"
+    LOCK = f"{sidecar.FOLDER}/lock"
 
     def __init__(self, folder: Path, note: Callable[[str], None], repair: bool = False) -> None:
         self.folder, self._note, self._repair = folder, note, repair
-        self._own = folder / notes.FOLDER
+        self._own = folder / sidecar.FOLDER
         self._lock = filelock.FileLock(folder / self.LOCK)
 
     def paths(self, machine: str | None = None, commit: str = "") -> list[Path]:
@@ -59,9 +59,9 @@ class Store:
         result = self._load(path, ResultFile.load)
         if result is None:
             return None
-        found = self._load(notes.path(self.folder, path.relative_to(self.folder)), notes.load)
+        found = self._load(sidecar.path(self.folder, path.relative_to(self.folder)), sidecar.load)
         # Without our record, the file is bare asv's, which writes only when it has finished.
-        stored = Stored(result, found or Notes(commit=result.commit_hash, finished=True))
+        stored = Stored(result, found or Sidecar(commit=result.commit_hash, finished=True))
         stored.rename_versions(self._current_versions)
         return stored
 
@@ -82,7 +82,7 @@ class Store:
     def mentioning(self, machine: str, word: str) -> Iterator[Stored]:
         """The results whose record has this word. Looking is far cheaper than reading them all."""
         for path in self.paths(machine):
-            record = notes.path(self.folder, path.relative_to(self.folder))
+            record = sidecar.path(self.folder, path.relative_to(self.folder))
             found = record.is_file() and word.encode() in record.read_bytes()
             if found and (stored := self.read(path)):
                 yield stored
@@ -92,7 +92,7 @@ class Store:
 
     def benchmarks(self) -> dict[str, dict[str, Benchmark]]:
         """The suite as last discovered, by size. Bare asv keeps the quick size's up to date."""
-        paths = {path.stem: path for path in self._own.glob(f"*{notes.SUFFIX}")}
+        paths = {path.stem: path for path in self._own.glob(f"*{sidecar.SUFFIX}")}
         found = {size: self._load(path, _load_suite) for size, path in paths.items()}
         found["quick"] = self._load(self.folder / "benchmarks.json", _load_quick_suite)
         return {size: suite for size, suite in found.items() if suite}
@@ -102,7 +102,7 @@ class Store:
         index = self.folder / "benchmarks.json"
         if size != "quick":
             text = json.dumps({"schema": 1, "benchmarks": suite}, indent=1, sort_keys=True)
-            files.write(self._own / f"{size}{notes.SUFFIX}", text)
+            files.write(self._own / f"{size}{sidecar.SUFFIX}", text)
         if size == "quick" or not index.exists():
             files.write(index, results.benchmarks_json(suite))
         vars(self).pop("_current_versions", None)
@@ -118,7 +118,7 @@ class Store:
             path = self.folder / file.relative_to(self._own).with_suffix(".json")
             if stored := self._written(path):
                 empty = dataclasses.replace(stored.result, rows={})
-                self.save(Stored(empty, Notes(commit=stored.notes.commit)))
+                self.save(Stored(empty, Sidecar(commit=stored.sidecar.commit)))
 
     def save(self, new: Stored) -> None:
         self._own.mkdir(parents=True, exist_ok=True)
@@ -136,15 +136,15 @@ class Store:
                 for remark in merging.absorb(stored, part):
                     self._note(remark)
             # Ours first: it may hold the only copy of a value that asv's file is about to lose.
-            files.write(notes.path(self.folder, new.result.place), stored.notes.to_json())
+            files.write(sidecar.path(self.folder, new.result.place), stored.sidecar.to_json())
             files.write(path, stored.result.to_json())
             journal.path(self.folder, new.result.place).unlink(missing_ok=True)
 
-    def _notes_without_results(self, new: Stored) -> Notes:
-        found = self._load(notes.path(self.folder, new.result.place), notes.load)
-        found = found or Notes(commit=new.result.commit_hash)
+    def _notes_without_results(self, new: Stored) -> Sidecar:
+        found = self._load(sidecar.path(self.folder, new.result.place), sidecar.load)
+        found = found or Sidecar(commit=new.result.commit_hash)
         undone = {"finished", "selections", "shards", "selection_shards", "cases"}
-        return Notes.model_validate(found.model_dump(exclude=undone))
+        return Sidecar.model_validate(found.model_dump(exclude=undone))
 
     def _machine(self, result: ResultFile) -> dict[str, Any]:
         """asv starts a new series when one of these fields changes, so the first ones stay."""
@@ -203,7 +203,7 @@ class Store:
     def _contents(self, place: Path) -> list[bytes]:
         paths = (
             self.folder / place,
-            notes.path(self.folder, place),
+            sidecar.path(self.folder, place),
             journal.path(self.folder, place),
         )
         return [path.read_bytes() for path in paths if path.exists()]

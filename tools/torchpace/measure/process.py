@@ -212,7 +212,7 @@ class Parent(_Process):
 
 
 class Child(_Process):
-    """A fresh process, which takes the requests that are the methods of the worker's `Trial`."""
+    """A fresh process, whose requests are the methods of the worker's `CaseRunner`."""
 
     def __init__(self, parent: Parent, timeout: float) -> None:
         super().__init__()

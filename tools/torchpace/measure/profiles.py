@@ -7,23 +7,25 @@ from pathlib import Path
 from torchpace.cases import Case
 from torchpace.checkout.sides import Side
 from torchpace.decide import why
-from torchpace.measure.bench import PROBES, Bench
+from torchpace.measure.launcher import Launcher
 from torchpace.measure.process import Reply, Stopped
-from torchpace.measure.trials import Entry
+from torchpace.measure.workers import SideCase
 from torchpace.profiles import Profile
 
 ELSEWHERE = "a timeraw_ case runs its code in a process of its own"
 _REASONS = 3
 
 
-def reasons(bench: Bench, entries: Sequence[Entry], changed_packages: list[str]) -> list[str]:
-    """Why a case differs between the bench's two sides."""
-    case = entries[-1].case
+def reasons(
+    launcher: Launcher, side_cases: Sequence[SideCase], changed_packages: list[str]
+) -> list[str]:
+    """Why a case differs between the two sides."""
+    case = side_cases[-1].case
     if runs_elsewhere(case):
         problem = ELSEWHERE
     else:
         try:
-            base, head = profile(bench, entries)
+            base, head = profile(launcher, side_cases)
             return why.lines(base, head, changed_packages, why.quantity(case))[:_REASONS]
         except Stopped as stop:
             problem = stop.reason
@@ -38,32 +40,33 @@ def runs_elsewhere(case: Case) -> bool:
     return any(re.match(r"timeraw_|Timeraw[A-Z_]", name) for name in names)
 
 
-def profile(bench: Bench, entries: Sequence[Entry], folders: Sequence[Path] = ()) -> list[Profile]:
-    """One profile an entry. `folders` receive their traces and generated code."""
+def profile(
+    launcher: Launcher, side_cases: Sequence[SideCase], folders: Sequence[Path] = ()
+) -> list[Profile]:
+    """One profile a case. `folders` receive their traces and generated code."""
     return [
-        _profile(bench, entry, str(folders[number]) if folders else None)
-        for number, entry in enumerate(entries)
+        _profile(launcher, side_case, str(folders[number]) if folders else None)
+        for number, side_case in enumerate(side_cases)
     ]
 
 
-def _profile(bench: Bench, entry: Entry, folder: str | None) -> Profile:
+def _profile(launcher: Launcher, side_case: SideCase, folder: str | None) -> Profile:
     """Alone, so that the sides cannot clash over a port, a path or a device."""
-    side = bench.sides[entry.side]
-    stopped: dict[Entry, Stopped] = {}
+    side = launcher.sides[side_case.side]
+    stopped: dict[SideCase, Stopped] = {}
     reply = None
-    with bench.trials([entry], stopped) as trials, bench.phase("explaining"):
+    with launcher.workers([side_case], stopped) as workers, launcher.phase("explaining"):
         if not stopped:
-            reply = trials.ask(
-                entry,
+            reply = workers.ask(
+                side_case,
                 "profile",
-                probes=PROBES,
                 suite=str(side.suite),
-                quantity=why.quantity(entry.case),
+                quantity=why.quantity(side_case.case),
                 folder=folder,
             )
-        trials.ask_all("teardown")
+        workers.ask_all("teardown")
     if stopped or reply is None:
-        raise stopped[entry]
+        raise stopped[side_case]
     return Profile.model_validate(_in_repository(reply["profile"], side))
 
 

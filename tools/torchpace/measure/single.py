@@ -5,10 +5,10 @@ import time
 from typing import Any, Literal
 
 from torchpace.cases import Case
-from torchpace.measure.bench import Bench
+from torchpace.measure.launcher import Launcher
 from torchpace.measure.process import Stopped
-from torchpace.measure.rounds import no_value
-from torchpace.measure.trials import Entry
+from torchpace.measure.reading import no_value
+from torchpace.measure.workers import SideCase
 
 # What `asv run --quick` sets.
 _ONCE = {"number": 1, "repeat": 1, "warmup_time": 0}
@@ -26,18 +26,18 @@ class Outcome:
     seconds: float = 0.0
 
 
-def run(bench: Bench, case: Case, trial: bool = False) -> Outcome:
+def run(launcher: Launcher, case: Case, once: bool = False) -> Outcome:
     start = time.perf_counter()
-    entry = Entry(0, case)
+    side_case = SideCase(0, case)
     activity = "timed calls" if case.metric == "time" else "memory and counters"
     outcome = Outcome("ok")
-    stopped: dict[Entry, Stopped] = {}
-    for _ in range(1 if trial else case.benchmark.get("rounds", 1)):
+    stopped: dict[SideCase, Stopped] = {}
+    for _ in range(1 if once else case.benchmark.get("rounds", 1)):
         # Later rounds keep the first round's `number`, so that their samples can be joined.
-        attributes = _ONCE if trial else {"number": outcome.number} if outcome.number else {}
-        with bench.trials([entry], stopped) as trials, bench.phase(activity):
-            reply = trials.ask_each("run", attributes=attributes).get(entry, {})
-        stop = stopped.get(entry) or no_value(reply["value"])
+        attributes = _ONCE if once else {"number": outcome.number} if outcome.number else {}
+        with launcher.workers([side_case], stopped) as workers, launcher.phase(activity):
+            reply = workers.ask_each("run", attributes=attributes).get(side_case, {})
+        stop = stopped.get(side_case) or no_value(reply["value"])
         if stop:
             spent = time.perf_counter() - start if stop.status == "failed" else 0.0
             return Outcome(stop.status, stop.reason, seconds=spent)

@@ -1,33 +1,18 @@
 """A comparison for the terminal and for a pull request: what needs attention comes first."""
 
 import collections
-import math
-import typing
 from collections.abc import Iterable
 
 from rich.text import Text
 
 from torchpace import units
-from torchpace.records import CaseVerdict, Comparison, Verdict
+from torchpace.decide.verdict import ordered
+from torchpace.records import CaseVerdict, Comparison
 from torchpace.render import outcome, tables, terminal
 from torchpace.render.tables import Tone
 
 # GitHub's limit is 65,536 characters; the rest is room for the comment's own marker and link.
 MARKDOWN_LIMIT = 60_000
-_ORDER = typing.get_args(Verdict)
-
-
-def ordered(comparison: Comparison) -> list[CaseVerdict]:
-    def urgency(case: CaseVerdict) -> tuple[object, ...]:
-        lead = case.verdict == "broken", case.regression, case.suspect, outcome.not_compared(case)
-        ungated = case.changed and case.better is None
-        place = 0 if any(lead) else _ORDER.index("smaller" if ungated else case.verdict)
-        sized = case.changed or case.verdict == "inconclusive"
-        size = 0.0 if not sized else abs(math.log(case.ratio)) if case.ratio else math.inf
-        untimed = case.metric != "time" and case.verdict != "inconclusive"
-        return [not one for one in lead], place, ungated, untimed, -size, case.label
-
-    return sorted(comparison.cases, key=urgency)
 
 
 def listed(case: CaseVerdict) -> bool:

@@ -6,7 +6,6 @@ import typing
 from collections.abc import Iterable
 
 from torchpace import units
-from torchpace.decide import verdict
 from torchpace.errors import Exit
 from torchpace.records import Basis, CaseVerdict, Comparison, Verdict
 
@@ -14,7 +13,7 @@ _MOST_TO_SETTLE, _SECONDS_TO_SETTLE = 20, 600
 
 
 def fails(comparison: Comparison) -> bool:
-    return verdict.exit_status(comparison) != Exit.FINE
+    return comparison.exit_status != Exit.FINE
 
 
 def headline(comparison: Comparison) -> str:
@@ -25,7 +24,7 @@ def headline(comparison: Comparison) -> str:
         number = sum(map(bool, chosen))
         return [f"{units.count(number, noun)}{rest}"] if number else []
 
-    asked = collections.Counter(case.verdict for case in verdict.asked_to_fail(comparison))
+    asked = collections.Counter(case.verdict for case in comparison.asked_to_fail)
     failures = [
         *counted("broken case", (case.verdict == "broken" for case in cases)),
         *counted("regression", (case.regression and not case.gross for case in cases)),
@@ -35,7 +34,7 @@ def headline(comparison: Comparison) -> str:
     undecided = [c for c in cases if c.verdict == "inconclusive" and c.better and not c.gross]
     doubts = [
         *counted("suspect", (case.suspect for case in undecided), " left undecided"),
-        *counted("case", map(not_compared, cases), " not compared"),
+        *counted("case", (case.not_compared for case in cases), " not compared"),
         *counted("case", (not case.suspect for case in undecided), " undecided"),
     ]
     measured = any(case.ratio or case.pairs for case in cases)
@@ -50,13 +49,6 @@ def headline(comparison: Comparison) -> str:
     if all(case.basis == "identical" for case in cases):
         return "Passes: nothing changed that could affect speed"
     return "Passes: no regression"
-
-
-def not_compared(case: CaseVerdict) -> bool:
-    """Whether one side could run it and the other could not, other than by its being new."""
-    return case.verdict == "removed" or (
-        case.verdict == "added" and "has no such" not in str(case.reason)
-    )
 
 
 def counts(comparison: Comparison) -> str:
@@ -81,9 +73,9 @@ def scope(comparison: Comparison) -> list[str]:
         lines.append(counted + screened * ("screened" in bases))
     total, chosen = comparison.suite_cases or 0, len(comparison.cases)
     if comparison.shard or (comparison.selection and chosen < total):
-        causes = ["-b"] * bool(comparison.selection) + [f"shard {comparison.shard}"] * bool(
-            comparison.shard
-        )
+        causes = ["-b or --param"] * bool(comparison.selection) + [
+            f"shard {comparison.shard}"
+        ] * bool(comparison.shard)
         lines.append(
             f"Only part of the suite ran: {chosen:,} of {total:,} cases ({', '.join(causes)})."
         )

@@ -9,6 +9,7 @@ import jinja2
 from markupsafe import Markup
 
 from torchpace import units
+from torchpace.decide.verdict import ordered
 from torchpace.records import Comparison, Ranking
 from torchpace.render import comparison as verdicts
 from torchpace.render import outcome
@@ -39,7 +40,7 @@ def asset(name: str) -> str:
 
 
 def comparison(result: Comparison) -> str:
-    cases = [case for case in verdicts.ordered(result) if verdicts.listed(case)]
+    cases = [case for case in ordered(result) if verdicts.listed(case)]
     close = [case for case in cases if case.ratio and case.basis == "measured"]
     plotted = [case for case in close if case.metric == "time" or case.verdict != "same"]
     rows = [

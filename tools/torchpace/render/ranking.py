@@ -19,11 +19,11 @@ _EXTREMES = 10
 
 def headline(ranking: Ranking) -> str:
     """Such as "tuned is fastest in 3 of 4 contests; 1 is undecided"."""
-    contests = collections.defaultdict(list)
+    races = collections.defaultdict(list)
     for row in ranking.rows:
-        contests[(row.benchmark, *row.params.values())].append(row)
+        races[(row.benchmark, *row.params.values())].append(row)
     outcomes: collections.Counter[str] = collections.Counter()
-    for rows in contests.values():
+    for rows in races.values():
         standings = {row.standing: row.variant for row in rows}
         if "fastest" in standings:
             outcomes[f"{standings['fastest']} is fastest"] += 1
@@ -54,8 +54,8 @@ def tables(ranking: Ranking) -> Iterator[Table]:
         if row.seconds is not None:
             kind = "metrics" if row.workload == "metrics" else row.benchmark
             benchmarks[kind].setdefault(tuple(row.params.values()), {})[row.variant] = row
-    for contests in benchmarks.values():
-        groups = list(contests.values())
+    for races in benchmarks.values():
+        groups = list(races.values())
         first = _any(groups[0])
         if first.workload == "metrics":
             yield _metrics(groups, ranking.name)

@@ -13,20 +13,20 @@ from typing import Any
 import numpy as np
 
 from torchpace import cases, units
-from torchpace.decide.history import Change, Point, Series, Status, Track
+from torchpace.decide.history import Change, Point, Series, Status, Timeline
 from torchpace.decide.steps import Floats
 from torchpace.render import pages
 from torchpace.render.grid import Grid, grids
 
 # These keep the front page small, however long the history.
-MOST_CHANGES, MOST_PROBLEMS, MOST_DETAILED_TRACKS = 150, 100, 8
+MOST_CHANGES, MOST_PROBLEMS, MOST_DETAILED_TIMELINES = 150, 100, 8
 _MOST_BARS = 60
 
 
 @dataclasses.dataclass(frozen=True)
 class Site:
     project: str
-    tracks: Sequence[Track]
+    timelines: Sequence[Timeline]
     notices: Sequence[str]
     commit_url: str
     has_asv: bool
@@ -40,40 +40,42 @@ def _slug(readable: str, identity: object) -> str:
 
 
 class _View:
-    """A track as the templates see it."""
+    """A timeline as the templates see it."""
 
-    def __init__(self, track: Track, several_environments: bool, several_branches: bool) -> None:
-        self.track = track
-        subject = f"{track.package} releases" if track.package else "Commits"
-        subject += f" of {track.branches[0]}" if several_branches else ""
-        parts = [f"{subject} on {track.machine}"]
+    def __init__(
+        self, timeline: Timeline, several_environments: bool, several_branches: bool
+    ) -> None:
+        self.timeline = timeline
+        subject = f"{timeline.package} releases" if timeline.package else "Commits"
+        subject += f" of {timeline.branches[0]}" if several_branches else ""
+        parts = [f"{subject} on {timeline.machine}"]
         parts += [
-            track.environment if several_environments else "",
-            "full size" * (track.size == "full"),
+            timeline.environment if several_environments else "",
+            "full size" * (timeline.size == "full"),
         ]
         self.title = " · ".join(filter(None, parts))
         # The first branch's address does not change when another is added.
-        branch = [] if track.primary else [track.branches[0]]
+        branch = [] if timeline.primary else [timeline.branches[0]]
         self.folder = _slug(
-            " ".join([track.package or "", track.machine, track.size, *branch]),
-            [track.package, track.machine, track.environment, *branch],
+            " ".join([timeline.package or "", timeline.machine, timeline.size, *branch]),
+            [timeline.package, timeline.machine, timeline.environment, *branch],
         )
         self.pretty_names = {
             series.case.name: str(name)
-            for series in track.series
+            for series in timeline.series
             if (name := series.case.pretty_name)
         }
         self.by_standing: dict[str, list[Series]] = collections.defaultdict(list)
         self.workloads: dict[str, list[Series]] = collections.defaultdict(list)
-        for series in track.series:
+        for series in timeline.series:
             self.by_standing[series.standing].append(series)
             if self.has_page(series):
                 self.workloads[series.case.workload].append(series)
         self.changes = sorted(
-            ((series, change) for series in track.series for change in series.changes),
+            ((series, change) for series in timeline.series for change in series.changes),
             key=lambda pair: (-pair[1].at, pair[0].case.metric != "time", pair[0].case.key),
         )
-        self.anchored = any((series.roots >= 0).any() for series in track.series)
+        self.anchored = any((series.roots >= 0).any() for series in timeline.series)
         self.skips: dict[str, list[Series]] = collections.defaultdict(list)
         for series in self.by_standing["skipped"]:
             self.skips[series.reason or "asv stored no reason"].append(series)
@@ -117,17 +119,21 @@ def _day(date: int | None) -> str:
 
 
 def write(folder: Path, site: Site) -> None:
-    kinds = collections.Counter((t.package, t.machine, t.size) for t in site.tracks if t.primary)
-    branched = {(t.package, t.machine, t.environment) for t in site.tracks if not t.primary}
+    kinds = collections.Counter((t.package, t.machine, t.size) for t in site.timelines if t.primary)
+    branched = {(t.package, t.machine, t.environment) for t in site.timelines if not t.primary}
     views = [
         _View(
             t,
             kinds[t.package, t.machine, t.size] > 1,
             (t.package, t.machine, t.environment) in branched,
         )
-        for t in site.tracks
+        for t in site.timelines
     ]
-    limits = {"changes": MOST_CHANGES, "problems": MOST_PROBLEMS, "tracks": MOST_DETAILED_TRACKS}
+    limits = {
+        "changes": MOST_CHANGES,
+        "problems": MOST_PROBLEMS,
+        "timelines": MOST_DETAILED_TIMELINES,
+    }
 
     def save(name: str, text: str) -> None:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -149,8 +155,8 @@ def write(folder: Path, site: Site) -> None:
     for view in views:
         page(f"{view.folder}/index.html", "front.html", views=[view])
         points = [
-            [p.label, _about(p), _day(p.date), "" if view.track.package else p.hash]
-            for p in view.track.points
+            [p.label, _about(p), _day(p.date), "" if view.timeline.package else p.hash]
+            for p in view.timeline.points
         ]
         save(f"{view.folder}/points.js", f"const POINTS = {json.dumps(points)};\n")
         for workload, members in view.workloads.items():

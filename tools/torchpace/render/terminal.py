@@ -8,7 +8,7 @@ import shutil
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TextIO
 
 from rich.console import Console
@@ -16,13 +16,12 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Column
 from rich.text import Text
 
+from torchpace.progress import Step
+
 WIDTH = 100
 # A log gets a line at least this often, and one for a new round at most this often.
 _LONGEST_SILENCE, _LEAST_BETWEEN_ROUNDS = 20.0, 5.0
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-# Told the stage, the steps done and to do in it, and what is in hand.
-Step = Callable[[str, int, int, str], None]
 
 
 class _Console(Console):
@@ -108,17 +107,20 @@ def _bar(console: Console) -> Iterator[Step]:
     task = bar.add_task("", detail="")
 
     def step(stage: str, done: int, total: int, detail: str) -> None:
+        bar.start()
         bar.update(task, description=text(stage).plain, completed=done, total=total)
         bar.update(task, detail=text(detail).plain, refresh=True)
 
-    with bar:
+    try:
         yield step
+    finally:
+        bar.stop()
 
 
 @contextlib.contextmanager
 def _log(console: Console) -> Iterator[Step]:
     start = said = time.monotonic()
-    now = "", 0, 0, ""
+    now = "starting", 0, 0, ""
     ended = threading.Event()
 
     def speak() -> None:

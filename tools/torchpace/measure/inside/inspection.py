@@ -21,15 +21,14 @@ Fresh = Callable[[], Callable[[], object]]
 _WARM_UPS, _REPEATS, _SECONDS = 2, 7, 1.0
 
 
-def peak_bytes(fresh: Fresh, probes_file: str) -> int | None:
+def counters(fresh: Fresh) -> dict[str, Any]:
+    """What a timed case reports beside its time."""
     if "torch" not in sys.modules:
-        return None
-    return int(_load(probes_file).peak_bytes(fresh(), _device()))
+        return {}
+    return {"peak_bytes": int(_kit().peak_bytes(fresh(), _device()))}
 
 
-def profile(
-    fresh: Fresh, probes: str, suite: str, quantity: str, folder: str | None
-) -> dict[str, Any]:
+def profile(fresh: Fresh, suite: str, quantity: str, folder: str | None) -> dict[str, Any]:
     """`folder`, if given, receives the trace and the generated code."""
     places = Places(os.environ["TORCHPACE_ROOT"], suite)
     found: dict[str, Any] = {"places": places.listed}
@@ -52,7 +51,7 @@ def profile(
     elif folder or quantity in ("time", "other"):
         found["functions"] = _python(fresh, places)
     if "torch" in sys.modules:
-        found.update(_torch(fresh, _load(probes), places, bool(profilers), folder))
+        found.update(_torch(fresh, _kit(), places, bool(profilers), folder))
         found["recompiles"] = dynamo.graphs() - graphs
         found["graph_breaks"] = dynamo.graph_breaks(fresh, places)
     return found
@@ -89,7 +88,9 @@ def _torch(
     return found
 
 
-def _load(file: str) -> Any:
+def _kit() -> Any:
+    """The suite's environment has no torchpace to import it from."""
+    file = os.path.join(os.path.dirname(__file__), "..", "..", "kit.py")
     return types.SimpleNamespace(**runpy.run_path(file))
 
 

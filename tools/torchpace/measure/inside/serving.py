@@ -18,8 +18,8 @@ from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from . import compiler as torch_compiler
 from . import origins, system
+from .case_runner import CaseRunner, Skipped
 from .suite import Reply, Suite, reason
-from .trial import Skipped, Trial
 
 # A parent's requests are of one length, so that several can wait in its socket.
 _MESSAGE_BYTES = 16
@@ -33,18 +33,18 @@ def _serve(suite: Suite, channel: socket.socket) -> None:
     def ask_for_compiler() -> None:
         sys.meta_path.remove(wire)
         try:
-            trial.teardown()
+            runner.teardown()
         finally:
             _send(channel, {"skipped": "it imports torch's compiler", "compiles": True})
             os._exit(0)
 
-    trial = Trial(suite)
+    runner = CaseRunner(suite)
     for line in channel.makefile("rb"):
         request = json.loads(line)
         if request.pop("tripwire", False):
             wire = torch_compiler.Tripwire(ask_for_compiler)
         try:
-            reply = getattr(trial, request.pop("request"))(**request)
+            reply = getattr(runner, request.pop("request"))(**request)
         except origins.Shadowed as error:
             reply = {"shadowed": str(error)}
         except (Skipped, SkipNotImplemented) as skip:
@@ -55,7 +55,7 @@ def _serve(suite: Suite, channel: socket.socket) -> None:
             reply = {"failed": reason(error)}
         if reply.keys() & {"shadowed", "skipped", "failed"}:
             try:
-                trial.teardown()
+                runner.teardown()
             except origins.Shadowed as error:
                 reply = {"shadowed": str(error)}
             except BaseException:

@@ -30,6 +30,8 @@ _DECLARED = {
     "baseline": (str,),
     "lower_bound": (str,),
     "regression_threshold": (int, float, str),
+    "releases_of": (str,),
+    "race": (bool,),
 }
 # How much asv samples. A paired test decides that for itself.
 _SAMPLING = ("repeat", "rounds", "processes", "sample_time", "min_run_count")
@@ -114,11 +116,17 @@ def _attribute(benchmark: Any, name: str) -> Any:
 
 def _describe(benchmark: Any) -> Reply:
     kinds = str, int, float, list, dict
-    found = {k: v for k, v in vars(benchmark).items() if isinstance(v, kinds) and k[0] != "_"}
+    found: Reply = {
+        k: v for k, v in vars(benchmark).items() if isinstance(v, kinds) and k[0] != "_"
+    }
     found["params"], found["version_alts"] = axes(benchmark), list(benchmark.version_alts)
     for name, allowed in _DECLARED.items():
         found.pop(name, None)
         if isinstance(value := _attribute(benchmark, name), allowed):
+            found[name] = value
+    names = {name for source in benchmark._attr_sources for name in dir(source)}
+    for name in sorted(name for name in names if name.startswith("rank_")):
+        if isinstance(value := _attribute(benchmark, name), (str, list, tuple, dict)):
             found[name] = value
     if hasattr(benchmark, "sample_time"):
         numbers = int, float, tuple, list

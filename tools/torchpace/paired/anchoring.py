@@ -7,25 +7,23 @@ from collections.abc import Sequence
 
 from torchpace.cases import Case
 from torchpace.checkout import ranges, sides
-from torchpace.checkout.project import Project
 from torchpace.checkout.ranges import Revision
-from torchpace.commands.pairing import Options, Pairing
+from torchpace.checkout.workspace import Workspace
 from torchpace.decide import estimate, procedure
 from torchpace.errors import UsageError
 from torchpace.history.merging import Stored
-from torchpace.history.notes import Anchored
-from torchpace.history.recording import Shelf
-from torchpace.render import terminal
+from torchpace.history.recording import StoreView
+from torchpace.history.sidecar import Anchored
+from torchpace.paired.options import Options
+from torchpace.paired.pairing import Pairing
 
 # The interval that is looked at after each round is about twice as wide as the one stored.
 _WITHIN, _MOST_ROUNDS = 0.03, 14
 
 
 class Anchoring:
-    def __init__(
-        self, project: Project, shelf: Shelf, budget: float | None, step: terminal.Step
-    ) -> None:
-        self._project, self._shelf, self._budget, self._step = project, shelf, budget, step
+    def __init__(self, workspace: Workspace, view: StoreView, budget: float | None) -> None:
+        self._workspace, self._view, self._budget = workspace, view, budget
         # For each commit of the run, the anchor to measure it against.
         self._against: dict[str, Revision] = {}
 
@@ -38,7 +36,7 @@ class Anchoring:
         if name == "auto":
             anchor = earlier[0] if earlier else self._first(revisions)
         else:
-            anchor = ranges.one(self._project, name, package)
+            anchor = ranges.one(self._workspace, name, package)
         self._against = {r.commit.hash: anchor for r in revisions if r != anchor}
         previous = next((other for other in earlier if other != anchor), None)
         if previous and (previous.commit.hash, anchor.commit.hash) not in links:
@@ -48,41 +46,43 @@ class Anchoring:
     def _first(self, revisions: list[Revision]) -> Revision:
         """The oldest of the run or, since a run of one has no other, the newest measured before."""
         if len(revisions) == 1 and not revisions[0].target.pin:
-            line = self._project.repository.commits("--first-parent", revisions[0].commit.hash)
+            line = self._workspace.repository.commits("--first-parent", revisions[0].commit.hash)
             for commit in reversed(line[:-1]):
-                stored = self._shelf.read(commit.hash)
-                if stored and any(note.status == "ok" for note in stored.notes.cases.values()):
-                    return ranges.one(self._project, commit.hash, None)
+                stored = self._view.read(commit.hash)
+                if stored and any(note.status == "ok" for note in stored.sidecar.cases.values()):
+                    return ranges.one(self._workspace, commit.hash, None)
         return revisions[0]
 
     def _earlier(self, package: str | None) -> tuple[list[Revision], set[tuple[str, str]]]:
         """The last two anchors in use, newest first, and every (commit, anchor) measured."""
         used: dict[str, float] = {}
         links, names = set(), {}
-        for stored in self._shelf:
-            notes = stored.notes
-            if (notes.release and notes.release.partition("==")[0]) == package:
-                names[notes.commit] = notes.release or notes.commit
-                for anchor, ratios in notes.anchors.items():
+        for stored in self._view:
+            sidecar = stored.sidecar
+            if (sidecar.release and sidecar.release.partition("==")[0]) == package:
+                names[sidecar.commit] = sidecar.release or sidecar.commit
+                for anchor, ratios in sidecar.anchors.items():
                     times = [ratio.measured_at for ratio in ratios.values()]
                     used[anchor] = max([used.get(anchor, 0), *times])
-                    links.add((notes.commit, anchor))
+                    links.add((sidecar.commit, anchor))
         found = []
         for anchor in sorted(used, key=used.__getitem__, reverse=True)[:2]:
             try:
-                found.append(ranges.one(self._project, names.get(anchor, anchor), package))
+                found.append(ranges.one(self._workspace, names.get(anchor, anchor), package))
             except UsageError as error:
-                terminal.note(f"an earlier anchor is gone, so nothing can link to it: {error}")
+                self._workspace.note(
+                    f"an earlier anchor is gone, so nothing can link to it: {error}"
+                )
         return found, links
 
     def anchor_of(self, commit: str) -> str | None:
         return self._against[commit].commit.hash if commit in self._against else None
 
     def pending(self, stored: Stored, usable: Sequence[Case], force: bool) -> list[Case]:
-        anchor = self._against.get(stored.notes.commit)
+        anchor = self._against.get(stored.sidecar.commit)
         if anchor is None:
             return []
-        known = {} if force else stored.notes.anchors.get(anchor.commit.hash, {})
+        known = {} if force else stored.sidecar.anchors.get(anchor.commit.hash, {})
         return [
             case
             for case in usable
@@ -94,8 +94,8 @@ class Anchoring:
         self, revision: Revision, chosen: Sequence[Case]
     ) -> tuple[str, dict[str, Anchored]]:
         target, anchor = self._against[revision.commit.hash]
-        self._step(f"building the anchor {target.label}", 0, 1, "")
-        base, side = sides.build(self._project, self._shelf.environment, target, revision.target)
+        self._workspace.step(f"building the anchor {target.label}", 0, 1, "")
+        base, side = sides.build(self._workspace, self._view.environment, target, revision.target)
         options = Options(
             budget=self._budget,
             measure_all=True,
@@ -104,7 +104,9 @@ class Anchoring:
             question=functools.partial(procedure.pin_down, within=_WITHIN, most=_MOST_ROUNDS),
             totals=False,
         )
-        pairing = Pairing(base, side, options, self._step, f"{side.label} against the anchor: ")
+        pairing = Pairing(
+            self._workspace, base, side, options, f"{side.label} against the anchor: "
+        )
         pairing.run()
         ratios = {}
         for case in chosen:
@@ -118,7 +120,7 @@ class Anchoring:
                     measured_at=round(time.time(), 3),
                 )
         if lacking := len(chosen) - len(ratios):
-            terminal.note(
+            self._workspace.note(
                 f"{lacking} timed cases have no anchored value: the anchor lacks them, or the"
                 " budget ran out"
             )

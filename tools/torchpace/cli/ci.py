@@ -1,4 +1,4 @@
-"""Arguments of the commands that set up a repository and serve its workflows."""
+"""`ci`: the steps of the GitHub workflows."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,16 +6,7 @@ from typing import Annotated
 import typer
 
 from torchpace.cli import app as shared
-from torchpace.cli.app import app, examples, open_project
-
-
-@app.command(epilog=examples("init my-benchmarks"))
-def init(folder: Annotated[Path, typer.Argument(metavar="DIR", resolve_path=True)]) -> None:
-    """Make a git repository with the five workloads and the workflows."""
-    from torchpace.commands import init
-
-    raise typer.Exit(init.init(folder))
-
+from torchpace.cli.app import app, examples
 
 ci = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(ci, name="ci", help="The steps of the GitHub workflows.")
@@ -26,28 +17,34 @@ RemoteOption = Annotated[str, typer.Option(help="A remote's name or URL.")]
 
 @ci.command(epilog=examples("ci pull"))
 def pull(
+    context: typer.Context,
     branch: BranchOption = "results",
     remote: RemoteOption = "origin",
     config: shared.ConfigOption = None,
     subject: shared.SubjectOption = None,
+    pytest: shared.PytestOption = None,
 ) -> None:
     """Merge the results branch into the results folder."""
     from torchpace.github.branch import ResultsBranch
 
-    ResultsBranch(open_project(config, subject), remote, branch).pull()
+    with shared.workspace(context) as workspace:
+        ResultsBranch(workspace, remote, branch).pull()
 
 
 @ci.command(epilog=examples("ci push"))
 def push(
+    context: typer.Context,
     branch: BranchOption = "results",
     remote: RemoteOption = "origin",
     config: shared.ConfigOption = None,
     subject: shared.SubjectOption = None,
+    pytest: shared.PytestOption = None,
 ) -> None:
     """Merge the results folder into the results branch. Runs that race lose nothing."""
     from torchpace.github.branch import ResultsBranch
 
-    ResultsBranch(open_project(config, subject), remote, branch).push()
+    with shared.workspace(context) as workspace:
+        ResultsBranch(workspace, remote, branch).push()
 
 
 @ci.command(epilog=examples("ci comment comparison.json"))

@@ -1,4 +1,4 @@
-"""A bench holds the sides of one command, and starts their processes."""
+"""Starts the workers of one command's sides."""
 
 import collections
 import contextlib
@@ -10,20 +10,18 @@ from pathlib import Path
 
 import psutil
 
-from torchpace import template
 from torchpace.checkout.sides import Side
 from torchpace.decide.reach import Trace
 from torchpace.measure.inventory import Inventory, trace_in
 from torchpace.measure.parents import Parents
 from torchpace.measure.process import IMPORT_TIMEOUT, Child, Stopped
-from torchpace.measure.trials import Entry, Trials
+from torchpace.measure.workers import SideCase, Workers
 from torchpace.records import Build
 
-PROBES = str(template.root() / "benchmarks" / "_probes.py")
 _MOST_NAMED = 200
 
 
-class Bench(contextlib.AbstractContextManager["Bench"]):
+class Launcher(contextlib.AbstractContextManager["Launcher"]):
     """With `trace`, the suite's first import notes the functions that it runs."""
 
     def __init__(self, sides: Sequence[Side], steady: bool = False, trace: bool = False) -> None:
@@ -36,8 +34,8 @@ class Bench(contextlib.AbstractContextManager["Bench"]):
         self._folder = Path(tempfile.mkdtemp(prefix="torchpace-"))
         self._parents = Parents(sides, self._folder, trace)
         self._inventories: dict[int, Inventory] = {}
-        # The entries whose parents have torch's compiler.
-        self._compiling: set[Entry] = set()
+        # The cases whose parents have torch's compiler.
+        self._compiling: set[SideCase] = set()
         self._caches: dict[tuple[object, ...], tuple[Path, Trace] | Stopped] = {}
         self._checked: set[tuple[object, ...]] = set()
         self._skipping: dict[tuple[object, ...], Stopped] = {}
@@ -77,7 +75,7 @@ class Bench(contextlib.AbstractContextManager["Bench"]):
 
     def inventory_alone(self, number: int) -> Inventory:
         self._parents.renew()
-        with self.phase("importing"), Bench([self.sides[number]]) as alone:
+        with self.phase("importing"), Launcher([self.sides[number]]) as alone:
             return alone.inventory(0)
 
     def inventory(self, number: int) -> Inventory:
@@ -122,111 +120,118 @@ class Bench(contextlib.AbstractContextManager["Bench"]):
             common = _common([one.dependencies for one in (first, *others)])
             self._parents.share(common, first.variables)
 
-    def new_round(self, entries: Sequence[Entry]) -> None:
-        names = sorted({entry.case.name for entry in entries})
+    def new_round(self, side_cases: Sequence[SideCase]) -> None:
+        names = sorted({side_case.case.function for side_case in side_cases})
         # Resident memory includes whatever is imported, so for that the whole suite always is.
-        whole = len(names) > _MOST_NAMED or any(e.case.metric == "peakmem" for e in entries)
+        whole = len(names) > _MOST_NAMED or any(e.case.metric == "peakmem" for e in side_cases)
         with self.phase("importing"):
             self._parents.renew([] if whole else names)
 
     @contextlib.contextmanager
-    def trials(
+    def workers(
         self,
-        entries: Sequence[Entry],
-        stopped: dict[Entry, Stopped],
+        side_cases: Sequence[SideCase],
+        stopped: dict[SideCase, Stopped],
         trace: bool | None = None,
         tripwire: bool = False,
-    ) -> Iterator[Trials]:
-        """A fresh process for each entry, set up. Those that stop are entered in `stopped`.
+    ) -> Iterator[Workers]:
+        """A fresh worker for each case, set up. Those that stop are entered in `stopped`.
 
         With `trace` they note the files that they write, and if it is True their calls too. With
         `tripwire` they stop when they are about to import torch's compiler.
         """
-        compiler = not self._compiling.isdisjoint(entries)
+        compiler = not self._compiling.isdisjoint(side_cases)
         with self.phase("starting and ending processes"), contextlib.ExitStack() as stack:
-            trials = Trials({}, stopped)
+            workers = Workers({}, stopped)
             folders = {}
-            for entry in entries:
-                with trials.noting(entry):
-                    if skip := self._skipping.get(entry.family):
+            for side_case in side_cases:
+                with workers.noting(side_case):
+                    if skip := self._skipping.get(side_case.family):
                         raise skip
-                    folders[entry], trials.traces[entry] = self._working_folder(entry, stack, trace)
-            wanted = [(entry.side, self._timeout(entry)) for entry in folders]
+                    folders[side_case], workers.traces[side_case] = self._working_folder(
+                        side_case, stack, trace
+                    )
+            wanted = [(side_case.side, self._timeout(side_case)) for side_case in folders]
             children = stack.enter_context(self._children(wanted, compiler))
-            for (entry, folder), child in zip(folders.items(), children, strict=True):
-                with trials.noting(entry):
+            for (side_case, folder), child in zip(folders.items(), children, strict=True):
+                with workers.noting(side_case):
                     child.attach()
-                    trials.children[entry] = child
-                    self._set_up(child, entry, folder, trace=trace, tripwire=tripwire)
+                    workers.children[side_case] = child
+                    self._set_up(child, side_case, folder, trace=trace, tripwire=tripwire)
             with self.phase("setup, checks and compiling"):
-                trials.setups = trials.gather()
-            yield trials
-        self._learn(entries, stopped)
+                workers.setups = workers.gather()
+            yield workers
+        self._learn(side_cases, stopped)
 
-    def lend_compiler(self, entries: Sequence[Entry]) -> None:
+    def lend_compiler(self, side_cases: Sequence[SideCase]) -> None:
         """From now on, fork these from parents that have imported torch's compiler."""
-        self._compiling.update(entries)
+        self._compiling.update(side_cases)
         with self.phase("importing"):
             self._parents.load_compiler()
 
-    def _learn(self, entries: Sequence[Entry], stopped: dict[Entry, Stopped]) -> None:
-        for entry in entries:
-            stop = stopped.get(entry)
+    def _learn(self, side_cases: Sequence[SideCase], stopped: dict[SideCase, Stopped]) -> None:
+        for side_case in side_cases:
+            stop = stopped.get(side_case)
             if stop is None:
-                self._checked.add(entry.family)
+                self._checked.add(side_case.family)
             elif not stop.compiles:
-                self._checked.discard(entry.family)
-            if stop and stop.whole_class and all(other in stopped for other in entries):
-                self._skipping[entry.family] = stop
+                self._checked.discard(side_case.family)
+            if stop and stop.whole_class and all(other in stopped for other in side_cases):
+                self._skipping[side_case.family] = stop
 
-    def _set_up(self, child: Child, entry: Entry, folder: Path, **watching: object) -> None:
-        case = entry.case
+    def _set_up(self, child: Child, side_case: SideCase, folder: Path, **watching: object) -> None:
+        case = side_case.case
         child.send(
             "setup",
-            name=case.name,
+            name=case.function,
             values=case.values,
             places=case.places,
             folder=str(folder),
             # A heap that never shrinks would change what the memory benchmarks read.
             steady=self.steady and case.metric == "time",
-            checked=entry.family in self._checked,
+            checked=side_case.family in self._checked,
             **watching,
         )
 
-    def _timeout(self, entry: Entry) -> float:
-        return float(entry.case.benchmark.get("timeout", self.sides[entry.side].default_timeout))
+    def _timeout(self, side_case: SideCase) -> float:
+        return float(
+            side_case.case.benchmark.get("timeout", self.sides[side_case.side].default_timeout)
+        )
 
     def _working_folder(
-        self, entry: Entry, stack: contextlib.ExitStack, trace: bool | None
+        self, side_case: SideCase, stack: contextlib.ExitStack, trace: bool | None
     ) -> tuple[Path, Trace]:
         """An empty folder, or the one where the side's `setup_cache` has run."""
-        benchmark = entry.case.benchmark
+        benchmark = side_case.case.benchmark
         if "setup_cache_key" not in benchmark:
             scratch = tempfile.TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True)
             return Path(stack.enter_context(scratch)), Trace()
         cache = benchmark["setup_cache_key"], benchmark.get("setup_cache_owner")
-        if (entry.side, cache) not in self._caches:
-            self._caches[entry.side, cache] = self._fill_cache(entry, trace)
-        found = self._caches[entry.side, cache]
+        if (side_case.side, cache) not in self._caches:
+            self._caches[side_case.side, cache] = self._fill_cache(side_case, trace)
+        found = self._caches[side_case.side, cache]
         if isinstance(found, Stopped):
             raise found
         # Another side's files at the same paths have now been replaced, so its cache is spoilt.
         for key, other in list(self._caches.items()):
             if (
-                key[0] != entry.side
+                key[0] != side_case.side
                 and isinstance(other, tuple)
                 and other[1].wrote & found[1].wrote
             ):
                 del self._caches[key]
         return found
 
-    def _fill_cache(self, entry: Entry, trace: bool | None) -> tuple[Path, Trace] | Stopped:
+    def _fill_cache(self, side_case: SideCase, trace: bool | None) -> tuple[Path, Trace] | Stopped:
         folder = Path(tempfile.mkdtemp(dir=self._folder))
-        timeout = entry.case.benchmark.get("setup_cache_timeout", self._timeout(entry))
+        timeout = side_case.case.benchmark.get("setup_cache_timeout", self._timeout(side_case))
         try:
-            with self._child(entry.side, timeout) as child:
+            with self._child(side_case.side, timeout) as child:
                 reply = child.ask(
-                    "setup_cache", name=entry.case.name, folder=str(folder), trace=bool(trace)
+                    "setup_cache",
+                    name=side_case.case.function,
+                    folder=str(folder),
+                    trace=bool(trace),
                 )
         except Stopped as stop:
             return Stopped(stop.status, f"setup_cache: {stop.reason}")

@@ -7,60 +7,59 @@ from pathlib import Path
 
 from torchpace import cases, units
 from torchpace.cases import Case
-from torchpace.checkout.project import Project
 from torchpace.checkout.sides import Side
-from torchpace.commands.pairing import Options, Pairing
+from torchpace.checkout.workspace import Workspace
 from torchpace.decide import syntax, verdict
 from torchpace.errors import BrokenError, UsageError
 from torchpace.measure import single
-from torchpace.measure.bench import Bench
+from torchpace.measure.launcher import Launcher
+from torchpace.paired.options import Options
+from torchpace.paired.pairing import Pairing
 from torchpace.records import CaseVerdict, Comparison
-from torchpace.render import terminal
 
 
-def export(project: Project, commit: str, folder: Path) -> Path:
-    if project.repository.path not in project.suite.parents:
-        raise UsageError(f"--base-suite needs {project.suite} to be in the measured repository")
-    project.source.export(commit, folder)
-    return folder / project.suite.relative_to(project.repository.path)
+def export(workspace: Workspace, commit: str, folder: Path) -> Path:
+    if workspace.repository.path not in workspace.suite.parents:
+        raise UsageError(f"--base-suite needs {workspace.suite} to be in the measured repository")
+    workspace.source.export(commit, folder)
+    return folder / workspace.suite.relative_to(workspace.repository.path)
 
 
-def edited(project: Project, base: str, head: str) -> list[str]:
+def edited(workspace: Workspace, base: str, head: str) -> list[str]:
     """The suite's files that differ in more than docstrings and comments, by their paths in it."""
-    source = project.source
+    source = workspace.source
 
     def meaning(commit: str, name: str) -> bytes:
         return syntax.meaning((source.ask("cat-file", "blob", f"{commit}:{name}") or "!").encode())
 
-    if source.path not in project.suite.parents:
+    if source.path not in workspace.suite.parents:
         return []
     return [
-        (source.path / name).relative_to(project.suite).as_posix()
-        for name in source.edited(base, head, project.suite)
+        (source.path / name).relative_to(workspace.suite).as_posix()
+        for name in source.edited(base, head, workspace.suite)
         if not name.endswith((".md", ".rst"))
         and not (name.endswith(".py") and meaning(base, name) == meaning(head, name))
     ]
 
 
-def _announcement(project: Project, files: Sequence[str]) -> str:
-    folder = project.suite.relative_to(project.repository.path)
+def _announcement(workspace: Workspace, files: Sequence[str]) -> str:
+    folder = workspace.suite.relative_to(workspace.repository.path)
     return f"This change edits the benchmarks: {units.some([str(folder / f) for f in files], 20)}."
 
 
 def judge_too(
-    project: Project,
+    workspace: Workspace,
     sides: Sequence[Side],
     folder: Path,
     options: Options,
     result: Comparison,
     known: Sequence[Case],
-    step: terminal.Step,
 ) -> None:
     """The checkout's benchmarks have judged. Compare what they may have lost with the base's."""
     result.notes.append(
-        f"{_announcement(project, options.edited)} The base's version of each was compared too."
+        f"{_announcement(workspace, options.edited)} The base's version of each was compared too."
     )
-    suite = export(project, sides[0].commit, folder)
+    suite = export(workspace, sides[0].commit, folder)
     if not (suite / "__init__.py").is_file():
         return
     rows = {row.label: place for place, row in enumerate(result.cases)}
@@ -76,12 +75,12 @@ def judge_too(
         return case.label in rows and (shared or case.name.startswith(tuple(modules)))
 
     again = dataclasses.replace(
-        options, bench=(), shard=None, parts=options.rule().parts, edited=(),
-        only=lambda case: cases.matches(case, options.bench) and wanted(case),
+        options, selection=cases.Selection(), shard=None, parts=options.rule().parts, edited=(),
+        only=lambda case: options.selection.matches(case) and wanted(case),
     )  # fmt: skip
     base, head = (dataclasses.replace(side, suite=suite) for side in sides)
     try:
-        second = Pairing(base, head, again, step, "the base's benchmarks: ").run()
+        second = Pairing(workspace, base, head, again, "the base's benchmarks: ").run()
     except BrokenError:
         return
     for row in second.cases:
@@ -128,28 +127,27 @@ def _deleted(row: CaseVerdict) -> CaseVerdict:
 
 
 def try_edited(
-    project: Project,
+    workspace: Workspace,
     head: Side,
     folder: Path,
     options: Options,
     result: Comparison,
-    step: terminal.Step,
 ) -> None:
     """`--base-suite`: only the base's benchmarks have judged. Run the edited ones once."""
     result.notes.append(
-        f"{_announcement(project, options.edited)} The base's benchmarks gave the verdicts, and the"
-        " edited ones were run once, to see that they work."
+        f"{_announcement(workspace, options.edited)} The base's benchmarks gave the verdicts,"
+        " and the edited ones were run once, to see that they work."
     )
-    side = dataclasses.replace(head, suite=export(project, head.commit, folder))
-    with Bench([side]) as bench:
-        inventory = bench.inventory(0)
+    side = dataclasses.replace(head, suite=export(workspace, head.commit, folder))
+    with Launcher([side]) as launcher:
+        inventory = launcher.inventory(0)
         failures = {Case(name or "suite", (), {}): r for name, r in inventory.errors.items()}
-        chosen = [case for case in inventory.cases if cases.matches(case, options.bench)]
+        chosen = [case for case in inventory.cases if options.selection.matches(case)]
         if options.shard:
             chosen = options.shard.take(chosen)
         for done, case in enumerate(chosen):
-            step("trying the edited benchmarks", done, len(chosen), case.label)
-            outcome = single.run(bench, case, trial=True)
+            workspace.step("trying the edited benchmarks", done, len(chosen), case.label)
+            outcome = single.run(launcher, case, once=True)
             if outcome.status == "failed":
                 failures[case] = str(outcome.reason)
     for case, reason in failures.items():

@@ -25,10 +25,10 @@ class Run(Record):
     fingerprint: str | None = None
 
 
-class CaseNote(Record):
+class CaseRecord(Record):
     status: Literal["ok", "skipped", "failed"]
     version: str
-    # Its place in `Notes.runs`.
+    # Its place in `Sidecar.runs`.
     run: int
     # In milliseconds, as asv's `started_at`.
     at: int = 0
@@ -54,7 +54,7 @@ class Builds(Record):
     at: int
 
 
-class Notes(Document):
+class Sidecar(Document):
     commit: str
     # A release's pin, where the results are of a release.
     release: str | None = None
@@ -70,14 +70,14 @@ class Notes(Document):
     # Digests of the code, the suite's files and the benchmarks that importing them gave.
     discoveries: list[str] = []
     runs: list[Run] = []
-    cases: dict[str, CaseNote] = {}
+    cases: dict[str, CaseRecord] = {}
     # By the anchor's commit, then by case.
     anchors: dict[str, dict[str, Anchored]] = {}
     # Values that a new version of their benchmark has replaced.
     superseded: list[dict[str, Any]] = []
 
     @pydantic.model_validator(mode="after")
-    def _has_its_runs(self) -> "Notes":
+    def _has_its_runs(self) -> "Sidecar":
         if any(not 0 <= note.run < len(self.runs) for note in self.cases.values()):
             raise ValueError("a case names a run that is not there")
         return self
@@ -130,9 +130,9 @@ def path(results: Path, place: Path) -> Path:
     return results / FOLDER / place.with_suffix(SUFFIX)
 
 
-def load(file: Path) -> Notes:
+def load(file: Path) -> Sidecar:
     try:
-        return files.load(file, Notes)
+        return files.load(file, Sidecar)
     except UsageError:
         schema = (files.load(file, _AnySchema).model_extra or {}).get("schema")
         if isinstance(schema, int) and schema > 1:

@@ -25,7 +25,7 @@ class Skipped(Exception):
         self.whole_class = whole_class
 
 
-class Trial:
+class CaseRunner:
     """Each public method is a request."""
 
     def __init__(self, suite: Suite) -> None:
@@ -197,8 +197,8 @@ class Trial:
         facts = getattr(getattr(self._benchmark.func, "__self__", None), "facts", None)
         return {"facts": dict(facts()) if callable(facts) else {}}
 
-    def peak_bytes(self, probes: str) -> Reply:
-        return {"peak_bytes": inspection.peak_bytes(self._fresh, probes)}
+    def counters(self) -> Reply:
+        return inspection.counters(self._fresh)
 
     def profile(self, **arguments: Any) -> Reply:
         return {"profile": inspection.profile(self._fresh, **arguments)}

@@ -14,7 +14,7 @@ from torchpace import cases
 from torchpace.asvlib import results
 from torchpace.cases import Benchmark, Case
 from torchpace.decide import anchors, history
-from torchpace.decide.history import Point, Series, Status, Track
+from torchpace.decide.history import Point, Series, Status, Timeline
 from torchpace.history import listing
 from torchpace.history.lines import Ancestry, Line
 from torchpace.history.merging import Stored
@@ -36,7 +36,7 @@ class _Gathered:
     links: "array.array[float]" = dataclasses.field(default_factory=lambda: array.array("d"))
 
 
-class _TrackFiles:
+class _TimelineFiles:
     def __init__(self) -> None:
         self.commits: dict[str, int] = {}
         self.points: dict[str, Point] = {}
@@ -49,9 +49,9 @@ class _TrackFiles:
         return self.commits.setdefault(commit, len(self.commits))
 
     def add(self, stored: Stored, point: Point) -> None:
-        result, notes = stored.result, stored.notes
+        result, sidecar = stored.result, stored.sidecar
         number = self._number(point.hash)
-        runs = [(str(run.hardware), run.packages.get("torch")) for run in notes.runs]
+        runs = [(str(run.hardware), run.packages.get("torch")) for run in sidecar.runs]
         bare = (
             result.params.get("cpu") if not runs else None,
             result.requirements.get("torch") or None,
@@ -59,7 +59,7 @@ class _TrackFiles:
         for name, row in result.rows.items():
             for values, cell in row.cells.items():
                 key = cases.key(name, values)
-                note = notes.cases.get(key)
+                note = sidecar.cases.get(key)
                 if results.is_value(cell):
                     entry = Status.OK, cell["result"], *(listing.interval(cell) or _NO_INTERVAL)
                 elif cell["result"] is None or note or not runs:
@@ -72,7 +72,7 @@ class _TrackFiles:
                 self.points[point.hash] = point
                 source = note.carried_from if note and note.version == row.version else None
                 case.numbers.extend((number, self._number(source) if source else number, *entry))
-                tree = notes.runs[note.run].tree if note else None
+                tree = sidecar.runs[note.run].tree if note else None
                 version = (
                     f"{row.version}, with the project's tree {tree[:8]}" if tree else row.version
                 )
@@ -80,7 +80,7 @@ class _TrackFiles:
                 case.contexts.append(self._shared.setdefault(context, context))
                 if note and note.reason:
                     case.reasons[number] = note.reason
-                for anchor, ratios in notes.anchors.items():
+                for anchor, ratios in sidecar.anchors.items():
                     if (
                         (found := ratios.get(key))
                         and found.version == row.version
@@ -153,17 +153,17 @@ def _series(
     return series
 
 
-class Tracks:
+class Timelines:
     def __init__(self) -> None:
-        self._tracks: dict[tuple[str, str, str, str], _TrackFiles] = collections.defaultdict(
-            _TrackFiles
+        self._timelines: dict[tuple[str, str, str, str], _TimelineFiles] = collections.defaultdict(
+            _TimelineFiles
         )
         # Commits that `finish` could put on no line.
         self.left_out: set[str] = set()
 
     def add(self, stored: Stored, point: Point) -> None:
-        result, package = stored.result, (stored.notes.release or "").partition("==")[0]
-        self._tracks[package, listing.size(result), result.machine, result.env_name].add(
+        result, package = stored.result, (stored.sidecar.release or "").partition("==")[0]
+        self._timelines[package, listing.size(result), result.machine, result.env_name].add(
             stored, point
         )
 
@@ -172,11 +172,11 @@ class Tracks:
         ancestry: Ancestry | None,
         suites: Mapping[str, Mapping[str, Benchmark]],
         thresholds: Mapping[str, float],
-    ) -> list[Track]:
+    ) -> list[Timeline]:
         """Releases go by version, and commits by date where their ancestry is unknown."""
         groups = []
-        while self._tracks:
-            (package, size, machine, environment), gathered = self._tracks.popitem()
+        while self._timelines:
+            (package, size, machine, environment), gathered = self._timelines.popitem()
             known = gathered.points
             if package:
                 lines = [Line([], sorted(known, key=lambda name: Version(known[name].label)))]
@@ -189,10 +189,10 @@ class Tracks:
                 points = [known[name] for name in line.commits]
                 if series := gathered.series(points, suite, thresholds):
                     where = machine, environment, size, package or None
-                    group.append(Track(*where, points, series, line.names, line is lines[0]))
+                    group.append(Timeline(*where, points, series, line.names, line is lines[0]))
             self.left_out |= known.keys() - {name for line in lines for name in line.commits}
             groups += [group] if group else []
         groups.sort(
             key=lambda g: (-len(g[0].points), g[0].size != "quick", g[0].machine, g[0].environment)
         )
-        return [track for group in groups for track in group]
+        return [timeline for group in groups for timeline in group]

@@ -1,6 +1,7 @@
 """The methods that `calibrate` tries: our paired test, and `asv continuous`."""
 
 import collections
+import copy
 import dataclasses
 import functools
 import json
@@ -13,10 +14,12 @@ from torchpace import cases
 from torchpace.asvlib.continuous import Continuous
 from torchpace.cases import Case
 from torchpace.checkout.sides import Side
-from torchpace.commands.pairing import Options, Pairing
+from torchpace.checkout.workspace import Workspace
 from torchpace.decide import rates
 from torchpace.decide.estimate import Round
 from torchpace.errors import BrokenError
+from torchpace.paired.options import Options
+from torchpace.paired.pairing import Pairing
 from torchpace.records import Rule, Trials
 
 _REPLAYS = 2000
@@ -30,10 +33,18 @@ class Paired:
     """`compare --measure-all`, keeping the rounds of every timed case that was left alone."""
 
     def __init__(
-        self, built: Sequence[Side], site: Path, chosen: Sequence[Case] | None, options: Options
+        self,
+        workspace: Workspace,
+        built: Sequence[Side],
+        site: Path,
+        chosen: Sequence[Case] | None,
+        options: Options,
     ) -> None:
         """With None for `chosen`, the whole suite."""
         self._built, self._site = built, site
+        # `calibrate` reports its trials, not their rounds.
+        self._workspace = copy.copy(workspace)
+        self._workspace.step = lambda *_: None
         only = None if chosen is None else set(chosen).__contains__
         self._options = dataclasses.replace(options, only=only, measure_all=True, explain=False)
         self.rule = Rule()
@@ -41,7 +52,7 @@ class Paired:
 
     def verdicts(self, plant: dict[str, str]) -> dict[str, str]:
         base, head = (side.setting(**plant, PYTHONPATH=self._path(side)) for side in self._built)
-        pairing = Pairing(base, head, self._options, lambda *_: None)
+        pairing = Pairing(self._workspace, base, head, self._options)
         result = pairing.run()
         self.rule = result.rule
         planted = json.loads(plant.get("TORCHPACE_PLANT", "null"))

@@ -1,63 +1,68 @@
-"""An asv project: its config, its folders and the repository that it measures."""
+"""A project as one command sees it: its config, its folders and the repository that it measures."""
 
 import dataclasses
 import functools
 import hashlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import filelock
 
 from torchpace.asvlib import config
-from torchpace.checkout.git import Repository, leave_hook
+from torchpace.checkout.git import Repository
 from torchpace.errors import UsageError, nearest
+from torchpace.progress import Step
 
 _NAMES = ("asv.conf.json", "asv.conf.jsonc")
 
 
 @dataclasses.dataclass(frozen=True)
-class Where:
+class Settings:
     """The options that say which project a command works on, and how to build it."""
 
+    # Where the search for a config starts.
+    folder: Path = dataclasses.field(default_factory=Path.cwd)
     config: Path | None = None
     subject: str | None = None
     repo: str | None = None
     python: str | None = None
     size: str = "quick"
+    # The tests of a pytest-benchmark suite, and further arguments for pytest.
+    pytest: Path | None = None
+    pytest_args: Sequence[str] = ()
 
 
-class Project:
-    """Opening a project moves to its config's folder, as asv does."""
+class Workspace:
+    """`note` is told what the user should know, and `step` how far the work has come."""
 
-    def __init__(self, where: Where, note: Callable[[str], None], conf: Any = None) -> None:
-        leave_hook()
-        self.where, self.note = where, note
+    def __init__(
+        self,
+        settings: Settings,
+        note: Callable[[str], None],
+        step: Step = lambda *_: None,
+        conf: Any = None,
+    ) -> None:
+        self.settings, self.note, self.step = settings, note, step
         self.config: Path | None = None
-        repo = where.repo
-        if repo and os.path.exists(repo):
-            repo = os.path.abspath(repo)
+        repo = settings.repo
+        if repo and (settings.folder / repo).exists():
+            repo = os.path.abspath(settings.folder / repo)
         if conf is None:
-            path = self.config = _locate(where)
-            os.chdir(path.parent)
-            conf = config.load(path, note)
-        self.folder = Path.cwd()
+            self.config = _locate(settings)
+            conf = config.load(self.config, note)
+        self.folder = Path(conf.conf_dir)
         self.conf: Any = conf
         self.conf.repo = repo or self.conf.repo
         self.name: str = self.conf.project
-        self.suite = Path(self.conf.benchmark_dir).resolve()
-        self.results = Path(self.conf.results_dir).resolve()
-        self.html = Path(self.conf.html_dir).resolve()
-        self.environments = Path(self.conf.env_dir).resolve()
+        self.suite = Path(self.conf.benchmark_dir)
+        self.results = Path(self.conf.results_dir)
+        self.html = Path(self.conf.html_dir)
+        self.environments = Path(self.conf.env_dir)
         # Releases have no commits, so stock asv must not find them among its results.
         self.release_results = self.results.with_name(self.results.name + "-releases")
-
-    @classmethod
-    def of_results(cls, results: Path, repo: str | None, note: Callable[[str], None]) -> "Project":
-        """A results folder that comes with no config."""
-        return cls(Where(repo=repo), note, config.bare(results))
 
     @functools.cached_property
     def scratch(self) -> Path:
@@ -70,12 +75,12 @@ class Project:
     @functools.cached_property
     def repository(self) -> Repository:
         url: str = self.conf.repo
-        if not re.match(r"[\w+]+://|[^/]+@[^/]+:", url):
+        if not config.is_url(url):
             if found := Repository.around(Path(url).resolve()):
                 return found
             raise UsageError(f"{Path(url).resolve()} is not a git repository")
         here = Repository.around(self.folder)
-        if here and not (self.where.repo or self.where.subject) and _is_clone_of(here, url):
+        if here and not (self.settings.repo or self.settings.subject) and _is_clone_of(here, url):
             return here
         return self._mirror(url)
 
@@ -155,16 +160,16 @@ def _is_clone_of(checkout: Repository, url: str) -> bool:
     return last_part(url) in map(last_part, [checkout.path.name, *remotes.splitlines()])
 
 
-def _locate(where: Where) -> Path:
-    path = where.config or _search(Path.cwd())
-    if where.subject:
+def _locate(settings: Settings) -> Path:
+    path = settings.config or _search(settings.folder)
+    if settings.subject:
         subjects = {p.parent.name: p for p in path.parent.glob(f"subjects/*/{_NAMES[0]}")}
-        if where.subject not in subjects:
+        if settings.subject not in subjects:
             raise UsageError(
-                f"no subject {where.subject} under {path.parent / 'subjects'}."
-                + nearest(where.subject, subjects)
+                f"no subject {settings.subject} under {path.parent / 'subjects'}."
+                + nearest(settings.subject, subjects)
             )
-        path = subjects[where.subject]
+        path = subjects[settings.subject]
     if not path.is_file():
         raise UsageError(f"the config {path} is not a file")
     return path.resolve()
@@ -182,5 +187,5 @@ def _search(start: Path) -> Path:
     if len(below) == 1 and (start / ".git").exists():
         return below[0]
     raise UsageError(
-        f"no asv.conf.json in {start}. Name one with --config, or start with: torchpace init DIR"
+        f"no asv.conf.json in {start}. Name one with --config, or start with: torchpace init"
     )

@@ -1,0 +1,77 @@
+"""A group of live workers, one for each case."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from torchpace.cases import Case
+from torchpace.decide.reach import Trace
+from torchpace.measure.inventory import trace_in
+from torchpace.measure.process import Child, Reply, Stopped
+
+
+class SideCase(NamedTuple):
+    """A case on one of the launcher's sides."""
+
+    side: int
+    case: Case
+
+    @property
+    def family(self) -> tuple[object, ...]:
+        """The same for a class's benchmarks at the same parameters, which share a `setup`."""
+        return self.side, self.case.owner, self.case.values
+
+
+@dataclasses.dataclass
+class Workers:
+    """Live processes. One that fails or skips leaves the group, and the others go on."""
+
+    children: dict[SideCase, Child]
+    stopped: dict[SideCase, Stopped]
+    # What each said once it was set up, and what it has run.
+    setups: dict[SideCase, Reply] = dataclasses.field(default_factory=dict)
+    traces: dict[SideCase, Trace] = dataclasses.field(default_factory=dict)
+
+    def ask(self, side_case: SideCase, request: str, **arguments: object) -> Reply | None:
+        self.children[side_case].send(request, **arguments)
+        return self._receive(side_case)
+
+    def ask_all(self, request: str, **arguments: object) -> dict[SideCase, Reply]:
+        """All at once, for work that is not timed."""
+        for child in self.children.values():
+            child.send(request, **arguments)
+        return self.gather()
+
+    def ask_each(self, request: str, **arguments: object) -> dict[SideCase, Reply]:
+        """One after another."""
+        replies = {
+            side_case: self.ask(side_case, request, **arguments)
+            for side_case in list(self.children)
+        }
+        return {side_case: reply for side_case, reply in replies.items() if reply is not None}
+
+    def gather(self) -> dict[SideCase, Reply]:
+        replies = {side_case: self._receive(side_case) for side_case in list(self.children)}
+        return {side_case: reply for side_case, reply in replies.items() if reply is not None}
+
+    def stop(self, side_case: SideCase, why: Stopped) -> None:
+        self.stopped[side_case] = why
+        if child := self.children.pop(side_case, None):
+            child.close()
+
+    @contextlib.contextmanager
+    def noting(self, side_case: SideCase) -> Iterator[None]:
+        try:
+            yield
+        except Stopped as stop:
+            self.stop(side_case, stop)
+
+    def _receive(self, side_case: SideCase) -> Reply | None:
+        child = self.children[side_case]
+        with self.noting(side_case):
+            reply = child.receive(child.timeout)
+            if "trace" in reply:
+                self.traces[side_case] |= trace_in(reply)
+            return reply
+        return None
