@@ -41,7 +41,7 @@ def test_a_commit_with_the_same_code_is_carried_over(project, torchpace_run, row
 
     imports.unlink()
     docs = project.commit("Docs", {"README": "2"})
-    assert "1 carried over" in torchpace_run("NEW", anchor="auto")
+    assert "1 case carried over" in torchpace_run("NEW", anchor="auto")
     assert not imports.exists()
     assert row(docs) == row(slower) | {"carried_from": slower}
     page = front_page(project)
