@@ -16,6 +16,7 @@ Basis = Literal["measured", "screened", "identical"]
 Interval = tuple[float, float]
 
 WORKING_TREE = "working tree"
+ACCEPT_TRAILER = "Perf-Accept"
 
 
 class Record(pydantic.BaseModel):
@@ -76,6 +77,14 @@ class Rule(Record):
     family: int = 1
     # The rounds that a very noisy case gets while it shows no sign of a change.
     patience: int = 20
+
+
+class Acceptance(Record):
+    """Says that the regressions of the matching cases are intended."""
+
+    pattern: str
+    # The commit whose trailer says so; None for `--accept`.
+    commit: str | None = None
 
 
 class CaseVerdict(Record):
