@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import pickle
 import statistics
@@ -114,21 +115,29 @@ class CaseRunner:
         repeat = benchmark.repeat
         return max(1, int(repeat[1] if isinstance(repeat, (tuple, list)) else repeat))
 
-    def run(self, attributes: Reply) -> Reply:
-        """The value as `asv run` takes it."""
+    def run(self, attributes: Reply, counter: str | None = None) -> Reply:
+        """The value as `asv run` takes it, or else one of a timed case's counters."""
+        value = self._value(attributes) if counter is None else self._count(counter)
+        mapped = system.file_backed_bytes()
+        self._end_trace()
+        return {**value, **self.teardown(), **self.facts(), "file_backed": mapped}
+
+    def _value(self, attributes: Reply) -> Reply:
         if attributes and hasattr(self._benchmark, "_load_vars"):
             self._benchmark._attr_sources.insert(0, type("Attributes", (), attributes))
             self._benchmark._load_vars()
         value = self._benchmark.do_run()
         if isinstance(value, dict) and "samples" in value:
             samples = [float(sample) for sample in value["samples"]]
-            value = {"samples": samples, "number": value.get("number") or 1}
-            value["value"] = statistics.median(samples) if samples else None
-        else:
-            value = {"value": None if value is None else float(value)}
-        mapped = system.file_backed_bytes()
+            median = statistics.median(samples) if samples else None
+            return {"value": median, "samples": samples, "number": value.get("number") or 1}
+        return {"value": None if value is None else float(value)}
+
+    def _count(self, counter: str) -> Reply:
+        # The first call compiles and fills caches, which later calls do not.
+        self._fresh()()
         self._end_trace()
-        return {**value, **self.teardown(), **self.facts(), "file_backed": mapped}
+        return {"value": float(self.counters().get(counter, math.nan))}
 
     def warm(self, seconds: float) -> Reply:
         """Warm up, and say how long a call takes and whether it uses only this thread."""
