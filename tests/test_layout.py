@@ -35,7 +35,7 @@ def test_a_package_imports_only_those_before_it(package):
         name[1]
         for path in (PACKAGE / package).rglob("*.py")
         for name in imports(path)
-        if name[0] == "torchpace"
+        if name[0] == "torchpace" and name[1:]
     }
     assert {name for name in found if (PACKAGE / name).is_dir()} <= {package, *ALLOWED[package]}
 

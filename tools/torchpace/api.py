@@ -15,7 +15,7 @@ from torchpace import keywords
 from torchpace.asvlib import config
 from torchpace.cases import Shard
 from torchpace.checkout.workspace import Settings, Workspace
-from torchpace.errors import BuildError, UsageError
+from torchpace.errors import BrokenError, UsageError
 from torchpace.keywords import Allocator, Names, Param, Percent, Size, StrPath
 from torchpace.progress import Progress
 from torchpace.records import (
@@ -91,18 +91,19 @@ class Project:
         from torchpace.commands import compare
 
         files = outputs.ready(json=json, markdown=markdown, html=html)
-        failing = keywords.verdicts(fail_on)
         options = keywords.paired(bench, param, threshold, floor, budget, allocator, measure_all)
         call = self._call(common)
         options.shard = Shard.parse(shard) if shard else None
-        options.accept = keywords.names(accept)
+        options.accept, options.fail_on = (
+            keywords.patterns("accept", accept),
+            keywords.verdicts(fail_on),
+        )
         try:
             result = call.noted(compare.compare(call.workspace(), base, head, options, base_suite))
-        except BuildError as error:
+        except BrokenError as error:
             if error.comparison:
                 outputs.write(error.comparison, files)
             raise
-        result.fail_on = failing
         return outputs.write(result, files)
 
     def run(

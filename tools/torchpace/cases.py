@@ -125,13 +125,20 @@ def expand(benchmarks: Iterable[Benchmark]) -> list[Case]:
 
 def matches(case: Case, patterns: Sequence[str]) -> bool:
     """Whether any pattern finds the case, as asv spells it or as torchpace prints it."""
-    names = case.key, case.label
+    return not patterns or finds(patterns, case.key, case.label)
+
+
+def finds(patterns: Sequence[str], *names: str) -> bool:
     searches = (found.search for found in map(_compiled, patterns) if isinstance(found, re.Pattern))
-    return (
-        not patterns
-        or any(name in patterns for name in names)
-        or any(search(name) for search in searches for name in names)
+    return any(name in patterns for name in names) or any(
+        search(name) for search in searches for name in names
     )
+
+
+def exactly(name: str) -> str:
+    """A pattern of one line that finds only this name."""
+    escaped = re.sub(r"[\\.^$*+?{}\[\]|()]", r"\\\g<0>", name)
+    return "^" + "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in escaped) + "$"
 
 
 @functools.cache

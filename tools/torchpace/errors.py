@@ -27,6 +27,8 @@ class BrokenError(UsageError):
     """Nothing could be measured."""
 
     status = Exit.BROKEN
+    # From `compare`: the failure as a result, so that its reason can reach a pull request.
+    comparison: "Comparison | None" = None
 
     @property
     def summary(self) -> str:
@@ -37,9 +39,6 @@ class BrokenError(UsageError):
 
 class BuildError(BrokenError):
     """One commit or release did not build or install."""
-
-    # From `compare`: the failure as a result, so that its reason can reach a pull request.
-    comparison: "Comparison | None" = None
 
 
 def failed_command(problem: str, arguments: Sequence[str], how: str, output: str) -> str:

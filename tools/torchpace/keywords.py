@@ -1,6 +1,7 @@
 """Checks the values of the API's keywords, which are also the command line's flags."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
 
@@ -25,6 +26,17 @@ _Number = TypeVar("_Number", int, float)
 
 def names(given: Names | None) -> list[str]:
     return [given] if isinstance(given, str) else list(given or ())
+
+
+def patterns(flag: str, given: Names) -> list[str]:
+    for pattern in names(given):
+        try:
+            re.compile(pattern)
+        except re.error as error:
+            raise UsageError(f"--{flag} {pattern!r} is no regular expression: {error}") from None
+        if not pattern:
+            raise UsageError(f"--{flag} is empty. To match every case, give it a dot")
+    return names(given)
 
 
 def one_of(flag: str, given: str, literal: Any) -> str:

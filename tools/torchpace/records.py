@@ -95,6 +95,8 @@ class CaseVerdict(Record):
     params: dict[str, Plain]
     metric: Metric
     unit: str = ""
+    # For a counter that a timed case has by itself: that case's name.
+    counter_of: str | None = None
     better: Literal["lower", "higher"] | None = None
     verdict: Verdict
     basis: Basis = "measured"
@@ -109,6 +111,9 @@ class CaseVerdict(Record):
     head: float | None = None
     why: list[str] = []
     reason: str | None = None
+    # Whether it would fail the check but for `--accept` or a trailer, and that trailer's commit.
+    accepted: bool = False
+    accepted_by: str | None = pydantic.Field(default=None, pattern="^[0-9a-f]+$")
     # Each round's pairs, as (base, head).
     pairs: list[list[tuple[float, float]]] = []
 
@@ -130,11 +135,15 @@ class CaseVerdict(Record):
         new = "has no such" in str(self.reason)
         return self.verdict == "removed" or (self.verdict == "added" and not new)
 
+    @property
+    def worse(self) -> bool:
+        worse = {"lower": ("slower", "larger"), "higher": ("smaller",), None: ()}[self.better]
+        return self.gross or self.verdict in worse
+
     @pydantic.computed_field  # type: ignore[prop-decorator]
     @property
     def regression(self) -> bool:
-        worse = {"lower": ("slower", "larger"), "higher": ("smaller",), None: ()}[self.better]
-        return self.gross or self.verdict in worse
+        return self.worse and not self.accepted
 
 
 class Comparison(Result):
@@ -152,6 +161,7 @@ class Comparison(Result):
     shard: str | None = None
     # The verdicts that fail the check besides regressions.
     fail_on: list[Verdict] = []
+    accept: list[Acceptance] = []
     # The `-b` patterns, and how many cases the whole suite has.
     selection: list[str] = []
     suite_cases: int | None = None
@@ -168,7 +178,7 @@ class Comparison(Result):
             case
             for case in self.cases
             if case.verdict in self.fail_on
-            and not (case.regression or case.verdict == "broken")
+            and not (case.worse or case.accepted or case.verdict == "broken")
             and (case.better or case.verdict != "inconclusive")
         ]
 

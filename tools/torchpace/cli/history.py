@@ -153,8 +153,7 @@ def merge(
     failing = keywords.verdicts(fail_on)
     folders, comparisons = merge.find(paths, terminal.note)
     if comparisons:
-        result = merge.comparisons(comparisons)
-        result.fail_on = list(dict.fromkeys([*result.fail_on, *failing]))
+        result = merge.comparisons(comparisons, failing)
         comparison.show(outputs.write(result, files))
         raise typer.Exit(result.exit_status)
     if files:

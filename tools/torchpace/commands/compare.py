@@ -1,7 +1,5 @@
 """`torchpace compare`: a paired verdict for two refs or two pins."""
 
-import contextlib
-import dataclasses
 import os
 import shlex
 import tempfile
@@ -10,15 +8,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchpace import cases
-from torchpace.checkout import sides
-from torchpace.checkout.sides import Side, Target
+from torchpace.checkout import accepting, sides
+from torchpace.checkout.sides import Target
 from torchpace.checkout.workspace import Workspace
-from torchpace.decide import verdict, why
-from torchpace.errors import BuildError
-from torchpace.paired import base_suite
+from torchpace.decide import acceptance, verdict, why
+from torchpace.errors import BrokenError, BuildError
+from torchpace.paired.base_suite import Suites
 from torchpace.paired.options import Options
-from torchpace.paired.pairing import Pairing
-from torchpace.records import WORKING_TREE, Build, Comparison
+from torchpace.records import WORKING_TREE, Acceptance, Build, Comparison
 
 
 def compare(
@@ -30,19 +27,19 @@ def compare(
 ) -> Comparison:
     start = time.perf_counter()
     targets = sides.targets(workspace, base, head)
-    with contextlib.ExitStack() as stack:
-        workspace.step("building " + " and ".join(target.label for target in targets), 0, 1, "")
-        try:
-            built = stack.enter_context(sides.built(workspace, *targets))
-        except BuildError as error:
-            error.comparison = _unbuilt(workspace, targets, options, error)
-            raise
-        building = time.perf_counter() - start
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="torchpace-")))
-        result = _judge(workspace, built, options, with_base_suite, folder)
+    try:
+        with tempfile.TemporaryDirectory(prefix="torchpace-") as folder:
+            suites = Suites(workspace, targets, Path(folder), with_base_suite)
+            result = _build_and_judge(suites, targets, options)
+    except BrokenError as error:
+        error.comparison = _failed(workspace, targets, options, error)
+        raise
     result.notes += _notes(workspace, targets, result)
     result.command = _arguments(workspace, targets, options, with_base_suite)
-    result.phases["building"] = building
+    result.fail_on = list(options.fail_on)
+    result.accept = accepting.trailers(workspace.source, targets[0].commit, targets[1].commit)
+    result.accept += (Acceptance(pattern=pattern) for pattern in options.accept)
+    acceptance.apply(result)
     result.seconds = time.perf_counter() - start
     if result.shard and result.verdict == "broken":
         # That nothing at all was measured is for `merge` to say.
@@ -51,25 +48,24 @@ def compare(
     return result
 
 
-def _judge(
-    workspace: Workspace,
-    built: Sequence[Side],
-    options: Options,
-    with_base_suite: bool,
-    folder: Path,
-) -> Comparison:
-    base, head = built
-    edited = base_suite.edited(workspace, base.commit, head.commit)
-    on_edits = dataclasses.replace(options, edited=edited, parts=2 if edited else 1)
-    if with_base_suite:
-        suite = base_suite.export(workspace, base.commit, folder / "base")
-        base, head = (dataclasses.replace(side, suite=suite) for side in built)
-    pairing = Pairing(workspace, base, head, options if with_base_suite else on_edits)
-    result = pairing.run()
-    if edited and with_base_suite:
-        base_suite.try_edited(workspace, head, folder / "head", on_edits, result)
-    elif edited:
-        base_suite.judge_too(workspace, built, folder / "base", on_edits, result, pairing.known)
+def _build_and_judge(suites: Suites, targets: Sequence[Target], options: Options) -> Comparison:
+    start, workspace = time.perf_counter(), suites.building
+    workspace.step("building " + " and ".join(target.label for target in targets), 0, 1, "")
+    with sides.reserve_one(workspace) as environment:
+        try:
+            built = sides.build(workspace, environment, *targets)
+        except BuildError:
+            if not suites.base_judges:
+                raise
+            # A change that mends the build must be able to pass. The network may be the cause too.
+            (head,) = sides.build(workspace, environment, targets[1])
+            try:
+                built = sides.build(workspace, environment, *targets)
+            except BuildError as error:
+                return suites.without_base(_unbuilt(targets[0]), head, options, error.summary)
+        building = time.perf_counter() - start
+        result = suites.judge(built, options)
+    result.phases["building"] = building
     return result
 
 
@@ -113,10 +109,14 @@ def _arguments(
     return [*named, *given, *["--base-suite"] * with_base_suite]
 
 
-def _unbuilt(
-    workspace: Workspace, targets: Sequence[Target], options: Options, error: BuildError
+def _unbuilt(target: Target) -> Build:
+    return Build(label=target.label, commit=target.commit, python="", packages={})
+
+
+def _failed(
+    workspace: Workspace, targets: Sequence[Target], options: Options, error: BrokenError
 ) -> Comparison:
-    """A failed build as a result, so that the reason reaches a pull request."""
-    base, head = (Build(label=t.label, commit=t.commit, python="", packages={}) for t in targets)
-    failure = verdict.unmeasured(cases.Case("build", (), {}), None, ("failed", error.summary))
+    base, head = map(_unbuilt, targets)
+    what = cases.Case("build" if isinstance(error, BuildError) else "suite", (), {})
+    failure = verdict.unmeasured(what, None, ("failed", error.summary))
     return options.result(base, head, workspace.settings.size, [failure])

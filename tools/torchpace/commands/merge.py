@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchpace import files
-from torchpace.decide import shards
+from torchpace.decide import acceptance, shards
 from torchpace.errors import BrokenError, UsageError
 from torchpace.history.store import Store
-from torchpace.records import Comparison
+from torchpace.records import Comparison, Verdict
 
 
 class Merged(NamedTuple):
@@ -37,8 +37,11 @@ def find(paths: Sequence[Path], note: Callable[[str], None]) -> tuple[list[Path]
     return folders, comparisons
 
 
-def comparisons(paths: Sequence[Path]) -> Comparison:
-    return shards.join([files.load(path, Comparison) for path in paths])
+def comparisons(paths: Sequence[Path], fail_on: Sequence[Verdict]) -> Comparison:
+    joined = shards.join([files.load(path, Comparison) for path in paths])
+    joined.fail_on = list(dict.fromkeys([*joined.fail_on, *fail_on]))
+    acceptance.apply(joined)
+    return joined
 
 
 def results(folders: Sequence[Path], destination: Path, note: Callable[[str], None]) -> Merged:

@@ -41,6 +41,7 @@ def join(parts: Sequence[Comparison]) -> Comparison:
     joined.shard = None
     joined.rule.family = sum(part.rule.family for part in parts)
     joined.fail_on = list(dict.fromkeys(one for part in parts for one in part.fail_on))
+    joined.accept = list({repr(one): one for part in parts for one in part.accept}.values())
     joined.not_benchmarked = [
         name for name in joined.not_benchmarked if all(name in p.not_benchmarked for p in built)
     ]

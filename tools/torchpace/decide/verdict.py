@@ -70,6 +70,7 @@ def unmeasured(case: Case, base: Stop | None, head: Stop | None) -> CaseVerdict:
         params=case.params,
         metric=case.metric,
         unit=case.unit,
+        counter_of=case.benchmark.get("counter_of"),
         better=case.better,
         verdict="inconclusive",
     )
@@ -142,7 +143,13 @@ def ordered(comparison: Comparison) -> list[CaseVerdict]:
     """What most needs attention comes first."""
 
     def urgency(case: CaseVerdict) -> tuple[object, ...]:
-        lead = case.verdict == "broken", case.regression, case.suspect, case.not_compared
+        lead = (
+            case.verdict == "broken",
+            case.regression,
+            case.worse,
+            case.suspect,
+            case.not_compared,
+        )
         ungated = case.changed and case.better is None
         place = 0 if any(lead) else _ORDER.index("smaller" if ungated else case.verdict)
         sized = case.changed or case.verdict == "inconclusive"
@@ -156,7 +163,7 @@ def ordered(comparison: Comparison) -> list[CaseVerdict]:
 def overall(cases: Sequence[CaseVerdict]) -> Verdict:
     """The verdict that most needs attention. Values with no declared direction have no say."""
     found = {case.verdict for case in cases if case.better or case.verdict == "broken"}
-    worse = {case.verdict for case in cases if case.regression or case.suspect}
+    worse = {case.verdict for case in cases if case.worse or case.suspect}
     if "broken" in found or all(case.verdict in ("skipped", "removed") for case in cases):
         return "broken"
     order: tuple[Verdict, ...] = ("slower", "larger", "smaller", "inconclusive")

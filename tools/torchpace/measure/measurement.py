@@ -21,7 +21,7 @@ class Measurement:
     side_cases: list[SideCase]
     rounds: list[list[Readings]] = dataclasses.field(default_factory=list)
     stopped: dict[SideCase, Stopped] = dataclasses.field(default_factory=dict)
-    # What the cases' classes say of them, and their peak bytes, where the plan asks for that.
+    # What the cases' classes say of them, and their counters, where the plan asks for that.
     facts: dict[SideCase, dict[str, Any]] = dataclasses.field(default_factory=dict)
     # What each ran in the first round, where it could be traced.
     traces: dict[SideCase, Trace] = dataclasses.field(default_factory=dict)
@@ -68,6 +68,8 @@ class Plan:
     assured: int = 1
     # The standard error of a pair's log ratios, above which it takes further turns.
     error: float = math.inf
+    # Whether a timed case's first workers report its counters, and what its class says of it.
+    counters: bool = False
     facts: bool = False
     # Whether the first round is only a screen.
     screen: bool = False

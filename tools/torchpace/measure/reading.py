@@ -5,6 +5,7 @@ import random
 import time
 from typing import Any
 
+from torchpace.cases import Case
 from torchpace.decide.estimate import Reading
 from torchpace.measure.launcher import Launcher
 from torchpace.measure.measurement import Measurement, Need, Plan, Readings
@@ -85,18 +86,18 @@ def _read(
 ) -> Readings:
     if not measurement.timed:
         with launcher.phase("memory and counters"):
-            return _values(
-                workers, together=need.rough or measurement.side_cases[0].case.metric != "track"
-            )
+            return _values(workers, measurement.side_cases[0].case, need)
     readings = take_turns(launcher, workers, max(plan.error, _ROUGH * need.rough), need.long)
-    if plan.facts and not workers.children.keys() <= measurement.facts.keys():
-        measurement.facts |= _facts(launcher, workers)
+    if (plan.counters or plan.facts) and not workers.children.keys() <= measurement.facts.keys():
+        measurement.facts |= _facts(launcher, workers, plan)
     return {side_case: readings[side_case] for side_case in workers.ask_all("teardown")}
 
 
-def _values(workers: Workers, together: bool) -> Readings:
+def _values(workers: Workers, case: Case, need: Need) -> Readings:
+    counter = case.benchmark.get("counter")
     # A `track_` method may be timing something.
-    replies = (workers.ask_all if together else workers.ask_each)("run", attributes={})
+    ask = workers.ask_all if need.rough or counter or case.metric != "track" else workers.ask_each
+    replies = ask("run", attributes={}, counter=counter)
     for side_case, reply in replies.items():
         if stop := no_value(reply["value"]):
             workers.stop(side_case, stop)
@@ -116,7 +117,9 @@ def no_value(value: float | None) -> Stopped | None:
     return None
 
 
-def _facts(launcher: Launcher, workers: Workers) -> dict[SideCase, dict[str, Any]]:
+def _facts(launcher: Launcher, workers: Workers, plan: Plan) -> dict[SideCase, dict[str, Any]]:
     with launcher.phase("memory and counters"):
-        peaks = workers.ask_all("counters")
-        return {e: {**reply["facts"], **peaks[e]} for e, reply in workers.ask_all("facts").items()}
+        found = workers.ask_all("counters")
+        for one, reply in workers.ask_all("facts").items() if plan.facts else ():
+            found[one] = {**reply["facts"], **found[one]}
+        return found

@@ -8,7 +8,7 @@ from torchpace.cases import Case, Selection, Shard
 from torchpace.decide import procedure, verdict
 from torchpace.measure.hardware import hardware
 from torchpace.paired.effort import Question
-from torchpace.records import Build, CaseVerdict, Comparison, Rule
+from torchpace.records import Build, CaseVerdict, Comparison, Rule, Verdict
 
 
 @dataclasses.dataclass
@@ -19,6 +19,7 @@ class Options:
     floor: float | None = None
     # Patterns of the cases whose regressions pass.
     accept: Sequence[str] = ()
+    fail_on: Sequence[Verdict] = ()
     budget: float | None = None
     steady: bool = True
     measure_all: bool = False

@@ -10,14 +10,12 @@ from torchpace.checkout.sides import Side
 from torchpace.checkout.workspace import Workspace
 from torchpace.decide import estimate, reach, why
 from torchpace.decide.estimate import Round
-from torchpace.errors import BrokenError
 from torchpace.measure import profiles, rounds
-from torchpace.measure.inventory import Inventory
 from torchpace.measure.launcher import Launcher
-from torchpace.measure.measurement import Measurement, Plan
-from torchpace.measure.process import Stopped
-from torchpace.measure.workers import SideCase
+from torchpace.measure.measurement import Measurement, Need, Plan
+from torchpace.paired import counters
 from torchpace.paired.effort import Effort, traces
+from torchpace.paired.matching import Matching, remarks
 from torchpace.paired.options import Options
 from torchpace.records import CaseVerdict, Comparison
 
@@ -44,9 +42,10 @@ class Pairing:
         directs = not options.measure_all
         trace = change.worth_tracing if directs else options.explain and bool(change.functions)
         with Launcher(self._sides, options.steady, trace and not change.empty) as launcher:
-            base, head = _inventories(launcher)
-            measurements = self._measurements(base, head, launcher)
-            change.take_suite(case.name for case in self.known)
+            matching = Matching(launcher, options)
+            base, head, self.known = matching.base, matching.head, matching.known
+            measurements = matching.measurements()
+            change.take_suite(case.name for case in matching.cases)
             if trace:
                 change.take_imports([base.trace, head.trace])
             loaded = [(set(one.dependencies), one.trace.imported) for one in (base, head)]
@@ -57,7 +56,8 @@ class Pairing:
             if directs and change.empty:
                 found = [_identical(measurement, effort) for measurement in measurements]
             else:
-                found = self._measure(launcher, measurements, effort, trace)
+                measurements = self._measure(launcher, matching, measurements, effort, trace)
+                found = [effort.verdict(measurement) for measurement in measurements]
             if options.explain:
                 self._explain(
                     launcher, measurements, found, change, why.packages(base.build, head.build)
@@ -66,8 +66,8 @@ class Pairing:
         result = options.result(
             base.build, head.build, self._sides[1].variables["TORCHPACE_SIZE"], found
         )
-        result.rule, result.suite_cases = effort.rule, len(self.known)
-        result.notes = [*launcher.notes, *_remarks(measurements)]
+        result.rule, result.suite_cases = effort.rule, len(matching.cases)
+        result.notes = [*launcher.notes, *remarks(measurements)]
         if trace:
             seen = [[base.trace, head.trace], *map(traces, measurements)]
             result.not_benchmarked = change.on_head(
@@ -88,40 +88,23 @@ class Pairing:
         files = base.contents.differences(head.contents)
         return reach.Change(files, read, self._options.edited, base.origins != head.origins)
 
-    def _measurements(
-        self, base: Inventory, head: Inventory, launcher: Launcher
-    ) -> list[Measurement]:
-        options = self._options
-        counterparts = {case: base.counterpart(case) for case in head.cases}
-        matched = set(counterparts.values())
-        self.known = [*counterparts, *(case for case in base.cases if case not in matched)]
-        if not self.known:
-            reasons = "; ".join(head.errors.values()) or "it has no benchmarks"
-            raise BrokenError(f"nothing to measure in {self._sides[1].suite}: {reasons}")
-        self.known += _unseen_modules(head, self.known)
-        chosen = sorted(
-            filter(options.only, options.selection.take(self.known)), key=lambda c: c.name
-        )
-        measurements = []
-        for case in options.shard.take(chosen) if options.shard else chosen:
-            measurement = Measurement(
-                [SideCase(0, counterparts.get(case) or case), SideCase(1, case)]
-            )
-            present = counterparts.get(case, not _is_module(case)), case in counterparts
-            for side_case, inventory, has in zip(
-                measurement.side_cases, (base, head), present, strict=True
-            ):
-                if not has:
-                    error = inventory.import_error(case)
-                    absent = Stopped("skipped", "this version has no such case")
-                    measurement.stopped[side_case] = Stopped("failed", error) if error else absent
-            measurement.clash = launcher.clash
-            measurements.append(measurement)
-        return measurements
-
     def _measure(
-        self, launcher: Launcher, measurements: Sequence[Measurement], effort: Effort, trace: bool
-    ) -> list[CaseVerdict]:
+        self,
+        launcher: Launcher,
+        matching: Matching,
+        chosen: Sequence[Measurement],
+        effort: Effort,
+        trace: bool,
+    ) -> list[Measurement]:
+        """Gives the chosen measurements, and those of the counters that they reported."""
+        measurements = list(chosen)
+        wanted = {one: matching.counters_of(one) for one in chosen}
+
+        def needs(done: Sequence[Measurement]) -> dict[Measurement, Need]:
+            new = [c for one in done for c in counters.reported(one, wanted.pop(one, ()))]
+            measurements.extend(new)
+            return effort.needs([*done, *new])
+
         def watch(number: int, done: int, total: int, measurement: Measurement) -> None:
             self._step(
                 f"{self._stage}round {number}", done, total, measurement.side_cases[1].case.label
@@ -133,18 +116,19 @@ class Pairing:
         _name_ignored([measurement.side_cases[1].case for measurement in measurements], self._note)
         budget = math.inf if options.budget is None else options.budget
         plan = Plan(
-            effort.needs,
+            needs,
             budget,
             error=_PAIR_ERROR * max(options.threshold, Options.threshold),
             screen=options.question is None,
             trace=trace,
+            counters=any(wanted.values()),
         )
         rounds.measure(launcher, measurements, plan, watch)
         self.rounds = {
             c.side_cases[1].case.label: estimate.rounds(c.pairs(*c.side_cases))
             for c in measurements
         }
-        return [effort.verdict(measurement) for measurement in measurements]
+        return measurements
 
     def _explain(
         self,
@@ -164,19 +148,6 @@ class Pairing:
             result.why = [line for line in lines if line != why.NOTHING][:_WHY_LINES] or lines
 
 
-def _inventories(launcher: Launcher) -> tuple[Inventory, Inventory]:
-    """What imports on one side only is tried again alone: the import may take a port or a lock."""
-    together = not launcher.spawns
-    errors = [launcher.inventory(side).errors for side in (0, 1)]
-    if errors[0].keys() != errors[1].keys() and together:
-        side = int(bool(errors[1].keys() - errors[0].keys()))
-        if mended := errors[side].keys() - launcher.inventory_alone(side).errors.keys():
-            launcher.keep_apart(
-                f"one could not import the suite beside the other: {errors[side][min(mended)]}"
-            )
-    return launcher.inventory(0), launcher.inventory(1)
-
-
 def _name_ignored(chosen: Sequence[Case], note: Callable[[str], None]) -> None:
     names = {
         name
@@ -194,35 +165,3 @@ def _identical(measurement: Measurement, effort: Effort) -> CaseVerdict:
     if not measurement.stopped:
         result.verdict, result.ratio = "same", 1.0
     return result
-
-
-def _unseen_modules(head: Inventory, known: Sequence[Case]) -> list[Case]:
-    """A module that imports on neither side has no cases, and must not pass unnoticed."""
-    return [
-        Case(module, (), {"type": "time"})
-        for module in head.errors
-        if module and not any(f"{case.name}.".startswith(f"{module}.") for case in known)
-    ]
-
-
-def _is_module(case: Case) -> bool:
-    return "name" not in case.benchmark
-
-
-def _remarks(measurements: Sequence[Measurement]) -> list[str]:
-    found = []
-    clashes: dict[str, list[str]] = {}
-    for measurement in measurements:
-        base, head = (side_case.case for side_case in measurement.side_cases)
-        if measurement.clash and measurement.rounds:
-            clashes.setdefault(measurement.clash, []).append(head.label)
-        if base.values != head.values:
-            found.append(
-                f"The base spells {head.label} as {base.label}; they were paired by position."
-            )
-    apart = [
-        f"The two sides of {units.some(labels, 3)} were measured one after the other, which is"
-        f" noisier, because {clash}."
-        for clash, labels in clashes.items()
-    ]
-    return apart[:10] + found[:3]

@@ -1,6 +1,7 @@
 """A comparison for the terminal and for a pull request: what needs attention comes first."""
 
 import collections
+import itertools
 from collections.abc import Iterable
 
 from rich.text import Text
@@ -23,7 +24,7 @@ def listed(case: CaseVerdict) -> bool:
 def tone(case: CaseVerdict) -> Tone:
     if case.regression or case.verdict == "broken":
         return "bad"
-    return "good" if case.changed and case.better else ""
+    return "good" if case.changed and case.better and not case.worse else ""
 
 
 def sides(comparison: Comparison) -> str:
@@ -35,6 +36,8 @@ def change(case: CaseVerdict) -> str:
     words = case.verdict + (" (not gated)" if case.changed and case.better is None else "")
     if case.suspect:
         words += ", looks far worse" if case.gross else ", looks worse"
+    if case.accepted:
+        words += ", accepted" + (f" by {case.accepted_by[:8]}" if case.accepted_by else "")
     if case.ratio is None:
         return words
     if case.verdict == "inconclusive":
@@ -62,6 +65,11 @@ def same_means(comparison: Comparison) -> str:
 
 def settling(comparison: Comparison) -> tuple[str, str] | None:
     return outcome.settling(comparison, ordered(comparison))
+
+
+def advice(comparison: Comparison) -> list[tuple[str, str]]:
+    """Sentences, each with the text to paste."""
+    return list(filter(None, [settling(comparison), outcome.accepting(comparison)]))
 
 
 def skips(reasons: Iterable[str | None]) -> list[str]:
@@ -109,7 +117,7 @@ def show(comparison: Comparison, everything: bool = False) -> None:
         tables.show([tables.Table(title, ["case", "ratio [95%]", "head"], same)])
     for line in _skips(comparison):
         console.print(terminal.text(line, "dim"))
-    for line in (*outcome.remarks(comparison), *(settling(comparison) or ())):
+    for line in (*outcome.remarks(comparison), *itertools.chain(*advice(comparison))):
         terminal.say(line)
 
 
@@ -155,10 +163,10 @@ def _markdown(comparison: Comparison, cases: list[CaseVerdict], shown: int) -> s
     if urgent:
         parts.append(table(urgent))
     parts += [tables.escape(line[:1000]) for line in outcome.remarks(comparison)[:10]]
-    if advice := settling(comparison):
+    for sentence, pasted in advice(comparison):
         # Indented, it is a code block that nothing in it can end.
-        command = " ".join(terminal.text(advice[1]).plain.splitlines())
-        parts += [tables.escape(advice[0]), f"    {command}"] * (len(command) < 8000)
+        block = "\n".join(f"    {line}" for line in terminal.text(pasted).plain.splitlines())
+        parts += [tables.escape(sentence), block] * (len(block) < 8000)
     if same:
         summary = f"{units.count(len(same), 'case')} the same"
         parts.append(f"<details><summary>{summary}</summary>\n\n{table(same)}\n\n</details>")

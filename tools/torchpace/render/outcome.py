@@ -6,8 +6,9 @@ import typing
 from collections.abc import Iterable
 
 from torchpace import units
+from torchpace.decide import acceptance
 from torchpace.errors import Exit
-from torchpace.records import Basis, CaseVerdict, Comparison, Verdict
+from torchpace.records import ACCEPT_TRAILER, Basis, CaseVerdict, Comparison, Verdict
 
 _MOST_TO_SETTLE, _SECONDS_TO_SETTLE = 20, 600
 
@@ -28,11 +29,16 @@ def headline(comparison: Comparison) -> str:
     failures = [
         *counted("broken case", (case.verdict == "broken" for case in cases)),
         *counted("regression", (case.regression and not case.gross for case in cases)),
-        *counted("case", (case.gross for case in cases), " far worse, though undecided"),
+        *counted(
+            "case",
+            (case.gross and case.regression for case in cases),
+            " far worse, though undecided",
+        ),
         *(f"{number} {word} (--fail-on)" for word, number in asked.items()),
     ]
     undecided = [c for c in cases if c.verdict == "inconclusive" and c.better and not c.gross]
     doubts = [
+        *counted("accepted regression", (case.accepted and case.worse for case in cases)),
         *counted("suspect", (case.suspect for case in undecided), " left undecided"),
         *counted("case", (case.not_compared for case in cases), " not compared"),
         *counted("case", (not case.suspect for case in undecided), " undecided"),
@@ -71,7 +77,8 @@ def scope(comparison: Comparison) -> list[str]:
         counted = " · ".join(f"{bases[b]:,} {b}" for b in typing.get_args(Basis) if bases[b])
         screened = ". Screened cases are out of the change's reach, and had a short look."
         lines.append(counted + screened * ("screened" in bases))
-    total, chosen = comparison.suite_cases or 0, len(comparison.cases)
+    total = comparison.suite_cases or 0
+    chosen = sum(not case.counter_of for case in comparison.cases)
     if comparison.shard or (comparison.selection and chosen < total):
         causes = ["-b or --param"] * bool(comparison.selection) + [
             f"shard {comparison.shard}"
@@ -88,14 +95,26 @@ def remarks(comparison: Comparison) -> list[str]:
         found.append(
             "This shard measured nothing." if comparison.shard else "Nothing was measured."
         )
+    for one in [] if comparison.shard else acceptance.unused(comparison):
+        said = f"{ACCEPT_TRAILER} in {one.commit[:8]}" if one.commit else "--accept"
+        found.append(f"{said} accepts nothing that fails here: {one.pattern}")
     if comparison.not_benchmarked:
         found.append(f"Changed, but not benchmarked: {units.some(comparison.not_benchmarked, 12)}.")
     return found
 
 
+def accepting(comparison: Comparison) -> tuple[str, str] | None:
+    """A sentence about what fails, and the lines that would let it pass."""
+    lines = acceptance.trailers(comparison)
+    sentence = "If this is intended, add this to the message of one of the change's commits:"
+    return (sentence, "\n".join(lines)) if lines else None
+
+
 def settling(comparison: Comparison, ordered: Iterable[CaseVerdict]) -> tuple[str, str] | None:
     """A sentence about the undecided cases, and the command that would settle them."""
-    labels = [case.label for case in ordered if case.verdict == "inconclusive"]
+    labels = [
+        case.label for case in ordered if case.verdict == "inconclusive" and not case.accepted
+    ]
     if not labels:
         return None
     named = [part for label in labels[:_MOST_TO_SETTLE] for part in ("-b", label)]

@@ -1,0 +1,41 @@
+"""A plain timed case has its peak tensor bytes and graph breaks compared."""
+
+import pytest
+
+LIB = """
+    import torch
+    def scale(x):
+        {}
+        return x * 2
+"""
+SUITE = """
+    import clock, lib, torch
+    class Plain:
+        timer = staticmethod(clock.read)
+        number = 1
+        def setup(self):
+            self.x = torch.ones(10_000)
+        def time_scale(self):
+            clock.spend(0.001)
+            lib.scale(self.x)
+        def time_steady(self):
+            clock.spend(0.001)
+            self.x + 1
+        def time_scalar(self):
+            clock.spend(0.001)
+            lib.scale(self.x[:1])
+"""
+
+
+def test_a_copy_that_costs_no_time_is_found_and_placed(project):
+    project.commit("Plain", {"benchmarks/suite.py": SUITE, "lib.py": LIB.format("")})
+    project.write({"lib.py": LIB.format("x = x.clone()")})
+    data, found = project.compare(status=1)
+    verdicts = {label: case["verdict"] for label, case in found.items() if case["counter_of"]}
+    assert verdicts == {
+        "Plain.time_scale:peak_bytes": "larger",
+        "Plain.time_steady:peak_bytes": "same",
+    }
+    grown = found["Plain.time_scale:peak_bytes"]
+    assert (grown["base"], grown["head"], data["suite_cases"]) == (40_000, pytest.approx(80_000), 3)
+    assert "lib.py:4" in grown["why"][0]
