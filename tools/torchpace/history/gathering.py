@@ -10,9 +10,9 @@ from torchpace.checkout.git import Commit
 from torchpace.checkout.workspace import Workspace
 from torchpace.decide.history import Point, Timeline
 from torchpace.errors import BrokenError, UsageError
+from torchpace.history.caching import CachedStore
 from torchpace.history.lines import Ancestry
 from torchpace.history.searching import FirstCommits
-from torchpace.history.store import Store
 from torchpace.history.timelines import Timelines
 
 
@@ -34,43 +34,43 @@ class History:
 
 def gather(workspace: Workspace) -> History:
     notices: list[str] = []
-    stores = [
-        Store(folder, notices.append) for folder in (workspace.results, workspace.release_results)
-    ]
-    paths = [(store, path) for store in stores for path in store.paths()]
+    folders = workspace.results, workspace.release_results
+    of_commits, of_releases = stores = [CachedStore(folder, notices.append) for folder in folders]
+    paths = [(cached, path) for cached in stores for path in cached.store.paths()]
     if not paths:
         raise BrokenError(f"no results in {workspace.results}. Run: torchpace run")
-    ancestry, commits = _commits(workspace, stores[0], notices.append)
-    suites = stores[1].benchmarks() | stores[0].benchmarks()
+    stored = {path.name[:8] for cached, path in paths if cached is of_commits}
+    ancestry, commits = _commits(workspace, stored, notices.append)
+    suites = of_releases.suites | of_commits.suites
     conf, repository = workspace.conf, workspace.repository if ancestry else None
     first_commits = FirstCommits(conf.regressions_first_commits, repository, notices.append)
     length = conf.hash_length if conf.hash_length > 0 else 8
 
-    timelines, strays, of_commits = Timelines(), set(), []
-    for done, (store, path) in enumerate(paths):
+    timelines, strays, placed = Timelines(), set(), []
+    for done, (cached, path) in enumerate(paths):
         if done % 50 == 0:
             workspace.step("reading results", done, len(paths), "")
-        if (stored := store.read(path)) is None:
+        if (file := cached.read(path)) is None:
             continue
-        name, release = stored.result.commit_hash, stored.sidecar.release
-        sources = (note.carried_from for note in stored.sidecar.cases.values())
-        source = next(filter(None, sources), "")[:length] or None
-        if release:
-            timelines.add(stored, Point(name, release.partition("==")[2], release, None))
+        name, source = file.commit, file.carried_from and file.carried_from[:length]
+        if file.release:
+            timelines.add(file, Point(name, file.release.partition("==")[2], file.release, None))
         elif not commits:
-            timelines.add(stored, Point(name, name[:length], "", stored.result.date, source))
+            timelines.add(file, Point(name, name[:length], "", file.date, source))
         elif commit := commits.get(name):
-            timelines.add(stored, Point(name, name[:length], commit.subject, commit.date, source))
-            of_commits.append(path)
+            timelines.add(file, Point(name, name[:length], commit.subject, commit.date, source))
+            placed += [path] if cached is of_commits else []
         else:
             strays.add(name)
+    for cached in stores:
+        cached.save(workspace.note)
     if strays:
         where = f"on none of {', '.join(workspace.branches)}, HEAD or a tag"
         notices.append(_left_out(strays, where, length))
     notices += [
         f"left out: {path.name}, which was damaged and set aside"
-        for store in stores
-        for path in store.damaged()
+        for cached in stores
+        for path in cached.store.damaged()
     ]
     found = timelines.finish(ancestry, suites, workspace.thresholds)
     first_commits.apply(found)
@@ -78,7 +78,7 @@ def gather(workspace: Workspace) -> History:
         where = 'on side branches that are not among the config\'s "branches"'
         notices.append(_left_out(timelines.left_out, where, length))
     notices = list(dict.fromkeys(notices))
-    return History(found, notices, ancestry, commits, suites, first_commits, of_commits)
+    return History(found, notices, ancestry, commits, suites, first_commits, placed)
 
 
 def _left_out(commits: Collection[str], where: str, length: int) -> str:
@@ -87,10 +87,9 @@ def _left_out(commits: Collection[str], where: str, length: int) -> str:
 
 
 def _commits(
-    workspace: Workspace, store: Store, notice: Callable[[str], None]
+    workspace: Workspace, stored: Collection[str], notice: Callable[[str], None]
 ) -> tuple[Ancestry | None, dict[str, Commit]]:
     """The commits that may be plotted, oldest first; none if the repository is not to be had."""
-    stored = {path.name[:8] for path in store.paths()}
     if not stored:
         return None, {}
     try:

@@ -21,7 +21,8 @@ class Ancestry:
     # The configured branches' newest commits.
     branches: Mapping[str, str]
     head: str | None = None
-    tags: Collection[str] = ()
+    # The names of each tagged commit's tags.
+    tags: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, repository: Repository, branches: Sequence[str]) -> "Ancestry":
@@ -29,9 +30,28 @@ class Ancestry:
         starts = *tips.values(), "--tags", *filter(None, [head])
         listed = repository.git("rev-list", "--parents", "--date-order", "--reverse", *starts, "--")
         parents = {commit: rest for commit, *rest in map(str.split, listed.splitlines())}
-        return cls(
-            parents, tips, head, set(repository.git("rev-list", "--no-walk", "--tags").split())
-        )
+        targets = {}
+        # An annotated tag has two lines, and the second names the commit.
+        for line in (repository.ask("show-ref", "--tags", "--dereference") or "").split("\n"):
+            target, _, name = line.partition(" refs/tags/")
+            targets[name.removesuffix("^{}")] = target
+        tags: dict[str, list[str]] = {}
+        for name, target in targets.items():
+            if target in parents:
+                tags.setdefault(target, []).append(name)
+        return cls(parents, tips, head, tags)
+
+    def arrivals(self, line: Sequence[str]) -> list[list[str]]:
+        """For each commit of a line: itself, then its ancestors that no earlier one has."""
+        seen, found = set(), []
+        for commit in line:
+            seen.add(commit)
+            found.append(new := [commit])
+            for child in new:
+                unseen = [parent for parent in self.parents[child] if parent not in seen]
+                seen.update(unseen)
+                new += unseen
+        return found
 
     def lines(self, measured: Collection[str]) -> list[Line]:
         """One for each branch, and for HEAD and the tags if they have commits that those lack."""

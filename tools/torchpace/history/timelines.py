@@ -1,95 +1,76 @@
-"""Gathers result files, one at a time, into a series for each case."""
+"""Gathers the extracts of result files into a series for each case."""
 
-import array
 import collections
 import dataclasses
-import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Generic, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 from packaging.version import Version
 
-from torchpace import cases
-from torchpace.asvlib import results
 from torchpace.cases import Benchmark, Case
 from torchpace.decide import anchors, history
 from torchpace.decide.history import Point, Series, Status, Timeline
+from torchpace.decide.steps import Floats
 from torchpace.history import listing
+from torchpace.history.extracts import HIGH, RUN, SOURCE, STATUS, VALUE, Extract, Layout
 from torchpace.history.lines import Ancestry, Line
-from torchpace.history.merging import Stored
 
-_NO_INTERVAL = math.nan, math.nan
 _MARKS = ("version", "hardware", "torch")
+_Key = TypeVar("_Key", bound=Hashable)
+
+
+class _Numbering(dict[_Key, int], Generic[_Key]):
+    def of(self, keys: Iterable[_Key]) -> NDArray[np.intp]:
+        return np.array([self.setdefault(key, len(self)) for key in keys], np.intp)
 
 
 @dataclasses.dataclass
 class _Gathered:
-    """One case, packed: a long history has half a million entries."""
+    """One case, with a row for each file that has it."""
 
-    # In sixes: the file's number, that of the commit measured, status, value, the interval's ends.
-    numbers: "array.array[float]" = dataclasses.field(default_factory=lambda: array.array("d"))
-    # For each of those, what `_MARKS` names. Equal tuples are shared.
-    contexts: list[tuple[str | None, ...]] = dataclasses.field(default_factory=list)
-    reasons: dict[int, str] = dataclasses.field(default_factory=dict)
-    # In fours: the file's number, the anchor's number, the log ratio and its margin.
-    links: "array.array[float]" = dataclasses.field(default_factory=lambda: array.array("d"))
+    # The numbers of: the file, its commit, the commit measured, and the labels of `_MARKS`.
+    names: NDArray[np.intp]
+    # The status, the value and the interval's ends.
+    numbers: Floats
+    # A row for each paired measurement: the commit, the anchor, the log ratio and its margin.
+    links: Floats
 
 
-class _TimelineFiles:
-    def __init__(self) -> None:
-        self.commits: dict[str, int] = {}
-        self.points: dict[str, Point] = {}
-        self.cases: dict[tuple[str, tuple[str, ...]], _Gathered] = collections.defaultdict(
-            _Gathered
-        )
-        self._shared: dict[object, tuple[str | None, ...]] = {}
+class _Table:
+    """The files of one machine, environment and size, turned from by file to by case."""
 
-    def _number(self, commit: str) -> int:
-        return self.commits.setdefault(commit, len(self.commits))
-
-    def add(self, stored: Stored, point: Point) -> None:
-        result, sidecar = stored.result, stored.sidecar
-        number = self._number(point.hash)
-        runs = [(str(run.hardware), run.packages.get("torch")) for run in sidecar.runs]
-        bare = (
-            result.params.get("cpu") if not runs else None,
-            result.requirements.get("torch") or None,
-        )
-        for name, row in result.rows.items():
-            for values, cell in row.cells.items():
-                key = cases.key(name, values)
-                note = sidecar.cases.get(key)
-                if results.is_value(cell):
-                    entry = Status.OK, cell["result"], *(listing.interval(cell) or _NO_INTERVAL)
-                elif cell["result"] is None or note or not runs:
-                    skipped = cell["result"] is not None
-                    entry = Status.SKIPPED if skipped else Status.FAILED, math.nan, *_NO_INTERVAL
-                else:
-                    continue
-                case = self.cases[name, values]
-                # A file with no case in it is no point: it would make every case look stale.
-                self.points[point.hash] = point
-                source = note.carried_from if note and note.version == row.version else None
-                case.numbers.extend((number, self._number(source) if source else number, *entry))
-                tree = sidecar.runs[note.run].tree if note else None
-                version = (
-                    f"{row.version}, with the project's tree {tree[:8]}" if tree else row.version
+    def __init__(self, files: Sequence[Extract]) -> None:
+        self._files = files
+        self._commits = _Numbering[str]()
+        cases, labels = _Numbering[tuple[str, tuple[str, ...]]](), _Numbering[str | None]()
+        layouts: dict[Layout, tuple[NDArray[np.intp], NDArray[np.intp]]] = {}
+        names, links = [], []
+        for number, file in enumerate(files):
+            if (known := layouts.get(file.layout)) is None:
+                known = layouts[file.layout] = (
+                    cases.of(entry[:2] for entry in file.layout),
+                    labels.of(entry[2] for entry in file.layout),
                 )
-                context = version, *(runs[note.run] if note else bare)
-                case.contexts.append(self._shared.setdefault(context, context))
-                if note and note.reason:
-                    case.reasons[number] = note.reason
-                for anchor, ratios in sidecar.anchors.items():
-                    if (
-                        (found := ratios.get(key))
-                        and found.version == row.version
-                        and found.interval[0] > 0
-                    ):
-                        margin = math.log(found.interval[1] / found.interval[0]) / 2
-                        case.links.extend(
-                            (number, self._number(anchor), math.log(found.ratio), margin)
-                        )
+            case, version = known
+            commits = self._commits.of(file.commits)
+            runs = labels.of(label for run in file.runs for label in run).reshape(-1, 2)
+            named = np.empty((len(case), 7), np.int32)
+            named[:, 0], named[:, 1], named[:, 2] = case, number, commits[0]
+            named[:, 3], named[:, 4] = commits[file.cells[:, SOURCE].astype(int)], version
+            named[:, 5:] = runs[file.cells[:, RUN].astype(int)]
+            names.append(named)
+            linked = np.empty((len(file.links), 5))
+            linked[:, 0], linked[:, 1] = case[file.links[:, 0].astype(int)], commits[0]
+            linked[:, 2], linked[:, 3:] = commits[file.links[:, 1].astype(int)], file.links[:, 2:]
+            links.append(linked)
+        self._labels = np.array(list(labels), object)
+        self._names, self._links = np.concatenate(names), np.concatenate(links)
+        self._numbers = np.concatenate([file.cells[:, STATUS : HIGH + 1] for file in files])
+        rows = (_by_case(table[:, 0], len(cases)) for table in (self._names, self._links))
+        self._rows = dict(zip(cases, zip(*rows, strict=True), strict=True))
 
     def series(
         self,
@@ -99,73 +80,71 @@ class _TimelineFiles:
     ) -> list[Series]:
         # An anchor that has no point of its own still links others; it is numbered after them.
         order = {point.hash: place for place, point in enumerate(points)}
-        place_of = np.array(
-            [order.get(commit, len(points) + n) for commit, n in self.commits.items()]
-        )
+        place_of = np.array([order.get(name, len(points) + n) for name, n in self._commits.items()])
         found = []
-        for (name, values), gathered in self.cases.items():
-            case = Case(name, values, listing.describe(name, [[value] for value in values], suite))
-            found.append(_series(case, gathered, place_of, len(points), case.floor(thresholds)))
-        return list(filter(None, found))
+        for (name, values), (rows, links) in self._rows.items():
+            rows = rows[place_of[self._names[rows, 2]] < len(points)]
+            if len(rows):
+                benchmark = listing.describe(name, [[value] for value in values], suite)
+                case = Case(name, values, benchmark)
+                own = _Gathered(self._names[rows, 1:], self._numbers[rows], self._links[links, 1:])
+                found.append(self._one(case, own, place_of, len(points), case.floor(thresholds)))
+        return found
+
+    def _one(
+        self,
+        case: Case,
+        gathered: _Gathered,
+        place_of: NDArray[np.intp],
+        count: int,
+        floor: float | None,
+    ) -> Series:
+        places = place_of[gathered.names[:, 1]]
+        status = np.zeros(count, np.int8)
+        status[places] = gathered.numbers[:, STATUS]
+        origins = np.arange(count)
+        origins[places] = place_of[gathered.names[:, 2]]
+        raw, anchored = np.full((2, 3, count), math.nan)
+        raw[:, places] = gathered.numbers[:, VALUE:].T
+
+        roots = np.full(count, -1)
+        commits, against = place_of[gathered.links[:, :2].T.astype(int)].tolist()
+        links = map(anchors.Link, commits, against, *gathered.links[:, 2:].T.tolist())
+        if levels := anchors.levels(links):
+            linked = np.array(list(levels))
+            on_line = linked < count
+            root, level, margin = np.array(list(zip(*levels.values(), strict=True))[:3])[:, on_line]
+            roots[linked[on_line]] = root
+            anchored[:, linked[on_line]] = level, level - margin, level + margin
+
+        labels = np.full((count, len(_MARKS)), None, object)
+        labels[places] = self._labels[gathered.names[:, 3:]]
+        labels[status != Status.OK] = None
+        marks = dict(zip(_MARKS, map(history.marks, labels.T.tolist()), strict=True))
+        reason = self._files[gathered.names[places.argmax(), 0]].reasons.get(case.key)
+        series = Series(case, status, raw, np.exp(anchored), roots, marks, reason, [], origins)
+        series.changes = history.changes(series, levels, floor)
+        return series
 
 
-def _series(
-    case: Case,
-    gathered: _Gathered,
-    place_of: "np.typing.NDArray[np.intp]",
-    count: int,
-    floor: float | None,
-) -> Series | None:
-    numbers = np.frombuffer(gathered.numbers).reshape(-1, 6)
-    on_line = place_of[numbers[:, 0].astype(int)] < count
-    if not on_line.any():
-        return None
-    numbers = numbers[on_line]
-    files = numbers[:, 0].astype(int)
-    places = place_of[files]
-    status = np.zeros(count, np.int8)
-    status[places] = numbers[:, 2]
-    origins = np.arange(count)
-    origins[places] = place_of[numbers[:, 1].astype(int)]
-    raw, anchored = np.full((2, 3, count), math.nan)
-    raw[:, places] = numbers[:, 3:].T
-
-    roots = np.full(count, -1)
-    rows = np.frombuffer(gathered.links).reshape(-1, 4)
-    commits, against = place_of[rows[:, :2].T.astype(int)].tolist()
-    links = map(anchors.Link, commits, against, *rows[:, 2:].T.tolist())
-    levels = anchors.levels(links)
-    for place, (root, level, margin, _, _) in levels.items():
-        if place < count:
-            roots[place] = root
-            anchored[:, place] = level, level - margin, level + margin
-
-    contexts: list[tuple[str | None, ...]] = [(None,) * len(_MARKS)] * count
-    for place, context in zip(
-        places.tolist(), itertools.compress(gathered.contexts, on_line.tolist()), strict=True
-    ):
-        if status[place] == Status.OK:
-            contexts[place] = context
-    marks = dict(zip(_MARKS, map(history.marks, zip(*contexts, strict=True)), strict=True))
-    reason = gathered.reasons.get(int(files[places.argmax()]))
-    series = Series(case, status, raw, np.exp(anchored), roots, marks, reason, [], origins)
-    series.changes = history.changes(series, levels, floor)
-    return series
+def _by_case(numbers: NDArray[np.int32] | Floats, count: int) -> list[NDArray[np.intp]]:
+    """For each of the cases, the rows that have its number."""
+    order = np.argsort(numbers, kind="stable")
+    return np.split(order, np.searchsorted(numbers[order], np.arange(1, count)))
 
 
 class Timelines:
     def __init__(self) -> None:
-        self._timelines: dict[tuple[str, str, str, str], _TimelineFiles] = collections.defaultdict(
-            _TimelineFiles
-        )
+        self._files: dict[tuple[str, str, str, str], list[tuple[Extract, Point]]]
+        self._files = collections.defaultdict(list)
         # Commits that `finish` could put on no line.
         self.left_out: set[str] = set()
 
-    def add(self, stored: Stored, point: Point) -> None:
-        result, package = stored.result, (stored.sidecar.release or "").partition("==")[0]
-        self._timelines[package, listing.size(result), result.machine, result.env_name].add(
-            stored, point
-        )
+    def add(self, file: Extract, point: Point) -> None:
+        # A file with no case in it is no point: it would make every case look stale.
+        if file.layout:
+            package = (file.release or "").partition("==")[0]
+            self._files[package, file.size, file.machine, file.environment].append((file, point))
 
     def finish(
         self,
@@ -173,26 +152,37 @@ class Timelines:
         suites: Mapping[str, Mapping[str, Benchmark]],
         thresholds: Mapping[str, float],
     ) -> list[Timeline]:
-        """Releases go by version, and commits by date where their ancestry is unknown."""
+        """The timeline that reaches the newest commit comes first.
+
+        Releases go by version, and commits by date where their ancestry is unknown.
+        """
         groups = []
-        while self._timelines:
-            (package, size, machine, environment), gathered = self._timelines.popitem()
-            known = gathered.points
+        for (package, size, machine, environment), files in self._files.items():
+            known = {point.hash: point for _, point in files}
             if package:
                 lines = [Line([], sorted(known, key=lambda name: Version(known[name].label)))]
             elif ancestry:
                 lines = ancestry.lines(known)
             else:
                 lines = [Line([], sorted(known, key=lambda name: known[name].date or 0))]
-            suite, group = suites.get(size) or suites.get("quick", {}), []
+            table, group = _Table([file for file, _ in files]), []
+            suite = suites.get(size) or suites.get("quick", {})
             for line in lines:
                 points = [known[name] for name in line.commits]
-                if series := gathered.series(points, suite, thresholds):
+                if series := table.series(points, suite, thresholds):
                     where = machine, environment, size, package or None
                     group.append(Timeline(*where, points, series, line.names, line is lines[0]))
             self.left_out |= known.keys() - {name for line in lines for name in line.commits}
             groups += [group] if group else []
-        groups.sort(
-            key=lambda g: (-len(g[0].points), g[0].size != "quick", g[0].machine, g[0].environment)
-        )
-        return [timeline for group in groups for timeline in group]
+
+        age = {name: place for place, name in enumerate(ancestry.parents if ancestry else ())}
+
+        def precedence(group: list[Timeline]) -> tuple[bool | int | str, ...]:
+            first, last = group[0], group[0].points[-1]
+            # A laptop that measured a topic branch must not displace the machine that runs CI.
+            aside = bool(ancestry and first.branches and first.branches[0] not in ancestry.branches)
+            newest = age.get(last.hash, last.date or 0)
+            order = bool(first.package), aside, -newest, -len(first.points), first.size != "quick"
+            return *order, first.machine, first.environment
+
+        return [timeline for group in sorted(groups, key=precedence) for timeline in group]
