@@ -1,105 +1,162 @@
-"""Probes of one call, shared by the `track_` methods and `torchpace explain`.
+"""torchpace's kit for PyTorch benchmarks: `from . import kit`.
 
-torchpace loads this file by itself into any suite's process, so it imports only torch.
+    class Softmax(kit.Benchmark):
+        def setup(self):
+            self.x = torch.rand(512, 2048)
+
+        def time_softmax(self):
+            return self.x.softmax(-1)
+
+        def check_softmax(self, answer):
+            torch.testing.assert_close(answer.sum(-1), torch.ones(512))
+
+        track_peak_bytes = kit.track(kit.peak_bytes, time_softmax)
+
+A suite carries its own copy of this file, which needs only torch and works under bare asv too.
 """
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import importlib.util
 import itertools
+import os
 import re
+import shutil
 import sys
+import sysconfig
+import tempfile
 import time
-from collections.abc import Callable
+import types
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NoReturn
 
 import torch
 
 Call = Callable[[], object]
 
-# Comments and the module's docstring quote the source graph, so match only assignments to buffers.
-_ATEN_CALL = re.compile(r"^\s*buf\d+ = torch\.ops\.aten\.(\w+)", re.MULTILINE)
+# The benchmark that this process has set up.
+_current: Benchmark | None = None
+# Whether the method that it times has a check. torchpace's worker reads this.
+_covered = False
 
 
-class Operator(NamedTuple):
-    """An operator that the code called itself; time and bytes include the operators within it."""
+class Benchmark:
+    """An asv class whose `setup` runs once, whose timer waits for the GPU, and which has checks.
 
-    name: str
-    shapes: list[list[int]]
-    dtypes: list[str]
-    seconds: float
-    allocated: int
-    # Its own event, then those within it.
-    events: list[Any]
+    `check_NAME(self, answer)` is given what `time_NAME` returns, and raises if that is wrong.
+    A class that times nothing names that method `NAME`.
+    """
+
+    def __init_subclass__(cls) -> None:
+        for name in dir(cls):
+            if name.startswith("time_") and callable(method := getattr(cls, name)):
+                # asv runs a method's own `setup` after the class's. In the class's, the
+                # reference's memory would count towards `peakmem_`.
+                vars(method).setdefault("setup", _before_timing(name))
+
+    def __init__(self) -> None:
+        self._params: tuple[Any, ...] | None = None
+        self._checked = False
+        self._checks = [name for name in dir(self) if name.startswith("check_")]
+        setup, teardown = (getattr(self, name, lambda *_: None) for name in ("setup", "teardown"))
+
+        # asv takes a benchmark's version from the source of the `setup` that this wraps.
+        @functools.wraps(setup)
+        def once(_: Benchmark, *params: Any) -> None:
+            self._set_up(setup, params)
+
+        def finish(*params: Any) -> None:
+            try:
+                # asv drops the value if this raises, so a wrong answer never gets a number.
+                self._check()
+            finally:
+                teardown(*params)
+
+        vars(self).update(setup=types.MethodType(once, self), teardown=finish)
+
+    def _set_up(self, setup: Callable[..., object], params: tuple[Any, ...]) -> None:
+        global _current
+        if self._params is not None and list(map(id, params)) == list(map(id, self._params)):
+            return
+        self._params = None
+        torch.default_generator.manual_seed(0)
+        torch.cuda.manual_seed_all(0)
+        with _no_accidental_skip():
+            setup(*params)
+        # torchpace sets the variable where an earlier process has checked this case and build.
+        _current, self._params, self._checked = self, params, "TORCHPACE_CHECKED" in os.environ
+        if not hasattr(type(self), "timer"):
+            on_cpu = "cpu" in map(str, params) or not torch.cuda.device_count()
+            # asv reads `timer` again after `setup`.
+            self.timer = device_timer(None if on_cpu else "cuda")
+
+    def _check(self) -> None:
+        if self._params is None or self._checked:
+            return
+        self._checked = True
+        for check in self._checks:
+            name = check.removeprefix("check_")
+            method = getattr(self, f"time_{name}", None) or getattr(self, name, None)
+            if not callable(method):
+                raise TypeError(f"{check} has no time_{name} to check")
+            with _no_accidental_skip():
+                answer = method(*self._params)
+                try:
+                    returned = getattr(self, check)(answer)
+                except AssertionError as error:
+                    problem = " ".join(str(error).split()) or f"{check} failed"
+                    raise AssertionError(f"wrong answer: {problem}") from None
+            if returned is not None:
+                raise TypeError(f"{check} must raise on a wrong answer, and return nothing")
 
 
-def device_timer(device: str) -> Callable[[], float]:
-    """A clock that first waits for the device's queued work."""
-    if device != "cuda":
+def _before_timing(name: str) -> Callable[..., None]:
+    def setup(*_: object) -> None:
+        global _covered
+        if _current is None:
+            raise TypeError("a kit.Benchmark with its own __init__ must call super().__init__()")
+        _covered = name.replace("time_", "check_", 1) in _current._checks
+        # With no warming up, the first call is the one to time. `teardown` checks after it.
+        sources = getattr(_current, name, None), _current
+        if not any(getattr(source, "warmup_time", None) == 0 for source in sources):
+            _current._check()
+
+    # This keeps the function out of the source from which asv takes a benchmark's version.
+    vars(setup)["pretty_source"] = ""
+    return setup
+
+
+def device_timer(device: str | None = None) -> Callable[[], float]:
+    """A clock that first waits for the GPU's work. By default, only if a GPU is in use by now."""
+    if _device(device) == "cpu":
         return time.perf_counter
 
     def synchronised() -> float:
-        torch.cuda.synchronize()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
         return time.perf_counter()
 
     return synchronised
 
 
-def record(
-    call: Call, device: str = "cpu", shapes: bool = False, trace: str | None = None
-) -> list[Any]:
-    """The profiler's events for one call, in order. `trace` names a file for Perfetto."""
-    # torch.profiler wraps this class, and imports Inductor to do it, which takes seconds.
-    with torch.autograd.profiler.profile(
-        record_shapes=shapes,
-        profile_memory=True,
-        use_kineto=True,
-        use_device="cuda" if device == "cuda" else None,
-    ) as profile:
-        call()
-    events = sorted(profile.kineto_results.events(), key=lambda e: (e.start_ns(), -e.end_ns()))
-    if trace:
-        profile.export_chrome_trace(trace)
-    return events
+def _device(device: str | None) -> str:
+    if device is None:
+        return "cuda" if torch.cuda.is_initialized() else "cpu"
+    if str(device) not in ("cpu", "cuda"):
+        raise ValueError(f'the kit knows the devices "cpu" and "cuda", and not "{device}"')
+    return str(device)
 
 
-def operators(events: list[Any]) -> list[Operator]:
-    """The outermost operators. Those within are torch's business, and vary with its version."""
-    found: list[Operator] = []
-    running: dict[int, tuple[int, int]] = {}
-    for event in events:
-        end, place = running.get(event.start_thread_id(), (0, 0))
-        name = event.name()
-        if event.start_ns() < end:
-            found[place].events.append(event)
-            if name == "[memory]" and event.nbytes() > 0:
-                outer = found[place]
-                found[place] = outer._replace(allocated=outer.allocated + event.nbytes())
-        elif _is_operator(name) and event.device_type().name == "CPU":
-            running[event.start_thread_id()] = event.end_ns(), len(found)
-            seconds = event.duration_ns() / 1e9
-            found.append(Operator(name, event.shapes(), event.dtypes(), seconds, 0, [event]))
-    return found
+# Probes: each runs a call once, and says one thing about it.
 
 
-def _is_operator(name: str) -> bool:
-    namespace, separator, operator = name.partition("::")
-    return bool(separator) and namespace.isidentifier() and operator.isidentifier()
-
-
-def allocations(events: list[Any]) -> list[int]:
-    """Bytes allocated (positive) and freed (negative), in order."""
-    return [event.nbytes() for event in events if event.name() == "[memory]"]
-
-
-def peak(events: list[Any]) -> int:
-    return max(itertools.accumulate(allocations(events), initial=0))
-
-
-def peak_bytes(call: Call, device: str) -> int:
+def peak_bytes(call: Call, device: str | None = None) -> int:
     """The most tensor memory that the call holds at once, its result included."""
-    if device != "cuda":
-        return peak(record(call))
+    if _device(device) == "cpu":
+        return _peak(_events(call))
     torch.cuda.synchronize()
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
@@ -108,18 +165,242 @@ def peak_bytes(call: Call, device: str) -> int:
     return torch.cuda.max_memory_allocated() - before
 
 
+def operator_count(call: Call) -> int:
+    """The operators that the call makes itself. Those within them vary with torch's version."""
+    return len(_outermost(_events(call)))
+
+
+def graph_breaks(call: Call) -> int:
+    """The places where `torch.compile` breaks the call's graph. It is compiled anew for this."""
+    torch.compiler.reset()
+    sys.modules["torch._dynamo.utils"].counters.clear()
+    call()
+    return _breaks_so_far()
+
+
+def compile_time(call: Call) -> float:
+    """The seconds that the call takes from empty caches, compiling included."""
+    # asv removes the working directory after each benchmark.
+    folder = tempfile.tempdir = tempfile.mkdtemp(prefix="compiled-", dir=os.getcwd())
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["TRITON_CACHE_DIR"] = folder
+    # The precompiled header lies outside Inductor's cache, at a path that is fixed on import.
+    if cache := sys.modules.get("torch._inductor.codecache"):
+        vars(cache).update(_HEADER_DIR=folder, _HEADER_LOCK_DIR=folder)
+    if "torch._dynamo" in sys.modules:
+        torch.compiler.reset()
+    clock, graphs = device_timer("cuda"), _dynamo("stats").get("unique_graphs")
+    start = clock()
+    call()
+    seconds = clock() - start
+    if _dynamo("stats").get("unique_graphs") == graphs:
+        raise AssertionError("the call compiled nothing: it ran eagerly")
+    return seconds
+
+
+def track(probe: Callable[[Call], float], method: Callable[..., object]) -> Callable[..., float]:
+    """A `track_` method that reports one of the four probes above for another method's call."""
+    declared: dict[object, dict[str, object]] = {
+        peak_bytes: {"unit": "bytes", "better": "lower"},
+        operator_count: {"unit": "operators"},
+        graph_breaks: {"unit": "breaks", "better": "lower"},
+        # torchpace then leaves it to this process to load the compiler.
+        compile_time: {"unit": "seconds", "better": "lower", "warmup_time": 0},
+    }
+    if probe not in declared:
+        raise TypeError("track takes peak_bytes, operator_count, graph_breaks or compile_time")
+
+    @functools.wraps(method, updated=())
+    def tracked(*arguments: object) -> float:
+        call = functools.partial(method, *arguments)
+        if probe in (peak_bytes, operator_count):
+            # The first call may compile, or fill a cache.
+            call()
+        return probe(call)
+
+    vars(tracked).update(declared[probe])
+    return tracked
+
+
 def ran_compiled(call: Call) -> bool:
-    return any("CompiledFxGraph" in event.name() for event in record(call))
+    """Whether the call runs Inductor's code. `torch.compile` can quietly leave it eager."""
+    return any("CompiledFxGraph" in event.name() for event in _events(call))
 
 
-def inductor_code() -> list[str]:
-    """The source of each module that Inductor has loaded into this process."""
+def fallbacks() -> list[str]:
+    """The ATen kernels that Inductor's code calls, where it wrote no kernel of its own."""
+    # Comments quote the source graph, so match only assignments to buffers.
+    calls = re.findall(r"(?m)^\s*buf\d+ = torch\.ops\.aten\.(\w+)", "\n".join(_inductor_code()))
+    return sorted(set(calls))
+
+
+def _inductor_code() -> list[str]:
     cache = sys.modules.get("torch._inductor.codecache")
     modules = cache.PyCodeCache.modules if cache else []
     return [Path(module.__file__).read_text(encoding="utf-8") for module in modules]
 
 
-def fallbacks() -> list[str]:
-    """The ATen kernels that the generated code calls, where Inductor wrote none of its own."""
-    calls = (_ATEN_CALL.findall(code) for code in inductor_code())
-    return sorted(set(itertools.chain.from_iterable(calls)))
+def _dynamo(group: str) -> dict[str, int]:
+    utils = sys.modules.get("torch._dynamo.utils")
+    return dict(utils.counters[group]) if utils else {}
+
+
+def _breaks_so_far() -> int:
+    # Dynamo's own counter has a break again for each function that leads to it.
+    reasons = getattr(sys.modules.get("torch._dynamo.utils"), "graph_break_reasons", [])
+    lines = {(at.filename, at.lineno) for reason in reasons for at in reason.user_stack[-1:]}
+    # A break in a loop makes Dynamo give up the whole function, and is listed only here.
+    return len(lines) + len(_dynamo("unimplemented"))
+
+
+def _events(call: Call, trace: str | None = None, **options: Any) -> list[Any]:
+    """The profiler's events for one call, in order."""
+    # torch.profiler wraps this class, and imports Inductor to do it, which takes seconds.
+    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True, **options) as run:
+        call()
+    events = sorted(run.kineto_results.events(), key=lambda e: (e.start_ns(), -e.end_ns()))
+    if trace:
+        run.export_chrome_trace(trace)
+    return events
+
+
+def _outermost(events: list[Any]) -> list[list[Any]]:
+    """For each outermost operator, its own event and then the host's events within it."""
+    found: list[list[Any]] = []
+    running: dict[int, list[Any]] = {}
+    for event in events:
+        if event.device_type().name != "CPU" and event.name() != "[memory]":
+            continue
+        outer = running.get(event.start_thread_id())
+        if outer and event.start_ns() < outer[0].end_ns():
+            outer.append(event)
+        elif re.fullmatch(r"\w+::\w+", event.name()):
+            found.append([event])
+            running[event.start_thread_id()] = found[-1]
+    return found
+
+
+def _peak(events: list[Any]) -> int:
+    sizes = (event.nbytes() for event in events if event.name() == "[memory]")
+    return max(itertools.accumulate(sizes, initial=0))
+
+
+# Skipping.
+
+
+class Skip(NotImplementedError):
+    """asv skips a case whose `setup` raises NotImplementedError."""
+
+
+def skip(reason: str) -> NoReturn:
+    """In `setup`, skip this case. torchpace shows the reason."""
+    raise Skip(reason)
+
+
+@contextlib.contextmanager
+def _no_accidental_skip() -> Iterator[None]:
+    """torch raises NotImplementedError for a missing kernel, which asv would take for a skip."""
+    try:
+        yield
+    except Skip:
+        raise
+    except NotImplementedError as error:
+        raise RuntimeError(f"not implemented: {error}") from error
+
+
+def needs(
+    device: str = "cpu", *, gpus: int = 1, cores: int = 1, memory: int = 0, compiler: bool = False
+) -> None:
+    """In `setup`, skip this case unless the machine has all of this.
+
+    `memory` is in bytes, on the device. `compiler` is all that Inductor needs for the device.
+    """
+    device = _device(device)
+    if device == "cuda":
+        _need_gpus(gpus)
+    found = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    if (found or 1) < cores:
+        skip(f"too few cores: this machine has {found}")
+    if compiler:
+        _need_compiler(device)
+    if memory:
+        _claim(device, memory)
+
+
+def _need_gpus(count: int) -> None:
+    found = torch.cuda.device_count()
+    if found < count:
+        skip(f"needs {count} GPUs" if found else "no GPU")
+    # device_count() also sees a GPU whose driver is too old. is_available() does not, but CUDA is
+    # then unusable in a later fork, and a case with several GPUs may be about to fork its ranks.
+    if count == 1 or torch.cuda.is_initialized():
+        usable = torch.cuda.is_available()
+    else:
+        if (child := os.fork()) == 0:
+            try:
+                os._exit(not torch.cuda.is_available())
+            finally:
+                os._exit(1)
+        usable = os.waitpid(child, 0)[1] == 0
+    if not usable:
+        skip("this torch cannot use the GPU: is its driver too old?")
+
+
+def _need_compiler(device: str) -> None:
+    names = [os.environ["CXX"]] if "CXX" in os.environ else ["g++", "clang++", "cl"]
+    if not any(map(shutil.which, names)):
+        skip("no C++ compiler")
+    # The second is where a framework build on macOS keeps it.
+    folders = Path(sysconfig.get_path("include")), Path(sys.base_prefix, "Headers")
+    if not any((folder / "Python.h").exists() for folder in folders):
+        skip("no Python.h: install Python's development headers")
+    if device == "cuda" and importlib.util.find_spec("triton") is None:
+        skip("Triton is not installed")
+
+
+# This process's claims on memory. Each is a file, which is locked for as long as the process lives.
+_claims: dict[str, IO[str]] = {}
+
+
+def _claim(device: str, size: int) -> None:
+    """Processes that start together all see the same free memory, so each says what it will take.
+
+    A claim also holds the memory that there was to share, before any of them had allocated.
+    """
+    import fcntl  # Windows has none, and the rest of the kit works there.
+
+    folder = Path(tempfile.gettempdir(), f"torchpace-memory-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    if device in _claims:
+        _claims.pop(device).close()
+    with open(folder / "lock", "a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        shared = free = _free_bytes(device)
+        claimed = 0
+        for path in folder.glob(f"{device}-*"):
+            with open(path, "a+") as other:
+                try:
+                    fcntl.flock(other, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    path.unlink()
+                except BlockingIOError:
+                    other.seek(0)
+                    theirs, then = map(int, other.read().split())
+                    claimed, shared = claimed + theirs, max(shared, then)
+        if size > min(free, shared - claimed):
+            beside = f", beside {claimed / 2**30:.1f} GiB for other cases" if claimed else ""
+            skip(f"too little memory: needs {size / 2**30:.1f} GiB{beside}")
+        claim = _claims[device] = open(folder / f"{device}-{os.urandom(8).hex()}", "a")  # noqa: SIM115
+        fcntl.flock(claim, fcntl.LOCK_EX)
+        print(size, shared, file=claim, flush=True)
+
+
+def _free_bytes(device: str) -> int:
+    if device == "cuda":
+        return torch.cuda.mem_get_info()[0]
+    free = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    meminfo, container = Path("/proc/meminfo"), Path("/sys/fs/cgroup/memory.max")
+    if meminfo.exists():
+        free.append(int(meminfo.read_text().partition("MemAvailable:")[2].split()[0]) * 1024)
+    if container.exists() and (limit := container.read_text().strip()).isdigit():
+        held = container.with_name("memory.stat").read_text().partition("anon ")[2].split()[0]
+        free.append(int(limit) - int(held))
+    return min(free)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import cProfile
 import itertools
 import os
@@ -22,10 +23,32 @@ _WARM_UPS, _REPEATS, _SECONDS = 2, 7, 1.0
 
 
 def counters(fresh: Fresh) -> dict[str, Any]:
-    """What a timed case reports beside its time."""
+    """What a timed case reports beside its time. `peak_bytes` is absent where it cannot be had."""
     if "torch" not in sys.modules:
-        return {}
-    return {"peak_bytes": int(_kit().peak_bytes(fresh(), _device()))}
+        return {"graph_breaks": 0, "checked": False}
+    kit = _kit()
+    found = {"graph_breaks": kit._breaks_so_far(), "checked": _checked()}
+    # Profilers do not nest, so first see whether the case runs one.
+    with operators.overheard() as profilers:
+        fresh()()
+    call = fresh()
+    if not (profilers or sys.modules["torch"].autograd._profiler_enabled()):
+        # The call has just run, so what fails now is the profiler, as an old torch's does.
+        with contextlib.suppress(Exception):
+            found["peak_bytes"] = int(kit.peak_bytes(call))
+    return found
+
+
+def _checked() -> bool:
+    """Whether the suite's own copy of the kit has a check for this process's timed method."""
+    for name, module in list(sys.modules.items()):
+        if name.rpartition(".")[2] == "kit" and hasattr(module, "_covered"):
+            return bool(module._covered)
+    # Suites that `init DIR` made before there was a kit check every case with this.
+    return any(
+        name.endswith("._case") and hasattr(module, "checked_first")
+        for name, module in list(sys.modules.items())
+    )
 
 
 def profile(fresh: Fresh, suite: str, quantity: str, folder: str | None) -> dict[str, Any]:
@@ -58,33 +81,32 @@ def profile(fresh: Fresh, suite: str, quantity: str, folder: str | None) -> dict
 
 
 def _torch(
-    fresh: Fresh, probes: Any, places: Places, profiles_itself: bool, folder: str | None
+    fresh: Fresh, kit: Any, places: Places, profiles_itself: bool, folder: str | None
 ) -> dict[str, Any]:
-    device = _device()
+    device = kit._device(None)
+    options = {"record_shapes": True, "use_device": "cuda" if device == "cuda" else None}
 
     def record(call: Callable[[], object]) -> list[Any]:
-        if profiles_itself:
-            return operators.overhear(call)
-        return list(probes.record(call, device, shapes=True))
+        return operators.overhear(call) if profiles_itself else kit._events(call, **options)
 
     # This run also pays for the profiler's start.
-    peak = probes.peak(record(fresh())) if profiles_itself else probes.peak_bytes(fresh(), device)
+    peak = kit._peak(record(fresh())) if profiles_itself else kit.peak_bytes(fresh())
     recording = operators.Recording(fresh(), record, places)
-    outermost = probes.operators(recording.events)
+    outermost = kit._outermost(recording.events)
     names = (event.name() for event in recording.events)
     found = {
         "operators": recording.grouped(outermost),
         "synchronisations": recording.synchronisations(outermost, device),
-        "allocated": sum(size for size in probes.allocations(recording.events) if size > 0),
+        "allocated": operators.allocated(recording.events),
         "peak_bytes": peak,
         "compiled_regions": sum(name.startswith("Torch-Compiled Region") for name in names),
-        "fallbacks": probes.fallbacks(),
+        "fallbacks": kit.fallbacks(),
     }
     if folder:
         traces = [] if profiles_itself else [os.path.join(folder, "trace.json")]
         for trace in traces:
-            probes.record(fresh(), device, shapes=True, trace=trace)
-        found["files"] = [*traces, *_write_code(folder, probes.inductor_code())]
+            kit._events(fresh(), trace, **options)
+        found["files"] = [*traces, *_write_code(folder, kit._inductor_code())]
     return found
 
 
@@ -92,10 +114,6 @@ def _kit() -> Any:
     """The suite's environment has no torchpace to import it from."""
     file = os.path.join(os.path.dirname(__file__), "..", "..", "kit.py")
     return types.SimpleNamespace(**runpy.run_path(file))
-
-
-def _device() -> str:
-    return "cuda" if sys.modules["torch"].cuda.is_initialized() else "cpu"
 
 
 def _repeats(most: int) -> itertools.takewhile[int]:

@@ -115,41 +115,47 @@ class Recording:
             self._stacks[position] = tuple(self._places.stack(lines.frames(position)))
         return self._stacks[position]
 
-    def grouped(self, operators: list[Any]) -> list[dict[str, Any]]:
+    def grouped(self, operators: list[list[Any]]) -> list[dict[str, Any]]:
+        """Each operator is its own event, then those within it."""
         rows: dict[tuple[object, ...], dict[str, Any]] = {}
-        for operator in operators:
+        for events in operators:
+            own = events[0]
             tensors = [
                 (shape, _DTYPES.get(dtype, dtype))
-                for shape, dtype in zip(operator.shapes, operator.dtypes)
+                for shape, dtype in zip(own.shapes(), own.dtypes())
                 if dtype not in ("", "Scalar", "ScalarList")
             ]
             key = {
-                "name": operator.name,
+                "name": own.name(),
                 "shapes": ", ".join("×".join(map(str, shape)) or "()" for shape, _ in tensors),
                 "dtypes": ", ".join(dtype for _, dtype in tensors),
-                "stack": self._stack(operator.events[0]),
-                "takes": _floats(operator.events[:1]),
-                "touches": _floats(operator.events),
+                "stack": self._stack(own),
+                "takes": _floats([own]),
+                "touches": _floats(events),
             }
             row = rows.setdefault(tuple(key.values()), dict(key, calls=0, seconds=0.0, allocated=0))
             row["calls"] += 1
-            row["seconds"] += operator.seconds
-            row["allocated"] += operator.allocated
+            row["seconds"] += own.duration_ns() / 1e9
+            row["allocated"] += allocated(events)
         return list(rows.values())
 
-    def synchronisations(self, operators: list[Any], device: str) -> list[dict[str, Any]]:
+    def synchronisations(self, operators: list[list[Any]], device: str) -> list[dict[str, Any]]:
         if device == "cuda":
             events = [event for event in self.events if event.name() in _CUDA_WAITS]
         else:
-            events = [operator.events[0] for operator in operators if _reads(operator)]
+            events = [operator[0] for operator in operators if _reads(operator)]
         counts = collections.Counter(map(self._stack, events))
         return [{"stack": stack, "amount": count} for stack, count in counts.items()]
 
 
-def _reads(operator: Any) -> bool:
+def allocated(events: list[Any]) -> int:
+    return sum(max(0, event.nbytes()) for event in events if event.name() == "[memory]")
+
+
+def _reads(operator: list[Any]) -> bool:
     # Indexing by a mask has a `nonzero` within it. An `item` within is only the CPU kernel's way.
-    within = (event.name() for event in operator.events)
-    return operator.name in _HOST_READS or "aten::nonzero" in within
+    within = [event.name() for event in operator]
+    return within[0] in _HOST_READS or "aten::nonzero" in within
 
 
 def _floats(events: list[Any]) -> tuple[str, ...]:

@@ -1,0 +1,1 @@
+../tools/torchpace/kit.py
