@@ -73,7 +73,7 @@ def test_a_change_that_mends_the_build_passes_if_its_cases_run(project):
     project.configure(
         environment_type="virtualenv", build_command=["python -c 'import lib'"], install_command=[]
     )
-    base = project.commit("Broken", {**counter(1), "lib.py": "1 / 0"})
+    base = project.commit("Broken", {**counter(1), "lib.py": "raise SystemExit(1)"})
     head = project.commit("Mended", counter(1))
     data, found = project.compare(base, head, "--base-suite")
     assert (found["track_n"]["verdict"], "does not build" in data["notes"][0]) == ("added", True)

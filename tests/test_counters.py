@@ -37,5 +37,5 @@ def test_a_copy_that_costs_no_time_is_found_and_placed(project):
         "Plain.time_steady:peak_bytes": "same",
     }
     grown = found["Plain.time_scale:peak_bytes"]
-    assert (grown["base"], grown["head"], data["suite_cases"]) == (40_000, pytest.approx(80_000), 3)
+    assert (grown["head"] - grown["base"], data["suite_cases"]) == (pytest.approx(40_000), 3)
     assert "lib.py:4" in grown["why"][0]

@@ -8,11 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from figures import shell
-from torchpace.checkout.git import Repository
-from torchpace.decide.history import Point
-from torchpace.history.lines import Ancestry
-from torchpace.history.store import Store
-from torchpace.history.timelines import Timelines
+from torchpace.checkout.workspace import Settings, Workspace
+from torchpace.history.gathering import gather
 
 COMMITS, STEP = 20, 12
 CASES = (
@@ -51,12 +48,7 @@ if __name__ == "__main__":
     project = Path(sys.argv[1])
     if not project.exists():
         measure(project)
-    store, timelines = Store(project / ".asv" / "results", print), Timelines()
-    for stored in store:
-        timelines.add(stored, Point(stored.result.commit_hash, "", "", 0))
-    (timeline,) = timelines.finish(
-        Ancestry.of(Repository(project), ["main"]), store.benchmarks(), {}
-    )
+    (timeline,) = gather(Workspace(Settings(project), print)).timelines
     spreads = []
     for series in timeline.series:
         raw, anchored = (np.log(rows[0, 1:]).std(ddof=1) for rows in (series.raw, series.anchored))
