@@ -5,19 +5,22 @@ import re
 from torchpace.checkout.git import Repository
 from torchpace.records import ACCEPT_TRAILER, Acceptance
 
-# On any line, not only in the last paragraph: GitHub's squash joins the messages of many commits.
-_LINE = re.compile(rf"^{ACCEPT_TRAILER}:[ \t]*(\S.*?)[ \t\r]*$", re.IGNORECASE | re.MULTILINE)
 
-
-def trailers(repository: Repository, base: str | None, head: str) -> list[Acceptance]:
+def trailers(
+    repository: Repository, base: str | None, head: str, name: str = ACCEPT_TRAILER
+) -> list[Acceptance]:
     """Those of the commits that `head` has and `base` lacks, oldest first."""
+    # On any line, not only in the last paragraph: a squash joins the messages of many commits, and
+    # `git merge --squash` indents each by four spaces.
+    start = rf"^( {{4}})?{name}:"
+    line = re.compile(rf"{start}[ \t]*(\S.*?)[ \t\r]*$", re.IGNORECASE | re.MULTILINE)
     log = repository.git(
         "log", "--no-show-signature", "--reverse", "-z", "--format=%H%n%B", "--regexp-ignore-case",
-        f"--grep=^{ACCEPT_TRAILER}:", head, *([f"^{base}"] if base else []), "--",
+        "--extended-regexp", f"--grep={start}", head, *([f"^{base}"] if base else []), "--",
     )  # fmt: skip
     commits = (entry.partition("\n") for entry in log.split("\0"))
     return [
         Acceptance(pattern=pattern, commit=commit)
         for commit, _, message in commits
-        for pattern in _LINE.findall(message)
+        for _, pattern in line.findall(message)
     ]
