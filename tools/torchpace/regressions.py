@@ -7,6 +7,9 @@ from torchpace.cases import Metric, Plain
 from torchpace.errors import Exit
 from torchpace.records import Interval, Record, Result
 
+# Accepts one regression afterwards. Its value is the commit, and perhaps a pattern of cases.
+LATER_TRAILER = "Perf-Accept-Commit"
+
 # Most pressing first. "dismissed": a paired comparison showed that the step is not the code's.
 State = Literal["open", "accepted", "recovered", "dismissed"]
 # What a paired comparison made of a step, strongest first.
@@ -86,7 +89,7 @@ class Regression(Record):
     @property
     def accepting_line(self) -> str:
         """What accepts it, in the message of any later commit."""
-        return f"Perf-Accept-Commit: {self.id}"
+        return f"{LATER_TRAILER}: {self.id}"
 
 
 class Creep(OnTimeline):

@@ -70,6 +70,8 @@ class Series:
     changes: list[Change] = dataclasses.field(default_factory=list)
     # The point at which each value was measured. A commit with no point is numbered after them.
     origins: NDArray[np.intp] | None = None
+    # Changes before this point are left out, as `regressions_first_commits` asks.
+    listed_from: int = 0
 
     @property
     def carried(self) -> list[int]:
@@ -115,41 +117,73 @@ class Timeline:
     primary: bool = True
 
 
-def changes(
-    series: Series, levels: Mapping[int, anchors.Level] = {}, floor: float | None = None
-) -> list[Change]:
-    """Paired values decide where there are any, and raw ones elsewhere.
+@dataclasses.dataclass(frozen=True)
+class Stretch:
+    """Points of one series whose values may be compared with each other."""
 
-    `levels` says what the anchored values rest on. `floor` replaces the least change worth listing.
+    # Every point that has a value, and those that do not repeat the one before.
+    points: NDArray[np.intp]
+    places: NDArray[np.intp]
+    # One for each of `places`.
+    logs: Floats
+    kind: Literal["anchored", "counted", "raw"]
+    # The least change worth listing, as a fraction.
+    least: float
+
+
+def stretches(series: Series, floor: float | None = None) -> Iterator[Stretch]:
+    """The anchored ones, and then those of the raw values, which cover the same points again.
+
+    `floor` replaces the least change worth listing.
     """
     paired, exact, raw = (_ANCHORED, _COUNTED, _RAW) if floor is None else (max(floor, 0),) * 3
     versions = list(series.marks["version"])
-    found: list[Change] = []
     anchored = np.flatnonzero(series.roots >= 0)
     new_roots = anchored[1:][np.diff(series.roots[anchored]) != 0]
-    for stretch, places in _stretches(series, anchored, [*versions, *new_roots]):
-        logs = np.log(series.anchored[0, places])
-        stepped = _paired_steps(places.tolist(), logs, levels, paired)
-        found += _named(stretch, places, stepped, paired=True)
+    for points, places in _between(series, anchored, [*versions, *new_roots]):
+        yield Stretch(points, places, np.log(series.anchored[0, places]), "anchored", paired)
 
     measured = np.flatnonzero(series.status == Status.OK)
     noisy = series.case.metric == "peakmem" or series.case.unit == "seconds"
     breaks = [*versions, *(series.marks["hardware"] if noisy else ())]
-    for stretch, places in _stretches(series, measured, breaks):
+    for points, places in _between(series, measured, breaks):
         values = series.raw[0, places]
         if values.min() < 0:
             continue
         # Whole numbers that keep changing are readings of something noisy, not counts.
         settled = np.count_nonzero(np.diff(values)) <= max(4, len(values) / 3)
-        counted = not noisy and settled and bool((values == values.round()).all())
         logs = np.log(np.maximum(values, _TINY))
-        stepped = steps.find(logs, exact, 0.0) if counted else steps.find(logs, raw, None)
+        if not noisy and settled and (values == values.round()).all():
+            yield Stretch(points, places, logs, "counted", exact)
+        else:
+            yield Stretch(points, places, logs, "raw", raw)
+
+
+def changes(
+    series: Series, levels: Mapping[int, anchors.Level] = {}, floor: float | None = None
+) -> list[Change]:
+    """Paired values decide where there are any, and raw ones elsewhere.
+
+    `levels` says what the anchored values rest on.
+    """
+    found: list[Change] = []
+    for stretch in stretches(series, floor):
+        if stretch.kind == "anchored":
+            stepped = _paired_steps(stretch.places.tolist(), stretch.logs, levels, stretch.least)
+            found += _named(stretch, stepped)
+            continue
+        stepped = steps.find(stretch.logs, stretch.least, 0 if stretch.kind == "counted" else None)
         found += (
             change
-            for change in _named(stretch, places, stepped, paired=False)
+            for change in _named(stretch, stepped)
             if not series.roots[change.since] == series.roots[change.at] >= 0
         )
     return sorted(found, key=lambda change: change.at)
+
+
+def logarithm(value: float) -> float:
+    """As in a stretch's `logs`, where 0 has one too."""
+    return math.log(max(value, _TINY))
 
 
 def _paired_steps(
@@ -183,7 +217,7 @@ def _paired_steps(
     ]
 
 
-def _stretches(
+def _between(
     series: Series, places: NDArray[np.intp], breaks: Sequence[int]
 ) -> Iterator[tuple[NDArray[np.intp], NDArray[np.intp]]]:
     """Each stretch between breaks, and those of its points that do not repeat the one before."""
@@ -194,9 +228,7 @@ def _stretches(
             yield part, distinct
 
 
-def _named(
-    stretch: NDArray[np.intp], places: NDArray[np.intp], found: Sequence[steps.Step], paired: bool
-) -> Iterator[Change]:
+def _named(stretch: Stretch, found: Sequence[steps.Step]) -> Iterator[Change]:
     for step in found:
         before, after = (
             0.0 if math.isclose(v, math.log(_TINY)) else math.exp(v)
@@ -204,9 +236,9 @@ def _named(
         )
         ratio = after / before if before and after else None
         # A carried point is no evidence of a step, but its commit cannot be the cause of one.
-        at = int(places[step.at])
-        since = int(stretch[np.searchsorted(stretch, at) - 1])
-        yield Change(at, since, ratio, before, after, paired)
+        at = int(stretch.places[step.at])
+        since = int(stretch.points[np.searchsorted(stretch.points, at) - 1])
+        yield Change(at, since, ratio, before, after, stretch.kind == "anchored")
 
 
 def marks(labels: Sequence[str | None]) -> dict[int, str]:

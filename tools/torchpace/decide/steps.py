@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 # A suite has hundreds of series and thousands of places to step, and none may step by chance.
-_Z = 4.5
+Z = 4.5
 _LEAST_TO_ESTIMATE_NOISE = 8
 # The median absolute difference of two independent normal values, in standard deviations.
 _MEDIAN_DIFFERENCE = 0.954
@@ -52,7 +52,7 @@ def find(logs: Floats, least: float, error: float | None) -> list[Step]:
         parts = [smooth[a:b] for a, b in itertools.pairwise(edges)]
         levels = [float(np.median(part)) for part in parts]
         strengths = [
-            abs(after - before) / max(size, _Z * noise * math.sqrt(1 / len(a) + 1 / len(b)))
+            abs(after - before) / max(size, Z * noise * math.sqrt(1 / len(a) + 1 / len(b)))
             for (before, a), (after, b) in itertools.pairwise(zip(levels, parts, strict=True))
         ]
         if not cuts or min(strengths) >= 1:
@@ -68,6 +68,14 @@ def noise_of(logs: Floats, error: float | None) -> float:
     return noise
 
 
+def scatter(logs: Floats) -> float | None:
+    """A point's standard error about a level or a steady slope, if there are points enough."""
+    if len(logs) < _LEAST_TO_ESTIMATE_NOISE:
+        return None
+    moves = np.diff(logs)
+    return float(np.median(np.abs(moves - np.median(moves)))) / _MEDIAN_DIFFERENCE
+
+
 def _split(values: Floats, noise: float, size: float) -> list[int]:
     cuts, waiting = [], [(0, len(values))]
     while waiting:
@@ -78,7 +86,7 @@ def _split(values: Floats, noise: float, size: float) -> list[int]:
         cut, score, change = max(
             _best_cut(part), *_window_cuts(part), key=lambda c: c[1] * (c[2] > size / 2)
         )
-        if score > _Z * noise and change > size / 2:
+        if score > Z * noise and change > size / 2:
             cuts.append(start + cut)
             waiting += [(start, start + cut), (start + cut, end)]
     return sorted(cuts)

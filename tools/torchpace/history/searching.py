@@ -36,12 +36,11 @@ class FirstCommits:
     def apply(self, timelines: Iterable[Timeline]) -> None:
         for timeline in timelines:
             endings = [f"@{branch}" for branch in timeline.branches] or [""]
-            for series in timeline.series:
-                for pattern, commit in self.hashes.items():
+            for pattern, commit in self.hashes.items():
+                early = self._too_early.get(pattern, ())
+                places = (i for i, point in enumerate(timeline.points, 1) if point.hash in early)
+                first = max(places, default=0) if commit else len(timeline.points)
+                for series in timeline.series:
                     if any(re.match(pattern, series.case.key + ending) for ending in endings):
-                        series.changes = [
-                            change
-                            for change in series.changes
-                            if commit
-                            and timeline.points[change.at].hash not in self._too_early[pattern]
-                        ]
+                        series.listed_from = max(series.listed_from, first)
+                        series.changes = [one for one in series.changes if one.at >= first]
