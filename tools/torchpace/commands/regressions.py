@@ -150,7 +150,8 @@ class Survey:
 
     def _trailers(self, timeline: Timeline) -> Acceptances:
         """Those of the line's branch and not only of its newest point, which may be old."""
-        assert self._ancestry and self.graph
+        assert self._ancestry
+        assert self.graph
         known = {**self._ancestry.branches, "HEAD": self._ancestry.head}
         tips = tuple(filter(None, map(known.get, timeline.branches[:1])))
         tips = tips or (timeline.points[-1].hash, *self._ancestry.branches.values())
@@ -164,12 +165,11 @@ class Survey:
         named: dict[str, str] = {}
         if since := self._request.since:
             named[self._workspace.resolve(since)] = since
-        elif self._ancestry and self._ancestry.tags:
-            form = "--format=%(refname:lstrip=2) %(objectname) %(*objectname)"
-            listed = self._workspace.repository.git(
-                "for-each-ref", "--sort=creatordate", form, "refs/tags"
-            )
-            named = {words[-1]: words[0] for words in map(str.split, listed.splitlines())}
+        elif self._ancestry:
+            tags = self._ancestry.tags
+            named = {
+                commit: tags[commit][-1] for commit in self._ancestry.parents if commit in tags
+            }
         if since and self.graph and not named.keys() <= self.graph.order.keys():
             raise UsageError(f"{since} is on none of the branches, HEAD or a tag")
         found = {}

@@ -3,6 +3,7 @@
 Each outcome is a file that never changes, named by its contents. So two folders merge by copying.
 """
 
+# ruff: noqa: RUF012
 import collections
 import hashlib
 from collections.abc import Callable
@@ -27,6 +28,8 @@ class Cause(Record):
 
     since: str
     commit: str
+    # The logarithm of the ratio, which a count that starts from 0 has too.
+    shift: float
     ratio: float | None = None
     interval: Interval | None = None
     before: float | None = None

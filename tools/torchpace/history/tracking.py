@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from torchpace.decide import history
 from torchpace.decide.course import Course, Move
 from torchpace.decide.history import Series, Timeline
 from torchpace.history.checks import Answer, Cause
@@ -29,7 +28,8 @@ class Tracked:
     size: float
     answer: Answer | None = None
     cause: Cause | None = None
-    # A range that holds the step even if noise has misplaced it.
+    # Its range as the series shows it, and one that holds it even if noise has misplaced it.
+    seen: tuple[str, str] | None = None
     around: tuple[str, str] | None = None
     # The newest commit with a value, if only a paired comparison with it can show a recovery.
     recheck: str | None = None
@@ -60,7 +60,9 @@ class Tracker:
             if nearest and distances[nearest] <= _NEAR * _is_noisy(nearest):
                 claims[nearest].append((answer, cause))
             else:
-                found.append((course.unseen(self._at(cause.commit), _size(cause)), answer, cause))
+                found.append(
+                    (course.unseen(self._at(cause.commit), abs(cause.shift)), answer, cause)
+                )
         for move, claimed in claims.items():
             found += self._shared(move, claimed, asked)
         course.settle([*(move for move in course.moves if move.size < 0), *(f[0] for f in found)])
@@ -83,14 +85,14 @@ class Tracker:
     ) -> Iterator[tuple[Move, Answer | None, Cause | None]]:
         """A step, divided among its causes. What they leave unexplained is a step of its own."""
         answer = self._answer(move, asked)
-        explained = sum(_size(cause) for _, cause in claimed)
+        explained = sum(abs(cause.shift) for _, cause in claimed)
         rest = move.size - explained
         least = max(math.log1p(move.stretch.least if move.stretch else 0), move.size / 4)
         if claimed and (rest < least or (answer and answer.case.outcome == "confirmed")):
             rest = 0
         before = move.before
         for by, cause in sorted(claimed, key=lambda pair: self._at(pair[1].commit)):
-            size = (move.size - rest) * _size(cause) / explained
+            size = (move.size - rest) * abs(cause.shift) / explained
             yield dataclasses.replace(move, size=size, before=before), by, cause
             before += size
         if rest:
@@ -119,7 +121,8 @@ class Tracker:
 
     def _distance(self, move: Move, cause: Cause) -> int:
         """In measured points; 0 if their ranges overlap."""
-        assert move.change and move.stretch
+        assert move.change
+        assert move.stretch
         start, end = self.places[cause.since], self._at(cause.commit)
         if start < move.at and move.change.since < end:
             return 0
@@ -141,13 +144,14 @@ class Tracker:
             seen_at=self._hashes[move.at] if move.change else None,
             **(_of_cause(cause) if cause else self._of_change(course, move)),
         )
-        found = Tracked(step, series, self.timeline, _size(cause) if cause else move.size)
+        found = Tracked(step, series, self.timeline, abs(cause.shift) if cause else move.size)
         found.answer, found.cause = answer, cause
         if answer:
             step.confirmation = answer.case.outcome
             step.remark = cause.remark if cause else answer.case.reason
-        if move.change and _is_noisy(move):
-            found.around = self._around(series, move)
+        if move.change:
+            found.seen = self._hashes[move.change.since], self._hashes[move.at]
+            found.around = self._around(series, move) if _is_noisy(move) else found.seen
 
         rechecks = [one for one in rechecks if one.since == step.since]
         mended = [self._own[one.commit] for one in rechecks if one.case.outcome == "refuted"]
@@ -170,7 +174,8 @@ class Tracker:
 
     def _of_change(self, course: Course, move: Move) -> dict[str, Any]:
         change, series = move.change, course.series
-        assert change and move.stretch
+        assert change
+        assert move.stretch
         values: Sequence[float | None] = change.before, change.after
         if move.stretch.kind == "counted":
             values = series.raw[0, [change.since, change.at]].tolist()
@@ -237,13 +242,6 @@ class Tracker:
 
 def _is_noisy(move: Move) -> bool:
     return not (move.stretch and move.stretch.kind == "counted")
-
-
-def _size(cause: Cause) -> float:
-    if cause.ratio:
-        return abs(math.log(cause.ratio))
-    before, after = (history.logarithm(value or 0) for value in (cause.before, cause.after))
-    return abs(after - before) or 1.0
 
 
 def _of_cause(cause: Cause) -> dict[str, Any]:
