@@ -1,6 +1,5 @@
 """The records of `torchpace regressions`: what got worse in a history, and how it stands now."""
 
-# ruff: noqa: RUF012
 from typing import Literal
 
 from torchpace import cases

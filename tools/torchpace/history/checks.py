@@ -3,7 +3,6 @@
 Each outcome is a file that never changes, named by its contents. So two folders merge by copying.
 """
 
-# ruff: noqa: RUF012
 import collections
 import hashlib
 from collections.abc import Callable

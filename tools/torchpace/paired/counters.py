@@ -1,6 +1,6 @@
 """The counters that a timed case has with no code of its own: peak tensor bytes and graph breaks.
 
-Its workers report them after their first turns, which costs one more call. Only a counter that
+Its workers report them after their first turns, which costs two more calls. Only a counter that
 differs between the sides then needs workers of its own.
 """
 
