@@ -4,6 +4,7 @@ import pytest
 
 from scratch import CONFIG, run
 from torchpace.asvlib import config, environments
+from torchpace.checkout.workspace import Settings, Workspace
 from torchpace.errors import UsageError
 
 CLEAN = json.dumps({**CONFIG, "project": "café"}, indent=2, ensure_ascii=False)
@@ -69,3 +70,54 @@ def test_the_config_is_found_below_the_root_and_its_own_url_means_this_checkout(
     project.configure(repo="https://example.invalid/upstream/demo.git", benchmark_dir=".")
     run(["git", "mv", "asv.conf.json", "benchmarks"], project.path)
     assert project.compare("--budget=0", "--measure-all")[0]["verdict"] == "inconclusive"
+
+
+KEPT = '[project]\nname = "café"\npytest = 1\n\n[tool.torchpace]\npytest = "speed"\n'
+
+
+def workspace(folder, text, **settings):
+    (folder / "pyproject.toml").write_text(text, encoding="utf-8", newline="")
+    return Workspace(Settings(folder, **settings), print)
+
+
+@pytest.mark.parametrize("saved", [str, "\ufeff{}".format, lambda text: text.replace("\n", "\r\n")])
+def test_pyproject_keeps_the_suite_its_needs_and_asvs_keys(tmp_path, saved):
+    (tmp_path / "needs.txt").touch()
+    more = """pytest_args = "-k 'a or b'"\nrequirements = ["needs.txt", "six"]\nhash_length = 5"""
+    found = workspace(tmp_path, saved(KEPT + more), pytest_args=["--slow"])
+    assert (found.name, found.suite, found.conf.hash_length) == ("café", tmp_path / "speed", 5)
+    assert found.pytest.arguments == ["-k", "a or b", "--slow"]
+    assert found.requirements == ["pytest>=7", tmp_path / "needs.txt", "six"]
+    assert found.results == tmp_path / ".asv/results"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (KEPT + "pytest-args = []", 'pyproject.toml line 7: .*Did you mean "pytest_args"'),
+        (KEPT.replace('"speed"', "2"), 'line 6: "pytest": .*string'),
+        (KEPT + 'pytest_args = "\'"', "line 7: .*no closing quotation"),
+        (KEPT + 'requirements = "gone.txt"', "line 7: .*no file"),
+        (KEPT + 'requirements = ["-e ."]', "line 7: .*neither a package"),
+        (KEPT + "matrix =", "not valid TOML"),
+        (KEPT.replace("speed", "."), "holds the whole project"),
+        ("[tool.torchpace]\npytest_args = '-x'", "need a pytest suite"),
+        ("[project]", "no asv.conf.json or .*--pytest"),
+    ],
+    ids=range(9),
+)
+def test_a_bad_table_gets_its_line_and_the_cause(tmp_path, text, message):
+    with pytest.raises(UsageError, match=message):
+        workspace(tmp_path, text)
+
+
+def test_a_part_of_the_kept_suite_keeps_its_names(tmp_path):
+    found = workspace(tmp_path, KEPT, pytest=tmp_path / "speed/nn/test_a.py")
+    assert (found.suite, found.pytest.path.name) == (tmp_path / "speed", "test_a.py")
+
+
+def test_pytest_cases_are_not_stored_among_those_of_an_asv_suite(project):
+    found = Workspace(Settings(project.path, pytest=project.path / "speed"), print)
+    assert found.results == project.path / ".asv/pytest-results"
+    assert found.scratch.exists()
+    assert not project.git("status", "--porcelain")

@@ -1,10 +1,11 @@
-"""Reads asv.conf.json, with errors that name the place, and fills in safe defaults."""
+"""Reads asv.conf.json or [tool.torchpace], with errors that name the place, and safe defaults."""
 
 import difflib
 import json
 import re
+import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,11 +13,20 @@ import json5
 import pydantic
 from asv.config import Config
 from asv.plugin_manager import plugin_manager
+from packaging.requirements import InvalidRequirement, Requirement
 
 from torchpace import files
 from torchpace.errors import UsageError
 
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
 MAX_BYTES = 128 << 10
+PYPROJECT = "pyproject.toml"
+# A project that has no asv.conf.json gets all our files in this one folder.
+FOLDER = ".asv"
 
 # asv's own defaults build a wheel of every dependency, and reinstall them all at each commit.
 BUILD = ["python -m pip wheel --no-deps -w {build_cache_dir} {build_dir}"]
@@ -31,7 +41,7 @@ _Size = Annotated[float, pydantic.Field(strict=False, ge=0)]
 
 
 class _Keys(pydantic.BaseModel):
-    """The keys that asv reads. It checks none of their types."""
+    """The keys that asv reads, and our own. asv checks none of their types."""
 
     model_config = pydantic.ConfigDict(strict=True, allow_inf_nan=False)
 
@@ -66,15 +76,66 @@ class _Keys(pydantic.BaseModel):
     conda_environment_file: str | None = None
     regressions_first_commits: dict[str, str | None] = {}
     regressions_thresholds: dict[re.Pattern[str], _Size] = {}
+    # Ours.
+    pytest: str = pydantic.Field("", min_length=1)
+    pytest_args: list[str] | str = []
+    requirements: list[str] | str = []
 
 
 def load(path: Path, note: Callable[[str], None]) -> Any:
     """asv's `Config`. asv would move to the config's folder; here its paths are made absolute."""
     text = files.read(path, MAX_BYTES)
-    data = _parse(path, text)
+    if path.suffix != ".toml":
+        return _checked(_parse(path, text), path, text, note)
+    project = _parse_toml(path, text)
+    table = _table(project)
+    if not isinstance(table, dict):
+        raise UsageError(f"{path} has no table [tool.torchpace]")
+    return _checked({**_defaults(path.parent, project), **table}, path, text, note)
 
+
+def default(folder: Path) -> Any:
+    """The config of a project that has none."""
+    path = folder / PYPROJECT
+    project = _parse_toml(path, files.read(path)) if path.is_file() else {}
+    return _checked(_defaults(folder, project), path, "", lambda _: None)
+
+
+def is_kept_in(pyproject: Path) -> bool:
+    """Whether the file has our table. One that does not name us is none of our business."""
+    if not (pyproject.is_file() and b"torchpace" in pyproject.read_bytes()):
+        return False
+    return _table(_parse_toml(pyproject, files.read(pyproject))) is not None
+
+
+def _table(project: Mapping[str, Any]) -> object:
+    tools = project.get("tool")
+    return tools.get("torchpace") if isinstance(tools, dict) else None
+
+
+def _defaults(folder: Path, project: Mapping[str, Any]) -> dict[str, Any]:
+    folder = folder.resolve()
+    top = next((up for up in (folder, *folder.parents) if (up / ".git").exists()), folder)
+    about = project.get("project")
+    found = {
+        "version": 1,
+        "repo": ".",
+        "repo_subdir": "/".join(folder.relative_to(top).parts),
+        "project": about.get("name", folder.name) if isinstance(about, dict) else folder.name,
+        **{f"{name}_dir": f"{FOLDER}/{name}" for name in ("env", "results", "html")},
+    }
+    packaged = project.keys() & {"project", "build-system"} or (folder / "setup.py").is_file()
+    # With nothing to build, each commit's checkout is imported as it is.
+    return found if packaged else {**found, "build_command": []}
+
+
+def _checked(data: dict[str, Any], path: Path, text: str, note: Callable[[str], None]) -> Any:
     def place(key: str) -> str:
-        found = re.search(rf"""^(?![ \t]*//).*?["']?\b{re.escape(key)}["']?\s*:""", text, re.M)
+        name = rf"""["']?\b{re.escape(key)}["']?\s*"""
+        pattern, start = rf"^(?![ \t]*//).*?{name}:", 0
+        if path.suffix == ".toml":
+            pattern, start = rf"^[ \t]*{name}=", max(0, text.find("[tool.torchpace"))
+        found = re.compile(pattern, re.MULTILINE).search(text, start)
         line = text.count("\n", 0, found.start()) + 1 if found else None
         return f"{path.name} line {line}" if line else path.name
 
@@ -83,7 +144,7 @@ def load(path: Path, note: Callable[[str], None]) -> Any:
             continue
         if meant := difflib.get_close_matches(key.lower(), _Keys.model_fields, n=1, cutoff=0.8):
             raise UsageError(f'{place(key)}: unknown key "{key}". Did you mean "{meant[0]}"?')
-        note(f'{place(key)}: asv does not read the key "{key}"')
+        note(f'{place(key)}: neither asv nor torchpace reads the key "{key}"')
     try:
         _Keys.model_validate(data)
     except pydantic.ValidationError as error:
@@ -101,6 +162,16 @@ def load(path: Path, note: Callable[[str], None]) -> Any:
         if isinstance(getattr(conf, key), str):
             setattr(conf, key, [getattr(conf, key)])
     _place_in(conf, path.absolute().parent)
+    try:
+        words = conf.pytest_args
+        conf.pytest_args = shlex.split(words) if isinstance(words, str) else words
+    except ValueError as error:
+        raise UsageError(f'{place("pytest_args")}: "pytest_args": {str(error).lower()}') from None
+    if (named := conf.requirements) is not None:
+        conf.requirements = [
+            _requirement(one, Path(conf.conf_dir), place("requirements"))
+            for one in ([named] if isinstance(named, str) else named)
+        ]
     for plugin in conf.plugins:
         sys.path.insert(0, conf.conf_dir)
         try:
@@ -112,12 +183,28 @@ def load(path: Path, note: Callable[[str], None]) -> Any:
     return conf
 
 
+def _requirement(text: str, folder: Path, place: str) -> str | Path:
+    if text.endswith((".txt", ".in")):
+        if not (folder / text).is_file():
+            raise UsageError(f'{place}: "requirements": there is no file {folder / text}')
+        return folder / text
+    try:
+        return str(Requirement(text))
+    except InvalidRequirement:
+        raise UsageError(
+            f'{place}: "requirements": {text!r} is neither a package, such as "scipy>=1.13", nor a'
+            ' file, such as "benchmarks/requirements.txt"'
+        ) from None
+
+
 def is_url(repo: str) -> bool:
     return bool(re.match(r"[\w+]+://|[^/]+@[^/]+:", repo))
 
 
 def _place_in(conf: Any, folder: Path) -> None:
     conf.conf_dir = str(folder)
+    for key, absent in (("pytest", None), ("pytest_args", ()), ("requirements", None)):
+        vars(conf).setdefault(key, absent)
     for key in ("benchmark_dir", "results_dir", "html_dir", "env_dir"):
         setattr(conf, key, str((folder / getattr(conf, key)).resolve()))
     if not is_url(conf.repo):
@@ -135,6 +222,15 @@ def bare(results: Path, folder: Path) -> Any:
     conf.repo = conf.results_dir = str(results)
     _place_in(conf, folder)
     return conf
+
+
+def _parse_toml(path: Path, text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise UsageError(f"{path.name} is nested too deeply") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path.name} is not valid TOML: {error}") from None
 
 
 def _parse(path: Path, text: str) -> dict[str, Any]:

@@ -107,8 +107,7 @@ def target(workspace: Workspace, name: str | None) -> Target:
 @contextlib.contextmanager
 def reserve(workspace: Workspace) -> Iterator[list[Environment]]:
     """The matrix's environments, in a folder that no other torchpace is using."""
-    if not (workspace.suite / "__init__.py").is_file():
-        raise UsageError(f"no __init__.py in the benchmark folder {workspace.suite}")
+    workspace.require_suite()
     for copy in itertools.count(1):
         lock = filelock.FileLock(workspace.scratch / f"{copy}.lock", blocking=False)
         with contextlib.suppress(filelock.Timeout):

@@ -11,12 +11,13 @@ from typing import Any
 
 import filelock
 
+from torchpace import files
 from torchpace.asvlib import config
+from torchpace.checkout import locating
 from torchpace.checkout.git import Repository
-from torchpace.errors import UsageError, nearest
+from torchpace.checkout.pytest_suite import PytestSuite
+from torchpace.errors import UsageError
 from torchpace.progress import Step
-
-_NAMES = ("asv.conf.json", "asv.conf.jsonc")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,22 +52,64 @@ class Workspace:
         if repo and (settings.folder / repo).exists():
             repo = os.path.abspath(settings.folder / repo)
         if conf is None:
-            self.config = _locate(settings)
-            conf = config.load(self.config, note)
+            self.config, conf = _configured(settings, note)
         self.folder = Path(conf.conf_dir)
         self.conf: Any = conf
         self.conf.repo = repo or self.conf.repo
         self.name: str = self.conf.project
-        self.suite = Path(self.conf.benchmark_dir)
+        kept, arguments = conf.pytest and self.folder / conf.pytest, settings.pytest_args
+        self.pytest = PytestSuite.of(
+            self.folder, kept, settings.pytest, [*conf.pytest_args, *arguments]
+        )
+        if not self.pytest and (arguments or conf.pytest_args):
+            raise UsageError("arguments for pytest need a pytest suite. Name one with --pytest")
+        self.suite = self.pytest.extent if self.pytest else Path(self.conf.benchmark_dir)
         self.results = Path(self.conf.results_dir)
         self.html = Path(self.conf.html_dir)
         self.environments = Path(self.conf.env_dir)
+        if self.pytest and not kept and self.config and self.config.suffix != ".toml":
+            # A results folder describes one suite, and the config's is for its asv suite.
+            self.results, self.html = (
+                self.folder / config.FOLDER / f"pytest-{name}" for name in ("results", "html")
+            )
         # Releases have no commits, so stock asv must not find them among its results.
         self.release_results = self.results.with_name(self.results.name + "-releases")
+
+    @property
+    def requirements(self) -> list[str | Path]:
+        """The packages, and the files that list packages, which the suite needs on every side."""
+        named: list[str | Path] | None = self.conf.requirements
+        if not self.pytest:
+            return named or []
+        return ["pytest>=7", *(self.pytest.requirements if named is None else named)]
+
+    def is_suite(self, suite: Path) -> bool:
+        """Whether the checkout's suite, or a commit's copy of it, exists."""
+        return (self.pytest.within(suite) if self.pytest else suite / "__init__.py").exists()
+
+    def require_suite(self) -> None:
+        if self.is_suite(self.suite) and (self.config or self.pytest):
+            return
+        if self.pytest:
+            raise UsageError(f"there is no {self.pytest.path} for pytest to collect")
+        if self.config is None:
+            raise UsageError(f"no suite is named. {locating.NEXT_STEP}")
+        raise UsageError(f"no __init__.py in the benchmark folder {self.suite}")
+
+    def _hide_from_git(self) -> None:
+        """Only the folder that we chose, and only while nothing in it is committed."""
+        folder = self.folder / config.FOLDER
+        chosen = self.pytest or (self.config and self.config.suffix == ".toml")
+        if not chosen or (folder / ".gitignore").exists():
+            return
+        used = folder in (self.environments.parent, self.results.parent)
+        if used and not Repository(self.folder).ask("ls-files", config.FOLDER):
+            files.write(folder / ".gitignore", "*\n")
 
     @functools.cached_property
     def scratch(self) -> Path:
         """Our own environments and mirrors. All of it can be made again."""
+        self._hide_from_git()
         folder = self.environments / "torchpace"
         folder.mkdir(parents=True, exist_ok=True)
         (folder / ".gitignore").write_text("*\n")
@@ -160,32 +203,27 @@ def _is_clone_of(checkout: Repository, url: str) -> bool:
     return last_part(url) in map(last_part, [checkout.path.name, *remotes.splitlines()])
 
 
-def _locate(settings: Settings) -> Path:
-    path = settings.config or _search(settings.folder)
-    if settings.subject:
-        subjects = {p.parent.name: p for p in path.parent.glob(f"subjects/*/{_NAMES[0]}")}
-        if settings.subject not in subjects:
+def _configured(settings: Settings, note: Callable[[str], None]) -> tuple[Path | None, Any]:
+    """The config's file, if there is one, and its contents."""
+    path = settings.config or locating.search(settings.folder, note)
+    if path is None:
+        folder = None if settings.subject else _unconfigured(settings)
+        if folder is None:
             raise UsageError(
-                f"no subject {settings.subject} under {path.parent / 'subjects'}."
-                + nearest(settings.subject, subjects)
+                f"no asv.conf.json or [tool.torchpace] in {settings.folder}. {locating.NEXT_STEP}"
             )
-        path = subjects[settings.subject]
+        return None, config.default(folder)
+    if settings.subject:
+        path = locating.subject(path, settings.subject)
     if not path.is_file():
         raise UsageError(f"the config {path} is not a file")
-    return path.resolve()
+    path = path.resolve()
+    return path, config.load(path, note)
 
 
-def _search(start: Path) -> Path:
-    """Here or above; failing that, the one config in a folder just below."""
-    for folder in (start, *start.parents):
-        for name in _NAMES:
-            if (folder / name).is_file():
-                return folder / name
-        if (folder / ".git").exists():
-            break
-    below = [path for name in _NAMES for path in start.glob(f"*/{name}")]
-    if len(below) == 1 and (start / ".git").exists():
-        return below[0]
-    raise UsageError(
-        f"no asv.conf.json in {start}. Name one with --config, or start with: torchpace init"
-    )
+def _unconfigured(settings: Settings) -> Path | None:
+    here = settings.folder.resolve()
+    if settings.pytest is None:
+        return locating.stored(here)
+    beside = settings.pytest.resolve().parent
+    return locating.project(beside if beside.is_relative_to(here) else here)
