@@ -120,7 +120,7 @@ class Regressions(Result):
     failing: list[Failing] = []
     # How many series were looked at: those of commits, whose case has a good direction.
     series: int = 0
-    # For `--confirm`: the paired comparisons and bisections made, and the steps still waiting.
+    # For `--confirm`: the checks that it stored, and those that it left for another run.
     checks: int = 0
     waiting: int = 0
     fail_on: list[Literal["creep", "failing"]] = []

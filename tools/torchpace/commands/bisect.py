@@ -9,7 +9,7 @@ from typing import Literal
 from torchpace import units
 from torchpace.asvlib.environments import Environment
 from torchpace.checkout import sides
-from torchpace.checkout.git import Commit
+from torchpace.checkout.git import Commit, Repository
 from torchpace.checkout.sides import Side, Target
 from torchpace.checkout.workspace import Workspace
 from torchpace.decide import estimate, procedure, verdict
@@ -25,26 +25,32 @@ _PROBE_ALPHA = 0.1
 
 
 def bisect(workspace: Workspace, good: str, bad: str, options: Options) -> Bisection:
-    repository = workspace.repository
-    first, last = workspace.resolve(good), workspace.resolve(bad)
-    # Releases are often tagged on side branches, so start where the two lines part.
-    start = repository.merge_base(first, last)
-    line = [
-        repository.commit(start),
-        *repository.commits("--first-parent", "--ancestry-path", f"{start}..{last}"),
-    ]
+    first = workspace.resolve(good)
+    line = line_between(workspace.repository, first, workspace.resolve(bad))
     if len(line) == 1:
         raise UsageError(f"{bad} has no commits that {good} lacks. The older commit goes first")
-    if start != first:
+    if (start := line[0].hash) != first:
         workspace.note(
             f"{good} is not an ancestor of {bad}; starting from their merge base, {start[:8]}"
         )
     with sides.reserve_one(workspace) as environment:
-        return _Search(workspace, environment, options, line).run()
+        return Search(workspace, environment, options, line).run()
+
+
+def line_between(repository: Repository, first: str, last: str) -> list[Commit]:
+    # Releases are often tagged on side branches, so start where the two lines part.
+    start = repository.merge_base(first, last)
+    rest = repository.commits("--first-parent", "--ancestry-path", f"{start}..{last}")
+    return [repository.commit(start), *rest]
+
+
+def shift(case: CaseVerdict, rounds: Sequence[Round]) -> float:
+    """The logarithm of a case's ratio, which a count that starts from 0 has too."""
+    return math.log(case.ratio) if case.ratio else estimate.of([r.typical for r in rounds]).centre
 
 
 @dataclasses.dataclass
-class _Search:
+class Search:
     workspace: Workspace
     environment: Environment
     options: Options
@@ -71,12 +77,8 @@ class _Search:
         if not worse:
             return _nothing_to_follow(whole)
         case = worse[0]
-        options = dataclasses.replace(
-            self.options, only=lambda other: other.label == case.label, measure_all=True
-        )
-
-        low, high = self.narrow(case, pairing.rounds[case.label], options)
-        step, _ = self.compare(self.build(low, high), options)
+        low, high = self.narrow(case.label, shift(case, pairing.rounds[case.label]), case.ratio)
+        step, _ = self.compare(self.build(low, high), self._only(case.label))
         suspects = self.line[low + 1 : high + 1]
         confirmed = any(one.regression and not one.gross for one in step.cases)
         return Bisection(
@@ -90,19 +92,21 @@ class _Search:
             comparison=step,
         )
 
-    def narrow(
-        self, case: CaseVerdict, whole: Sequence[Round], options: Options
-    ) -> tuple[int, int]:
+    def _only(self, label: str) -> Options:
+        return dataclasses.replace(
+            self.options, only=lambda other: other.label == label, measure_all=True
+        )
+
+    def narrow(self, label: str, whole: float, ratio: float | None) -> tuple[int, int]:
         """The two measurable commits between which the case passes half of its whole change."""
-        typical = estimate.of([one.typical for one in whole]).centre
-        half = (math.log(case.ratio) if case.ratio else typical) / 2
+        half = whole / 2
         rule = Rule(threshold=abs(half) / 2, floor=0, alpha=_PROBE_ALPHA)
 
         def past_half(rounds: Sequence[Round]) -> procedure.Finding:
             found = procedure.judge([one.shifted(-half) for one in rounds], rule, worse=0, screen=0)
             return dataclasses.replace(found, settled=found.settled or len(rounds) >= _MOST_ROUNDS)
 
-        probing = dataclasses.replace(options, question=past_half, explain=False)
+        probing = dataclasses.replace(self._only(label), question=past_half, explain=False)
         low, high = 0, len(self.line) - 1
         while untried := [i for i in range(low + 1, high) if self.line[i].hash not in self.skipped]:
             middle = min(untried, key=lambda i: abs(2 * i - low - high))
@@ -110,18 +114,22 @@ class _Search:
             try:
                 built = self.build(0, middle)
                 twin = next(
-                    (end for end in (low, high) if self.fingerprints[end] == built[1].fingerprint),
+                    (
+                        end
+                        for end in (low, high)
+                        if self.fingerprints.get(end) == built[1].fingerprint
+                    ),
                     None,
                 )
                 if twin is not None:
                     is_bad, evidence = twin == high, f"the same code as {self.line[twin].hash[:8]}"
                 else:
                     comparison, pairing = self.compare(built, probing)
-                    if not pairing.rounds.get(case.label):
+                    if not pairing.rounds.get(label):
                         raise BrokenError(_why_unmeasured(comparison))
-                    finding = past_half(pairing.rounds[case.label])
+                    finding = past_half(pairing.rounds[label])
                     is_bad = (finding.ratio > 1) == (half > 0)
-                    evidence = f"{units.ratio(finding.ratio * math.exp(half))}×" * bool(case.ratio)
+                    evidence = f"{units.ratio(finding.ratio * math.exp(half))}×" * bool(ratio)
                     evidence += " (undecided)" * (finding.outcome not in ("up", "down"))
             except BrokenError as error:
                 self.skipped[commit.hash] = error.summary

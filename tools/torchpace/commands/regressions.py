@@ -17,6 +17,7 @@ from torchpace.history.gathering import gather
 from torchpace.history.graph import Graph
 from torchpace.history.lines import Ancestry
 from torchpace.history.tracking import Tracked, Tracker
+from torchpace.measure.hardware import machine_name
 from torchpace.regressions import Confirmation, Regression, Regressions, State
 
 _STATES, _CONFIRMATIONS = typing.get_args(State), typing.get_args(Confirmation)
@@ -29,6 +30,11 @@ class Request:
     # For creep: the ref to count from in place of the last tag, and how much is too much.
     since: str | None = None
     threshold: float = 0.05
+    confirm: bool = False
+    # In seconds, for all that is confirmed.
+    budget: float | None = None
+    # Whether to ask again about the steps that were not confirmed.
+    force: bool = False
 
 
 def find(
@@ -36,6 +42,21 @@ def find(
 ) -> Regressions:
     """The regressions of timelines that are at hand."""
     return Survey(workspace, timelines, ancestry).result()
+
+
+def regressions(workspace: Workspace, request: Request) -> Regressions:
+    found = survey(workspace, request)
+    if not request.confirm:
+        return found.result()
+    from torchpace.commands.confirm import Confirming
+
+    if found.graph is None:
+        raise UsageError("--confirm builds commits, so it needs the project's repository")
+    work = Confirming(workspace, found.tracked, found.graph, request.budget, request.force)
+    waiting = work.run(machine_name(request.machine))
+    result = found.result()
+    result.checks, result.waiting = work.checks, waiting
+    return result
 
 
 def survey(workspace: Workspace, request: Request) -> "Survey":

@@ -8,6 +8,7 @@ from torchpace.cases import Case
 from torchpace.checkout import accepting
 from torchpace.checkout.git import Repository
 from torchpace.history.graph import Graph
+from torchpace.regressions import LATER_TRAILER
 
 _LATER = re.compile(r"([0-9a-fA-F]{7,64})(?:\s+(.+))?")
 
@@ -22,6 +23,16 @@ class Acceptances:
         self._own = [one for tip in tips for one in accepting.trailers(repository, None, tip)]
         # The start of the accepted commit's hash, the patterns, and the commit that says so.
         self._later: list[tuple[str, list[str], str]] = []
+        for tip in tips:
+            for one in accepting.trailers(repository, None, tip, LATER_TRAILER):
+                if found := _LATER.fullmatch(one.pattern):
+                    patterns = [found[2]] if found[2] else []
+                    self._later.append((found[1].lower(), patterns, str(one.commit)))
+                else:
+                    note(
+                        f"{str(one.commit)[:8]} accepts nothing: {LATER_TRAILER} takes a commit's"
+                        f" hash and perhaps a pattern, not {one.pattern!r}"
+                    )
 
     def of(self, case: Case, since: str, commit: str, formerly: Collection[str]) -> str | None:
         inside = self._graph.between(since, commit)

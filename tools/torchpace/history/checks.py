@@ -115,9 +115,8 @@ def answers(results: Path, note: Callable[[str], None]) -> Answers:
     return found
 
 
-def take(results: Path, other: Path) -> list[Path]:
+def take(results: Path, other: Path) -> None:
     """Copy the checks that `results` lacks, those of later schemas too."""
-    new = [path for path in paths(other) if not (results / _FOLDER / path.name).exists()]
-    for path in new:
-        files.write(results / _FOLDER / path.name, files.read(path))
-    return new
+    for path in paths(other):
+        if not (ours := results / _FOLDER / path.name).exists():
+            files.write(ours, path.read_text(encoding="utf-8", errors="replace"))

@@ -15,7 +15,7 @@ from torchpace.asvlib import results
 from torchpace.asvlib.results import NewerFormat, ResultFile
 from torchpace.cases import Benchmark
 from torchpace.errors import UsageError
-from torchpace.history import journal, merging, sidecar
+from torchpace.history import checks, journal, merging, sidecar
 from torchpace.history.merging import Stored
 from torchpace.history.sidecar import Sidecar
 
@@ -189,6 +189,7 @@ class Store:
             del theirs["quick"]
         for size, suite in theirs.items():
             self.save_benchmarks(size, {**ours.get(size, {}), **suite}.values())
+        checks.take(self.folder, other.folder)
         taken = []
         for path in other.paths():
             # Most files of a long history are the same on both sides.
