@@ -14,6 +14,8 @@ LATER_TRAILER = "Perf-Accept-Commit"
 State = Literal["open", "accepted", "recovered", "dismissed"]
 # What a paired comparison made of a step, strongest first.
 Confirmation = Literal["confirmed", "undecided", "unmeasurable", "unchecked", "refuted"]
+# What `--fail-on` takes.
+Failure = Literal["creep", "failing"]
 
 
 class OnTimeline(Record):
@@ -123,7 +125,7 @@ class Regressions(Result):
     # For `--confirm`: the checks that it stored, and those that it left for another run.
     checks: int = 0
     waiting: int = 0
-    fail_on: list[Literal["creep", "failing"]] = []
+    fail_on: list[Failure] = []
 
     @property
     def open(self) -> list[Regression]:

@@ -18,9 +18,10 @@ from torchpace.history.graph import Graph
 from torchpace.history.lines import Ancestry
 from torchpace.history.tracking import Tracked, Tracker
 from torchpace.measure.hardware import machine_name
-from torchpace.regressions import Confirmation, Regression, Regressions, State
+from torchpace.regressions import Confirmation, Failure, Regression, Regressions, State
 
 _STATES, _CONFIRMATIONS = typing.get_args(State), typing.get_args(Confirmation)
+_FAILURES = typing.get_args(Failure)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,11 +31,18 @@ class Request:
     # For creep: the ref to count from in place of the last tag, and how much is too much.
     since: str | None = None
     threshold: float = 0.05
+    fail_on: Sequence[str] = ()
     confirm: bool = False
     # In seconds, for all that is confirmed.
     budget: float | None = None
     # Whether to ask again about the steps that were not confirmed.
     force: bool = False
+
+    def __post_init__(self) -> None:
+        if unknown := set(self.fail_on).difference(_FAILURES):
+            raise UsageError(f"--fail-on takes {' and '.join(_FAILURES)} here, not {min(unknown)}")
+        if not self.confirm and (self.force or self.budget is not None):
+            raise UsageError("--budget and --force are for --confirm")
 
 
 def find(
@@ -100,6 +108,7 @@ class Survey:
 
     def result(self) -> Regressions:
         result, tracked = Regressions(), []
+        result.fail_on = [kind for kind in _FAILURES if kind in self._request.fail_on]
         tags = self._tags()
         for tracker, course, steps in self._courses():
             result.series += 1
