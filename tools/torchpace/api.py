@@ -27,6 +27,7 @@ from torchpace.records import (
     Result,
     RunSummary,
 )
+from torchpace.regressions import Regressions
 from torchpace.render import outputs
 
 _Result = TypeVar("_Result", bound=Result)
@@ -223,6 +224,39 @@ class Project:
 
         call, selection = self._call(common), keywords.selection(bench, param)
         return call.noted(report.report(call.workspace(), commit, selection, machine))
+
+    def regressions(
+        self,
+        *,
+        bench: Names = (),
+        param: Param | None = None,
+        machine: str | None = None,
+        since: str | None = None,
+        threshold: Percent = 0.05,
+        fail_on: Names = (),
+        confirm: bool = False,
+        budget: float | None = None,
+        force: bool = False,
+        json: StrPath | None = None,
+        markdown: StrPath | None = None,
+        **common: Unpack[Common],
+    ) -> Regressions:
+        """What got worse in the stored history, one for each commit, and how each stands now."""
+        from torchpace.commands import regressions
+
+        files = outputs.ready(json=json, markdown=markdown)
+        request = regressions.Request(
+            selection=keywords.selection(bench, param),
+            machine=machine,
+            since=since,
+            threshold=keywords.fraction("threshold", threshold),
+            fail_on=" ".join(keywords.names(fail_on)).replace(",", " ").split(),
+            confirm=confirm,
+            budget=keywords.at_least("budget", budget, 0),
+            force=force,
+        )
+        call = self._call(common)
+        return outputs.write(call.noted(regressions.regressions(call.workspace(), request)), files)
 
     def publish(
         self,

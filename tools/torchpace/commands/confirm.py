@@ -1,4 +1,4 @@
-"""`regressions --confirm`: measures each new step in pairs, and bisects it. Nothing is done twice."""
+"""`regressions --confirm`: measures each new step in pairs, and bisects it."""
 
 import collections
 import dataclasses
@@ -132,7 +132,7 @@ class Confirming:
         self._save("step", job, ends, found)
 
     def _bisect(self, job: _Job, environment: Environment, steps: Sequence[Tracked]) -> None:
-        """Follows the largest step. The others are mostly of the same commit, and cost no search."""
+        """Follows the largest step. The others mostly have the same cause, and cost no search."""
         worst = max(steps, key=lambda one: one.size)
         assert worst.cause
         self._tried.add((job, worst.step.key))

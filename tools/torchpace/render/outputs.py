@@ -8,7 +8,8 @@ from torchpace import files
 from torchpace.errors import UsageError
 from torchpace.keywords import StrPath
 from torchpace.records import Comparison, Document, Ranking, Report
-from torchpace.render import comparison, ranking, stored, tables
+from torchpace.regressions import Regressions
+from torchpace.render import comparison, ranking, regressions, stored, tables
 
 _Document = TypeVar("_Document", bound=Document)
 
@@ -47,4 +48,6 @@ def text(result: Document, form: str) -> str:
             return tables.markdown(stored.of_report(report))
         case Report() as report, "csv":
             return tables.spreadsheet(stored.records(report))
+        case Regressions() as history, "markdown":
+            return regressions.markdown(history)
     return result.to_json()
