@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 import torch
 
-from . import _case
+from ._workload import uniform
 
 CLASSES, TOP = 10, 5
 Data = tuple[torch.Tensor, torch.Tensor]
 
 
 def _multiclass(n: int) -> Data:
-    return _case.uniform(0, n, CLASSES), (_case.uniform(1, n) * CLASSES).long()
+    return uniform(0, n, CLASSES), (uniform(1, n) * CLASSES).long()
 
 
 def _log_probabilities(n: int) -> Data:
@@ -20,12 +20,12 @@ def _log_probabilities(n: int) -> Data:
 
 
 def _multilabel(n: int) -> Data:
-    predicted, true = ((_case.uniform(seed, n, CLASSES, 6, 8) < 0.5).long() for seed in (0, 1))
+    predicted, true = ((uniform(seed, n, CLASSES, 6, 8) < 0.5).long() for seed in (0, 1))
     return predicted, true
 
 
 def _points(n: int) -> Data:
-    return _case.uniform(0, n, 10), _case.uniform(1, n, 10)
+    return uniform(0, n, 10), uniform(1, n, 10)
 
 
 def _errors(n: int) -> Data:

@@ -23,6 +23,11 @@ def start(world_size: int, device: str, build: Build) -> Callable[[], list[Any]]
 
     Call this before CUDA is first used, since CUDA does not survive a fork.
     """
+    if device == "cpu":
+        # ignite reduces on a GPU wherever it sees one, whatever the group's backend.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        if torch.cuda.is_available():
+            raise RuntimeError("CUDA has started already, so the ranks cannot be kept off the GPU")
     folder = tempfile.mkdtemp(dir=os.getcwd())
     peers: dict[int, Connection] = {}
     for rank in range(1, world_size):

@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from . import _case, _needs, _settings
+from . import _settings, kit
+from ._workload import Workload, builder, compiled, configure, require, uniform
 
 QUERIES, NEIGHBOURS = (1024, 512) if _settings.FULL else (256, 256)
 FEATURES, K = 256, 16
@@ -37,45 +38,10 @@ def verify(
     nearest_first = distances if ordered else distances.sort().values
     close(nearest_first.double(), exact.sort().values[..., :k])
     close(distances.double(), exact.gather(-1, indices))
-    _case.require(indices.sort().values.diff().all(), "a neighbour is listed twice")
+    require(indices.sort().values.diff().all(), "a neighbour is listed twice")
 
 
-def _verify_floor(found: torch.Tensor, queries: torch.Tensor, neighbours: torch.Tensor) -> None:
-    exact = torch.einsum("nf,bmf->bnm", queries.double(), neighbours.double())
-    torch.testing.assert_close(found.double(), exact, rtol=1e-4, atol=1e-4)
-
-
-def _scripted(function: Any, *args: Any) -> Any:
-    _case.require(isinstance(function, torch.jit.ScriptFunction), "the variant is not scripted")
-    # The executor profiles its first calls, and only then optimises.
-    for _ in range(3):
-        function(*args)
-    return functools.partial(function, *args)
-
-
-@_case.memoised
-def prepare(variant: str, device: str, threads: int) -> _case.Case:
-    _needs.machine(device, threads)
-    build = _needs.variant("knn", variant)
-    if variant == "compile":
-        _needs.compiler(device)
-    if variant == "script" and not hasattr(torch.jit, "ScriptFunction"):
-        raise _needs.Unmet("this torch has no TorchScript")
-    queries = _case.uniform(0, QUERIES, FEATURES).to(device)
-    neighbours = _case.uniform(1, 2, NEIGHBOURS, FEATURES).to(device)
-    args = queries, K, neighbours
-    if variant == "compile":
-        call = _case.compiled(build, *args)
-    elif variant == "script":
-        call = _scripted(build(), *args)
-    else:
-        call = functools.partial(build(), *args)
-    if variant == "floor":
-        return _case.Case(call, lambda out: _verify_floor(out, queries, neighbours), device, args)
-    return _case.Case(call, lambda found: verify(found, *args), device, args)
-
-
-class Knn(_case.Workload):
+class Knn(Workload):
     """The 16 nearest neighbours of a batch of queries."""
 
     version = "1"
@@ -83,13 +49,38 @@ class Knn(_case.Workload):
     params = (VARIANTS, _settings.DEVICES, _settings.THREADS)
     baseline = "eager"
     lower_bound = "floor"
+    rank_params = {"device": "cpu", "threads": 1}
+    rank_settings = ("seed",)
 
     def setup(self, variant: str, device: str, threads: int) -> None:
-        self.use(prepare(variant, device, threads))
+        kit.needs(device, cores=threads, compiler=variant == "compile")
+        if variant == "script" and not hasattr(torch.jit, "ScriptFunction"):
+            kit.skip("this torch has no TorchScript")
+        configure(threads)
+        build = builder("knn", variant)
+        queries = uniform(0, QUERIES, FEATURES).to(device)
+        neighbours = uniform(1, 2, NEIGHBOURS, FEATURES).to(device)
+        self.variant, self.args = variant, (queries, K, neighbours)
+        self.search = compiled(build, *self.args) if variant == "compile" else build()
+        if variant == "script":
+            require(isinstance(self.search, torch.jit.ScriptFunction), "it is not scripted")
+            # The executor profiles its first calls, and only then optimises.
+            for _ in range(3):
+                self.search(*self.args)
 
-    @_case.checked_first(prepare)
-    def time_search(self, *_: object) -> None:
-        self.case.call()
+    def time_search(self, *_: object) -> Any:
+        return self.search(*self.args)
+
+    def check_search(self, found: Any) -> None:
+        queries, k, neighbours = self.args
+        if self.variant == "floor":
+            exact = torch.einsum("nf,bmf->bnm", queries.double(), neighbours.double())
+            torch.testing.assert_close(found.double(), exact, rtol=1e-4, atol=1e-4)
+        else:
+            verify(found, queries, k, neighbours)
 
     def peakmem_search(self, *_: object) -> None:
-        self.case.call()
+        self.time_search()
+
+    track_peak_bytes = kit.track(kit.peak_bytes, time_search)
+    track_operators = kit.track(kit.operator_count, time_search)

@@ -1,21 +1,23 @@
 """Grouped mat-vec: each row times its own group's matrix, as in a mixture of experts."""
 
-import functools
+from typing import Any
 
 import torch
 
-from . import _case, _needs, _settings
+from . import _settings, kit
+from ._workload import Workload, builder, configure, require, uniform
 
 ROWS, GROUPS, FEATURES = (100_000, 1024, 256) if _settings.FULL else (6250, 64, 32)
 VARIANTS = ("linear", "bmm", "vmap", "padded", "nested", "grouped_mm", "tuned", "shared")
-DTYPES = ("float32", "float16") if _settings.EVERY_CASE else ("float32",)
+# On a GPU, `grouped_mm` has a kernel of its own only in bfloat16.
+DTYPES = ("float32", "float16", "bfloat16") if _settings.EVERY_CASE else ("float32",)
 
 
 def verify(found: torch.Tensor, weight: torch.Tensor, x: torch.Tensor, group: torch.Tensor) -> None:
     """Check each group in float64, picking its rows by mask: nothing here sorts."""
-    _case.require(found.shape == (len(x), weight.shape[1]), f"the shape is {tuple(found.shape)}")
-    _case.require(found.dtype == x.dtype, f"the dtype is {found.dtype}")
-    tolerance = 2e-2 if x.dtype == torch.float16 else 1e-4
+    require(found.shape == (len(x), weight.shape[1]), f"the shape is {tuple(found.shape)}")
+    require(found.dtype == x.dtype, f"the dtype is {found.dtype}")
+    tolerance = 2e-2 if x.dtype in (torch.float16, torch.bfloat16) else 1e-4
     for number, matrix in enumerate(weight):
         rows = group == number
         exact = x[rows].double() @ matrix.double().T
@@ -29,26 +31,7 @@ def _bytes_needed(variant: str, dtype: torch.dtype) -> int:
     return (matrices * FEATURES + 6 * ROWS) * FEATURES * dtype.itemsize
 
 
-@_case.memoised
-def prepare(variant: str, device: str, dtype_name: str) -> _case.Case:
-    dtype = getattr(torch, dtype_name)
-    _needs.machine(device, memory=_bytes_needed(variant, dtype))
-    build = _needs.variant("matvec", variant)
-    if variant == "grouped_mm" and not hasattr(torch.nn.functional, "grouped_mm"):
-        raise _needs.Unmet("this torch has no grouped_mm")
-    weight = _case.uniform(0, GROUPS, FEATURES, FEATURES).sub_(0.5).to(device, dtype)
-    x = _case.uniform(1, ROWS, FEATURES).sub_(0.5).to(device, dtype)
-    group = (_case.uniform(2, ROWS) * GROUPS).long().to(device)
-    used = torch.zeros_like(group) if variant == "shared" else group
-    return _case.Case(
-        functools.partial(build(weight), x, group),
-        lambda found: verify(found, weight, x, used),
-        device,
-        (weight, x, group),
-    )
-
-
-class Matvec(_case.Workload):
+class Matvec(Workload):
     """`out[i] = weight[group[i]] @ x[i]`."""
 
     version = "1"
@@ -56,13 +39,35 @@ class Matvec(_case.Workload):
     params = (VARIANTS, _settings.DEVICES, DTYPES)
     baseline = "linear"
     lower_bound = "shared"
+    rank_params = {"device": "cpu", "dtype": "float32"}
+    rank_settings = ("seed",)
+    rank_table = "listed"
 
-    def setup(self, variant: str, device: str, dtype: str) -> None:
-        self.use(prepare(variant, device, dtype))
+    def setup(self, variant: str, device: str, dtype_name: str) -> None:
+        dtype = getattr(torch, dtype_name)
+        kit.needs(device, memory=_bytes_needed(variant, dtype))
+        if variant == "grouped_mm" and not hasattr(torch.nn.functional, "grouped_mm"):
+            kit.skip("this torch has no grouped_mm")
+        if (device, dtype_name) == ("cuda", "bfloat16") and torch.cuda.get_device_capability() < (
+            8,
+        ):
+            kit.skip("this GPU has no bfloat16")
+        configure()
+        build = builder("matvec", variant)
+        self.weight = uniform(0, GROUPS, FEATURES, FEATURES).sub_(0.5).to(device, dtype)
+        self.x = uniform(1, ROWS, FEATURES).sub_(0.5).to(device, dtype)
+        self.group = (uniform(2, ROWS) * GROUPS).long().to(device)
+        self.variant, self.multiply = variant, build(self.weight)
 
-    @_case.checked_first(prepare)
-    def time_multiply(self, *_: object) -> None:
-        self.case.call()
+    def time_multiply(self, *_: object) -> Any:
+        return self.multiply(self.x, self.group)
+
+    def check_multiply(self, found: torch.Tensor) -> None:
+        used = torch.zeros_like(self.group) if self.variant == "shared" else self.group
+        verify(found, self.weight, self.x, used)
 
     def peakmem_multiply(self, *_: object) -> None:
-        self.case.call()
+        self.time_multiply()
+
+    track_peak_bytes = kit.track(kit.peak_bytes, time_multiply)
+    track_operators = kit.track(kit.operator_count, time_multiply)

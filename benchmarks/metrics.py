@@ -10,16 +10,17 @@ from typing import Any
 
 import torch
 
-from . import _case, _metric_data, _needs, _probes, _ranks, _settings
+from . import _metric_data, _ranks, _settings, kit
+from ._workload import Workload, configure
 
 HAS_IGNITE = importlib.util.find_spec("ignite") is not None
 if HAS_IGNITE:
     import ignite.engine
     import ignite.metrics
 
-BATCH = _settings.setting("batch_size", 50)
-ITERATIONS = _settings.setting("iterations", 100 if _settings.FULL else 20)
-EPOCHS = _settings.setting("epochs", 3 if _settings.FULL else 1)
+BATCH = kit.setting("batch_size", 50)
+ITERATIONS = kit.setting("iterations", 100 if _settings.FULL else 20)
+EPOCHS = kit.setting("epochs", 3 if _settings.FULL else 1)
 METRICS = ("engine", *_metric_data.METRICS)
 
 
@@ -55,7 +56,7 @@ def _runner(
     if name != "engine":
         _metric(name, metric_device).attach(engine, "value")
     starts = range(0, rows, BATCH)
-    wait = _probes.device_timer("cuda" if "cuda" in (device, metric_device) else "cpu")
+    wait = kit.device_timer("cuda" if "cuda" in (device, metric_device) else "cpu")
 
     def run() -> Any:
         state = engine.run(starts, max_epochs=EPOCHS)
@@ -66,31 +67,7 @@ def _runner(
     return run
 
 
-@_case.memoised
-def prepare(name: str, device: str, metric_device: str, world_size: int) -> _case.Case:
-    if not HAS_IGNITE:
-        raise _needs.Unmet("ignite is not installed")
-    main_device = "cuda" if "cuda" in (device, metric_device) else "cpu"
-    if main_device == "cuda":
-        _needs.gpus(world_size)
-    _needs.cores(world_size)
-    _needs.machine("cpu", memory=BATCH * ITERATIONS * world_size * 16_000)
-    make, value = _metric_data.METRICS["accuracy" if name == "engine" else name]
-    data = make(BATCH * ITERATIONS * world_size)
-    build = functools.partial(_runner, name, data, device, metric_device)
-
-    def verify(found: Any) -> None:
-        """Every rank must hold the value over all the data."""
-        exact = torch.tensor(ITERATIONS * EPOCHS) if name == "engine" else value(*data)
-        for one in found if world_size > 1 else [found]:
-            result = torch.tensor(one, dtype=torch.float64)
-            torch.testing.assert_close(result, exact.double(), rtol=1e-4, atol=0)
-
-    call = _ranks.start(world_size, main_device, build) if world_size > 1 else build(0)
-    return _case.Case(call, verify, main_device, (*data, BATCH, ITERATIONS, EPOCHS))
-
-
-class Metrics(_case.Workload):
+class Metrics(Workload):
     """`engine.run` with one metric attached; "engine" has none."""
 
     version = "1"
@@ -98,16 +75,40 @@ class Metrics(_case.Workload):
     params = (METRICS, _settings.DEVICES, _settings.DEVICES, (1,))
     baseline = "engine"
     releases_of = "pytorch-ignite"
+    # The metrics are different jobs, so none of them wins.
+    race = False
+    rank_params = {"device": "cpu", "metric_device": "device", "world_size": 1}
+    rank_settings = ("seed", "batch_size", "iterations", "epochs")
 
     def setup(self, metric: str, device: str, metric_device: str, world_size: int) -> None:
-        self.use(prepare(metric, device, metric_device, world_size))
+        if not HAS_IGNITE:
+            kit.skip("ignite is not installed")
+        main_device = "cuda" if "cuda" in (device, metric_device) else "cpu"
+        rows = BATCH * ITERATIONS * world_size
+        kit.needs(main_device, gpus=world_size, cores=world_size)
+        kit.needs(memory=rows * 16_000)
+        configure()
+        make, self.value = _metric_data.METRICS["accuracy" if metric == "engine" else metric]
+        self.metric, self.world_size, self.data = metric, world_size, make(rows)
+        build = functools.partial(_runner, metric, self.data, device, metric_device)
+        self.run = _ranks.start(world_size, main_device, build) if world_size > 1 else build(0)
 
-    @_case.checked_first(prepare)
-    def time_run(self, *_: object) -> None:
-        self.case.call()
+    def time_run(self, *_: object) -> Any:
+        return self.run()
+
+    def check_run(self, found: Any) -> None:
+        """Every rank must hold the value over all the data."""
+        bare = self.metric == "engine"
+        exact = torch.tensor(ITERATIONS * EPOCHS) if bare else self.value(*self.data)
+        for one in found if self.world_size > 1 else [found]:
+            result = torch.tensor(one, dtype=torch.float64)
+            torch.testing.assert_close(result, exact.double(), rtol=1e-4, atol=0)
 
     def peakmem_run(self, *_: object) -> None:
-        self.case.call()
+        self.time_run()
+
+    track_peak_bytes = kit.track(kit.peak_bytes, time_run)
+    track_operators = kit.track(kit.operator_count, time_run)
 
 
 class Distributed(Metrics):

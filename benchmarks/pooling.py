@@ -1,15 +1,14 @@
 """`adaptive_max_pool2d` with indices, eager against Inductor."""
 
-import functools
 import itertools
 import math
-import os
-import tempfile
 import time
+from typing import Any
 
 import torch
 
-from . import _case, _needs, _probes, _settings
+from . import _settings, kit
+from ._workload import Workload, builder, compiled, configure, require
 
 # "NxHxW@scale": the output is that fraction of the input's height and width.
 if _settings.FULL:
@@ -58,92 +57,111 @@ def _repeat(planes: torch.Tensor, n: int, raised: bool = True) -> torch.Tensor:
     return copies.view(n, CHANNELS, *planes.shape[1:])
 
 
-@_case.memoised
-def prepare(variant: str, device: str, shape: str) -> _case.Case:
-    sizes, scale = shape.split("@")
-    n, height, width = map(int, sizes.split("x"))
-    size = round(height * float(scale)), round(width * float(scale))
-    if variant == "cuda_graph" and device != "cuda":
-        raise _needs.Unmet("CUDA graphs need device=cuda")
-    _needs.machine(device, memory=2 * 4 * n * CHANNELS * height * width)
-    build = _needs.variant("pooling", variant)
-    if variant == "compile":
-        _needs.compiler(device)
-    planes = _planes(height, width)
-    x = _repeat(planes, n).to(device)
-
-    def verify(found: tuple[torch.Tensor, torch.Tensor]) -> None:
-        values, indices = reference(planes, size)
-        _case.require(torch.equal(found[0].cpu(), _repeat(values, n)), "the values differ")
-        _case.require(torch.equal(found[1].cpu(), _repeat(indices, n, False)), "the indices differ")
-
-    def verify_floor(found: torch.Tensor) -> None:
-        _case.require(found == height * width + n * CHANNELS - 2, "the maximum differs")
-
-    work = planes, x.shape, size
-    if variant != "compile":
-        call = functools.partial(build(), x, size)
-        return _case.Case(call, verify_floor if variant == "floor" else verify, device, work)
-    start = time.perf_counter()
-    compiled = _case.compiled(build, x, size)
-    facts = {
-        "compile_seconds": time.perf_counter() - start,
-        "fallback": "adaptive_max_pool2d" in _probes.fallbacks(),
-    }
-    return _case.Case(compiled, verify, device, work, facts.copy)
-
-
-class Pooling(_case.Workload):
-    """Values and indices of an adaptive max pool over three channels."""
+class _Pool(Workload):
+    """The input and the check that the three classes below share."""
 
     version = "1"
+
+    def prepare(self, variant: str, device: str, shape: str) -> None:
+        sizes, scale = shape.split("@")
+        n, height, width = map(int, sizes.split("x"))
+        if variant == "cuda_graph" and device != "cuda":
+            kit.skip("CUDA graphs need device=cuda")
+        memory = 2 * 4 * n * CHANNELS * height * width
+        kit.needs(device, memory=memory, compiler=variant == "compile")
+        if device == "cuda":
+            # The input is made on the host.
+            kit.needs(memory=memory // 2)
+        configure()
+        self.variant, self.build = variant, builder("pooling", variant)
+        self.size = round(height * float(scale)), round(width * float(scale))
+        self.planes = _planes(height, width)
+        self.x = _repeat(self.planes, n).to(device)
+
+    def compile(self) -> None:
+        self.function = compiled(self.build, self.x, self.size)
+
+    def pool(self, *_: object) -> Any:
+        return self.function(self.x, self.size)
+
+    def check_pool(self, found: Any) -> None:
+        n, _, height, width = self.x.shape
+        if self.variant == "floor":
+            require(found == height * width + n * CHANNELS - 2, "the maximum differs")
+            return
+        values, indices = reference(self.planes, self.size)
+        require(torch.equal(found[0].cpu(), _repeat(values, n)), "the values differ")
+        require(torch.equal(found[1].cpu(), _repeat(indices, n, False)), "the indices differ")
+
+
+def _falls_back() -> bool:
+    return "adaptive_max_pool2d" in kit.fallbacks()
+
+
+class Pooling(_Pool):
+    """Values and indices of an adaptive max pool over three channels."""
+
     param_names = ("variant", "device", "shape")
     params = (VARIANTS, _settings.DEVICES, SHAPES)
     baseline = "eager"
     lower_bound = "floor"
+    rank_params = {"device": "cpu"}
+    rank_settings = ("seed",)
+    rank_table = "abreast"
+    rank_star = {"fallback": "Inductor falls back to the ATen kernel"}
 
     def setup(self, variant: str, device: str, shape: str) -> None:
-        self.use(prepare(variant, device, shape))
+        self.prepare(variant, device, shape)
+        start = time.perf_counter()
+        if variant == "compile":
+            self.compile()
+        else:
+            self.function = self.build()
+        self.seconds = time.perf_counter() - start
 
-    @_case.checked_first(prepare)
-    def time_pool(self, *_: object) -> None:
-        self.case.call()
+    def time_pool(self, *_: object) -> Any:
+        return self.function(self.x, self.size)
 
     def peakmem_pool(self, *_: object) -> None:
-        self.case.call()
+        self.time_pool()
+
+    track_peak_bytes = kit.track(kit.peak_bytes, time_pool)
+    track_operators = kit.track(kit.operator_count, time_pool)
+
+    def facts(self) -> dict[str, Any]:
+        """What `torchpace rank` shows beside the time."""
+        if self.variant != "compile":
+            return {}
+        return {"compile_seconds": self.seconds, "fallback": _falls_back()}
 
 
-class Fallback(_case.Prepared):
+class Fallback(_Pool):
     """1 if Inductor's code calls the ATen kernel, 0 if it has a kernel of its own."""
 
-    version = "1"
     param_names = ("device", "shape")
     params = (_settings.DEVICES, SHAPES)
+    unit = "fallbacks"
 
     def setup(self, device: str, shape: str) -> None:
-        self.use(prepare("compile", device, shape))
+        self.prepare("compile", device, shape)
+        self.compile()
 
-    @_case.declare(unit="fallbacks")
     def track_fallback(self, *_: object) -> int:
-        return int(self.facts()["fallback"])
+        return int(_falls_back())
 
 
-class ColdCompile(_case.Prepared):
+class ColdCompile(_Pool):
     """Seconds from an empty cache to a compiled pool that has run."""
 
-    version = "1"
     param_names = ("device", "shape")
     params = (_settings.DEVICES, SHAPES)
+    unit = "seconds"
 
     def setup(self, device: str, shape: str) -> None:
         if not _settings.FULL:
-            raise _needs.Unmet("cold compiles belong to the full size")
-        # The precompiled header lies in the temporary directory, outside Inductor's cache.
-        # asv removes the working directory after each benchmark.
-        tempfile.tempdir = tempfile.mkdtemp(dir=os.getcwd())
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["TRITON_CACHE_DIR"] = tempfile.tempdir
-        self.use(prepare("compile", device, shape))
+            kit.skip("cold compiles belong to the full size")
+        self.prepare("compile", device, shape)
+        self.seconds = kit.compile_time(self.compile)
 
-    @_case.declare(unit="seconds")
     def track_compile_time(self, *_: object) -> float:
-        return float(self.facts()["compile_seconds"])
+        return self.seconds

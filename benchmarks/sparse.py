@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from . import _case, _needs, _settings
+from . import _settings, kit
+from ._workload import Workload, builder, configure
 
-COUNT = _settings.setting("count", 100)
+COUNT = kit.setting("count", 100)
 KINDS = ("coalesced", "coalesced_hybrid", "uncoalesced", "uncoalesced_hybrid")
 # The quick suite times each kind's configurations together.
 SELECTIONS = tuple(f"{number:03}" for number in range(COUNT)) if _settings.EVERY_CASE else KINDS
@@ -71,46 +72,58 @@ def _operands(configuration: Configuration, device: str) -> tuple[torch.Tensor, 
     return x, y
 
 
-@_case.memoised
-def prepare(variant: str, device: str, selection: str) -> _case.Case:
-    _needs.machine(device)
-    total = _needs.variant("sparse", variant)()
-    drawn = configurations(_settings.SEED, COUNT)
-    chosen = [c for c in drawn if selection in (c.kind, f"{c.number:03}")]
-    pairs = [_operands(configuration, device) for configuration in chosen]
-
-    def verify(found: list[torch.Tensor]) -> None:
-        exact = [(x.to_dense().double() + y.to_dense().double()).sum() for x, y in pairs]
-        torch.testing.assert_close([one.double() for one in found], exact, rtol=1e-5, atol=0)
-
-    def facts() -> dict[str, Any]:
-        stored = {"stored_elements": sum(x._values().numel() for pair in pairs for x in pair)}
-        if selection in KINDS:
-            return stored
-        (only,) = chosen
-        dense_dims = len(only.shape) - only.sparse_dims
-        return {**only._asdict(), **stored, "dense_dims": dense_dims, "hybrid": only.hybrid}
-
-    work = tuple(part for pair in pairs for x in pair for part in (x._indices(), x._values()))
-    return _case.Case(
-        lambda: [total(x, y) for x, y in pairs], verify, device, (*chosen, *work), facts
-    )
-
-
-class Sparse(_case.Workload):
+class Sparse(Workload):
     """The sum of two sparse tensors that share a configuration."""
 
     version = "1"
     param_names = ("variant", "device", "configuration")
     params = (("eager", "tuned"), _settings.DEVICES, SELECTIONS)
     baseline = "eager"
+    rank_params = {"device": "cpu"}
+    rank_settings = ("seed", "count")
+    rank_per = "stored_elements"
+    rank_columns = {
+        "no.": "{number}",
+        "shape": "{shape}",
+        "sparsity": "{sparsity:.0%}",
+        "dims": "{sparse_dims}+{dense_dims}",
+        "coalesced": "{coalesced}",
+        "hybrid": "{hybrid}",
+    }
+    rank_note = "dims: sparse+dense. It took {attempts:.1f} attempts to draw each valid shape."
 
     def setup(self, variant: str, device: str, selection: str) -> None:
-        self.use(prepare(variant, device, selection))
+        kit.needs(device)
+        configure()
+        self.total, self.selection = builder("sparse", variant)(), selection
+        drawn = configurations(_settings.SEED, COUNT)
+        self.chosen = [c for c in drawn if selection in (c.kind, f"{c.number:03}")]
+        self.pairs = [_operands(configuration, device) for configuration in self.chosen]
 
-    @_case.checked_first(prepare)
-    def time_sum(self, *_: object) -> None:
-        self.case.call()
+    def time_sum(self, *_: object) -> list[torch.Tensor]:
+        total = self.total
+        return [total(x, y) for x, y in self.pairs]
+
+    def check_sum(self, found: list[torch.Tensor]) -> None:
+        exact = [(x.to_dense().double() + y.to_dense().double()).sum() for x, y in self.pairs]
+        torch.testing.assert_close([one.double() for one in found], exact, rtol=1e-5, atol=0)
 
     def peakmem_sum(self, *_: object) -> None:
-        self.case.call()
+        self.time_sum()
+
+    track_peak_bytes = kit.track(kit.peak_bytes, time_sum)
+    track_operators = kit.track(kit.operator_count, time_sum)
+
+    def facts(self) -> dict[str, Any]:
+        """What `torchpace rank` shows beside the time."""
+        stored = {"stored_elements": sum(x._values().numel() for pair in self.pairs for x in pair)}
+        if self.selection in KINDS:
+            return stored
+        (only,) = self.chosen
+        return {
+            **only._asdict(),
+            **stored,
+            "dense_dims": len(only.shape) - only.sparse_dims,
+            "hybrid": only.hybrid,
+            "sparsity": 1 - only.density,
+        }

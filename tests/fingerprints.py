@@ -1,7 +1,6 @@
 """Prints each class's version and a hash of its work, at the size in TORCHPACE_SIZE."""
 
 import hashlib
-import inspect
 import itertools
 import json
 import sys
@@ -19,17 +18,31 @@ def digest(value):
     return f"{tuple(value.shape)} {value.dtype} {sample.mul(100).round().long().tolist()}"
 
 
+# Everything that decides the amount of work, from a class that has been set up.
+WORK = {
+    knn.Knn: lambda it: it.args,
+    matvec.Matvec: lambda it: (it.weight, it.x, it.group),
+    metrics.Metrics: lambda it: (*it.data, metrics.BATCH, metrics.ITERATIONS, metrics.EPOCHS),
+    pooling.Pooling: lambda it: (it.planes, it.x.shape, it.size),
+    sparse.Sparse: lambda it: (
+        *it.chosen,
+        *(part for pair in it.pairs for x in pair for part in (x._indices(), x._values())),
+    ),
+}
+
+
 def fingerprint(owner):
     parts = [owner.param_names]
     # The variants of a case share their inputs. The metrics are no variants of each other.
     first = owner.params[0] if owner is metrics.Metrics else owner.params[0][:1]
     for params in itertools.product(first, *owner.params[1:]):
-        if "cuda" not in params and not (owner is knn.Knn and params[-1] > 1):
-            prepare = inspect.getmodule(owner).prepare.__wrapped__
-            parts.append([params, *map(digest, prepare(*params).work)])
+        # These are other cases' inputs, moved or cast.
+        if not {"cuda", "bfloat16"} & {*params} and not (owner is knn.Knn and params[-1] > 1):
+            benchmark = owner()
+            benchmark.setup(*params)
+            parts.append([params, *map(digest, WORK[owner](benchmark))])
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
 if __name__ == "__main__":
-    owners = knn.Knn, matvec.Matvec, metrics.Metrics, pooling.Pooling, sparse.Sparse
-    json.dump({f"{o.__name__} {o.version}": fingerprint(o) for o in owners}, sys.stdout)
+    json.dump({f"{o.__name__} {o.version}": fingerprint(o) for o in WORK}, sys.stdout)

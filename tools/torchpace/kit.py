@@ -21,6 +21,7 @@ import contextlib
 import functools
 import importlib.util
 import itertools
+import json
 import os
 import re
 import shutil
@@ -31,11 +32,12 @@ import time
 import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any, NoReturn
+from typing import IO, Any, NoReturn, TypeVar
 
 import torch
 
 Call = Callable[[], object]
+_Value = TypeVar("_Value")
 
 # The benchmark that this process has set up.
 _current: Benchmark | None = None
@@ -89,7 +91,8 @@ class Benchmark:
         # torchpace sets the variable where an earlier process has checked this case and build.
         _current, self._params, self._checked = self, params, "TORCHPACE_CHECKED" in os.environ
         if not hasattr(type(self), "timer"):
-            on_cpu = "cpu" in map(str, params) or not torch.cuda.device_count()
+            named = {str(param) for param in params if isinstance(param, (str, torch.device))}
+            on_cpu = named & {"cpu", "cuda"} == {"cpu"} or not torch.cuda.device_count()
             # asv reads `timer` again after `setup`.
             self.timer = device_timer(None if on_cpu else "cuda")
 
@@ -127,6 +130,12 @@ def _before_timing(name: str) -> Callable[..., None]:
     # This keeps the function out of the source from which asv takes a benchmark's version.
     vars(setup)["pretty_source"] = ""
     return setup
+
+
+def setting(name: str, default: _Value) -> _Value:
+    """The value that `torchpace rank --set NAME=VALUE` gives, or else the default."""
+    value: _Value = json.loads(os.environ.get("TORCHPACE_ONE_OFF") or "{}").get(name, default)
+    return value
 
 
 def device_timer(device: str | None = None) -> Callable[[], float]:
@@ -203,15 +212,18 @@ def track(probe: Callable[[Call], float], method: Callable[..., object]) -> Call
         peak_bytes: {"unit": "bytes", "better": "lower"},
         operator_count: {"unit": "operators"},
         graph_breaks: {"unit": "breaks", "better": "lower"},
-        # torchpace then leaves it to this process to load the compiler.
-        compile_time: {"unit": "seconds", "better": "lower", "warmup_time": 0},
+        # With no warming up, torchpace leaves it to this process to load the compiler.
+        compile_time: {"unit": "seconds", "better": "lower", "warmup_time": 0, "repeat": 0},
     }
+    if "." not in method.__qualname__ or not method.__name__.isidentifier():
+        raise TypeError("track takes a method of the same class")
     if probe not in declared:
         raise TypeError("track takes peak_bytes, operator_count, graph_breaks or compile_time")
 
     @functools.wraps(method, updated=())
-    def tracked(*arguments: object) -> float:
-        call = functools.partial(method, *arguments)
+    def tracked(self: object, *params: object) -> float:
+        # By name, since a subclass may have replaced the method.
+        call = functools.partial(getattr(self, method.__name__), *params)
         if probe in (peak_bytes, operator_count):
             # The first call may compile, or fill a cache.
             call()
@@ -248,19 +260,36 @@ def _breaks_so_far() -> int:
     # Dynamo's own counter has a break again for each function that leads to it.
     reasons = getattr(sys.modules.get("torch._dynamo.utils"), "graph_break_reasons", [])
     lines = {(at.filename, at.lineno) for reason in reasons for at in reason.user_stack[-1:]}
-    # A break in a loop makes Dynamo give up the whole function, and is listed only here.
-    return len(lines) + len(_dynamo("unimplemented"))
+    # A break in a loop is not among those: Dynamo gives up the whole function.
+    frames = _dynamo("frames")
+    return len(lines) + frames.get("total", 0) - frames.get("ok", 0)
 
 
 def _events(call: Call, trace: str | None = None, **options: Any) -> list[Any]:
     """The profiler's events for one call, in order."""
     # torch.profiler wraps this class, and imports Inductor to do it, which takes seconds.
-    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True, **options) as run:
+    run = torch.autograd.profiler.profile(profile_memory=True, use_kineto=True, **options)
+    _quietly(run.__enter__)
+    try:
         call()
+    finally:
+        _quietly(lambda: run.__exit__(None, None, None))
     events = sorted(run.kineto_results.events(), key=lambda e: (e.start_ns(), -e.end_ns()))
     if trace:
         run.export_chrome_trace(trace)
     return events
+
+
+def _quietly(call: Call) -> None:
+    """The profiler's C++ writes a line to stderr as it starts and as it stops."""
+    kept = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        call()
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)
 
 
 def _outermost(events: list[Any]) -> list[list[Any]]:

@@ -7,8 +7,8 @@ from typing import Literal
 from torchpace.records import Record
 
 # What a case's value measures, which decides what can explain it. "resident" is for `peakmem_`,
-# "result" for `mem_`, and the last two for `track_`.
-Quantity = Literal["time", "resident", "result", "bytes", "other"]
+# "result" for `mem_`, "tensors" for a timed case's own peak bytes, and the rest for `track_`.
+Quantity = Literal["time", "resident", "result", "tensors", "bytes", "breaks", "other"]
 
 
 class Place(Record):
@@ -78,6 +78,8 @@ class Profile(Record):
     operators: list[Operator] = []
     allocated: int = 0
     peak_bytes: int | None = None
+    # The allocation with which the call reaches that peak.
+    peak_at: Placed | None = None
     resident: Resident | None = None
     # Bytes in the returned object, by type.
     result: dict[str, int] = {}

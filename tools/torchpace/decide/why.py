@@ -13,6 +13,7 @@ from torchpace.profiles import Function, Operator, Placed, Profile, Quantity
 from torchpace.records import Build
 
 NOTHING = "nothing in the operators, allocations, Python calls or packages explains this"
+_SAME_BREAKS = "the call itself breaks at the same lines; look at what `setup` compiles"
 # Installed by asv, and not used by the benchmarks.
 _TOOLING = {"pip", "wheel", "setuptools", "build", "hatchling"}
 _LOOP_CALLS = 16
@@ -74,7 +75,9 @@ def quantity(case: Case) -> Quantity:
     if case.metric in ("memory", "peakmem"):
         return "result" if case.metric == "memory" else "resident"
     if case.unit == "bytes":
-        return "bytes"
+        return "tensors" if "counter_of" in case.benchmark else "bytes"
+    if case.unit == "breaks":
+        return "breaks"
     return "time" if case.metric == "time" or _TIME_UNIT.search(case.unit) else "other"
 
 
@@ -83,6 +86,10 @@ def lines(base: Profile, head: Profile, changed_packages: list[str], of: Quantit
     found = package_line(changed_packages)
     if of == "result":
         return found + _ranked(_result(base, head)) or [NOTHING]
+    if of == "breaks":
+        return found + list(_compiler(base, head)) or [_SAME_BREAKS]
+    if of == "tensors":
+        return found + _tensors(base, head) or [NOTHING]
     if of in ("resident", "bytes"):
         # A `track_` value may count tensors that are too few to move the resident memory.
         held = _resident(base, head) or (_tensors(base, head) if of == "bytes" else [])
@@ -146,6 +153,11 @@ def _tensors(base: Profile, head: Profile) -> list[str]:
     operators = _allocating(base, head)
     if not (peak or operators):
         return []
+    larger = head if _peak(base, head) > 0 else base
+    if peak and not operators and larger.peak_at and larger.peak_at.stack:
+        # The same tensors are held for longer, or less long.
+        side = "" if larger is head else " on the base"
+        peak = [f"{peak[0]}, reached{side} at {larger.places[larger.peak_at.stack[0]]}"]
     found = [*_compiler(base, head), *_dtypes(base, head), *operators]
     found[2:2] = peak or _sizes("allocated", base.allocated, head.allocated)
     return found

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import cProfile
+import functools
 import itertools
 import os
 import runpy
@@ -41,12 +42,10 @@ def counters(fresh: Fresh) -> dict[str, Any]:
 
 def _checked() -> bool:
     """Whether the suite's own copy of the kit has a check for this process's timed method."""
-    for name, module in list(sys.modules.items()):
-        if name.rpartition(".")[2] == "kit" and hasattr(module, "_covered"):
-            return bool(module._covered)
-    # Suites that `init DIR` made before there was a kit check every case with this.
     return any(
-        name.endswith("._case") and hasattr(module, "checked_first")
+        (name.rpartition(".")[2] == "kit" and vars(module).get("_covered") is True)
+        # Suites that `init DIR` made before there was a kit check every case with this.
+        or (name.endswith("._case") and "checked_first" in vars(module))
         for name, module in list(sys.modules.items())
     )
 
@@ -63,6 +62,8 @@ def profile(fresh: Fresh, suite: str, quantity: str, folder: str | None) -> dict
             found["result"] = memory.by_type(call())
         else:
             call()
+    if quantity == "breaks" and not folder:
+        return {**found, "graph_breaks": dynamo.graph_breaks(fresh, places)}
     # TorchScript optimises only after its first calls. A slow call is not worth waiting for.
     for _ in range(_WARM_UPS):
         if time.perf_counter() - start < _SECONDS:
@@ -99,6 +100,7 @@ def _torch(
         "synchronisations": recording.synchronisations(outermost, device),
         "allocated": operators.allocated(recording.events),
         "peak_bytes": peak,
+        "peak_at": recording.peak_at(),
         "compiled_regions": sum(name.startswith("Torch-Compiled Region") for name in names),
         "fallbacks": kit.fallbacks(),
     }
@@ -110,6 +112,7 @@ def _torch(
     return found
 
 
+@functools.cache
 def _kit() -> Any:
     """The suite's environment has no torchpace to import it from."""
     file = os.path.join(os.path.dirname(__file__), "..", "..", "kit.py")

@@ -10,12 +10,12 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from . import lines
+from . import kernels, lines
 from .places import Places
 
 _MARK = "torchpace line "
 _MOST_MARKS = 200_000
-_CUDA_WAITS = ("cudaStreamSynchronize", "cudaDeviceSynchronize", "cudaEventSynchronize")
+_END = "torchpace end"
 # These bring values to the host, so on a GPU they would wait for it. All that the profiler shows
 # of `tolist` and `numpy` is `resolve_conj` and `resolve_neg`.
 _HOST_READS = {
@@ -97,16 +97,27 @@ class Recording:
                 with marker(f"{_MARK}{len(positions)}"):
                     positions.append(position)
 
+        def marked() -> None:
+            lines.follow(call, places, mark)
+            with marker(_END):
+                pass
+
+        # The host's events.
         self.events: list[Any] = []
         self._times: list[int] = []
         self._positions: list[lines.Position] = []
-        for event in record(lambda: lines.follow(call, places, mark)):
+        everything = record(marked)
+        for event in filter(kernels.on_host, everything):
             name = event.name()
+            if name == _END:
+                # What follows is the profiler's, which waits for the GPU as it stops.
+                break
             if name.startswith(_MARK):
                 self._times.append(event.start_ns())
                 self._positions.append(positions[int(name[len(_MARK) :])])
             else:
                 self.events.append(event)
+        self._kernels = kernels.Kernels(everything)
 
     def _stack(self, event: Any) -> tuple[int, ...]:
         following = bisect.bisect_left(self._times, event.start_ns())
@@ -118,7 +129,9 @@ class Recording:
     def grouped(self, operators: list[list[Any]]) -> list[dict[str, Any]]:
         """Each operator is its own event, then those within it."""
         rows: dict[tuple[object, ...], dict[str, Any]] = {}
-        for events in operators:
+        timed = [(events[0].name(), events, self._kernels.seconds(events)) for events in operators]
+        timed += self._kernels.outside(operators, self.events)
+        for name, events, seconds in timed:
             own = events[0]
             tensors = [
                 (shape, _DTYPES.get(dtype, dtype))
@@ -126,7 +139,7 @@ class Recording:
                 if dtype not in ("", "Scalar", "ScalarList")
             ]
             key = {
-                "name": own.name(),
+                "name": name,
                 "shapes": ", ".join("×".join(map(str, shape)) or "()" for shape, _ in tensors),
                 "dtypes": ", ".join(dtype for _, dtype in tensors),
                 "stack": self._stack(own),
@@ -135,13 +148,18 @@ class Recording:
             }
             row = rows.setdefault(tuple(key.values()), dict(key, calls=0, seconds=0.0, allocated=0))
             row["calls"] += 1
-            row["seconds"] += own.duration_ns() / 1e9
+            row["seconds"] += seconds
             row["allocated"] += allocated(events)
         return list(rows.values())
 
+    def peak_at(self) -> dict[str, Any] | None:
+        changes = [event for event in self.events if event.name() == "[memory]"]
+        held = list(itertools.accumulate(event.nbytes() for event in changes))
+        return {"stack": self._stack(changes[held.index(max(held))])} if held else None
+
     def synchronisations(self, operators: list[list[Any]], device: str) -> list[dict[str, Any]]:
         if device == "cuda":
-            events = [event for event in self.events if event.name() in _CUDA_WAITS]
+            events = [event for event in self.events if event.name() in kernels.WAITS]
         else:
             events = [operator[0] for operator in operators if _reads(operator)]
         counts = collections.Counter(map(self._stack, events))
