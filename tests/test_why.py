@@ -117,7 +117,7 @@ OPS = """
 SUITE = """
  import torch
  from lib.deep import ops
- from . import _probes
+ from . import kit
  class Model:
      params = {names}
      def setup(self, name):
@@ -129,9 +129,9 @@ SUITE = """
      def peakmem_tensors(self): ops.tensors()
      def peakmem_small(self): ops.small()
      def peakmem_objects(self): ops.objects()
-     def track_bytes(self): return _probes.peak_bytes(ops.tensors, "cpu")
+     def track_bytes(self): return kit.peak_bytes(ops.tensors)
      track_bytes.unit = "bytes"
-     def track_operators(self): return len(_probes.operators(_probes.record(ops.small)))
+     def track_operators(self): return kit.operator_count(ops.small)
  class Held:
      def setup(self): self.table = ops.table()
      def peakmem_setup(self): ops.small()
@@ -201,10 +201,10 @@ def reads(line, wanted):
 @pytest.fixture(scope="module")
 def planted(tmp_path_factory):
     project = Scratch.create(tmp_path_factory.mktemp("why") / "demo")
-    probes = (ROOT / "benchmarks/_probes.py").read_text(encoding="utf-8")
+    kit = (ROOT / "benchmarks/kit.py").read_text(encoding="utf-8")
     empty = {"lib/__init__.py": "", "lib/deep/__init__.py": ""}
     (project.path / "lib.py").unlink()
-    project.commit("Base", {**sources("-"), **empty, "benchmarks/_probes.py": probes})
+    project.commit("Base", {**sources("-"), **empty, "benchmarks/kit.py": kit})
     project.commit("Head", sources("+"))
     return project
 
