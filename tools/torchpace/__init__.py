@@ -8,12 +8,13 @@ from torchpace.progress import Progress
 
 if TYPE_CHECKING:
     from torchpace.api import Project
+    from torchpace.callables import rank
 
 __version__ = "0.1.0"
-__all__ = ["BrokenError", "BuildError", "Progress", "Project", "UsageError"]
+__all__ = ["BrokenError", "BuildError", "Progress", "Project", "UsageError", "rank"]
 
 # Imported on first use, so that the command line starts quickly.
-_MODULES = {"Project": "api"}
+_MODULES = {"Project": "api", "rank": "callables"}
 
 
 def __getattr__(name: str) -> object:

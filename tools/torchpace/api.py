@@ -13,7 +13,7 @@ from typing_extensions import Unpack
 
 from torchpace import keywords
 from torchpace.asvlib import config
-from torchpace.cases import Shard
+from torchpace.cases import Plain, Shard
 from torchpace.checkout.workspace import Settings, Workspace
 from torchpace.errors import BrokenError, UsageError
 from torchpace.keywords import Allocator, Names, Param, Percent, Size, StrPath
@@ -151,12 +151,13 @@ class Project:
         *,
         bench: Names = (),
         param: Param | None = None,
-        set: Mapping[str, int] | None = None,
+        set: Mapping[str, Plain] | None = None,
         repeats: int | None = None,
         budget: float | None = None,
         name: str | None = None,
         allocator: Allocator = "stock",
         store: bool = False,
+        machine: str | None = None,
         json: StrPath | None = None,
         markdown: StrPath | None = None,
         csv: StrPath | None = None,
@@ -181,6 +182,7 @@ class Project:
             name=name,
             steady=keywords.is_steady(allocator),
             store=store,
+            machine=machine,
         )
         call = self._call(common)
         return outputs.write(call.noted(rank.rank(call.workspace(), request)), files)

@@ -209,13 +209,35 @@ class RankRow(Record):
     rounds: int = 0
     reason: str | None = None
     facts: dict[str, Any] = {}
+    # Whether its answer was checked. None where it gave none.
+    checked: bool | None = None
+
+    @property
+    def contest(self) -> tuple[str, ...]:
+        """The same for the variants that were measured against each other."""
+        return self.benchmark, *map(repr, self.params.values())
+
+
+class RankLayout(Record):
+    """How a class asks for its ranking to be shown: its `race` and `rank_` attributes."""
+
+    # The parameter whose values are the variants.
+    axis: str = "variant"
+    race: bool = True
+    table: Literal["listed", "abreast"] | None = None
+    star: dict[str, str] = {}
+    per: str | None = None
+    columns: dict[str, str] = {}
+    note: str | None = None
 
 
 class Ranking(Result):
     rows: list[RankRow]
+    # By benchmark.
+    layouts: dict[str, RankLayout] = {}
     name: str
     size: str
-    settings: dict[str, int]
+    settings: dict[str, Plain]
     allocator: Literal["steady", "stock"]
     build: Build
     hardware: Hardware
@@ -226,6 +248,30 @@ class Ranking(Result):
         measured = any(row.seconds for row in self.rows)
         broken = any(row.standing == "broken" for row in self.rows)
         return Exit.FINE if measured and not broken else Exit.BROKEN
+
+    def __repr__(self) -> str:
+        from torchpace.render import ranking
+
+        return ranking.text(self)
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str:
+        from torchpace.render import ranking_page
+
+        return str(ranking_page.fragment(self))
+
+
+class StoredRanking(Document):
+    """One workload's ranking at a commit. Dates are milliseconds since the epoch."""
+
+    machine: str
+    environment: str
+    workload: str
+    commit: str
+    commit_date: int
+    measured_at: int
+    ranking: Ranking
 
 
 class Rate(Record):

@@ -1,33 +1,38 @@
 """`torchpace rank`: which variant of a workload is fastest."""
 
-import collections
 import dataclasses
 import json
+import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
-from torchpace import cases
-from torchpace.cases import Case, Selection
+from torchpace import contests, released
+from torchpace.cases import Plain, Selection
 from torchpace.checkout import sides
 from torchpace.checkout.workspace import Workspace
+from torchpace.contests import Contest
 from torchpace.decide import ranking
 from torchpace.errors import BrokenError, UsageError, nearest
+from torchpace.history import rankings
+from torchpace.history.store import Store
 from torchpace.measure import rounds
-from torchpace.measure.hardware import hardware
+from torchpace.measure.hardware import hardware, machine_name
 from torchpace.measure.inventory import Inventory
 from torchpace.measure.launcher import Launcher
 from torchpace.measure.measurement import Measurement, Need, Plan
 from torchpace.measure.workers import SideCase
-from torchpace.records import Ranking, RankRow
+from torchpace.records import Ranking, RankLayout, RankRow, StoredRanking
 
-_DEFAULT_BUDGET = {"quick": 120.0, "full": 1080.0}
+# Without a budget, the most seconds and rounds. A gap close to the 2% that counts can take
+# hundreds of rounds to place, and few would wait for that.
+_DEFAULT_LIMITS = {"quick": (120.0, 16), "full": (1080.0, 40)}
 
 
 @dataclasses.dataclass(frozen=True)
 class Request:
     workload: str | None
     selection: Selection
-    settings: dict[str, int]
+    settings: dict[str, Plain]
     # The keywords that spell one `--param` or `--set`, such as `threads`.
     spelled: Mapping[str, object]
     repeats: int | None
@@ -35,158 +40,191 @@ class Request:
     name: str | None
     steady: bool
     store: bool
+    machine: str | None = None
 
 
 def rank(workspace: Workspace, request: Request) -> Ranking:
     start = time.perf_counter()
-    target = sides.target(workspace, None)
+    spelled_params, spelled_settings = released.read(request.spelled)
+    settings = _settings(request, spelled_settings)
+    if request.machine and not request.store:
+        raise UsageError("--machine names the machine of a stored ranking, so it needs --store")
+    machine = machine_name(request.machine) if request.store else ""
+    target = sides.target(workspace, "HEAD" if request.store else None)
+    if request.store and workspace.has_edits():
+        workspace.note("--store ranks HEAD, without your uncommitted edits")
 
     def watch(number: int, done: int, total: int, measurement: Measurement) -> None:
         workspace.step(f"round {number}", done, total, measurement.side_cases[0].case.label)
 
-    workspace.step("building the working tree", 0, 1, "")
-    with sides.built(workspace, target) as (side,):
-        side = side.setting(TORCHPACE_ONE_OFF=json.dumps(request.settings))
+    workspace.step("building " + ("HEAD" if request.store else "the working tree"), 0, 1, "")
+    with sides.reserve_one(workspace) as environment:
+        (side,) = sides.build(workspace, environment, target)
+        if not request.store:
+            side = side.setting(TORCHPACE_ONE_OFF=json.dumps(settings))
         with Launcher([side], request.steady) as launcher:
             inventory = launcher.inventory(0)
-            measurements = _measurements(inventory, request)
+            chosen = _choose(workspace, inventory, request, spelled_params)
+            _check_read(workspace, settings, request, chosen)
+            measured = {
+                Measurement([SideCase(0, case) for case in contest.cases.values()]): contest
+                for contest in chosen
+            }
             launcher.share_imports()
-            rounds.measure(launcher, measurements, _plan(request, workspace.settings.size), watch)
-    return Ranking(
-        rows=[row for measurement in measurements for row in _rows(measurement)],
+            plan = _plan(request, workspace.settings.size, measured)
+            rounds.measure(launcher, list(measured), plan, watch)
+            for note in launcher.notes:
+                workspace.note(note)
+    result = Ranking(
+        rows=[row for pair in measured.items() for row in _rows(*pair)],
+        layouts={contest.first.name: _layout(contest, request) for contest in chosen},
         name=request.name or target.commit[:8],
         size=workspace.settings.size,
-        settings=request.settings,
+        settings=settings,
         allocator="steady" if request.steady else "stock",
         build=inventory.build,
         hardware=hardware(),
         seconds=time.perf_counter() - start,
     )
+    if request.store:
+        _store(workspace, result, inventory, machine, environment.name)
+    return result
 
 
-def _variant(case: Case) -> str:
-    """The first parameter is the variant."""
-    return str(next(iter(case.params.values())))
+def _settings(request: Request, spelled: Mapping[str, int]) -> dict[str, Plain]:
+    if twice := [name for name in spelled if name in request.settings]:
+        raise UsageError(f"{twice[0]} is set twice: by its own flag, and by --set")
+    settings = {**spelled, **request.settings}
+    for name, value in settings.items():
+        if not isinstance(value, Plain) or (isinstance(value, float) and not math.isfinite(value)):
+            raise UsageError(f"--set {name} takes a number, a text, true or false; not {value!r}")
+    if settings and request.store:
+        raise UsageError(
+            f"--store keeps a ranking of the suite as it is, so it cannot set {min(settings)}"
+        )
+    return settings
 
 
-def _baseline(case: Case) -> str:
-    first = Case(case.name, (case.benchmark["params"][0][0],), case.benchmark)
-    return str(case.benchmark.get("baseline", _variant(first)))
-
-
-def _measurements(inventory: Inventory, request: Request) -> list[Measurement]:
+def _choose(
+    workspace: Workspace, inventory: Inventory, request: Request, spelled: dict[str, list[str]]
+) -> list[Contest]:
     for module, reason in inventory.errors.items():
         if not module or request.workload in (None, module.partition(".")[0]):
             raise BrokenError(f"{module or 'the suite'} does not import: {reason}")
-    timed = [case for case in inventory.cases if case.metric == "time" and case.values]
-    if request.workload:
-        workloads = {case.workload for case in timed}
-        if request.workload not in workloads:
-            raise UsageError(
-                f"no workload {request.workload}.{nearest(request.workload, workloads)}"
-            )
-        timed = [case for case in timed if case.workload == request.workload]
-    for axis, wanted in request.selection.params.items():
-        known = list(
-            dict.fromkeys(str(c.params[axis]) for c in timed if axis in list(c.params)[1:])
-        )
-        if known and (unknown := set(wanted) - set(known)):
-            raise UsageError(
-                f"{axis} has no value {min(unknown)}. It has: {', '.join(known)}, or all"
-            )
-        timed = [
-            c for c in timed if axis not in list(c.params)[1:] or str(c.params[axis]) in wanted
-        ]
-    chosen = set(cases.select(timed, request.selection.patterns))
-    groups = collections.defaultdict(list)
-    for case in timed:
-        if case in chosen or _variant(case) == _baseline(case):
-            groups[case.name, case.values[1:]].append(case)
-    measurements = [
-        Measurement(
-            [SideCase(0, case) for case in sorted(group, key=lambda c: _variant(c) != _baseline(c))]
-        )
-        for group in groups.values()
-        if chosen.intersection(group)
-    ]
-    if not measurements:
-        raise UsageError(
-            "nothing to rank: rank needs timed benchmarks whose first parameter is the variant"
-        )
-    return measurements
+    timed = contests.timed(inventory.cases, request.workload)
+    matching = Selection(request.selection.patterns).take(timed)
+    params = {name: list(values) for name, values in request.selection.params.items()}
+    for name, values in spelled.items():
+        if any(name in case.params for case in matching):
+            params.setdefault(name, []).extend(values)
+        else:
+            workspace.note(f"{released.flag(name)} does nothing: no case has that parameter")
+    selection = Selection(request.selection.patterns, params)
+    return contests.choose(timed, inventory.benchmarks, selection, workspace.note)
 
 
-def _readings(measurement: Measurement) -> ranking.Rounds:
-    return [
-        [{_variant(e.case): v.value for e, v in readings.items()} for readings in taken]
-        for taken in measurement.rounds
-    ]
+def _check_read(
+    workspace: Workspace, settings: dict[str, Plain], request: Request, chosen: Sequence[Contest]
+) -> None:
+    """A released flag has always been allowed with any workload, so it gets only a note."""
+    known = {name for contest in chosen for name in contest.declared.rank_settings}
+    for name in sorted(settings.keys() - known):
+        problem = f"no selected class lists {name} in its rank_settings"
+        if name in request.settings:
+            raise UsageError(f"--set {name} would do nothing: {problem}.{nearest(name, known)}")
+        workspace.note(f"{released.flag(name)} may do nothing: {problem}")
 
 
-def _racing(measurement: Measurement) -> list[str]:
-    first = measurement.side_cases[0].case
-    # Metrics, say, are different jobs on one axis, and none of them wins.
-    if next(iter(first.params)) == "metric":
-        return []
-    ran = (_variant(side_case.case) for side_case in measurement.running)
-    return [variant for variant in ran if variant != first.benchmark.get("lower_bound")]
+def _plan(request: Request, size: str, measured: Mapping[Measurement, Contest]) -> Plan:
+    seconds, most = _DEFAULT_LIMITS[size]
 
-
-def _plan(request: Request, size: str) -> Plan:
     def undecided(measurement: Measurement) -> bool:
         if request.repeats:
             return len(measurement.rounds) < request.repeats
-        ran = [_variant(side_case.case) for side_case in measurement.running]
-        return not ranking.settled(_readings(measurement), ran, _racing(measurement))
+        if request.budget is None and len(measurement.rounds) >= most:
+            return False
+        contest = measured[measurement]
+        ran = _ran(measurement, contest)
+        wanted = ran and ranking.unsettled(_readings(measurement), ran, contest.racing(ran))
+        if wanted:
+            measurement.side_cases = [SideCase(0, contest.cases[variant]) for variant in wanted]
+        return bool(wanted)
 
     def needs(measurements: Sequence[Measurement]) -> dict[Measurement, Need]:
         return {measurement: Need() for measurement in measurements if undecided(measurement)}
 
-    budget, assured = request.budget, 1
-    if budget is None:
-        budget, assured = _DEFAULT_BUDGET[size], request.repeats or ranking.ROUNDS_TO_DECIDE
-    return Plan(needs, budget, assured, facts=True)
+    if request.budget is not None:
+        return Plan(needs, request.budget, facts=True)
+    return Plan(needs, seconds, request.repeats or ranking.ROUNDS_TO_DECIDE, facts=True)
 
 
-def _rows(measurement: Measurement) -> Iterator[RankRow]:
-    first = measurement.side_cases[0].case
-    baseline, bound = _baseline(first), first.benchmark.get("lower_bound")
-    ran = [_variant(side_case.case) for side_case in measurement.running]
-    taken = _readings(measurement)
-    placings = ranking.placings(taken, ran, baseline) if ran else {}
-    standings = ranking.standings(taken, _racing(measurement))
-    for side_case in measurement.side_cases:
-        case, variant = side_case.case, _variant(side_case.case)
-        facts = dict(measurement.facts.get(side_case, {}))
+def _ran(measurement: Measurement, contest: Contest) -> list[str]:
+    return [v for v, case in contest.cases.items() if SideCase(0, case) not in measurement.stopped]
+
+
+def _readings(measurement: Measurement) -> ranking.Rounds:
+    return [
+        [{contests.variant(e.case): v.value for e, v in readings.items()} for readings in taken]
+        for taken in measurement.rounds
+    ]
+
+
+def _rows(measurement: Measurement, contest: Contest) -> list[RankRow]:
+    rows = list(_unplaced(measurement, contest))
+    ran = _ran(measurement, contest)
+    ranking.place(
+        [r for r in rows if r.variant in ran], _readings(measurement), contest.racing(ran)
+    )
+    return rows
+
+
+def _unplaced(measurement: Measurement, contest: Contest) -> Iterator[RankRow]:
+    for variant, case in contest.cases.items():
+        facts = dict(measurement.facts.get(SideCase(0, case), {}))
+        checked = bool(facts.pop("checked", False)) or contest.declared.checks_answers
         row = RankRow(
             workload=case.workload,
             benchmark=case.name,
             variant=variant,
-            params=dict(list(case.params.items())[1:]),
-            standing="measured",
-            baseline=variant == baseline,
+            params=contest.params,
+            standing="lower bound" if variant == contest.declared.lower_bound else "measured",
+            baseline=variant == contest.baseline,
             peak_bytes=facts.pop("peak_bytes", None),
             facts=facts,
         )
-        if stop := measurement.stopped.get(side_case):
-            row.standing, row.reason = (
-                "skipped" if stop.status == "skipped" else "broken",
-                stop.reason,
-            )
+        if stop := measurement.stopped.get(SideCase(0, case)):
+            row.standing = "skipped" if stop.status == "skipped" else "broken"
+            row.reason = stop.reason
         else:
-            placing = placings[variant]
-            row.seconds, row.speedup, row.interval = (
-                placing.seconds,
-                placing.speedup,
-                placing.interval,
-            )
-            row.mean_seconds, row.margin_seconds, row.rounds = (
-                placing.mean,
-                placing.margin,
-                placing.rounds,
-            )
-            if variant == bound:
-                row.standing = "lower bound"
-            elif variant in standings:
-                row.standing = standings[variant]
+            row.checked = checked
         yield row
+
+
+def _layout(contest: Contest, request: Request) -> RankLayout:
+    """A stored ranking gives every interval, which a table of the best and worst does not."""
+    return contest.layout.model_copy(update={"per": None} if request.store else {})
+
+
+def _store(
+    workspace: Workspace, result: Ranking, inventory: Inventory, machine: str, environment: str
+) -> None:
+    # It is the list of benchmarks that makes a folder one of results, to `merge` and `ci push`.
+    store = Store(workspace.results, workspace.note, repair=True)
+    if result.size not in store.benchmarks():
+        store.save_benchmarks(result.size, inventory.benchmarks)
+    commit = workspace.repository.commit(result.build.commit)
+    for workload in dict.fromkeys(row.workload for row in result.rows):
+        rows = [row for row in result.rows if row.workload == workload]
+        if all(row.standing == "skipped" for row in rows):
+            continue
+        layouts = {row.benchmark: result.layouts[row.benchmark] for row in rows}
+        stored = StoredRanking(
+            machine=machine,
+            environment=environment,
+            workload=workload,
+            commit=commit.hash,
+            commit_date=commit.date,
+            measured_at=round(time.time() * 1000),
+            ranking=result.model_copy(update={"rows": rows, "layouts": layouts}),
+        )
+        rankings.save(workspace.results, stored)

@@ -1,16 +1,13 @@
 """From the readings of a case's variants to their speed-ups, and which of them is fastest."""
 
-import dataclasses
 import math
 import statistics
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from scipy.stats import sem, t
-
 from torchpace.decide import estimate, procedure
 from torchpace.decide.estimate import Reading, Round
-from torchpace.records import Interval, Rule
+from torchpace.records import RankRow, Rule
 
 # Each round's sets of readings: the seconds of each variant that ran.
 Rounds = Sequence[Sequence[Mapping[str, float]]]
@@ -24,14 +21,9 @@ ROUNDS_TO_DECIDE = 7
 _PRECISE, _MOST_FOR_PRECISION = 0.08, 12
 
 
-@dataclasses.dataclass(frozen=True)
-class Placing:
-    seconds: float
-    speedup: float | None
-    interval: Interval | None
-    mean: float
-    margin: float | None
-    rounds: int
+def _times(rounds: Rounds, variant: str) -> list[list[float]]:
+    found = ([readings[variant] for readings in taken if variant in readings] for taken in rounds)
+    return [times for times in found if times]
 
 
 def _against(rounds: Rounds, variant: str, other: str) -> list[Round]:
@@ -47,26 +39,33 @@ def _against(rounds: Rounds, variant: str, other: str) -> list[Round]:
     return estimate.rounds([round_ for round_ in pairs if round_])
 
 
-def placings(rounds: Rounds, variants: Sequence[str], baseline: str) -> dict[str, Placing]:
-    """Without the baseline there are times, but no speed-ups."""
-    reference = baseline if baseline in variants else variants[0]
-    level = statistics.median(readings[reference] for taken in rounds for readings in taken)
-    found = {}
-    for variant in variants:
-        advantage = estimate.of([one.typical for one in _against(rounds, reference, variant)])
+def place(rows: Sequence[RankRow], rounds: Rounds, racing: Sequence[str]) -> None:
+    """Give one contest's rows their figures, and those that are `racing` their standings.
+
+    The rows are of the variants that ran to the end. Without the baseline there are no speed-ups.
+    """
+    if not rows:
+        return
+    reference = next((row for row in rows if row.baseline), rows[0])
+    level = statistics.median(time for own in _times(rounds, reference.variant) for time in own)
+    found = standings(rounds, racing)
+    for row in rows:
+        against = _against(rounds, reference.variant, row.variant)
+        advantage = estimate.of([one.typical for one in against])
         speedup = math.exp(advantage.centre)
-        interval = (1.0, 1.0) if variant == baseline else advantage.ratios(advantage.margin(ALPHA))
-        means = [statistics.fmean(readings[variant] for readings in taken) for taken in rounds]
-        found[variant] = Placing(
-            # By way of the paired ratio, so that the times agree with the speed-ups.
-            seconds=level / speedup,
-            speedup=speedup if reference == baseline else None,
-            interval=interval if reference == baseline else None,
-            mean=statistics.fmean(means),
-            margin=float(t.isf(ALPHA / 2, len(means) - 1) * sem(means)) if means[1:] else None,
-            rounds=len(rounds),
-        )
-    return found
+        # By way of the paired ratio, so that the times agree with the speed-ups.
+        row.seconds, row.rounds = level / speedup, len(against)
+        if reference.baseline:
+            row.speedup = speedup
+            row.interval = (1.0, 1.0) if row.baseline else advantage.ratios(advantage.margin(ALPHA))
+        means = [statistics.fmean(own) for own in _times(rounds, row.variant)]
+        row.mean_seconds = statistics.fmean(means)
+        if means[1:]:
+            error = statistics.stdev(means) / math.sqrt(len(means))
+            mean = estimate.Estimate(row.mean_seconds, error, len(means) - 1, len(means))
+            row.margin_seconds = mean.margin(ALPHA)
+        if row.variant in found:
+            row.standing = found[row.variant]
 
 
 def _behind(rounds: Rounds, variants: Sequence[str]) -> tuple[str, dict[str, procedure.Finding]]:
@@ -80,23 +79,44 @@ def _behind(rounds: Rounds, variants: Sequence[str]) -> tuple[str, dict[str, pro
     return best, {v: procedure.judge(_against(rounds, v, best), _RULE, screen=0) for v in others}
 
 
+def _standing(finding: procedure.Finding) -> Standing:
+    if finding.outcome == "up":
+        return "slower"
+    # A gap of 3% is a tie all the same, while further rounds might yet show it to be real.
+    most = 1 + _RULE.threshold
+    near = finding.interval and finding.interval[0] >= 1 / most and finding.interval[1] <= most
+    return "tie" if finding.outcome == "same" or (near and finding.suspect) else "undecided"
+
+
 def standings(rounds: Rounds, variants: Sequence[str]) -> dict[str, Standing]:
     """A tie is shown to lie within 5% of the fastest. What is not shown is undecided."""
     if not variants:
         return {}
     best, findings = _behind(rounds, variants)
-    words: dict[str, Standing] = {"up": "slower", "same": "tie"}
-    found = {variant: words.get(one.outcome, "undecided") for variant, one in findings.items()}
+    found = {variant: _standing(finding) for variant, finding in findings.items()}
     rivals = set(found.values())
     found[best] = "undecided" if "undecided" in rivals else "tie" if "tie" in rivals else "fastest"
     return found
 
 
-def settled(rounds: Rounds, variants: Sequence[str], racing: Sequence[str]) -> bool:
-    """Whether the race is decided, and each ratio known to 8% or a third of its distance from 1."""
+def unsettled(rounds: Rounds, variants: Sequence[str], racing: Sequence[str]) -> list[str]:
+    """The variants for the next round: none, once there is no more to learn.
+
+    One is done when it is placed against the fastest, and its ratio to the first is known to 8%
+    or to a third of its distance from 1.
+    """
+    wanted = set()
     for variant in variants:
         against = _against(rounds, variant, variants[0])
         within = max(_PRECISE, abs(estimate.of([one.typical for one in against]).centre) / 3)
         if not procedure.pin_down(against, within, _MOST_FOR_PRECISION).settled:
-            return False
-    return not racing or all(finding.settled for finding in _behind(rounds, racing)[1].values())
+            wanted.add(variant)
+    if racing:
+        best, findings = _behind(rounds, racing)
+        if rivals := [variant for variant, finding in findings.items() if not finding.settled]:
+            wanted.update([best, *rivals])
+    return [v for v in variants if wanted and (v in wanted or v == variants[0])]
+
+
+def settled(rounds: Rounds, variants: Sequence[str], racing: Sequence[str]) -> bool:
+    return not unsettled(rounds, variants, racing)

@@ -1,21 +1,28 @@
-"""Live processes take turns at short samples, so that the machine's noise falls on all alike."""
+"""Live processes, or callables, take turns at short samples, so that noise falls on all alike."""
 
 import contextlib
+import dataclasses
+import functools
 import math
 import os
 import random
 import signal
 import statistics
 import time
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import psutil
 
 from torchpace import reaper
 from torchpace.decide import estimate
 from torchpace.decide.estimate import Reading
-from torchpace.measure.launcher import Launcher
 from torchpace.measure.process import Reply
-from torchpace.measure.workers import SideCase, Workers
+
+# `torchpace.rank` runs in the user's process, which need not import asv.
+if TYPE_CHECKING:
+    from torchpace.measure.launcher import Launcher
+    from torchpace.measure.workers import SideCase, Workers
 
 WARM_SECONDS = 0.01
 TURN_SECONDS = 0.002
@@ -26,90 +33,135 @@ LEAST_SECONDS, MORE_SECONDS, MOST_SECONDS, SLOW_SECONDS = 0.03, 0.02, 0.1, 0.5
 # A long pair is there to meet calls that are slow only now and then.
 LONG_CALLS, LONG_SECONDS, FEWEST_LONG_CALLS = 60, 6.0, 6
 
+_Key = TypeVar("_Key")
 
-def take_turns(
-    launcher: Launcher, workers: Workers, error: float, long: bool
-) -> dict[SideCase, Reading]:
-    """Each case's seconds a call, from turns that go on until the ratios are known to `error`.
+
+class Sample(NamedTuple):
+    """One turn, in seconds a call."""
+
+    # Without the time that it waited for a core.
+    seconds: float
+    waited: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Player:
+    """What takes turns: a worker, or a callable in this process."""
+
+    # Times that many calls. None if it has failed, and takes no further part.
+    sample: Callable[[int], Sample | None]
+    # The seconds that a call takes, with whatever must be done before each.
+    wall: float
+    # Calls a turn and the most turns, where its benchmark names them.
+    number: int | None = None
+    most_turns: int | None = None
+    # Its very first calls, where those count.
+    first: Sample | None = None
+
+
+def alternate(
+    players: Mapping[_Key, Player], error: float = math.inf, long: bool = False
+) -> dict[_Key, Reading]:
+    """Each player's seconds a call, from turns that go on until the ratios are known to `error`.
 
     In a noisy moment, more turns are cheaper than more processes. Only the turns' spread decides
     when to stop, never the ratio.
 
-    The order stays fixed, so that every sample follows another process's and finds the caches
-    equally cold. The caller draws it anew for each pair.
+    The order stays fixed, so that every sample follows another's and finds the caches equally
+    cold. The caller draws it anew each time.
     """
+    slowest = max(player.wall for player in players.values())
+    numbers = {key: _number(player, slowest) for key, player in players.items()}
+    all_cold = all(player.first for player in players.values())
+    samples = {
+        key: [player.first.seconds] if all_cold and player.first else []
+        for key, player in players.items()
+    }
+    most = min(player.most_turns or MOST_TURNS for player in players.values())
+    long_calls = max(FEWEST_LONG_CALLS, min(LONG_CALLS, LONG_SECONDS / slowest))
+    long_turns = min(most, math.ceil(long_calls / min(numbers.values())))
+    due, start, turns = LEAST_SECONDS, time.perf_counter(), int(all_cold)
+    while turns < most and samples:
+        turns += 1
+        for key in list(samples):
+            if sample := players[key].sample(numbers[key]):
+                samples[key].append(sample.seconds)
+                # Waiting does not use up the pair's time.
+                start += sample.waited * numbers[key]
+            else:
+                del samples[key]
+        spent = (time.perf_counter() - start) / len(players)
+        if long and turns < long_turns:
+            continue
+        if spent > (MOST_SECONDS if turns >= estimate.FEWEST_TURNS else SLOW_SECONDS):
+            break
+        # Not after every turn: the arithmetic would cool the caches for the first case alone.
+        if spent > due and samples:
+            if estimate.levels_error(list(samples.values())) < error:
+                break
+            due = spent + MORE_SECONDS
+    return {
+        key: Reading(typical, statistics.fmean(samples[key]), turns >= long_turns)
+        for key, typical in zip(samples, estimate.levels(list(samples.values())), strict=True)
+    }
+
+
+def _number(player: Player, slowest: float) -> int:
+    """Calls a turn. Players of like speed get one number, and so one share of cold calls."""
+    wall = slowest if player.wall > slowest / 2 else player.wall
+    return player.number or math.ceil(TURN_SECONDS / wall)
+
+
+def take_turns(
+    launcher: "Launcher", workers: "Workers", error: float, long: bool
+) -> "dict[SideCase, Reading]":
+    """Warm the workers up, and let them `alternate`."""
     cold = any(setup["cold"] for setup in workers.setups.values())
     with launcher.phase("timed calls" if cold else "warming up"):
         warm = (workers.ask_each if cold else workers.ask_all)("warm", seconds=WARM_SECONDS)
     if not warm:
         return {}
-    numbers = _numbers(warm)
     solitary = all(
         _solitary(workers.children[side_case].pid, reply) for side_case, reply in warm.items()
     )
     if solitary:
         _share_a_core([child.pid for child in workers.children.values()])
 
-    def let(side_case: SideCase, how: signal.Signals) -> None:
+    def let(side_case: "SideCase", how: signal.Signals) -> None:
         # A thread pool that spins while it waits would slow the other side.
         if not solitary and side_case in workers.children:
             reaper.kill(workers.children[side_case].pid, how)
 
-    def seconds(sample: Reply) -> float:
+    def read(reply: Reply | None) -> Sample | None:
+        if not reply:
+            return None
         # A process with threads or children may have been waiting for its own.
-        return float(sample["seconds"] - solitary * sample["waited"])
+        waited = solitary * reply["waited"]
+        return Sample(reply["seconds"] - waited, waited)
 
-    all_cold = all(reply["first"] for reply in warm.values())
-    samples = {
-        side_case: [seconds(warm[side_case]["first"])] if all_cold else [] for side_case in warm
-    }
-    most = min(setup["turns"] or MOST_TURNS for setup in workers.setups.values())
-    slowest = max(reply["wall"] for reply in warm.values())
-    long_calls = max(FEWEST_LONG_CALLS, min(LONG_CALLS, LONG_SECONDS / slowest))
-    long_turns = min(most, math.ceil(long_calls / min(numbers.values())))
-    for side_case in warm:
-        let(side_case, signal.SIGSTOP)
-    due, start, turns = LEAST_SECONDS, time.perf_counter(), int(all_cold)
-    with launcher.phase("timed calls"):
-        while turns < most and workers.children:
-            turns += 1
-            for side_case in list(workers.children):
-                let(side_case, signal.SIGCONT)
-                if reply := workers.ask(side_case, "sample", number=numbers[side_case]):
-                    samples[side_case].append(seconds(reply))
-                    # Waiting does not use up the pair's time.
-                    start += solitary * reply["waited"] * numbers[side_case]
-                let(side_case, signal.SIGSTOP)
-            spent = (time.perf_counter() - start) / len(warm)
-            if long and turns < long_turns:
-                continue
-            if spent > (MOST_SECONDS if turns >= estimate.FEWEST_TURNS else SLOW_SECONDS):
-                break
-            # Not after every turn: the arithmetic would cool the caches for the first case alone.
-            if spent > due and workers.children:
-                if (
-                    estimate.levels_error([samples[side_case] for side_case in workers.children])
-                    < error
-                ):
-                    break
-                due = spent + MORE_SECONDS
-    for side_case in warm:
+    def sample(side_case: "SideCase", number: int) -> Sample | None:
         let(side_case, signal.SIGCONT)
-    taken = [samples[side_case] for side_case in workers.children]
-    return {
-        side_case: Reading(typical, statistics.fmean(samples[side_case]), turns >= long_turns)
-        for side_case, typical in zip(workers.children, estimate.levels(taken), strict=True)
-    }
+        reply = workers.ask(side_case, "sample", number=number)
+        let(side_case, signal.SIGSTOP)
+        return read(reply)
 
-
-def _numbers(warm: dict[SideCase, Reply]) -> dict[SideCase, int]:
-    """Calls a turn. Cases of like speed get one number, and so one share of cold calls."""
-    slowest = max((reply["wall"] for reply in warm.values()), default=0.0)
-    return {
-        side_case: reply["number"]
-        or math.ceil(TURN_SECONDS / (slowest if reply["wall"] > slowest / 2 else reply["wall"]))
+    players = {
+        side_case: Player(
+            functools.partial(sample, side_case),
+            wall=reply["wall"],
+            number=reply["number"],
+            most_turns=workers.setups[side_case]["turns"],
+            first=read(reply["first"]),
+        )
         for side_case, reply in warm.items()
     }
+    for side_case in warm:
+        let(side_case, signal.SIGSTOP)
+    with launcher.phase("timed calls"):
+        readings = alternate(players, error, long)
+    for side_case in warm:
+        let(side_case, signal.SIGCONT)
+    return readings
 
 
 def _solitary(pid: int, warm: Reply) -> bool:

@@ -32,7 +32,7 @@ def write(result: _Document, paths: Mapping[str, Path]) -> _Document:
 
 def text(result: Document, form: str) -> str:
     if form == "html":
-        from torchpace.render import pages
+        from torchpace.render import pages, ranking_page
     match result, form:
         case Comparison() as found, "markdown":
             return comparison.markdown(found)
@@ -43,7 +43,7 @@ def text(result: Document, form: str) -> str:
         case Ranking() as ranked, "csv":
             return tables.spreadsheet(ranking.records(ranked))
         case Ranking() as ranked, "html":
-            return pages.ranking(ranked)
+            return ranking_page.page(ranked)
         case Report() as report, "markdown":
             return tables.markdown(stored.of_report(report))
         case Report() as report, "csv":
