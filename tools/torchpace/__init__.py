@@ -8,13 +8,13 @@ from torchpace.progress import Progress
 
 if TYPE_CHECKING:
     from torchpace.api import Project
-    from torchpace.callables import rank
+    from torchpace.callables.ranking import rank
 
 __version__ = "0.1.0"
 __all__ = ["BrokenError", "BuildError", "Progress", "Project", "UsageError", "rank"]
 
 # Imported on first use, so that the command line starts quickly.
-_MODULES = {"Project": "api", "rank": "callables"}
+_MODULES = {"Project": "api", "rank": "callables.ranking"}
 
 
 def __getattr__(name: str) -> object:

@@ -213,7 +213,7 @@ class RankRow(Record):
     checked: bool | None = None
 
     @property
-    def contest(self) -> tuple[str, ...]:
+    def group(self) -> tuple[str, ...]:
         """The same for the variants that were measured against each other."""
         return self.benchmark, *map(repr, self.params.values())
 

@@ -88,7 +88,5 @@ def declarations(benchmarks: Iterable[Mapping[str, Any]]) -> dict[str, dict[str,
                 **_BY_WORKLOAD.get(owner.partition(".")[0], {}),
                 "rank_params": narrowed,
                 "race": axes[:1] != ["metric"],
-                # Its `Case` cannot be made without a check.
-                "checks_answers": True,
             }
     return found

@@ -40,7 +40,7 @@ class Checker:
         self, arguments: tuple[Any, ...], compare: Comparison | None, note: Callable[[str], None]
     ) -> None:
         self._arguments, self._compare, self._note = arguments, compare, note
-        self._chance = state.Chance()
+        self._generators = state.Generators()
         self._baseline: Variant | None = None
         self._expected: object = None
         # Whether the baseline's answer changes from call to call, and with the generators.
@@ -83,7 +83,7 @@ class Checker:
                     self._condemn(variant, f"on a later call, {problem.words}")
 
     def _call(self, variant: Variant) -> object:
-        self._chance.restore()
+        self._generators.restore()
         return variant.call(self._arguments)
 
     def _differs(self, answer: object) -> bool:

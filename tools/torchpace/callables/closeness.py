@@ -98,7 +98,7 @@ def _leaves(found: Any, expected: Any, tolerance: Tolerance) -> str | None:
         return _arrays(found, expected, tolerance)
     if found is expected or (tolerance.form_only and type(found) is type(expected)):
         return None
-    if all(type(one).__eq__ is object.__eq__ and one is not None for one in both):
+    if all(values.lacks_equality(one) and one is not None for one in both):
         raise Incomparable(f"a {type(expected).__name__} cannot be compared")
     try:
         equal = bool(found == expected)

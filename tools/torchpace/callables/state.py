@@ -44,7 +44,7 @@ class Settings:
                 getattr(torch(), setter)(self._values[setter])
 
 
-class Chance:
+class Generators:
     """The global random generators of Python, NumPy and torch, as they are now."""
 
     def __init__(self) -> None:
@@ -65,14 +65,14 @@ class Chance:
 @contextlib.contextmanager
 def preserved(threads: int | None) -> Iterator[Settings]:
     """Gives the settings to measure under."""
-    settings, chance = Settings(), Chance()
+    settings, generators = Settings(), Generators()
     try:
         if threads:
             torch().set_num_threads(threads)
         yield Settings()
     finally:
         settings.restore()
-        chance.restore()
+        generators.restore()
 
 
 def graphs() -> int:

@@ -35,8 +35,15 @@ def parts(value: Any) -> Mapping[Any, Any] | Sequence[Any] | None:
         return value
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    by_identity = type(value).__eq__ is object.__eq__ or isinstance(value, types.SimpleNamespace)
-    return getattr(value, "__dict__", None) or None if by_identity else None
+    if lacks_equality(value) or isinstance(value, types.SimpleNamespace):
+        return getattr(value, "__dict__", None) or None
+    return None
+
+
+def lacks_equality(value: object) -> bool:
+    """Whether its `==` only asks if two are the same object."""
+    equals: object = type(value).__eq__
+    return equals is object.__eq__
 
 
 def leaves(value: object) -> Iterator[Any]:
@@ -61,7 +68,7 @@ def tensors(value: object) -> list[Any]:
 def copied(
     values: tuple[Any, ...], note: Callable[[str], None] = lambda _: None
 ) -> tuple[Any, ...]:
-    """Deep copies, with the same strides and shared storage. What has no copy is passed as it is."""
+    """Deep copies, with the same strides and shared storage. What has no copy stays itself."""
     memo: dict[int, Any] = {}
     # Their ids are in the memo, so they must outlive it.
     detached = []

@@ -10,7 +10,7 @@ from typing import Any
 
 from torchpace.callables import closeness, state, values
 from torchpace.measure import turns
-from torchpace.measure.turns import Player, Sample
+from torchpace.measure.turns import Sample, Sampler
 
 # Other threads that work for less than this share of the time do not count.
 _IDLE = 0.05
@@ -136,9 +136,9 @@ class Variant:
         self.alone = self._clock() is time.perf_counter and elsewhere < _IDLE * own
         self._wall = min(walls, default=0.0)
 
-    def player(self, alone: bool) -> Player:
+    def sampler(self, alone: bool) -> Sampler:
         """With `alone`, the time that it waits for a core is not counted."""
-        return Player(functools.partial(self._sample, alone=alone), self._wall)
+        return Sampler(functools.partial(self._sample, alone=alone), self._wall)
 
     def _sample(self, number: int, alone: bool) -> Sample | None:
         clock, graphs = self._clock(), state.graphs()

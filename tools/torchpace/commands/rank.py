@@ -6,11 +6,10 @@ import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
-from torchpace import contests, released
+from torchpace import released, variants
 from torchpace.cases import Plain, Selection
 from torchpace.checkout import sides
 from torchpace.checkout.workspace import Workspace
-from torchpace.contests import Contest
 from torchpace.decide import ranking
 from torchpace.errors import BrokenError, UsageError, nearest
 from torchpace.history import rankings
@@ -22,6 +21,7 @@ from torchpace.measure.launcher import Launcher
 from torchpace.measure.measurement import Measurement, Need, Plan
 from torchpace.measure.workers import SideCase
 from torchpace.records import Ranking, RankLayout, RankRow, StoredRanking
+from torchpace.variants import VariantGroup
 
 # Without a budget, the most seconds and rounds. A gap close to the 2% that counts can take
 # hundreds of rounds to place, and few would wait for that.
@@ -67,8 +67,8 @@ def rank(workspace: Workspace, request: Request) -> Ranking:
             chosen = _choose(workspace, inventory, request, spelled_params)
             _check_read(workspace, settings, request, chosen)
             measured = {
-                Measurement([SideCase(0, case) for case in contest.cases.values()]): contest
-                for contest in chosen
+                Measurement([SideCase(0, case) for case in group.cases.values()]): group
+                for group in chosen
             }
             launcher.share_imports()
             plan = _plan(request, workspace.settings.size, measured)
@@ -77,7 +77,7 @@ def rank(workspace: Workspace, request: Request) -> Ranking:
                 workspace.note(note)
     result = Ranking(
         rows=[row for pair in measured.items() for row in _rows(*pair)],
-        layouts={contest.first.name: _layout(contest, request) for contest in chosen},
+        layouts={group.first.name: _layout(group, request) for group in chosen},
         name=request.name or target.commit[:8],
         size=workspace.settings.size,
         settings=settings,
@@ -107,11 +107,11 @@ def _settings(request: Request, spelled: Mapping[str, int]) -> dict[str, Plain]:
 
 def _choose(
     workspace: Workspace, inventory: Inventory, request: Request, spelled: dict[str, list[str]]
-) -> list[Contest]:
+) -> list[VariantGroup]:
     for module, reason in inventory.errors.items():
         if not module or request.workload in (None, module.partition(".")[0]):
             raise BrokenError(f"{module or 'the suite'} does not import: {reason}")
-    timed = contests.timed(inventory.cases, request.workload)
+    timed = variants.timed(inventory.cases, request.workload)
     matching = Selection(request.selection.patterns).take(timed)
     params = {name: list(values) for name, values in request.selection.params.items()}
     for name, values in spelled.items():
@@ -120,14 +120,17 @@ def _choose(
         else:
             workspace.note(f"{released.flag(name)} does nothing: no case has that parameter")
     selection = Selection(request.selection.patterns, params)
-    return contests.choose(timed, inventory.benchmarks, selection, workspace.note)
+    return variants.choose(timed, inventory.benchmarks, selection, workspace.note)
 
 
 def _check_read(
-    workspace: Workspace, settings: dict[str, Plain], request: Request, chosen: Sequence[Contest]
+    workspace: Workspace,
+    settings: dict[str, Plain],
+    request: Request,
+    chosen: Sequence[VariantGroup],
 ) -> None:
     """A released flag has always been allowed with any workload, so it gets only a note."""
-    known = {name for contest in chosen for name in contest.declared.rank_settings}
+    known = {name for group in chosen for name in group.declared.rank_settings}
     for name in sorted(settings.keys() - known):
         problem = f"no selected class lists {name} in its rank_settings"
         if name in request.settings:
@@ -135,7 +138,7 @@ def _check_read(
         workspace.note(f"{released.flag(name)} may do nothing: {problem}")
 
 
-def _plan(request: Request, size: str, measured: Mapping[Measurement, Contest]) -> Plan:
+def _plan(request: Request, size: str, measured: Mapping[Measurement, VariantGroup]) -> Plan:
     seconds, most = _DEFAULT_LIMITS[size]
 
     def undecided(measurement: Measurement) -> bool:
@@ -143,11 +146,11 @@ def _plan(request: Request, size: str, measured: Mapping[Measurement, Contest]) 
             return len(measurement.rounds) < request.repeats
         if request.budget is None and len(measurement.rounds) >= most:
             return False
-        contest = measured[measurement]
-        ran = _ran(measurement, contest)
-        wanted = ran and ranking.unsettled(_readings(measurement), ran, contest.racing(ran))
+        group = measured[measurement]
+        ran = _ran(measurement, group)
+        wanted = ran and ranking.unsettled(_readings(measurement), ran, group.racing(ran))
         if wanted:
-            measurement.side_cases = [SideCase(0, contest.cases[variant]) for variant in wanted]
+            measurement.side_cases = [SideCase(0, group.cases[variant]) for variant in wanted]
         return bool(wanted)
 
     def needs(measurements: Sequence[Measurement]) -> dict[Measurement, Need]:
@@ -158,37 +161,35 @@ def _plan(request: Request, size: str, measured: Mapping[Measurement, Contest]) 
     return Plan(needs, seconds, request.repeats or ranking.ROUNDS_TO_DECIDE, facts=True)
 
 
-def _ran(measurement: Measurement, contest: Contest) -> list[str]:
-    return [v for v, case in contest.cases.items() if SideCase(0, case) not in measurement.stopped]
+def _ran(measurement: Measurement, group: VariantGroup) -> list[str]:
+    return [v for v, case in group.cases.items() if SideCase(0, case) not in measurement.stopped]
 
 
 def _readings(measurement: Measurement) -> ranking.Rounds:
     return [
-        [{contests.variant(e.case): v.value for e, v in readings.items()} for readings in taken]
+        [{variants.variant(e.case): v.value for e, v in readings.items()} for readings in taken]
         for taken in measurement.rounds
     ]
 
 
-def _rows(measurement: Measurement, contest: Contest) -> list[RankRow]:
-    rows = list(_unplaced(measurement, contest))
-    ran = _ran(measurement, contest)
-    ranking.place(
-        [r for r in rows if r.variant in ran], _readings(measurement), contest.racing(ran)
-    )
+def _rows(measurement: Measurement, group: VariantGroup) -> list[RankRow]:
+    rows = list(_unplaced(measurement, group))
+    ran = _ran(measurement, group)
+    ranking.place([r for r in rows if r.variant in ran], _readings(measurement), group.racing(ran))
     return rows
 
 
-def _unplaced(measurement: Measurement, contest: Contest) -> Iterator[RankRow]:
-    for variant, case in contest.cases.items():
+def _unplaced(measurement: Measurement, group: VariantGroup) -> Iterator[RankRow]:
+    for variant, case in group.cases.items():
         facts = dict(measurement.facts.get(SideCase(0, case), {}))
-        checked = bool(facts.pop("checked", False)) or contest.declared.checks_answers
+        checked = bool(facts.pop("checked", False))
         row = RankRow(
             workload=case.workload,
             benchmark=case.name,
             variant=variant,
-            params=contest.params,
-            standing="lower bound" if variant == contest.declared.lower_bound else "measured",
-            baseline=variant == contest.baseline,
+            params=group.params,
+            standing="lower bound" if variant == group.declared.lower_bound else "measured",
+            baseline=variant == group.baseline,
             peak_bytes=facts.pop("peak_bytes", None),
             facts=facts,
         )
@@ -200,9 +201,9 @@ def _unplaced(measurement: Measurement, contest: Contest) -> Iterator[RankRow]:
         yield row
 
 
-def _layout(contest: Contest, request: Request) -> RankLayout:
+def _layout(group: VariantGroup, request: Request) -> RankLayout:
     """A stored ranking gives every interval, which a table of the best and worst does not."""
-    return contest.layout.model_copy(update={"per": None} if request.store else {})
+    return group.layout.model_copy(update={"per": None} if request.store else {})
 
 
 def _store(

@@ -40,7 +40,7 @@ def _against(rounds: Rounds, variant: str, other: str) -> list[Round]:
 
 
 def place(rows: Sequence[RankRow], rounds: Rounds, racing: Sequence[str]) -> None:
-    """Give one contest's rows their figures, and those that are `racing` their standings.
+    """Give one group of variants' rows their figures, and those that are `racing` their standings.
 
     The rows are of the variants that ran to the end. Without the baseline there are no speed-ups.
     """

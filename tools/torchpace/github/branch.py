@@ -11,6 +11,7 @@ from torchpace import units
 from torchpace.checkout.git import Repository
 from torchpace.checkout.workspace import Workspace
 from torchpace.errors import UsageError
+from torchpace.history import rankings
 from torchpace.history.store import Store
 from torchpace.render import terminal
 
@@ -37,7 +38,7 @@ class ResultsBranch:
 
     def push(self) -> None:
         """Merge case by case into the newest tip, and again if another run got there first."""
-        if not Store(self._results, terminal.note).paths():
+        if not (Store(self._results, terminal.note).paths() or rankings.paths(self._results)):
             terminal.say("There are no results to push")
             return
         tip = self._tip()

@@ -13,7 +13,7 @@ from pathlib import Path
 from torchpace import files
 from torchpace.errors import UsageError
 from torchpace.history import sidecar
-from torchpace.records import StoredRanking
+from torchpace.records import RankRow, StoredRanking
 
 # asv reads every .json file under its results folder as a result, hence the other ending.
 _FOLDER, _SUFFIX = Path(sidecar.FOLDER, "rankings"), ".ranking"
@@ -67,14 +67,15 @@ def _readable(wanted: Iterable[Path], note: Callable[[str], None]) -> Iterator[S
 
 def _joined(parts: list[StoredRanking]) -> StoredRanking:
     """Each set of parameters as it was last ranked. Rows of two runs were never paired."""
-    newest, contests, layouts = parts[-1], {}, {}
+    newest, layouts = parts[-1], {}
+    groups: dict[tuple[str, ...], list[RankRow]] = {}
     for part in parts:
         if part.ranking.allocator == newest.ranking.allocator:
             own = collections.defaultdict(list)
             for row in part.ranking.rows:
-                own[row.contest].append(row)
-            contests.update(own)
+                own[row.group].append(row)
+            groups.update(own)
             layouts.update(part.ranking.layouts)
-    newest.ranking.rows = [row for rows in contests.values() for row in rows]
+    newest.ranking.rows = [row for rows in groups.values() for row in rows]
     newest.ranking.layouts = layouts
     return newest

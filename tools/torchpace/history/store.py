@@ -15,7 +15,7 @@ from torchpace.asvlib import results
 from torchpace.asvlib.results import NewerFormat, ResultFile
 from torchpace.cases import Benchmark
 from torchpace.errors import UsageError
-from torchpace.history import checks, journal, merging, sidecar
+from torchpace.history import checks, journal, merging, rankings, sidecar
 from torchpace.history.merging import Stored
 from torchpace.history.sidecar import Sidecar
 
@@ -190,6 +190,7 @@ class Store:
         for size, suite in theirs.items():
             self.save_benchmarks(size, {**ours.get(size, {}), **suite}.values())
         checks.take(self.folder, other.folder)
+        rankings.take(self.folder, other.folder, other._note)
         taken = []
         for path in other.paths():
             # Most files of a long history are the same on both sides.

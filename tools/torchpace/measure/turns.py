@@ -45,7 +45,7 @@ class Sample(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Player:
+class Sampler:
     """What takes turns: a worker, or a callable in this process."""
 
     # Times that many calls. None if it has failed, and takes no further part.
@@ -60,9 +60,9 @@ class Player:
 
 
 def alternate(
-    players: Mapping[_Key, Player], error: float = math.inf, long: bool = False
+    samplers: Mapping[_Key, Sampler], error: float = math.inf, long: bool = False
 ) -> dict[_Key, Reading]:
-    """Each player's seconds a call, from turns that go on until the ratios are known to `error`.
+    """Each sampler's seconds a call, from turns that go on until the ratios are known to `error`.
 
     In a noisy moment, more turns are cheaper than more processes. Only the turns' spread decides
     when to stop, never the ratio.
@@ -70,27 +70,27 @@ def alternate(
     The order stays fixed, so that every sample follows another's and finds the caches equally
     cold. The caller draws it anew each time.
     """
-    slowest = max(player.wall for player in players.values())
-    numbers = {key: _number(player, slowest) for key, player in players.items()}
-    all_cold = all(player.first for player in players.values())
+    slowest = max(sampler.wall for sampler in samplers.values())
+    numbers = {key: _number(sampler, slowest) for key, sampler in samplers.items()}
+    all_cold = all(sampler.first for sampler in samplers.values())
     samples = {
-        key: [player.first.seconds] if all_cold and player.first else []
-        for key, player in players.items()
+        key: [sampler.first.seconds] if all_cold and sampler.first else []
+        for key, sampler in samplers.items()
     }
-    most = min(player.most_turns or MOST_TURNS for player in players.values())
+    most = min(sampler.most_turns or MOST_TURNS for sampler in samplers.values())
     long_calls = max(FEWEST_LONG_CALLS, min(LONG_CALLS, LONG_SECONDS / slowest))
     long_turns = min(most, math.ceil(long_calls / min(numbers.values())))
     due, start, turns = LEAST_SECONDS, time.perf_counter(), int(all_cold)
     while turns < most and samples:
         turns += 1
         for key in list(samples):
-            if sample := players[key].sample(numbers[key]):
+            if sample := samplers[key].sample(numbers[key]):
                 samples[key].append(sample.seconds)
                 # Waiting does not use up the pair's time.
                 start += sample.waited * numbers[key]
             else:
                 del samples[key]
-        spent = (time.perf_counter() - start) / len(players)
+        spent = (time.perf_counter() - start) / len(samplers)
         if long and turns < long_turns:
             continue
         if spent > (MOST_SECONDS if turns >= estimate.FEWEST_TURNS else SLOW_SECONDS):
@@ -106,10 +106,10 @@ def alternate(
     }
 
 
-def _number(player: Player, slowest: float) -> int:
-    """Calls a turn. Players of like speed get one number, and so one share of cold calls."""
-    wall = slowest if player.wall > slowest / 2 else player.wall
-    return player.number or math.ceil(TURN_SECONDS / wall)
+def _number(sampler: Sampler, slowest: float) -> int:
+    """Calls a turn. Samplers of like speed get one number, and so one share of cold calls."""
+    wall = slowest if sampler.wall > slowest / 2 else sampler.wall
+    return sampler.number or math.ceil(TURN_SECONDS / wall)
 
 
 def take_turns(
@@ -145,8 +145,8 @@ def take_turns(
         let(side_case, signal.SIGSTOP)
         return read(reply)
 
-    players = {
-        side_case: Player(
+    samplers = {
+        side_case: Sampler(
             functools.partial(sample, side_case),
             wall=reply["wall"],
             number=reply["number"],
@@ -158,7 +158,7 @@ def take_turns(
     for side_case in warm:
         let(side_case, signal.SIGSTOP)
     with launcher.phase("timed calls"):
-        readings = alternate(players, error, long)
+        readings = alternate(samplers, error, long)
     for side_case in warm:
         let(side_case, signal.SIGCONT)
     return readings

@@ -1,6 +1,5 @@
 """HTML: the templates' environment, and the reports that are one offline file each."""
 
-import collections
 import functools
 import importlib.resources
 from pathlib import Path
@@ -10,10 +9,9 @@ from markupsafe import Markup
 
 from torchpace import units
 from torchpace.decide.verdict import ordered
-from torchpace.records import Comparison, Ranking
+from torchpace.records import Comparison
 from torchpace.render import comparison as verdicts
 from torchpace.render import outcome
-from torchpace.render import ranking as rank_tables
 
 ASSETS = Path(__file__).parent / "assets"
 _MOST_PLOTTED = 150
@@ -64,25 +62,4 @@ def comparison(result: Comparison) -> str:
             chart={"rows": rows, "threshold": result.rule.threshold},
             skips=verdicts.skips(case.reason for case in result.cases if case.verdict == "skipped"),
         )
-    )
-
-
-def ranking(result: Ranking) -> str:
-    costs = collections.defaultdict(list)
-    for row in result.rows:
-        if row.seconds and "stored_elements" in row.facts:
-            kind = "coalesced" if row.facts["coalesced"] else "uncoalesced"
-            name = f"{row.variant}, {kind}, {row.params['device']}"
-            costs[name].append(
-                [
-                    row.facts["stored_elements"],
-                    rank_tables.cost(row),
-                    "×".join(map(str, row.facts["shape"])),
-                ]
-            )
-    tables = list(rank_tables.tables(result))
-    return (
-        templates()
-        .get_template("ranking.html")
-        .render(result=result, tables=tables, costs=costs, headline=rank_tables.headline(result))
     )

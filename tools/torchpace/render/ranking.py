@@ -16,7 +16,7 @@ from torchpace.records import Ranking, RankLayout, RankRow
 from torchpace.render import terminal
 from torchpace.render.tables import Cell, Table, Tone
 
-# The rows of one contest, by variant.
+# The rows that were measured against each other, by variant.
 Group = dict[str, RankRow]
 
 _EXTREMES, _MOST_ABREAST = 10, 5
@@ -26,7 +26,7 @@ _FIELD = re.compile(r"\{(\w+)(?::(,?(?:\.\d)?[dfeg%]?))?\}")
 
 
 class Section(NamedTuple):
-    """The contests that are shown together."""
+    """The groups that are shown together."""
 
     title: str
     layout: RankLayout
@@ -52,10 +52,10 @@ class Section(NamedTuple):
 
 
 def headline(ranking: Ranking) -> str:
-    """Such as "tuned is fastest in 3 of 4 contests; 1 is undecided"."""
+    """Such as "tuned is fastest in 3 of 4; undecided in 1 of 4"."""
     races = collections.defaultdict(list)
     for row in ranking.rows:
-        races[row.contest].append(row)
+        races[row.group].append(row)
     outcomes: collections.Counter[str] = collections.Counter()
     for rows in races.values():
         standings = {row.standing: row.variant for row in rows}
@@ -103,7 +103,7 @@ def sections(ranking: Ranking) -> list[Section]:
             layout = ranking.layouts.get(row.benchmark, RankLayout())
             method = row.benchmark.rpartition(".")[2]
             key = (row.benchmark,) if layout.race else (row.workload, method, *row.params)
-            found[key].setdefault(row.contest, {})[row.variant] = row
+            found[key].setdefault(row.group, {})[row.variant] = row
     firsts = [_any(next(iter(groups.values()))) for groups in found.values()]
     workloads = collections.Counter(first.workload for first in firsts)
     return [
@@ -278,7 +278,7 @@ def _listed(section: Section, group: Group) -> Table:
 
 
 def varying(section: Section) -> list[str]:
-    """The parameters that tell its contests apart."""
+    """The parameters that tell its groups apart."""
     rows = section.rows
     return [axis for axis in rows[0].params if len({repr(r.params.get(axis)) for r in rows}) > 1]
 
@@ -365,7 +365,7 @@ def cost(row: RankRow, layout: RankLayout) -> float:
 
 
 def _extremes(section: Section) -> Iterator[Table]:
-    """The contests with the best and the worst cost, of those that differ in the last parameter."""
+    """The groups with the best and the worst cost, of those that differ in the last parameter."""
     apart = collections.defaultdict(list)
     for group in section.groups:
         row = _any(group)

@@ -1,7 +1,4 @@
-"""Which cases `rank` measures against each other, from what their classes declare.
-
-A contest is the variants of one benchmark at one set of its other parameters.
-"""
+"""Which cases `rank` measures against each other, from what their classes declare."""
 
 import collections
 import dataclasses
@@ -29,12 +26,12 @@ class Declared(pydantic.BaseModel):
     rank_per: str | None = None
     rank_columns: dict[str, str] = {}
     rank_note: str | None = None
-    # Not for classes to say: the worker sees a check run, except in the released template's.
-    checks_answers: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
-class Contest:
+class VariantGroup:
+    """The variants of one benchmark, at one value of each of its other parameters."""
+
     # By variant, with the baseline first.
     cases: dict[str, Case]
     baseline: str
@@ -96,39 +93,39 @@ def choose(
     suite: Sequence[Mapping[str, Any]],
     selection: Selection,
     note: Callable[[str], None],
-) -> list[Contest]:
-    """The contests of the selected cases. Each has its baseline, even if that was not selected."""
+) -> list[VariantGroup]:
+    """The groups of the selected cases. Each has its baseline, even if that was not selected."""
     implied = released.declarations(suite)
     chosen = set(selection.take(cases))
     of_benchmark = collections.defaultdict(list)
     for case in cases:
         of_benchmark[case.name].append(case)
-    contests = []
+    groups = []
     for own in of_benchmark.values():
         if chosen.isdisjoint(own):
             continue
         declared = _declared(own[0], implied.get(own[0].owner, {}), note)
-        variants = list(dict.fromkeys(map(variant, own)))
-        baseline = declared.baseline or variants[0]
-        if baseline not in variants:
+        names = list(dict.fromkeys(map(variant, own)))
+        baseline = declared.baseline or names[0]
+        if baseline not in names:
             note(f"{own[0].owner} has no variant {baseline}, its baseline, so it has no speed-ups")
         wanted = _narrowed(own[0], declared, selection)
         kept = {case for case in chosen.intersection(own) if wanted.matches(case)}
-        groups = collections.defaultdict(list)
+        alike = collections.defaultdict(list)
         for case in sorted(own, key=lambda case: variant(case) != baseline):
             if case in kept or variant(case) == baseline:
-                groups[repr(_others(case))].append(case)
-        contests += [
-            Contest({variant(case): case for case in group}, baseline, declared)
-            for group in groups.values()
+                alike[repr(_others(case))].append(case)
+        groups += [
+            VariantGroup({variant(case): case for case in group}, baseline, declared)
+            for group in alike.values()
             if kept.intersection(group)
         ]
-    if not contests:
+    if not groups:
         raise UsageError(
             "nothing to rank: the classes' rank_params leave out every selected case. Name the"
             " values that you want, as in --param NAME=all"
         )
-    return contests
+    return groups
 
 
 def _declared(case: Case, implied: Mapping[str, Any], note: Callable[[str], None]) -> Declared:
