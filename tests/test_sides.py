@@ -1,6 +1,7 @@
 """The user's things are left alone, and each side runs what its label says."""
 
 import importlib.util
+import json
 import os
 import signal
 import sys
@@ -9,38 +10,16 @@ from pathlib import Path
 import psutil
 import pytest
 
+import wheels
 from scratch import Scratch, alive, counter, run, strict_json, wait_for
+from torchpace.checkout.sharing import share_libraries
 
-# Makes a wheel of lib.py at once, with the requirements that needs.txt lists.
-BUILD = """
-    import pathlib, sys, zipfile
-    def wheel(folder, name, version, files, needs=(), scripts=""):
-        info = f"{name}-{version}.dist-info/"
-        head = f"Metadata-Version: 2.1\\nName: {name}\\nVersion: {version}\\n"
-        files = {
-            **files,
-            info + "METADATA": head + "".join(f"Requires-Dist: {need}\\n" for need in needs),
-            info + "WHEEL": "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n",
-            info + "entry_points.txt": "[console_scripts]\\n" + scripts,
-            info + "RECORD": "",
-        }
-        with zipfile.ZipFile(f"{folder}/{name}-{version}-py3-none-any.whl", "w") as archive:
-            for path, text in files.items():
-                archive.writestr(path, text)
-    if __name__ == "__main__":
-        lib, needs = (pathlib.Path(name).read_text() for name in ("lib.py", "needs.txt"))
-        wheel(sys.argv[1], "tp_demo", 1, {"lib.py": lib}, needs.split(), "tp-demo = lib:main")
-"""
 PACKAGED = {"build_command": ["python build.py {build_cache_dir}"]}
 
 
 def publish(project, name, version, files):
     """Put a wheel into the folder `index` beside the project."""
-    index = project.path.parent / "index"
-    index.mkdir(exist_ok=True)
-    code = f"import build; build.wheel({str(index)!r}, {name!r}, {version}, {files!r})"
-    run([sys.executable, "-B", "-c", code], project.path)
-    return index
+    return wheels.publish(project.path.parent / "index", name, version, files).parent
 
 
 def files_in(folder):
@@ -75,7 +54,7 @@ def test_commands_and_children_are_the_sides_own_and_the_interpreter_is_left_alo
             return int(subprocess.check_output([sys.executable, "-I", "-c", code]))
     """
     lib = "def main(): print(100)"
-    project.write({"build.py": BUILD, "needs.txt": "", "benchmarks/suite.py": suite})
+    project.write({"build.py": wheels.BACKEND, "needs.txt": "", "benchmarks/suite.py": suite})
     index = publish(project, "tp_tool", 1, {"tp_tool.py": ""})
     tool = f"pip install --no-index -f '{index}' tp_tool"
     project.configure(build_command=[tool, *PACKAGED["build_command"]])
@@ -124,8 +103,8 @@ def packaged(tmp_path_factory, env_dir):
     """A project in a real virtualenv, whose counter is its dependency's version."""
     path = tmp_path_factory.mktemp("packaged") / "demo"
     project = Scratch.create(path, environment_type="virtualenv", env_dir=env_dir, **PACKAGED)
-    project.write({"build.py": BUILD, **counter(0), "lib.py": "from tp_dep import N"})
-    index = publish(project, "tp_dep", 1, {"tp_dep.py": "N = 1"})
+    project.write({"build.py": wheels.BACKEND, **counter(0), "lib.py": "from tp_dep import N"})
+    index = publish(project, "tp_dep", 1, {"tp_dep.py": "N = 1", "tp_native.so": "equal"})
     project.capped = project.commit("Capped", {"needs.txt": "tp_dep<2"})
     project.free = project.commit("Uncapped", {"needs.txt": "tp_dep"})
     with pytest.MonkeyPatch.context() as patch:
@@ -138,9 +117,23 @@ def test_sides_share_one_environment_and_get_the_dependencies_of_a_fresh_install
     assert packaged.compare()[1]["track_n"]["ratio"] == 1
     assert len(list(Path(env_dir).rglob("tp_dep.py"))) == 1
     packaged.git("checkout", "lib.py")
-    publish(packaged, "tp_dep", 2, {"tp_dep.py": "N = 2"})
+    publish(packaged, "tp_dep", 2, {"tp_dep.py": "N = 2", "tp_native.so": "equal"})
     data, found = packaged.compare(packaged.capped, packaged.free, status=1)
     assert (found["track_n"]["ratio"], data["notes"]) == (2, ["Packages differ: tp-dep 1 → 2."])
+    one, other = Path(env_dir).rglob("tp_native.so")
+    assert one.samefile(other)
+
+
+def test_the_suites_requirements_are_installed_once_for_both_sides(packaged, env_dir):
+    publish(packaged, "tp_ref", 1, {"tp_ref.py": "N = 4"})
+    config = (packaged.path / "asv.conf.json").read_text()
+    suite = "import lib, tp_ref\ndef track_n(): return tp_ref.N"
+    packaged.write({"benchmarks/more.txt": "tp_ref", "benchmarks/more.py": suite})
+    packaged.configure(**json.loads(config), requirements=["benchmarks/more.txt"])
+    found = packaged.compare("-b", "more")[1]["track_n"]
+    packaged.git("stash", "--include-untracked")
+    assert (found["base"], found["ratio"]) == (4, 1)
+    assert len(list(Path(env_dir).rglob("tp_ref.py"))) == 1
 
 
 def test_a_dependency_that_moves_without_a_new_version_is_judged(packaged, tmp_path):
@@ -276,3 +269,24 @@ def test_what_stands_in_the_way_is_named_with_its_remedy(project, tmp_path):
     run([sys.executable, "-m", "venv", "--without-pip", "bare"], tmp_path)
     refused = project.torchpace("compare", "--python", tmp_path / "bare/bin/python", status=2)
     assert "pip install asv_runner==" in refused.stderr
+
+
+def test_sides_share_the_native_libraries_that_are_equal_and_no_other_file(tmp_path):
+    """Two copies of one library lie differently in memory, which is a steady bias."""
+    names = ["p/equal.so", "p/libequal.so.1", "p/differs.so", "p/equal.py", "p/new.so"]
+    ours, theirs = tmp_path / "ours", tmp_path / "theirs"
+    base, head, users = ours / "base", ours / "head", theirs / "site"
+    for site in (base, head, users):
+        record = "".join(f"{name},,\n" for name in names)
+        contents = dict.fromkeys(names, "same") | {"p/differs.so": site.name}
+        Scratch(site).write({**contents, "p-1.dist-info/RECORD": record})
+    (base / "p/new.so").unlink()
+    before = files_in(tmp_path)
+
+    share_libraries([base], [head, users], ours)
+    share_libraries([users], [head], ours)
+    shared = [name for name in names if (head / name).stat().st_nlink > 1]
+    assert shared == ["p/equal.so", "p/libequal.so.1"]
+    assert all((head / name).samefile(base / name) for name in shared)
+    assert {(users / name).stat().st_nlink for name in names} == {1}
+    assert files_in(tmp_path) == before

@@ -15,13 +15,8 @@ from asv.config import Config
 from asv.plugin_manager import plugin_manager
 from packaging.requirements import InvalidRequirement, Requirement
 
-from torchpace import files
+from torchpace import files, pyproject
 from torchpace.errors import UsageError
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 MAX_BYTES = 128 << 10
 PYPROJECT = "pyproject.toml"
@@ -80,6 +75,8 @@ class _Keys(pydantic.BaseModel):
     pytest: str = pydantic.Field("", min_length=1)
     pytest_args: list[str] | str = []
     requirements: list[str] | str = []
+    uv_groups: list[str] = []
+    uv_extras: list[str] = []
 
 
 def load(path: Path, note: Callable[[str], None]) -> Any:
@@ -87,7 +84,7 @@ def load(path: Path, note: Callable[[str], None]) -> Any:
     text = files.read(path, MAX_BYTES)
     if path.suffix != ".toml":
         return _checked(_parse(path, text), path, text, note)
-    project = _parse_toml(path, text)
+    project = pyproject.parse(path, text)
     table = _table(project)
     if not isinstance(table, dict):
         raise UsageError(f"{path} has no table [tool.torchpace]")
@@ -97,15 +94,15 @@ def load(path: Path, note: Callable[[str], None]) -> Any:
 def default(folder: Path) -> Any:
     """The config of a project that has none."""
     path = folder / PYPROJECT
-    project = _parse_toml(path, files.read(path)) if path.is_file() else {}
+    project = pyproject.load(path)
     return _checked(_defaults(folder, project), path, "", lambda _: None)
 
 
-def is_kept_in(pyproject: Path) -> bool:
+def is_kept_in(path: Path) -> bool:
     """Whether the file has our table. One that does not name us is none of our business."""
-    if not (pyproject.is_file() and b"torchpace" in pyproject.read_bytes()):
+    if not (path.is_file() and b"torchpace" in path.read_bytes()):
         return False
-    return _table(_parse_toml(pyproject, files.read(pyproject))) is not None
+    return _table(pyproject.load(path)) is not None
 
 
 def _table(project: Mapping[str, Any]) -> object:
@@ -222,15 +219,6 @@ def bare(results: Path, folder: Path) -> Any:
     conf.repo = conf.results_dir = str(results)
     _place_in(conf, folder)
     return conf
-
-
-def _parse_toml(path: Path, text: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text)
-    except RecursionError:
-        raise UsageError(f"{path.name} is nested too deeply") from None
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path.name} is not valid TOML: {error}") from None
 
 
 def _parse(path: Path, text: str) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from torchpace.variables import inherited
 
 _MATRIX_KINDS = ("req", "env", "env_nobuild")
 _INCLUDE_KEYS = ("python", "environment_type", "sys_platform")
+UV_KEYS = ("uv_groups", "uv_extras")
 RUNNER = asv_runner.__version__
 
 
@@ -54,6 +55,10 @@ class Environment:
             env._python = env.run(
                 ["-c", "import sys; print(*sys.version_info[:2], sep='.')"]
             ).strip()
+        self.uses_uv: bool = env.tool_name == "uv"
+        if self.uses_uv:
+            # asv's plugin makes the environment with uv, but fills it with pip.
+            env._run_pip = self._uv_pip
         self.name: str = env.name
         self.python: str = env.python
         self.requirements: dict[str, str] = env.requirements
@@ -64,6 +69,11 @@ class Environment:
     @property
     def executable(self) -> Path:
         return Path(self._env._executable if self.borrowed else self._env.find_executable("python"))
+
+    def _uv_pip(self, arguments: list[str], **_: object) -> None:
+        command = ["uv", "pip", *(a for a in arguments if a != "-v"), "--compile-bytecode"]
+        variables = {**os.environ, **self.build_variables, "UV_PYTHON": str(self.executable)}
+        util.check_call(command, env=variables, timeout=self._env._install_timeout)
 
     def create(self) -> None:
         problem = f"cannot create the environment {self.name}"
@@ -112,11 +122,13 @@ def choose(
             raise UsageError(f"--python {python} is not an interpreter that can be run")
         if python is not None:
             conf.pythons, conf.include = [python], []
+        _check_uv(conf)
         found = _available(conf)
         if not found and conf.environment_type != "virtualenv":
+            unread = "none of uv's settings" if conf.environment_type == "uv" else "no conda_ key"
             note(
                 f"{conf.environment_type} is not available here;"
-                " using virtualenv, which reads no conda_ key"
+                f" using virtualenv, which reads {unread}"
             )
             conf.environment_type = "virtualenv"
             found = _available(conf)
@@ -128,6 +140,14 @@ def choose(
     if not found:
         raise UsageError(f"no environment can be made for Python {', '.join(conf.pythons)}")
     return [Environment(env, conf.conf_dir) for env in found]
+
+
+def _check_uv(conf: Any) -> None:
+    for key in (key for key in UV_KEYS if getattr(conf, key, None) is not None):
+        if conf.environment_type != "uv":
+            raise UsageError(f'the config\'s "{key}" needs "environment_type": "uv"')
+        if not shutil.which("uv"):
+            raise UsageError(f'the config\'s "{key}" needs uv on PATH. Run: pip install uv')
 
 
 def _completed(entry: dict[str, Any], size: str, bare: tuple[str, ...] = ()) -> dict[str, Any]:

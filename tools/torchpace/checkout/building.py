@@ -1,5 +1,7 @@
 """Builds a commit into layers: the matrix's environment, dependencies, a pin, then the project.
 
+What the suite itself requires lies between the dependencies and the pin.
+
 Each layer is made from nothing and named after its recipe, so what was built before changes how
 long a build takes and never what it gives. Commits with the same dependencies share that layer.
 """
@@ -8,6 +10,7 @@ import contextlib
 import functools
 import json
 import os
+import re
 import shlex
 import shutil
 from importlib.metadata import Distribution
@@ -17,8 +20,8 @@ from packaging.utils import canonicalize_name
 
 from torchpace.asvlib import config, environments
 from torchpace.asvlib.environments import Environment
-from torchpace.checkout import dependencies, layers, wheels
-from torchpace.checkout.commands import Commands, is_pip
+from torchpace.checkout import dependencies, layers, uv, wheels
+from torchpace.checkout.commands import Commands, is_pip, literal
 from torchpace.checkout.contents import Contents
 from torchpace.checkout.layers import Interpreter, Layer
 from torchpace.checkout.workspace import Workspace
@@ -60,11 +63,15 @@ class Builder:
         if pin and environment.borrowed:
             raise UsageError(f"{pin} needs an environment of its own. Leave out --python")
         self.workspace, self.environment, self._pin = workspace, environment, pin
+        if pin and environment.uses_uv:
+            workspace.note(f"{pin} is installed by pip, from pip's indexes and not from uv's")
         self._pinned = canonicalize_name(pin.partition("==")[0]) if pin else None
         self._conf = conf = workspace.conf
         recipe = (
             commit, pin, conf.repo_subdir, environment.build_variables, dependencies.index(),
             conf.build_command, conf.install_command, conf.uninstall_command,
+            *(getattr(conf, key, None) for key in environments.UV_KEYS),
+            environment.uses_uv and dependencies.of_suite(workspace.requirements),
         )  # fmt: skip
         # A short path, since it is in the first line of every command that the project installs.
         copy = environment.path.parent
@@ -103,7 +110,14 @@ class Builder:
         if self.environment.borrowed and commands and "build_cache_dir" not in str(commands):
             self.workspace.note("build_command makes no wheel, so with --python it is left out")
             return config.BUILD
-        return commands
+        return [uv.BUILD] if self.environment.uses_uv and commands == config.BUILD else commands
+
+    @functools.cached_property
+    def _uv(self) -> uv.Dependencies | None:
+        """With uv, the dependencies are in place before the config's own install commands run."""
+        if not self.environment.uses_uv or self._is_release:
+            return None
+        return uv.Dependencies(self.workspace, self.commands, self._checkout)
 
     @functools.cached_property
     def wheel(self) -> wheels.Wheel | None:
@@ -126,11 +140,17 @@ class Builder:
         if not usual:
             return commands
         needs = self.wheel and self.wheel.requirements and not self.environment.borrowed
-        return [_INSTALL_WITH_DEPENDENCIES] if needs else []
+        return [_INSTALL_WITH_DEPENDENCIES] if needs and not self._uv else []
 
     @functools.cached_property
     def asked_for(self) -> object:
-        return dependencies.asked_for(self._source, self.wheel, self._install_commands)
+        commands = self._install_commands
+        asked = dependencies.asked_for(self._source, self.wheel, commands)
+        if self._uv:
+            return asked, self._uv.recipe
+        if re.search(r"\buv\b|--group", str(commands)):
+            return asked, [path.read_bytes() for path in uv.settings(self._source, self._checkout)]
+        return asked
 
     @functools.cached_property
     def _shared(self) -> Layer | None:
@@ -141,7 +161,7 @@ class Builder:
         commands = self._install_commands
         if (
             self.environment.borrowed
-            or not commands
+            or (self._uv.from_checkout if self._uv else not commands)
             or not all(is_pip(command.split(), "install") for command in commands)
             or any(name in str(commands) for name in ("{env_dir}/", "build_cache_dir"))
             or (self.wheel and "file:" in str(self.wheel.requirements))
@@ -151,12 +171,23 @@ class Builder:
         view = self.environment.path / "dependencies"
         return Layer(view, foundation(self.environment), self.asked_for)
 
+    @functools.cached_property
+    def _suites(self) -> Layer | None:
+        """The layer for what the suite requires. uv installs that with the dependencies."""
+        arguments, recipe = dependencies.of_suite(self.workspace.requirements)
+        if not arguments or self.environment.borrowed or self._uv:
+            return None
+        beneath = self._shared or foundation(self.environment)
+        return Layer(self.environment.path / "requirements", beneath, recipe)
+
     def provide(self) -> None:
         """Lay the dependencies and the pin beneath the build."""
         beneath = foundation(self.environment)
-        if layer := self._shared:
+        for layer in filter(None, (self._shared, self._suites)):
             layer.use(dependencies.LAYERS_KEPT)
-            if not layer.complete:
+            # pip left out of a layer whatever the one beneath had then.
+            renewed = isinstance(beneath, Layer) and beneath.folder in _resolved
+            if not layer.complete or (renewed and layer.folder not in _resolved):
                 self._fill(layer)
             beneath = layer
         if self._pin and not self._is_release:
@@ -165,7 +196,14 @@ class Builder:
 
     def _fill(self, layer: Layer) -> None:
         with layer.making():
-            self.commands.run(layer, self._install_commands)
+            if layer is self._suites:
+                arguments = literal(dependencies.of_suite(self.workspace.requirements)[0])
+                problem = "the suite's requirements do not install"
+                self.commands.run(layer, [f"pip install {arguments}"], problem=problem)
+            else:
+                if self._uv:
+                    self._uv.install(layer)
+                self.commands.run(layer, self._install_commands)
             if own := self.own_packages(layer):
                 self.commands.run(layer, [f"pip uninstall --yes {' '.join(own)}"])
             # What an older pip leaves of an editable install.
@@ -177,6 +215,7 @@ class Builder:
         exact = self.wheel and all("==" in text for text in self.wheel.requirements)
         exact = exact and all("{wheel_file}" in text for text in self._install_commands)
         found = [self._shared] if self._shared and shared_too and not exact else []
+        found += [self._suites] if self._suites and shared_too else []
         found += [self.layer] if self._foreign_packages() else []
         stale = [layer for layer in found if layer.folder not in _resolved]
         for layer in stale:
@@ -231,6 +270,8 @@ class Builder:
             and self._foreign_packages().keys() & layers.packages_in([self._shared.site]).keys()
         )
         alone = self.environment.borrowed or (self._shared and not hidden)
+        if self._uv and not alone:
+            self._uv.install(self.layer)
         self.commands.run(self.layer, self._install_commands, "install" if alone else None)
         if self.wheel and self.wheel.name not in layers.packages_in([self.layer.site]):
-            self.commands.run(self.layer, [_INSTALL_ALONE])
+            self.commands.run(self.layer, [uv.INSTALL_ALONE if self._uv else _INSTALL_ALONE])

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import re
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -49,6 +50,11 @@ class Commands:
             if alone and is_pip(command.arguments, alone):
                 command.arguments.append("--no-deps")
             layer.run(command, variables, self.source, problem, self.timeout)
+
+
+def literal(arguments: Sequence[str]) -> str:
+    """Text for a command, in which these arguments stay as they are."""
+    return shlex.join(arguments).replace("{", "{{").replace("}", "}}")
 
 
 def is_pip(words: Sequence[str], verb: str) -> bool:

@@ -30,13 +30,26 @@ def asked_for(source: Path, wheel: Wheel | None, commands: Sequence[str]) -> obj
     waiting = [source / word.replace("{build_dir}", str(source)) for word in words]
     if not wheel:
         waiting += [path for pattern in _PACKAGING for path in sorted(source.glob(pattern))]
-    texts = {}
+    return wheel and wheel.requirements, commands, _texts(waiting), index()
+
+
+def of_suite(requirements: Sequence[str | Path]) -> tuple[list[str], object]:
+    """The installer's arguments for what the suite needs, and all that decides what they bring."""
+    paths = [one for one in requirements if isinstance(one, Path)]
+    arguments = [one for one in requirements if isinstance(one, str)]
+    arguments += (word for path in paths for word in ("-r", str(path)))
+    return arguments, (arguments, _texts(paths), index())
+
+
+def _texts(paths: Sequence[Path]) -> list[bytes]:
+    """Those of the paths that are files, and the requirements files that they include."""
+    waiting, texts = list(paths), {}
     while waiting:
         path = Path(os.path.normpath(waiting.pop()))
         if path not in texts and os.path.isfile(path):
             texts[path] = path.read_bytes()
             waiting += [path.parent / os.fsdecode(n) for n in _INCLUDED_FILE.findall(texts[path])]
-    return wheel and wheel.requirements, commands, list(texts.values()), index()
+    return list(texts.values())
 
 
 def unmet(wheel: Wheel | None, interpreter: Interpreter, python: str) -> list[str]:

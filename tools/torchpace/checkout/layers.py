@@ -129,7 +129,9 @@ class Layer(Interpreter):
         problem: str,
         timeout: float | None = None,
     ) -> None:
-        variables = self.activated({**variables, "VIRTUAL_ENV": str(self.folder)})
+        # uv would otherwise go by the project's .python-version, or by the user's variables.
+        here = dict.fromkeys(("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"), str(self.folder))
+        variables = self.activated({**variables, **here, "UV_PYTHON": str(self.executable)})
         with tempfile.TemporaryFile() as output:
             try:
                 process = subprocess.Popen(

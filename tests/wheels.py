@@ -1,0 +1,38 @@
+"""Wheels that are made at once, with no build tool to install."""
+
+import inspect
+import zipfile
+
+
+def wheel(folder, name, version, files, needs=(), scripts=""):
+    info = f"{name}-{version}.dist-info/"
+    head = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+    files = {
+        **files,
+        info + "METADATA": head + "".join(f"Requires-Dist: {need}\n" for need in needs),
+        info + "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        info + "entry_points.txt": "[console_scripts]\n" + scripts,
+    }
+    files[info + "RECORD"] = "".join(f"{path},,\n" for path in [*files, info + "RECORD"])
+    filename = f"{name}-{version}-py3-none-any.whl"
+    with zipfile.ZipFile(f"{folder}/{filename}", "w") as archive:
+        for path, text in files.items():
+            archive.writestr(path, text)
+    return filename
+
+
+def publish(index, name, version, files):
+    index.mkdir(exist_ok=True)
+    return index / wheel(index, name, version, files)
+
+
+# Packages lib.py, with the requirements that needs.txt lists. A script, and a build backend too.
+BACKEND = f"""\
+import pathlib, sys, zipfile
+{inspect.getsource(wheel)}
+def build_wheel(folder, *_, **__):
+    lib, needs = (pathlib.Path(name).read_text() for name in ("lib.py", "needs.txt"))
+    return wheel(folder, "tp_demo", 1, {{"lib.py": lib}}, needs.split(), "tp-demo = lib:main")
+if __name__ == "__main__":
+    build_wheel(sys.argv[1])
+"""
