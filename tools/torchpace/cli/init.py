@@ -6,12 +6,60 @@ from typing import Annotated
 
 import typer
 
+from torchpace.cli import app as shared
 from torchpace.cli.app import app, examples
+from torchpace.errors import UsageError
 
 
-@app.command(epilog=examples("init my-benchmarks"))
-def init(folder: Annotated[Path, typer.Argument(metavar="DIR", resolve_path=True)]) -> None:
-    """Make a git repository with the five workloads and the workflows."""
+@app.command(
+    epilog=examples(
+        "init                        in your library: a config, an example and the workflows",
+        "init --pytest benchmarks    only the workflows, for pytest-benchmark tests",
+        "init my-benchmarks          a new repository with the five workloads",
+    )
+)
+def init(
+    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", resolve_path=True)] = None,
+    uses: Annotated[
+        str | None,
+        typer.Option(
+            metavar="OWNER/REPO@REF",
+            help="torchpace on GitHub, for the workflows. Default: where it was installed from.",
+        ),
+    ] = None,
+    pytest: shared.PytestOption = None,
+) -> None:
+    """Set up benchmarks in this library, or in a new repository. Nothing is overwritten."""
+    if folder is None:
+        _in_library(uses, pytest)
+    elif uses or pytest:
+        raise UsageError("--uses and --pytest are for init in a library. Leave out DIR")
+    else:
+        _new_repository(folder)
+
+
+def _in_library(uses: str | None, pytest: Path | None) -> None:
+    from torchpace.commands import adopt
+    from torchpace.render import terminal
+
+    notes: list[str] = []
+    done = adopt.adopt(Path.cwd(), uses, pytest, notes.append)
+    for verb, paths in ("Kept", done.kept), ("Added to", done.extended), ("Wrote", done.written):
+        for path in paths:
+            terminal.say(f"{verb} {path}")
+    for note in notes:
+        terminal.note(note)
+    where = " at the top of the repository" if done.options else ""
+    terminal.say(f"\nNext{where}:\n  {shlex.join(['torchpace', 'compare', *done.options])}")
+    if done.example:
+        terminal.say(
+            f"Then put a call of your own in {done.example}.\n"
+            "Without a GPU, set PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu first (for"
+            " uv, UV_TORCH_BACKEND=cpu):\nthat build of torch is gigabytes smaller."
+        )
+
+
+def _new_repository(folder: Path) -> None:
     from torchpace.commands import init
     from torchpace.render import terminal
 

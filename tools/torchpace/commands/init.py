@@ -1,7 +1,8 @@
-"""`torchpace init`: a new benchmark repository, ready to run."""
+"""`torchpace init DIR`: a new benchmark repository, ready to run."""
 
 import importlib.metadata
 import json
+import re
 from pathlib import Path
 
 from torchpace import template
@@ -54,6 +55,12 @@ def init(folder: Path) -> str | None:
     identity = [] if known else ["-c", "user.name=torchpace", "-c", "user.email="]
     repository.git(*identity, "commit", "-m", "Start a torchpace benchmark repository")
     return requirement
+
+
+def address() -> str | None:
+    """torchpace's own OWNER/REPOSITORY@COMMIT, if it was installed from GitHub."""
+    found = re.search(r"https://github\.com/([\w-]+/[\w.-]+?)(?:\.git)?/?(@\w+)$", _origin() or "")
+    return found[1] + found[2] if found else None
 
 
 def _origin() -> str | None:
