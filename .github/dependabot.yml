@@ -11,7 +11,7 @@ updates:
       - dependency-name: torch
       - dependency-name: pytorch-ignite
   - package-ecosystem: github-actions
-    directories: [/, /.github/actions/setup]
+    directory: /
     schedule:
       interval: monthly
     cooldown:

@@ -1,5 +1,4 @@
 rules:
-  # "./" runs the setup action of whatever is checked out, which for a pull request is its base on
-  # purpose. actionlint does not accept the "$/" form either.
+  # To call a workflow, "./" means the same as "$/", and lets actionlint check the call's inputs.
   self-repository:
     disable: true

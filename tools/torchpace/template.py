@@ -11,8 +11,12 @@ _PATTERNS = (
     "subjects/*/asv.conf.json",
     "subjects/*/suite/*.py",
     ".github/dependabot.yml",
-    ".github/actions/*/action.yml",
     ".github/workflows/benchmark-*.yml",
+    # The Action and the reusable workflows, so that the new repository depends on no address.
+    "action.yml",
+    ".github/workflows/comment.yml",
+    ".github/workflows/compare.yml",
+    ".github/workflows/history.yml",
 )
 
 

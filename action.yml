@@ -1,0 +1,115 @@
+name: torchpace
+description: Says whether a pull request made the project's benchmarks slower, and why.
+
+branding:
+  icon: activity
+  color: orange
+
+inputs:
+  command:
+    description: >-
+      `check` judges the pull request, in a checkout with `fetch-depth: 0`. `install` only installs
+      torchpace. `measure` and `confirm` are steps of the history workflow.
+    default: check
+  args:
+    description: Further options for `torchpace compare`, quoted as in a shell.
+    default: ""
+  python-version:
+    description: The Python for torchpace, and for the project unless its config names another.
+    default: "3.11"
+  cpu-torch:
+    description: Install torch's CPU build, which is gigabytes smaller.
+    default: "true"
+  comment:
+    description: "Comment on a pull request that is not from a fork. Needs `pull-requests: write`."
+    default: "true"
+  shard:
+    description: Only shard I/N of the cases. Join the shards' artifacts with `torchpace merge`.
+    default: ""
+  artifact:
+    description: The name of the artifact that takes the report or the results.
+    default: comparison
+
+runs:
+  using: composite
+  steps:
+    - uses: actions/setup-python@a309ff8b426b58ec0e2a45f0f869d46889d02405 # v6.2.0
+      with:
+        python-version: ${{ inputs.python-version }}
+    # A repository that `torchpace init DIR` made has a copy of this action, but not of torchpace.
+    - name: Install torchpace
+      shell: bash
+      working-directory: ${{ github.action_path }}
+      run: |
+        if [ -f .github/torchpace-requirement.txt ]; then
+          python -m pip install --quiet uv -r .github/torchpace-requirement.txt
+        else
+          python -m pip install --quiet uv .
+        fi
+        torchpace --version
+
+    - id: before
+      if: inputs.command != 'install'
+      shell: bash
+      env:
+        ARGS: ${{ inputs.args }}
+        COMMAND: ${{ inputs.command }}
+        SHARD: ${{ inputs.shard }}
+      run: torchpace ci prepare "$COMMAND" --args="$ARGS" --shard="$SHARD"
+    # A self-hosted runner keeps its environments on its own disk.
+    - id: restored
+      if: inputs.command != 'install' && runner.environment == 'github-hosted'
+      uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: ${{ steps.before.outputs.environments }}
+        key: ${{ steps.before.outputs.key }}
+        restore-keys: |
+          ${{ steps.before.outputs.key }}
+          ${{ steps.before.outputs.shared-key }}
+
+    - name: Run torchpace
+      if: inputs.command != 'install'
+      shell: bash
+      env:
+        ARGS: ${{ inputs.args }}
+        COMMAND: ${{ inputs.command }}
+        CPU_TORCH: ${{ inputs.cpu-torch }}
+        SHARD: ${{ inputs.shard }}
+      run: |
+        if [ "$CPU_TORCH" = true ]; then
+          export PIP_EXTRA_INDEX_URL="${PIP_EXTRA_INDEX_URL:-} https://download.pytorch.org/whl/cpu"
+          export UV_TORCH_BACKEND=cpu
+        fi
+        torchpace ci "$COMMAND" --args="$ARGS" --shard="$SHARD"
+    - if: always() && steps.before.outputs.artifact
+      uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
+      with:
+        name: ${{ inputs.artifact }}
+        path: ${{ steps.before.outputs.artifact }}
+        include-hidden-files: true
+        overwrite: true
+
+    - id: after
+      if: ${{ !cancelled() && steps.restored.outcome == 'success' }}
+      shell: bash
+      env:
+        ENVIRONMENTS: ${{ steps.before.outputs.environments }}
+        KEY: ${{ steps.before.outputs.key }}
+        RESTORED: ${{ steps.restored.outputs.cache-matched-key }}
+      run: torchpace ci cache-key "$ENVIRONMENTS" "$KEY" --restored="$RESTORED"
+    - if: ${{ !cancelled() && steps.after.outputs.key }}
+      uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: ${{ steps.before.outputs.environments }}
+        key: ${{ steps.after.outputs.key }}
+
+    # A comment that is refused must not fail the check.
+    - name: Comment
+      if: >-
+        !cancelled() && inputs.command == 'check' && inputs.comment == 'true' && inputs.shard == ''
+        && github.event.pull_request.head.repo.full_name == github.repository
+      continue-on-error: true
+      shell: bash
+      env:
+        GITHUB_TOKEN: ${{ github.token }}
+      run: torchpace ci comment "$RUNNER_TEMP/torchpace-report/comparison.json"

@@ -1,0 +1,50 @@
+"""What a step learns from GitHub's runner, and what it tells the steps after it."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from torchpace import files
+from torchpace.checkout.git import Repository
+from torchpace.errors import UsageError
+
+
+def variable(name: str) -> str:
+    if not os.environ.get(name):
+        raise UsageError(f"{name} is not set. This command is a step of a GitHub workflow")
+    return os.environ[name]
+
+
+def event() -> dict[str, Any]:
+    found: dict[str, Any] = json.loads(files.read(Path(variable("GITHUB_EVENT_PATH"))))
+    return found
+
+
+def folder(name: str) -> Path:
+    """A folder outside the checkout, which the runner empties after each job."""
+    return Path(variable("RUNNER_TEMP"), f"torchpace-{name}")
+
+
+def output(name: str, value: object) -> None:
+    files.append(Path(variable("GITHUB_OUTPUT")), f"{name}={value}\n")
+
+
+def checkout() -> Repository:
+    """The job's clone. actions/checkout does not record the default branch in it, so this does."""
+    repository = Repository.around(Path.cwd())
+    if repository is None:
+        raise UsageError("there is no clone here. Run actions/checkout first, with fetch-depth: 0")
+    if branch := event().get("repository", {}).get("default_branch"):
+        repository.ask("remote", "set-head", "origin", branch)
+    return repository
+
+
+def compared() -> tuple[str, str]:
+    """The base and the head of the pull request, or of the merge queue's group."""
+    found = event()
+    if pull := found.get("pull_request"):
+        return pull["base"]["sha"], pull["head"]["sha"]
+    if group := found.get("merge_group"):
+        return group["base_sha"], group["head_sha"]
+    raise UsageError("a verdict needs a pull_request or a merge_group event. Name them under `on:`")
