@@ -48,10 +48,11 @@ class Matvec(Workload):
         kit.needs(device, memory=_bytes_needed(variant, dtype))
         if variant == "grouped_mm" and not hasattr(torch.nn.functional, "grouped_mm"):
             kit.skip("this torch has no grouped_mm")
-        if (device, dtype_name) == ("cuda", "bfloat16") and torch.cuda.get_device_capability() < (
-            8,
-        ):
-            kit.skip("this GPU has no bfloat16")
+        if (device, dtype_name) == ("cuda", "bfloat16"):
+            if torch.cuda.get_device_capability() < (8, 0):
+                kit.skip("this GPU has no bfloat16")
+            if variant == "grouped_mm" and GROUPS >= 1024:
+                kit.skip("grouped_mm's kernel takes at most 1,023 groups")
         configure()
         build = builder("matvec", variant)
         self.weight = uniform(0, GROUPS, FEATURES, FEATURES).sub_(0.5).to(device, dtype)

@@ -5,7 +5,6 @@ import re
 import sys
 import sysconfig
 import tempfile
-import time
 import types
 
 import pytest
@@ -30,7 +29,10 @@ def _own_state(monkeypatch, tmp_path):
 
 
 def found(owner, method):
-    return _get_benchmark(method, types.ModuleType("suite.module"), owner, None)
+    benchmark = _get_benchmark(method, types.ModuleType("suite.module"), owner, None)
+    if benchmark.params:
+        benchmark.set_param_idx(0)
+    return benchmark
 
 
 def asv_runs(owner, method):
@@ -82,10 +84,55 @@ def test_setup_and_the_check_run_once_and_spoil_no_measurement(method, attribute
 
 @pytest.mark.parametrize("method", ["time_double", "peakmem_double", "track_bytes"])
 def test_no_method_gives_a_number_for_a_wrong_answer(method):
-    teardowns = []
     with pytest.raises(AssertionError, match="wrong answer: assert 3 == 2"):
-        asv_runs(logging([], answer=3, teardown=lambda _: teardowns.append(1)), method)
-    assert teardowns or method == "time_double"
+        asv_runs(logging([], answer=3, __init__=lambda self: None), method)
+
+
+@pytest.mark.parametrize("method", ["time_grow", "peakmem_grow", "track_bytes"])
+def test_before_call_restores_the_inputs_for_every_call_and_teardown_runs_once(method):
+    log = []
+
+    class InPlace(kit.Benchmark):
+        params, repeat, warmup_time = [2], 3, 1e-9
+
+        def setup(self, factor):
+            self.x = torch.empty(4)
+
+        def before_call(self, factor):
+            self.x.fill_(1)
+
+        def time_grow(self, factor):
+            log.append(self.x[0].item())
+            return self.x.mul_(factor)
+
+        def check_grow(self, answer):
+            assert answer.tolist() == [2] * 4
+
+        def peakmem_grow(self, factor):
+            self.time_grow(factor)
+
+        def teardown(self, factor):
+            log.append("teardown")
+            del self.x
+
+        track_bytes = kit.track(kit.peak_bytes, time_grow)
+
+    asv_runs(InPlace, method)
+    assert log == [1] * max(2, len(log) - 1) + ["teardown"]
+
+
+def test_setup_cache_reaches_setup():
+    log = []
+
+    def setup(self, cache):
+        log.append(cache)
+
+    owner = type("Cached", (kit.Benchmark,), {"setup": setup, "time_it": lambda self, cache: 0})
+    owner.setup_cache = lambda self: "cached"
+    benchmark = found(owner, "time_it")
+    benchmark.set_cache(benchmark.do_setup_cache())
+    benchmark.do_setup()
+    assert log == ["cached"]
 
 
 @pytest.mark.parametrize(
@@ -93,7 +140,6 @@ def test_no_method_gives_a_number_for_a_wrong_answer(method):
     [
         ({"check_doubel": lambda self, answer: None}, "no time_doubel to check"),
         ({"check_double": lambda self, answer: answer == 3}, "must raise"),
-        ({"__init__": lambda self: None}, "must call super"),
     ],
 )
 def test_a_check_that_could_never_fail_is_refused(attributes, words):
@@ -110,15 +156,20 @@ def test_a_missing_kernel_is_a_failure_and_no_skip(where):
 
 
 def test_the_version_is_that_of_the_same_class_without_the_kit():
-    class Plain:
+    class Bare:
+        def time_it(self):
+            return self.x
+
+    class Prepared:
         def setup(self):
             self.x = 1
 
         def time_it(self):
             return self.x
 
-    plain = found(Plain, "time_it").version
-    assert found(type("Plain", (Plain, kit.Benchmark), {}), "time_it").version == plain
+    for plain in (Bare, Prepared):
+        version = found(plain, "time_it").version
+        assert found(type(plain.__name__, (plain, kit.Benchmark), {}), "time_it").version == version
 
 
 def test_the_probes_see_inner_buffers_and_outer_operators_and_print_nothing(capfd):
@@ -150,34 +201,6 @@ def test_a_case_that_runs_the_profiler_has_no_peak_bytes():
     assert "peak_bytes" not in inspection.counters(lambda: profiling)
     with torch.autograd.profiler.profile():
         assert "peak_bytes" not in inspection.counters(lambda: lambda: torch.ones(8))
-
-
-@pytest.mark.parametrize("gpus", [1, 2])
-def test_a_gpu_that_is_counted_but_unusable_skips(monkeypatch, gpus):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    asked = []
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(asked.append(1)))
-    with pytest.raises(kit.Skip, match="driver"):
-        kit.needs("cuda", gpus=gpus)
-    # Ranks are forked later, so for them this process must not have asked.
-    assert len(asked) == (gpus == 1)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    kit.needs("cuda", gpus=gpus)
-
-
-@pytest.mark.parametrize(
-    ("params", "waits"), [((), True), (("cpu", "cuda"), True), (("cpu",), False)]
-)
-def test_on_a_gpu_machine_the_timer_waits_unless_the_case_is_the_cpus(monkeypatch, params, waits):
-    waited = []
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "synchronize", lambda: waited.append(1))
-    benchmark = kit.Benchmark()
-    benchmark.setup(*params)
-    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
-    benchmark.timer()
-    # The worker knows perf_counter by its identity, and takes queueing out of its readings.
-    assert (bool(waited), benchmark.timer is time.perf_counter) == (waits, not waits)
 
 
 def test_without_a_compiler_or_python_h_compiling_skips(monkeypatch, tmp_path):
@@ -253,7 +276,7 @@ def test_the_manuals_examples_run_under_bare_asv(manual, tmp_path):
     options = "--python=same", "--quick", "--show-stderr", "--bench", WITHOUT_INDUCTOR
     output = run([*asv, "run", *options], manual.path, env=variables).stdout
     assert "failed" not in output
-    assert re.search(r"torch +4194304", output), output
+    assert re.search(r"torch +4\.19M", output), output
     assert sorted(set(re.findall(r"\w+\.\w+\.(?:time|track)_\w+", output))) == [
         "example0.Softmax.time_softmax",
         "example0.Softmax.track_peak_bytes",

@@ -49,8 +49,12 @@ class Benchmark:
     """An asv class whose `setup` runs once, whose timer waits for the GPU, and which has checks.
 
     `check_NAME(self, answer)` is given what `time_NAME` returns, and raises if that is wrong.
-    A class that times nothing names that method `NAME`.
+    A class that times nothing names that method `NAME`. `before_call`, if there is one, takes the
+    same parameters as `setup`, and runs untimed before every call.
     """
+
+    _params: tuple[Any, ...] | None = None
+    _checked = False
 
     def __init_subclass__(cls) -> None:
         for name in dir(cls):
@@ -59,30 +63,35 @@ class Benchmark:
                 # reference's memory would count towards `peakmem_`.
                 vars(method).setdefault("setup", _before_timing(name))
 
-    def __init__(self) -> None:
-        self._params: tuple[Any, ...] | None = None
-        self._checked = False
-        self._checks = [name for name in dir(self) if name.startswith("check_")]
-        setup, teardown = (getattr(self, name, lambda *_: None) for name in ("setup", "teardown"))
+    # Unlike `__init__`, this cannot be lost to a subclass that forgets to call it.
+    def __new__(cls) -> Benchmark:
+        self = super().__new__(cls)
+        setup, teardown = (getattr(self, name, _nothing) for name in ("setup", "teardown"))
 
-        # asv takes a benchmark's version from the source of the `setup` that this wraps.
-        @functools.wraps(setup)
+        # asv reads the source and the signature of the `setup` that this wraps.
+        @functools.wraps(getattr(setup, "__func__", setup))
         def once(_: Benchmark, *params: Any) -> None:
-            self._set_up(setup, params)
+            if self._params is None or list(map(id, params)) != list(map(id, self._params)):
+                self._set_up(setup, params)
+            _before_call(self, params)
 
         def finish(*params: Any) -> None:
+            # asv also tears down between calls, and only the caller's caller tells the two apart.
+            caller = sys._getframe(1).f_back
+            between_calls = caller and caller.f_code.co_name == "redo_setup"
             try:
                 # asv drops the value if this raises, so a wrong answer never gets a number.
                 self._check()
             finally:
-                teardown(*params)
+                if not between_calls:
+                    self._params = None
+                    teardown(*params)
 
         vars(self).update(setup=types.MethodType(once, self), teardown=finish)
+        return self
 
     def _set_up(self, setup: Callable[..., object], params: tuple[Any, ...]) -> None:
         global _current
-        if self._params is not None and list(map(id, params)) == list(map(id, self._params)):
-            return
         self._params = None
         torch.default_generator.manual_seed(0)
         torch.cuda.manual_seed_all(0)
@@ -92,43 +101,60 @@ class Benchmark:
         _current, self._params, self._checked = self, params, "TORCHPACE_CHECKED" in os.environ
         if not hasattr(type(self), "timer"):
             named = {str(param) for param in params if isinstance(param, (str, torch.device))}
-            on_cpu = named & {"cpu", "cuda"} == {"cpu"} or not torch.cuda.device_count()
+            gpu = any(name.startswith("cuda") for name in named) or "cpu" not in named
             # asv reads `timer` again after `setup`.
-            self.timer = device_timer(None if on_cpu else "cuda")
+            self.timer = device_timer("cuda" if gpu and torch.cuda.device_count() else None)
 
     def _check(self) -> None:
         if self._params is None or self._checked:
             return
         self._checked = True
-        for check in self._checks:
+        for check in (name for name in dir(self) if name.startswith("check_")):
+            if not callable(getattr(self, check)):
+                continue
             name = check.removeprefix("check_")
             method = getattr(self, f"time_{name}", None) or getattr(self, name, None)
             if not callable(method):
                 raise TypeError(f"{check} has no time_{name} to check")
             with _no_accidental_skip():
+                _before_call(self, self._params)
                 answer = method(*self._params)
                 try:
                     returned = getattr(self, check)(answer)
                 except AssertionError as error:
                     problem = " ".join(str(error).split()) or f"{check} failed"
                     raise AssertionError(f"wrong answer: {problem}") from None
-            if returned is not None:
-                raise TypeError(f"{check} must raise on a wrong answer, and return nothing")
+                if returned is not None:
+                    raise TypeError(f"{check} must raise on a wrong answer, and return nothing")
+                _before_call(self, self._params)
+
+
+def _nothing(*_: object) -> None:
+    pass
+
+
+# This keeps a function out of the source from which asv takes a benchmark's version.
+vars(_nothing)["pretty_source"] = ""
+
+
+def _before_call(benchmark: object, params: tuple[object, ...]) -> None:
+    with _no_accidental_skip():
+        getattr(benchmark, "before_call", _nothing)(*params)
 
 
 def _before_timing(name: str) -> Callable[..., None]:
+    @functools.wraps(_nothing)
     def setup(*_: object) -> None:
         global _covered
+        # asv also calls this ahead of a `setup_cache`.
         if _current is None:
-            raise TypeError("a kit.Benchmark with its own __init__ must call super().__init__()")
-        _covered = name.replace("time_", "check_", 1) in _current._checks
+            return
+        _covered = hasattr(_current, name.replace("time_", "check_", 1))
         # With no warming up, the first call is the one to time. `teardown` checks after it.
         sources = getattr(_current, name, None), _current
         if not any(getattr(source, "warmup_time", None) == 0 for source in sources):
             _current._check()
 
-    # This keeps the function out of the source from which asv takes a benchmark's version.
-    vars(setup)["pretty_source"] = ""
     return setup
 
 
@@ -227,6 +253,7 @@ def track(probe: Callable[[Call], float], method: Callable[..., object]) -> Call
         if probe in (peak_bytes, operator_count):
             # The first call may compile, or fill a cache.
             call()
+            _before_call(self, params)
         return probe(call)
 
     vars(tracked).update(declared[probe])
@@ -359,19 +386,37 @@ def _need_gpus(count: int) -> None:
     found = torch.cuda.device_count()
     if found < count:
         skip(f"needs {count} GPUs" if found else "no GPU")
-    # device_count() also sees a GPU whose driver is too old. is_available() does not, but CUDA is
-    # then unusable in a later fork, and a case with several GPUs may be about to fork its ranks.
-    if count == 1 or torch.cuda.is_initialized():
-        usable = torch.cuda.is_available()
+    if count == 1 or torch.cuda.is_initialized() or not hasattr(os, "fork"):
+        problem = _gpu_problem()
     else:
+        # CUDA does not survive a fork, and a case with several GPUs may be about to fork its ranks.
+        reading, writing = os.pipe()
         if (child := os.fork()) == 0:
             try:
-                os._exit(not torch.cuda.is_available())
+                os.write(writing, _gpu_problem().encode())
             finally:
-                os._exit(1)
-        usable = os.waitpid(child, 0)[1] == 0
-    if not usable:
-        skip("this torch cannot use the GPU: is its driver too old?")
+                os._exit(0)
+        os.close(writing)
+        with open(reading, encoding="utf-8") as pipe:
+            problem = pipe.read()
+        os.waitpid(child, 0)
+    if problem:
+        skip(f"this torch cannot use the GPU: {problem}")
+
+
+def _gpu_problem() -> str:
+    """Only a kernel shows that the driver is new enough, and that torch was built for this GPU.
+
+    `device_count()` asks NVML, which knows neither. Under torchpace, so does `is_available()`.
+    """
+    try:
+        torch.ones(1, device="cuda")
+    except RuntimeError as error:
+        # That is the suite's fault, for starting CUDA on import, and must not hide its cases.
+        if "forked subprocess" in str(error):
+            raise
+        return re.split(r"\. |\n", str(error))[0]
+    return ""
 
 
 def _need_compiler(device: str) -> None:
