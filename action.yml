@@ -46,7 +46,10 @@ runs:
         else
           python -m pip install --quiet uv .
         fi
-        torchpace --version
+        if ! torchpace --version; then
+          echo "error: say where torchpace is to be had in .github/torchpace-requirement.txt"
+          exit 2
+        fi
 
     - id: before
       if: inputs.command != 'install'

@@ -12,4 +12,5 @@ jobs:
     uses: ./.github/workflows/comment.yml
     permissions:
       actions: read
+      contents: read
       pull-requests: write

@@ -16,6 +16,7 @@ jobs:
     concurrency: torchpace-comment-${{ github.event.workflow_run.head_repository.id }}-${{ github.event.workflow_run.head_branch }}
     permissions:
       actions: read
+      contents: read
       pull-requests: write
     steps:
       - uses: $/.

@@ -71,7 +71,7 @@ jobs:
           python-version: ${{ inputs.python-version }}
           cpu-torch: ${{ inputs.cpu-torch }}
           shard: ${{ matrix.shard }}/${{ inputs.shards }}
-          artifact: shard-${{ matrix.shard }}
+          artifact: torchpace-shard-${{ matrix.shard }}
 
   # The check to require. It always runs, since GitHub counts a skipped check as passed.
   verdict:
@@ -79,6 +79,7 @@ jobs:
     if: always()
     runs-on: ubuntu-latest
     permissions:
+      contents: read
       pull-requests: write
     steps:
       - uses: $/.
@@ -86,7 +87,7 @@ jobs:
           command: install
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
-          pattern: shard-*
+          pattern: torchpace-shard-*
           path: shards
       - name: Fail on a confirmed regression or a broken case
         env:

@@ -1,5 +1,5 @@
 # Reusable: measures new commits, confirms their regressions, stores both and publishes the site.
-# The jobs that run the project's code can write nothing, and those that write run none of it.
+# The jobs that build and measure can write nothing, and those that write build nothing.
 name: torchpace history
 
 on:
@@ -153,7 +153,8 @@ jobs:
     steps:
       - uses: actions/checkout@df4cb1c069e1874edd31b4311f1884172cec0e10 # v6.0.3
         with:
-          ref: ${{ github.event.repository.default_branch || github.ref }}
+          # The branch's tip, since a later run may have stored results for newer commits.
+          ref: ${{ github.ref }}
           fetch-depth: 0
           persist-credentials: true
       - uses: $/.
@@ -180,7 +181,7 @@ jobs:
         env:
           ARTIFACT: ${{ steps.site.outputs.artifact_id }}
           GITHUB_TOKEN: ${{ github.token }}
-        run: torchpace ci deploy "$ARTIFACT"
+        run: torchpace ci deploy "$ARTIFACT" --args="$ARGS"
       - if: ${{ !cancelled() && inputs.issues }}
         env:
           GITHUB_TOKEN: ${{ github.token }}

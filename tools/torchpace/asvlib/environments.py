@@ -23,6 +23,9 @@ _MATRIX_KINDS = ("req", "env", "env_nobuild")
 _INCLUDE_KEYS = ("python", "environment_type", "sys_platform")
 UV_KEYS = ("uv_groups", "uv_extras")
 RUNNER = asv_runner.__version__
+# Many containers set it. The environments are ours, and virtualenv leaves pip uncompiled, so each
+# call of pip would take seconds more.
+_NO_BYTECODE = "PYTHONDONTWRITEBYTECODE"
 
 
 class Command(NamedTuple):
@@ -90,6 +93,7 @@ class Environment:
             variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         if not self.borrowed:
             variables["PYTHONNOUSERSITE"] = "True"
+            variables.pop(_NO_BYTECODE, None)
         return variables
 
 
@@ -208,6 +212,7 @@ def _watching_subprocesses(conf_dir: str) -> Iterator[None]:
         def __init__(self, *arguments: Any, **options: Any) -> None:
             options["cwd"] = options.get("cwd") or conf_dir
             options["env"] = inherited(options.get("env") or os.environ)
+            options["env"].pop(_NO_BYTECODE, None)
             super().__init__(*arguments, **options)
             groups.append(self.pid)
             reaper.watch(self.pid)

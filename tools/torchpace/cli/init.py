@@ -14,7 +14,7 @@ from torchpace.errors import UsageError
 @app.command(
     epilog=examples(
         "init                        in your library: a config, an example and the workflows",
-        "init --pytest benchmarks    only the workflows, for pytest-benchmark tests",
+        "init --pytest benchmarks    the same for the pytest-benchmark tests that it has",
         "init my-benchmarks          a new repository with the five workloads",
     )
 )
@@ -50,13 +50,12 @@ def _in_library(uses: str | None, pytest: Path | None) -> None:
     for note in notes:
         terminal.note(note)
     where = " at the top of the repository" if done.options else ""
-    terminal.say(f"\nNext{where}:\n  {shlex.join(['torchpace', 'compare', *done.options])}")
+    terminal.say(f"\nNext{where}:")
+    if done.cpu_torch:
+        terminal.say(f"  export {done.cpu_torch}   # optional: the small CPU torch")
+    terminal.say(f"  {shlex.join(['torchpace', 'compare', *done.options])}")
     if done.example:
-        terminal.say(
-            f"Then put a call of your own in {done.example}.\n"
-            "Without a GPU, set PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu first (for"
-            " uv, UV_TORCH_BACKEND=cpu):\nthat build of torch is gigabytes smaller."
-        )
+        terminal.say(f"\n{done.example} times only a softmax. Put a call of your own in its place.")
 
 
 def _new_repository(folder: Path) -> None:

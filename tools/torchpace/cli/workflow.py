@@ -1,7 +1,7 @@
 """`ci`: the steps of the Action and of the reusable workflows.
 
 Each runs ordinary commands. The user gives the options of `compare`, or of `run`, once, as the
-input `args`. The other commands get those among them that say which project is meant.
+input `args`. The other commands get those among them that say which project and cases are meant.
 """
 
 import os
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 ArgsOption = Annotated[str, typer.Option(metavar="TEXT", help="The workflow's input `args`.")]
 ShardOption = Annotated[str, typer.Option(metavar="I/N", help="Only this shard.")]
 
-_SHARED = ("config", "subject", "repo", "python", "size", "pytest", "pytest_args", "machine")
+_PROJECT = ("config", "subject", "repo", "python", "size", "pytest", "pytest_args")
+_SHARED = (*_PROJECT, "machine", "bench", "param")
 _CONFIRM_SECONDS = 900
 
 
@@ -69,14 +70,15 @@ class _Commands:
         with shared.workspace(self._context(["run"], [], self._shared)) as workspace:
             return workspace
 
+    @property
+    def branch(self) -> str:
+        """The one that holds the results. Each subject has its own."""
+        name, subject = os.environ.get("TORCHPACE_RESULTS_BRANCH"), self._shared.get("subject")
+        return "-".join(filter(None, [name or "results", subject]))
+
     def on_branch(self, name: str) -> None:
-        """`ci pull` or `ci push`. Each subject has a branch of its own."""
-        subject = self._shared.get("subject")
-        self.run(name, f"--branch={_results_branch()}{f'-{subject}' if subject else ''}")
-
-
-def _results_branch() -> str:
-    return os.environ.get("TORCHPACE_RESULTS_BRANCH") or "results"
+        """`ci pull` or `ci push`."""
+        self.run(name, f"--branch={self.branch}")
 
 
 def _sharded(shard: str) -> list[str]:
@@ -217,16 +219,16 @@ def site(
             place = folder / (subject or "")
             commands.run("publish", f"--html-dir={place}", f"--asv-pages={asv_pages}")
     if not folder.exists():
-        raise BrokenError(f"the branch {_results_branch()} has no results. See the job `measure`")
+        raise BrokenError("no results have been stored. See the jobs `measure` and `store`")
 
 
 @ci.command(hidden=True)
-def deploy(artifact: int) -> None:
+def deploy(context: typer.Context, artifact: int, args: ArgsOption = "") -> None:
     """Deploy the site that actions/upload-pages-artifact has uploaded."""
     from torchpace.github import pages, runner
     from torchpace.render import terminal
 
-    url = pages.deploy(runner.checkout(), _results_branch(), artifact)
+    url = pages.deploy(runner.checkout(), _Commands(context, "run", args).branch, artifact)
     runner.output("url", url)
     terminal.say(f"Deployed {url}")
 

@@ -20,11 +20,14 @@ from torchpace.checkout.library import Library
 from torchpace.commands import init
 from torchpace.errors import UsageError
 
-# No GitHub account can have this name, so a workflow that still has it runs nobody's code.
+# No account with public repositories can have an underscore in its name. So a workflow that still
+# has this runs nobody's code.
 UNKNOWN_ADDRESS = "TORCHPACE_OWNER/torchpace@COMMIT"
 
 _CONFIGS = ("asv.conf.json", "asv.conf.jsonc")
 _WORKFLOWS = ("benchmark-pr.yml", "benchmark-comment.yml", "benchmark-history.yml")
+_PIP_CPU_TORCH = "PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu"
+_UV_CPU_TORCH = "UV_TORCH_BACKEND=cpu"
 _DEPLOYS = re.compile(r"deploy-pages|gh-pages|gh-deploy|github-pages")
 _PYTEST_BENCHMARK = re.compile(rb"def test\w*\([^)]*\bbenchmark\b")
 
@@ -38,6 +41,8 @@ class Adoption:
     kept: list[Path] = dataclasses.field(default_factory=list)
     # The example benchmark, if this call wrote one.
     example: Path | None = None
+    # The variable that gets torch's CPU build, if this call wrote the config.
+    cpu_torch: str | None = None
     # The options that commands need at the top of the repository.
     options: list[str] = dataclasses.field(default_factory=list)
 
@@ -55,10 +60,7 @@ def adopt(
             " new benchmark repository with: torchpace init DIR"
         )
     plan = _Plan(repository, note)
-    if pytest:
-        plan.pytest_suite(pytest.resolve())
-    else:
-        plan.suite(start.resolve())
+    plan.suite(start.resolve(), pytest and pytest.resolve())
     plan.workflows(address or init.address())
     return plan.carry_out()
 
@@ -73,41 +75,50 @@ class _Plan:
         self._ignored: list[Path] = []
         self._result = Adoption()
 
-    def pytest_suite(self, path: Path) -> None:
-        """Such a suite needs no config."""
-        if not path.exists() or self._root not in path.parents:
-            raise UsageError(f"--pytest takes a file or a folder inside {self._root}; not {path}")
-        self._ignored = [self._root / config.FOLDER]
-        self._result.options = ["--pytest", path.relative_to(self._root).as_posix()]
+    def suite(self, start: Path, pytest: Path | None) -> None:
+        if pytest and not (pytest.exists() and self._root in pytest.parents):
+            raise UsageError(f"--pytest takes a file or a folder inside {self._root}; not {pytest}")
+        path = self._existing_config(start)
+        if path is None:
+            folder = self._library_folder(start)
+            path = self._existing_config(folder) or folder / _CONFIGS[0]
+        if os.path.lexists(path):
+            self._keep(path, pytest)
+        else:
+            self._start(path, pytest)
+        if path.parent != self._root:
+            self._result.options += ["--config", path.relative_to(self._root).as_posix()]
 
-    def suite(self, start: Path) -> None:
-        existing = self._existing_config(start)
-        if existing:
-            self._result.kept.append(existing.relative_to(self._root))
-            conf = config.load(existing, self._note)
-            # The results are left to the user: many asv projects commit them.
-            self._ignored = [Path(conf.env_dir), Path(conf.html_dir)]
-            self._name_config(existing)
-            return
-        folder = self._library_folder(start)
+    def _keep(self, path: Path, pytest: Path | None) -> None:
+        self._result.kept.append(path.relative_to(self._root))
+        conf = config.load(path, self._note)
+        # The results are left to the user: many asv projects commit them.
+        self._ignored = [Path(conf.env_dir), Path(conf.html_dir)]
+        if pytest:
+            self._result.options += ["--pytest", pytest.relative_to(self._root).as_posix()]
+
+    def _start(self, path: Path, pytest: Path | None) -> None:
+        folder, found = path.parent, library.read(path.parent)
         self._ignored = [folder / config.FOLDER]
-        if config.is_kept_in(folder / "pyproject.toml"):
-            self._result.kept.append((folder / "pyproject.toml").relative_to(self._root))
-            self._name_config(folder / "pyproject.toml")
+        self._result.cpu_torch = _UV_CPU_TORCH if found.uses_uv else _PIP_CPU_TORCH
+        if pytest:
+            suite = {"pytest": os.path.relpath(pytest, folder)}
+            self._texts[path] = self._config(found, folder, suite)
             return
-        found, suite = library.read(folder), self._free_folder(folder)
-        self._texts[folder / _CONFIGS[0]] = self._config(found, folder, suite)
-        self._texts[suite / "__init__.py"] = ""
-        self._texts[suite / "kit.py"] = _resource("kit.py")
-        self._texts[suite / "example.py"] = _filled("example.py", module=found.module)
-        self._result.example = (suite / "example.py").relative_to(self._root)
-        self._name_config(folder / _CONFIGS[0])
+        free = self._free_folder(folder)
+        self._texts[path] = self._config(found, folder, {"benchmark_dir": free.name})
+        self._texts[free / "__init__.py"] = ""
+        self._texts[free / "kit.py"] = _resource("kit.py")
+        self._texts[free / "example.py"] = _filled("example.py", module=found.module)
+        self._result.example = (free / "example.py").relative_to(self._root)
 
     def _existing_config(self, start: Path) -> Path | None:
         """The nearest at or above `start`; failing that, the one that lies below it."""
-        above = (folder / name for folder in self._up_from(start) for name in _CONFIGS)
-        if nearest := next(filter(os.path.lexists, above), None):
-            return nearest
+        for folder in self._up_from(start):
+            if config.is_kept_in(folder / config.PYPROJECT):
+                return folder / config.PYPROJECT
+            if nearest := next(filter(os.path.lexists, map(folder.joinpath, _CONFIGS)), None):
+                return nearest
         patterns = (f":(glob)**/{name}" for name in _CONFIGS)
         listed = Repository(start).git("ls-files", "-zco", "--exclude-standard", "--", *patterns)
         below = [start / name for name in listed.split("\0") if name and (start / name).exists()]
@@ -127,6 +138,11 @@ class _Plan:
         below = [folder for folder in sorted(start.glob("[!.]*")) if library.is_packaged(folder)]
         if len(below) == 1:
             return below[0]
+        if below:
+            raise UsageError(
+                f"{below[0].name}/ and {below[1].name}/ both package a library. Run init in the"
+                " folder of the one to measure"
+            )
         raise UsageError(
             f"found no pyproject.toml, setup.cfg or setup.py that packages a library in {start}."
             " Run init in your library's folder, or make a new repository with: torchpace init DIR"
@@ -149,11 +165,12 @@ class _Plan:
         if any(_PYTEST_BENCHMARK.search(path.read_bytes()) for path in usual.rglob("*.py")):
             self._note(
                 f"{usual.name}/ has pytest-benchmark tests. To judge those as they are, run:"
-                f" torchpace compare --pytest {usual.name}. The workflows' `args` take that too"
+                f" torchpace compare --pytest {usual.name}. To have the workflows do so too, add"
+                f' "pytest": "{usual.name}" to {_CONFIGS[0]}'
             )
         return free
 
-    def _config(self, found: Library, folder: Path, suite: Path) -> str:
+    def _config(self, found: Library, folder: Path, suite: dict[str, str]) -> str:
         requirements = {f"pip+{name}": [""] for name in found.build_tools}
         build, install = list(config.BUILD), list(config.INSTALL)
         if found.build_tools:
@@ -175,15 +192,11 @@ class _Plan:
             "install_timeout": 1800,
             "build_command": build,
             "install_command": install,
-            "benchmark_dir": suite.name,
+            **suite,
             **{f"{kind}_dir": f"{config.FOLDER}/{kind}" for kind in ("env", "results", "html")},
         }
         wanted = {key: value for key, value in settings.items() if value}
         return json.dumps(wanted, indent=4, ensure_ascii=False) + "\n"
-
-    def _name_config(self, path: Path) -> None:
-        if path.parent != self._root:
-            self._result.options = ["--config", path.relative_to(self._root).as_posix()]
 
     def workflows(self, address: str | None) -> None:
         folder = self._root / ".github/workflows"
@@ -207,8 +220,9 @@ class _Plan:
             )
         if not address and any(folder / name in self._texts for name in _WORKFLOWS):
             self._note(
-                "torchpace's address on GitHub is not known. Before you push the workflows, put it"
-                " in place of TORCHPACE_OWNER/torchpace and COMMIT in .github/workflows/benchmark-*"
+                "the workflows cannot run yet, as this torchpace did not come from GitHub. Push a"
+                " copy of it there. Then put that in place of TORCHPACE_OWNER/torchpace and COMMIT"
+                " in .github/workflows/benchmark-*"
             )
 
     def carry_out(self) -> Adoption:
@@ -225,9 +239,9 @@ class _Plan:
             (self._result.extended if before else self._result.written).append(Path(ignore.name))
         for path, text in self._texts.items():
             files.write(path, text)
-            self._result.written.append(path.relative_to(self._root))
+            self._result.written.append(name := path.relative_to(self._root))
             if self._repository.ask("check-ignore", str(path)):
-                self._note(f"git ignores {path.name}. Commit it with: git add --force {path}")
+                self._note(f"git ignores {name}. Commit it with: git add --force {name}")
         return self._result
 
     def _missing_rules(self) -> list[str]:

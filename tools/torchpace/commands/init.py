@@ -3,6 +3,7 @@
 import importlib.metadata
 import json
 import re
+import urllib.parse
 from pathlib import Path
 
 from torchpace import template
@@ -31,7 +32,7 @@ def init(folder: Path) -> str | None:
     contents[".github/torchpace-requirement.txt"] = (
         "# Where the workflows install torchpace from: a git URL or a wheel that a runner"
         " can reach.\n"
-        f"{requirement or '# torchpace @ git+https://github.com/OWNER/torchpace@COMMIT'}\n"
+        f"{requirement or '# torchpace @ git+https://github.com/TORCHPACE_OWNER/torchpace@COMMIT'}\n"
     ).encode()
     if (folder / ".git").exists():
         raise UsageError(
@@ -58,16 +59,30 @@ def init(folder: Path) -> str | None:
 
 
 def address() -> str | None:
-    """torchpace's own OWNER/REPOSITORY@COMMIT, if it was installed from GitHub."""
+    """torchpace's own OWNER/REPOSITORY@COMMIT, if it came from GitHub."""
     found = re.search(r"https://github\.com/([\w-]+/[\w.-]+?)(?:\.git)?/?(@\w+)$", _origin() or "")
     return found[1] + found[2] if found else None
 
 
 def _origin() -> str | None:
-    """The requirement that installed this torchpace, if another machine could use it too."""
+    """A requirement for this torchpace, if there is one that another machine could use."""
     origin = json.loads(
         importlib.metadata.distribution("torchpace").read_text("direct_url.json") or "{}"
     )
     if "vcs_info" in origin and origin["url"].startswith("https://"):
         return f"torchpace @ git+{origin['url']}@{origin['vcs_info']['commit_id']}"
+    if "dir_info" in origin:
+        return _of_clone(Path(urllib.parse.unquote(origin["url"].removeprefix("file://"))))
+    return None
+
+
+def _of_clone(folder: Path) -> str | None:
+    """The folder that pip installed from may be a clone of a commit that GitHub has."""
+    if not (folder / ".git").exists():
+        return None
+    clone = Repository(folder)
+    url = clone.ask("remote", "get-url", "origin") or ""
+    found = re.search(r"\bgithub\.com[:/]([\w-]+/[\w.-]+?)(?:\.git)?/?$", url)
+    if found and clone.ask("for-each-ref", "--contains=HEAD", "refs/remotes/origin"):
+        return f"torchpace @ git+https://github.com/{found[1]}@{clone.resolve('HEAD')}"
     return None

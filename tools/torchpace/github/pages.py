@@ -5,6 +5,7 @@ actions/deploy-pages always gives the commit that the run is for, which a weekly
 attempt, shares with an earlier one. So each of ours gets an empty commit on the results branch.
 """
 
+import contextlib
 import time
 
 import httpx
@@ -53,6 +54,14 @@ def _identity() -> str:
     """The token by which Pages knows the branch and the environment that the job runs for."""
     url = runner.variable("ACTIONS_ID_TOKEN_REQUEST_URL")
     headers = {"Authorization": f"Bearer {runner.variable('ACTIONS_ID_TOKEN_REQUEST_TOKEN')}"}
+    for attempt in range(1, _ATTEMPTS):
+        with contextlib.suppress(httpx.TransportError):
+            return _token(url, headers)
+        time.sleep(attempt)
+    return _token(url, headers)
+
+
+def _token(url: str, headers: dict[str, str]) -> str:
     return str(httpx.get(url, headers=headers, timeout=30).raise_for_status().json()["value"])
 
 

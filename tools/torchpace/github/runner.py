@@ -42,6 +42,11 @@ def checkout() -> Repository:
 
 def compared() -> tuple[str, str]:
     """The base and the head of the pull request, or of the merge queue's group."""
+    if os.environ.get("GITHUB_EVENT_NAME") == "pull_request_target":
+        raise UsageError(
+            "pull_request_target would run a fork's code with a token that can write. Use"
+            " pull_request, and comment.yml for the comment"
+        )
     found = event()
     if pull := found.get("pull_request"):
         return pull["base"]["sha"], pull["head"]["sha"]
