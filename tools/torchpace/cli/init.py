@@ -55,7 +55,7 @@ def _in_library(uses: str | None, pytest: Path | None) -> None:
         terminal.say(f"  export {done.cpu_torch}   # optional: the small CPU torch")
     terminal.say(f"  {shlex.join(['torchpace', 'compare', *done.options])}")
     if done.example:
-        terminal.say(f"\n{done.example} times only a softmax. Put a call of your own in its place.")
+        terminal.say(f"\n{done.example} times a matrix product. Put your own call in its place.")
 
 
 def _new_repository(folder: Path) -> None:

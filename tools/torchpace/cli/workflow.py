@@ -122,14 +122,17 @@ def check(context: typer.Context, args: ArgsOption = "", shard: ShardOption = ""
     if repository.git("rev-parse", "--is-shallow-repository") == "true":
         raise UsageError("this clone is shallow. Give actions/checkout `fetch-depth: 0`")
     commands, report = _Commands(context, "compare", args), runner.folder("report")
-    written = report / "comparison.json"
+    written, workspace = report / "comparison.json", commands.workspace()
+    # A branch from before the suite was added has only the checkout's to be judged by.
+    sides = repository.merge_base(base, head), head
+    has_suite = any(repository.ask("ls-tree", one, "--", str(workspace.suite)) for one in sides)
+    words = *["--base-suite"] * has_suite, *commands.words, *_sharded(shard), f"--json={written}"
 
     def compare() -> int:
         written.unlink(missing_ok=True)
-        words = "--base-suite", *commands.words, *_sharded(shard), f"--json={written}"
         return commands.attempt("compare", f"{base}...{head}", *words)
 
-    config, notes = commands.workspace().config, []
+    config, notes = workspace.config, []
     if config and repository.edited(base, "HEAD", config):
         # A change must not pass by loosening the thresholds that judge it.
         start = repository.ask("symbolic-ref", "--short", "HEAD") or repository.resolve("HEAD")

@@ -246,14 +246,17 @@ class _Plan:
 
     def _missing_rules(self) -> list[str]:
         inside = (path for path in self._ignored if self._root in path.parents)
-        folders = [f"/{path.relative_to(self._root).as_posix()}/" for path in inside]
+        folders = (path.relative_to(self._root).as_posix() for path in inside)
+        # Each rule, with a file that it should cover.
+        rules = {f"/{name}/": f"{name}/x" for name in folders} | {
+            "__pycache__/": "__pycache__/x.pyc"
+        }
+        # A user's own global rules do not reach the others who work on the library.
+        ignored = "-c", f"core.excludesFile={os.devnull}", "check-ignore"
         return [
             re.sub(r"[*?\[\\]", r"\\\g<0>", rule)
-            for rule in (*folders, "__pycache__/")
-            # A user's own global rules do not reach the others who work on the library.
-            if not self._repository.ask(
-                "-c", f"core.excludesFile={os.devnull}", "check-ignore", f"{rule.lstrip('/')}x.pyc"
-            )
+            for rule, file in rules.items()
+            if not self._repository.ask(*ignored, file)
         ]
 
 

@@ -1,0 +1,147 @@
+"""`torchpace init` in an existing library."""
+
+import json
+
+import pytest
+
+import actions
+import wheels
+from scratch import Scratch
+from torchpace.checkout import library
+from torchpace.commands import init
+
+PYPROJECT = """
+    [build-system]
+    requires = []
+    build-backend = "backend"
+    backend-path = ["."]
+    [project]
+    name = "lib"
+    dependencies = ["torch>=2"]
+"""
+
+
+@pytest.fixture
+def own(tmp_path):
+    own = Scratch(tmp_path / "my café library")
+    own.write({"pyproject.toml": PYPROJECT, "backend.py": wheels.BACKEND, "needs.txt": ""})
+    own.git("init", "--initial-branch=dev")
+    own.commit("Start", {"lib.py": "def double(x): return x * 2"})
+    return own
+
+
+def contents(project):
+    found = (path for path in project.path.rglob("*") if ".git" not in path.parts)
+    return {path: path.read_bytes() for path in found if path.is_file()}
+
+
+def config(project, folder=""):
+    return json.loads((project.path / folder / "asv.conf.json").read_text(encoding="utf-8"))
+
+
+def workflow(project, name):
+    return actions.load(project.path / f".github/workflows/benchmark-{name}.yml")
+
+
+def test_two_commands_lead_to_a_verdict_and_leave_only_files_to_commit(own):
+    said = own.torchpace("init")
+    assert "TORCHPACE_OWNER" in said.stderr
+    assert "  torchpace compare\n" in said.stdout
+    written = own.git("status", "--porcelain", "-uall")
+    found = own.compare("--python=same", "--budget=0", "--threshold=90%", "-b", "256")[1]
+    assert found["Example.time_call(256)"]["verdict"] in ("same", "inconclusive")
+    assert own.git("status", "--porcelain", "-uall") == written
+    assert workflow(own, "history")[True]["push"]["branches"] == ["dev"]
+
+
+def test_nothing_is_overwritten_and_a_second_call_changes_nothing(own):
+    theirs = {
+        ".gitignore": "*.o\r\n*.pyc",
+        "benchmarks/test_speed.py": "def test_it(benchmark): pass",
+        ".github/workflows/benchmark-pr.yml": "mine",
+        ".github/workflows/docs.yml": "uses: actions/deploy-pages@v4",
+    }
+    own.commit("Mine", theirs)
+    before = contents(own)
+    said = own.torchpace("init", "--uses", "me/torchpace@v1")
+    assert "--pytest benchmarks" in said.stderr
+    after = contents(own)
+    ignore = own.path / ".gitignore"
+    assert after[ignore] == before.pop(ignore) + b"\r\n\r\n/.asv/\r\n"
+    assert before.items() <= after.items()
+    assert config(own)["benchmark_dir"] == "asv_bench"
+    history = workflow(own, "history")["jobs"]["history"]
+    assert history["uses"] == "me/torchpace/.github/workflows/history.yml@v1"
+    assert history["with"] == {"pages": False}
+    assert "Wrote" not in own.torchpace("init").stdout
+    assert contents(own) == after
+
+
+def test_a_library_in_a_folder_with_pytest_benchmarks_and_uv(own):
+    (own.path / "py thon").mkdir()
+    own.git("mv", "pyproject.toml", "lib.py", "py thon")
+    own.commit("Moved", {"py thon/uv.lock": "", "py thon/perf/test_it.py": ""})
+    own.torchpace("init", "--pytest", "py thon/perf")
+    wanted = {"repo": "..", "repo_subdir": "py thon", "pytest": "perf", "environment_type": "uv"}
+    assert wanted.items() <= config(own, "py thon").items()
+    assert not list(own.path.rglob("example.py"))
+    given = workflow(own, "pr")["jobs"]["benchmark"]["with"]
+    assert given == {"args": "--config 'py thon/asv.conf.json'"}
+
+
+@pytest.mark.parametrize(
+    ("files", "facts"),
+    [
+        (
+            {"setup.py": "NAME = 'my-lib'\nsetup(name=NAME, install_requires=read())"},
+            {"name": "my-lib", "module": "my_lib", "needs_torch": False},
+        ),
+        (
+            {"setup.cfg": "[metadata]\nname = py-mylib\n[options]\ninstall_requires =\n  torch>2"},
+            {"name": "py-mylib", "module": "my_lib", "needs_torch": True},
+        ),
+        (
+            {"pyproject.toml": "\ufeff[tool.poetry]\r\nname = 'a'\r\ndependencies.torch = '*'"},
+            {"name": "a", "needs_torch": True, "uses_uv": False},
+        ),
+        (
+            {"pyproject.toml": "[project]\noptional-dependencies.cpu = ['torch']\n[tool.uv]\na=1"},
+            {"torch_extras": ["cpu"], "uses_uv": True},
+        ),
+        (
+            {"setup.py": "from torch.utils.cpp_extension import CppExtension"},
+            {"build_tools": ["setuptools", "torch", "wheel"]},
+        ),
+    ],
+)
+def test_each_kind_of_packaging_is_read_without_running_it(tmp_path, files, facts):
+    Scratch(tmp_path).write({**files, "src/my_lib/__init__.py": "", "tests/__init__.py": ""})
+    assert facts.items() <= vars(library.read(tmp_path)).items()
+
+
+@pytest.mark.parametrize(
+    ("files", "arguments", "message"),
+    [
+        ({"pyproject.toml": "[tool.ruff]"}, [], "torchpace init DIR"),
+        ({"pyproject.toml": "[project"}, [], "not valid TOML"),
+        ({".github": ""}, [], "is a file"),
+        ({}, ["--uses", "https://example.invalid"], "OWNER/REPOSITORY@REF"),
+        ({}, ["--pytest", "absent"], "a file or a folder inside"),
+    ],
+)
+def test_a_refusal_names_its_cause_and_writes_nothing(own, files, arguments, message):
+    own.write(files)
+    before = contents(own)
+    assert message in own.torchpace("init", *arguments, status=2).stderr
+    assert contents(own) == before
+
+
+def test_the_address_is_that_of_the_clone_once_github_has_its_commit(own, tmp_path, monkeypatch):
+    origin = json.dumps({"url": own.path.as_uri(), "dir_info": {}})
+    Scratch(tmp_path).write({"site/torchpace-1.dist-info/direct_url.json": origin})
+    Scratch(tmp_path).write({"site/torchpace-1.dist-info/METADATA": "Name: torchpace"})
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    own.git("remote", "add", "origin", "git@github.com:me/pace.git")
+    assert init.address() is None
+    own.git("update-ref", "refs/remotes/origin/dev", "HEAD")
+    assert init.address() == f"me/pace@{own.git('rev-parse', 'HEAD')}"
