@@ -107,7 +107,7 @@ def choose(
         declared = _declared(own[0], implied.get(own[0].owner, {}), note)
         names = list(dict.fromkeys(map(variant, own)))
         baseline = declared.baseline or names[0]
-        if baseline not in names:
+        if baseline not in names and declared.race:
             note(f"{own[0].owner} has no variant {baseline}, its baseline, so it has no speed-ups")
         wanted = _narrowed(own[0], declared, selection)
         kept = {case for case in chosen.intersection(own) if wanted.matches(case)}

@@ -12,6 +12,11 @@ Check = Callable[[Any, Any], object]
 # Gives what is wrong, if anything is.
 Comparison = Callable[[Any, Any], str | None]
 
+_DRIFTS = (
+    "changes from call to call, so only first calls were compared. If a callable changes a tensor"
+    " that it captures, pass that tensor in `inputs`, which are copied."
+)
+
 
 class _Problem(NamedTuple):
     words: str
@@ -63,10 +68,11 @@ class Checker:
         if self._expected is not None:
             self._stateful = self._differs(self._call(baseline))
             self._random = not self._stateful and self._differs(baseline.call(self._arguments))
+        if self._stateful:
+            self._note(f"{baseline.name}'s answer {_DRIFTS}")
         for variant, problem in found.items():
             if problem and self._stateful and not problem.of_form:
                 variant.checked = False
-                self._note(f"{baseline.name} gives another answer each time that it is called.")
             elif problem:
                 self._condemn(variant, problem.words)
         # The baseline has no check but the others' agreement.
@@ -79,6 +85,7 @@ class Checker:
                 problem = self._problem(variant, self._call(variant))
                 if problem and variant is self._baseline:
                     self._stateful = True
+                    self._note(f"{variant.name}'s answer {_DRIFTS}")
                 elif problem:
                     self._condemn(variant, f"on a later call, {problem.words}")
 

@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from torchpace.callables import answers, closeness, state, values
@@ -27,10 +27,14 @@ class LocalMeasurement:
         functions: Mapping[str, Callable[..., object]],
         arguments: tuple[Any, ...],
         settings: state.Settings,
+        compiled: Collection[str],
         watch: Callable[[str], None],
     ) -> None:
+        """`compiled` names those that compiled for earlier inputs."""
         self._arguments, self._watch = arguments, watch
-        self._variants = [Variant(name, one, settings) for name, one in functions.items()]
+        self._variants = [
+            Variant(name, one, settings, name in compiled) for name, one in functions.items()
+        ]
         self._rounds: list[list[dict[str, float]]] = []
         self.notes: list[str] = []
 
@@ -43,7 +47,12 @@ class LocalMeasurement:
         checker = answers.Checker(self._arguments, compare, self.notes.append)
         checker.first(self._variants)
         # Where none changes its inputs, all share one copy, and so one place in memory.
-        fresh = any(variant.mutates for variant in self._running)
+        changing = [variant.name for variant in self._running if variant.mutates]
+        self.notes += (
+            f"{name} changes its inputs, so every call got new copies, made outside the timing."
+            for name in changing
+        )
+        fresh = bool(changing)
         shared = None if fresh else values.copied(self._arguments, self.notes.append)
 
         def inputs() -> tuple[Any, ...]:
@@ -54,7 +63,7 @@ class LocalMeasurement:
         self._measure(repeats, budget)
         self._watch("memory and answers")
         for variant in self._running:
-            variant.count_memory()
+            variant.probe()
         checker.again(self._running)
         if shared is not None and closeness.changed(shared, self._arguments):
             self.notes.append("A later call changed the inputs, so the times may not be fair.")

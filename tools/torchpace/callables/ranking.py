@@ -16,9 +16,14 @@ from torchpace.callables.measurement import NAME, LocalMeasurement
 from torchpace.errors import UsageError
 from torchpace.measure.hardware import hardware
 from torchpace.progress import Progress
-from torchpace.records import Build, Ranking, RankRow
+from torchpace.records import Build, Ranking, RankLayout, RankRow
 
 Inputs = tuple[Any, ...] | list[tuple[Any, ...]] | Mapping[Any, Any]
+
+_EAGER = (
+    "ran no compiled code. torch.compile gives up on a function that it cannot trace, or after"
+    " torch._dynamo.config.recompile_limit shapes"
+)
 
 
 def rank(
@@ -52,8 +57,10 @@ def rank(
         if number is not None and not (isinstance(number, int) and number >= least):
             raise UsageError(f"{keyword} is a whole number of at least {least}, not {number!r}")
     for keyword, amount in (("budget", budget), ("rtol", rtol), ("atol", atol)):
-        if amount is not None and not amount >= 0:
-            raise UsageError(f"{keyword} must be at least 0, not {amount}")
+        if amount is not None and not (isinstance(amount, int | float) and amount >= 0):
+            raise UsageError(f"{keyword} is a number of at least 0, not {amount!r}")
+    if repeats and budget is not None:
+        raise UsageError("give repeats or budget, not both")
     if check is not True and (rtol, atol) != (None, None):
         raise UsageError("rtol and atol are for the built-in check, so they need check=True")
     if threads and not state.torch():
@@ -69,15 +76,20 @@ def rank(
                 if progress:
                     progress(Progress(stage, done, len(sets), label or ""))
 
-            measurement = LocalMeasurement(variants, arguments, settings, watch)
+            measurement = LocalMeasurement(variants, arguments, settings, _compiling(rows), watch)
             measurement.run(compare, repeats, None if budget is None else budget / len(sets))
             rows += measurement.rows({} if label is None else {"inputs": label})
             notes += measurement.notes
         used = state.torch() and {"threads": state.torch().get_num_threads()}
+    notes += (
+        f"{variant} took {units.seconds(seconds, 2)} to compile, which is not in its time."
+        for variant, seconds in _compiling(rows).items()
+    )
     packages = {"torch": str(state.torch().__version__)} if state.torch() else {}
     return Ranking(
         rows=rows,
-        notes=[*dict.fromkeys(notes), *_compiling(rows)],
+        layouts={NAME: RankLayout(star={"ran_eagerly": _EAGER})},
+        notes=list(dict.fromkeys(notes)),
         name=name,
         size="",
         settings=used or {},
@@ -125,12 +137,10 @@ def _sets(inputs: object) -> dict[str | None, tuple[Any, ...]]:
     }
 
 
-def _compiling(rows: list[RankRow]) -> list[str]:
+def _compiling(rows: list[RankRow]) -> dict[str, float]:
+    """The seconds that each variant has spent on compiling."""
     spent: dict[str, float] = {}
     for row in rows:
         if "compile_seconds" in row.facts:
             spent[row.variant] = spent.get(row.variant, 0) + row.facts["compile_seconds"]
-    return [
-        f"{variant} took {units.seconds(seconds, 2)} to compile, which is not in its time."
-        for variant, seconds in spent.items()
-    ]
+    return spent

@@ -16,6 +16,8 @@ from torchpace.measure.turns import Sample, Sampler
 _IDLE = 0.05
 # TorchScript optimises, and CUDA graphs are recorded, only after the first calls.
 _WARM_CALLS, _MOST_WARM_CALLS, _WARM_SECONDS = 3, 20, 2.0
+# What the profiler calls a frame that runs the code of `torch.compile`, with any backend.
+_COMPILED_REGION = "Torch-Compiled Region"
 _SCHEDULER = "/proc/thread-self/schedstat"
 
 
@@ -35,9 +37,10 @@ def _seconds_queued() -> float:
 
 class Variant:
     def __init__(
-        self, name: str, function: Callable[..., object], settings: state.Settings
+        self, name: str, function: Callable[..., object], settings: state.Settings, compiled: bool
     ) -> None:
         self.name, self._function, self._settings = name, function, settings
+        self._compiled = compiled or hasattr(function, "_torchdynamo_orig_callable")
         # Why it is out of the race, if it is.
         self.broken: str | None = None
         self.checked = self.mutates = False
@@ -159,9 +162,10 @@ class Variant:
             return Sample((timed - waited) / number, waited / number)
         return None
 
-    def count_memory(self) -> None:
+    def probe(self) -> None:
+        """Find its peak tensor bytes, and whether what was to be compiled runs compiled."""
         torch, kinds = state.torch(), {device.type for device in self._devices}
-        if not torch or kinds - {"cpu", "cuda"}:
+        if not torch:
             return
         # Only one profiler can run at a time.
         if torch.autograd._profiler_enabled():
@@ -169,8 +173,20 @@ class Variant:
             return
         from torchpace import kit
 
-        gpus = [device for device in self._devices if device.type == "cuda"]
-        device = "cuda" if gpus or (not kinds and torch.cuda.is_initialized()) else "cpu"
-        call = functools.partial(self._function, *self._inputs())
-        with self._guarded(), torch.cuda.device(gpus[0]) if gpus else contextlib.nullcontext():
-            self.peak_bytes = kit.peak_bytes(call, device)
+        def call() -> Callable[[], object]:
+            return functools.partial(self._function, *self._inputs())
+
+        with self._guarded():
+            if self._compiled or "compile_seconds" in self.facts:
+                names = (event.name() for event in kit._events(call()))
+                self.facts["ran_eagerly"] = not any(_COMPILED_REGION in name for name in names)
+            if others := kinds - {"cpu", "cuda"}:
+                self.notes.append(f"Memory is not measured on the device {min(others)}.")
+                return
+            gpu = next((device for device in self._devices if device.type == "cuda"), None)
+            # A closure may work on the GPU, and neither take nor give a tensor there.
+            if torch.cuda.is_initialized():
+                with torch.cuda.device(gpu):
+                    self.peak_bytes = kit.peak_bytes(call(), "cuda")
+            if not (gpu or self.peak_bytes):
+                self.peak_bytes = kit.peak_bytes(call(), "cpu")

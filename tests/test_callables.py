@@ -1,0 +1,253 @@
+"""`torchpace.rank`, on plain callables."""
+
+import json
+import os
+import random
+import re
+import sys
+import time
+
+import numpy as np
+import pytest
+import torch
+
+import torchpace
+from scratch import ROOT, run, strict_json
+from torchpace.measure import turns
+from torchpace.records import RankRow
+
+X = torch.randn(64, 32, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.fixture(autouse=True)
+def _short_turns(monkeypatch):
+    for name in ("WARM_SECONDS", "LEAST_SECONDS", "MOST_SECONDS"):
+        monkeypatch.setattr(turns, name, 0.002)
+
+
+def ranked(variants, inputs=(X,), **options):
+    result = torchpace.rank(variants, inputs, repeats=2, **options)
+    return result, {row.variant: row for row in result.rows}
+
+
+@pytest.fixture
+def spend(monkeypatch):
+    """Stops the clock but for what the callables spend, and a little for each look at it."""
+    now, noise = [0.0], random.Random(0)
+
+    def read():
+        now[0] += 1e-7
+        return now[0]
+
+    def spend(seconds):
+        now[0] += seconds * noise.lognormvariate(0, 0.003)
+
+    monkeypatch.setattr(time, "perf_counter", read)
+    return spend
+
+
+def test_speed_ups_standings_and_intervals_follow_the_costs(spend):
+    costs = {"base": 2e-3, "quick": 1e-3, "close": 1.05e-3}
+    result = torchpace.rank({name: lambda cost=cost: spend(cost) for name, cost in costs.items()})
+    assert [row.standing for row in result.rows] == ["slower", "fastest", "slower"]
+    for row in result.rows:
+        assert row.speedup == pytest.approx(2e-3 / costs[row.variant], rel=0.01)
+        assert row.interval[0] <= row.speedup <= row.interval[1]
+    assert "Result: quick is fastest" in str(result)
+
+
+def test_identical_callables_tie_on_a_machine_that_slows_down(spend):
+    calls = []
+
+    def work():
+        calls.append(None)
+        spend(1e-3 * 1.002 ** len(calls))
+
+    result = torchpace.rank({"a": work, "b": work})
+    assert [row.standing for row in result.rows] == ["tie", "tie"]
+
+
+def test_queued_work_is_waited_for(spend, monkeypatch):
+    """There may be no GPU here, so a list stands for its queue."""
+    queue = []
+
+    def synchronize():
+        while queue:
+            spend(queue.pop())
+
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "synchronize", synchronize)
+    with torch.autograd.profiler.profile():
+        result, rows = ranked(
+            {"a": lambda: queue.append(3e-3), "b": lambda: queue.append(1e-3)}, ()
+        )
+    assert rows["b"].speedup == pytest.approx(3, rel=0.02)
+    assert "Memory was not measured" in str(result)
+
+
+def test_rows_are_those_of_the_json_with_peak_bytes_and_nothing_is_printed(capfd):
+    result, rows = ranked({"one": lambda x: x + x, "two": lambda x: x.clone() + x})
+    assert capfd.readouterr() == ("", "")
+    assert [row.peak_bytes for row in result.rows] == [X.nbytes, 2 * X.nbytes]
+    assert (rows["one"].baseline, rows["one"].checked, rows["two"].checked) == (True,) * 3
+    assert strict_json(result.to_json())["rows"][1].keys() == RankRow.model_fields.keys()
+    assert "not checked" not in str(result)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "words"),
+    [
+        (lambda x: (x * 2.01, {"n": 3}), "values differ"),
+        (lambda x: (x[1:] * 2, {"n": 3}), "the shape is (63, 32)"),
+        (lambda x: (x.double() * 2, {"n": 3}), "the dtype is float64"),
+        (lambda x: (x * 2, {"n": 4}), "at [1]['n'], 4 is not 3"),
+        (lambda x: (x * torch.nan, {"n": 3}), "nan is not"),
+        (lambda x: None, "None is not"),
+        (lambda x: 1 / 0, "ZeroDivisionError"),
+        (lambda x: (row for row in x), "yet to run"),
+    ],
+)
+def test_a_wrong_answer_is_broken_and_gets_no_time(wrong, words):
+    result, rows = ranked({"right": lambda x: (x * 2, {"n": 3}), "wrong": wrong})
+    assert (rows["wrong"].standing, rows["wrong"].seconds) == ("broken", None)
+    assert words in rows["wrong"].reason
+    assert words in str(result)
+    assert result.exit_status == 3
+
+
+def test_tiny_values_are_not_all_close_and_rounding_is():
+    variants = {"a": lambda x: x * 1e-9, "zeros": torch.zeros_like, "b": lambda x: x / 1e9}
+    _, rows = ranked(variants)
+    assert (rows["zeros"].standing, rows["b"].checked) == ("broken", True)
+
+
+def test_the_check_can_be_loosened_replaced_or_left_out():
+    variants = {"exact": lambda x: x * 2, "half": lambda x: x.half() * 2}
+    assert ranked(variants, rtol=1e-2)[1]["half"].checked
+    assert ranked(variants, check=lambda got, want: got.shape == want.shape)[1]["half"].checked
+    assert ranked(variants, check=lambda *_: False)[1]["half"].standing == "broken"
+    result, rows = ranked(variants, check=False)
+    assert (rows["half"].checked, result.exit_status) == (False, 0)
+    assert "Answers were not checked" in str(result)
+
+
+def test_a_callable_that_changes_its_inputs_always_gets_them_unchanged():
+    seen, given = set(), X.clone()
+
+    def in_place(x):
+        seen.add(x.sum().item())
+        return x.mul_(2)
+
+    result, rows = ranked({"in place": in_place, "pure": lambda x: x * 2}, (given,))
+    assert seen == {X.sum().item()}
+    assert torch.equal(given, X)
+    assert (rows["pure"].checked, result.exit_status) == (True, 0)
+    assert "in place changes its inputs" in str(result)
+
+
+def test_what_returns_nothing_is_judged_by_its_inputs_and_their_gradients():
+    def sort(values):
+        values.sort()
+
+    _, rows = ranked({"a": sort, "b": sort, "c": list.reverse}, ([2, 3, 1],))
+    assert (rows["b"].checked, rows["c"].standing) == (True, "broken")
+    variants = {
+        "a": lambda x: (x * x).sum().backward(),
+        "b": lambda x: x.square().sum().backward(),
+        "c": lambda x: x.sum().backward(),
+    }
+    _, rows = ranked(variants, (X.clone().requires_grad_(),))
+    assert (rows["b"].checked, rows["c"].standing) == (True, "broken")
+
+
+def test_a_buffer_that_is_right_only_once_is_broken():
+    total = torch.zeros_like(X)
+    _, rows = ranked({"a": lambda x: x * 1, "b": total.add_})
+    assert "on a later call" in rows["b"].reason
+
+
+def test_a_closure_that_changes_what_it_captures_is_pointed_out():
+    x = X.clone()
+    result, rows = ranked({"a": lambda: x + 1, "b": lambda: x.add_(1), "c": lambda: x + 5}, ())
+    assert "pass that tensor in `inputs`" in str(result)
+    assert (rows["b"].checked, rows["c"].checked) == (True, False)
+
+
+def test_random_callables_draw_the_same_numbers_and_leave_the_generators_alone():
+    def noisy(x):
+        return torch.dropout(x, 0.5, True) + random.random() + np.random.rand()
+
+    before = torch.get_rng_state(), random.getstate()
+    _, rows = ranked({"a": noisy, "b": noisy, "c": lambda x: x * torch.rand_like(x)})
+    assert rows["b"].checked
+    assert "The baseline's answer is random" in rows["c"].reason
+    assert torch.equal(torch.get_rng_state(), before[0])
+    assert random.getstate() == before[1]
+
+
+def test_one_callable_cannot_change_torchs_settings_for_another():
+    seen, threads = set(), torch.get_num_threads()
+
+    def look():
+        seen.add((torch.get_num_threads(), torch.is_grad_enabled()))
+
+    ranked({"off": lambda: torch.set_grad_enabled(False), "look": look}, (), threads=1, check=False)
+    assert seen == {(1, True)}
+    assert (torch.get_num_threads(), torch.is_grad_enabled()) == (threads, True)
+
+
+def test_each_size_is_ranked_apart_and_compiled_code_that_runs_eagerly_is_starred():
+    def double(x):
+        return x * 2
+
+    variants = {"eager": double, "compiled": torch.compile(double, backend="eager", dynamic=False)}
+    with torch._dynamo.config.patch(recompile_limit=1):
+        result, _ = ranked(variants, [(X,), (X[:8],), (X[:4],)])
+    compiled = [row for row in result.rows if row.variant == "compiled"]
+    assert [row.params["inputs"] for row in compiled] == ["64×32", "8×32", "4×32"]
+    assert [row.facts["ran_eagerly"] for row in compiled] == [False, True, True]
+    assert compiled[0].facts["compile_seconds"] > 10 * compiled[0].seconds
+    assert "* ran no compiled code" in str(result)
+
+
+def test_a_notebook_gets_a_table_and_a_plot_in_which_names_stay_text():
+    result, _ = ranked({"<b>a": torch.neg, "b": torch.neg}, {"<i>small": X[:2], "large": X})
+    html = result._repr_html_()
+    assert all(words in html for words in ("<table", "<svg", "&lt;b&gt;a", "&lt;i&gt;small"))
+    assert not re.search("<(b|i|script)>", html)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"variants": [abs]}, "callables by name"),
+        ({"variants": {"a": X}}, "Give the function itself"),
+        ({"inputs": X}, r"such as \(x,\)"),
+        ({"inputs": [X, X]}, "list of tuples"),
+        ({"repeats": 1}, "at least 2"),
+        ({"repeats": 3, "budget": 1}, "not both"),
+        ({"budget": "1s"}, "at least 0"),
+        ({"check": False, "rtol": 0.1}, "need check=True"),
+    ],
+)
+def test_wrong_usage_says_what_to_give(arguments, words):
+    with pytest.raises(torchpace.UsageError, match=words):
+        torchpace.rank(**{"variants": {"a": abs}, **arguments})
+
+
+def test_it_needs_no_repository_no_torch_and_no_asv(tmp_path):
+    script = """
+import json, sys, torchpace
+rows = torchpace.rank({"a": sorted, "b": lambda v: sorted(v[::-1])}, ([3, 1],), budget=0).rows
+print(json.dumps([[row.checked for row in rows], sorted({"torch", "asv"} & set(sys.modules))]))
+"""
+    assert json.loads(run([sys.executable, "-c", script], tmp_path).stdout) == [[True, True], []]
+    assert not os.listdir(tmp_path)
+
+
+def test_the_manuals_first_example_runs(capsys):
+    manual = (ROOT / "docs/rank.md").read_text(encoding="utf-8")
+    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1].replace("1024", "16"), {})
+    output = capsys.readouterr().out
+    assert "speed-up [95%]" in output
+    assert not re.search("broken|not checked", output)
