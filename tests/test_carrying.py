@@ -88,4 +88,5 @@ def test_the_shards_of_a_selection_finish_only_that_selection(project, torchpace
     for number in (1, 2):
         torchpace_run("NEW", bench=["'a'"], shard=f"{number}/2")
     assert "No new commits" in torchpace_run("NEW", bench=["'a'"])
-    assert "2 measured" in torchpace_run("NEW")
+    (whole,) = torchpace.Project(project.path).run("NEW").results
+    assert [(row.params["kind"], row.status) for row in whole.rows] == [("a", "ok"), ("b", "ok")]

@@ -1,23 +1,20 @@
 """The workflows' logic, against real git remotes and a stand-in for GitHub's comment API."""
 
-import http.server
 import json
-import os
 import re
-import threading
-import time
-import urllib.parse
 
 import pytest
 import yaml
 
+from github_standin import DROP, DROP_AFTER, Clock, serving
 from scratch import ROOT, Scratch, run
+from torchpace.errors import UsageError
+from torchpace.github import api, comment
 from torchpace.records import Build, CaseVerdict, Comparison, Rule
 from torchpace.render import comparison as report
 from torchpace.render import tables
 
 HEAD = "b" * 40
-BOT = {"login": "github-actions[bot]"}
 
 
 def comparison(cases, head=HEAD):
@@ -36,86 +33,35 @@ def case(name, verdict="same", **more):
     )
 
 
-class GitHub(http.server.BaseHTTPRequestHandler):
-    """Pages of 30 to 100 with Link headers, bodies of at most 65,536 characters, rate limits."""
-
-    def answer(self, status, body, headers=()):
-        self.send_response(status)
-        for name, value in dict(headers).items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(json.dumps(body).encode())
-
-    def serve(self):
-        state, url = self.server, urllib.parse.urlsplit(self.path)
-        query = dict(urllib.parse.parse_qsl(url.query))
-        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
-        route = f"{self.command} {url.path.removeprefix('/repos/o/r/')}"
-        if self.headers["Authorization"] != "Bearer token":
-            return self.answer(401, {"message": "Bad credentials"})
-        if state.errors:
-            return self.answer(*state.errors.pop(0))
-        if len(body.get("body", "")) > 65_536:
-            return self.answer(422, {"message": "Body is too long"})
-        if route == "GET pulls":
-            return self.answer(200, state.pulls if query["head"] == "fork:topic" else [])
-        if route == "GET issues/7/comments":
-            size, number = min(100, int(query.get("per_page", 30))), int(query.get("page", 1))
-            following = f"http://{self.headers['Host']}{url.path}?per_page={size}&page={number + 1}"
-            link = {"Link": f'<{following}>; rel="next"'} if state.comments[size * number :] else {}
-            return self.answer(200, state.comments[size * (number - 1) : size * number], link)
-        if route == "POST issues/7/comments":
-            state.comments.append({"id": len(state.comments), "user": BOT, **body})
-            return self.answer(201, state.comments[-1])
-        if found := re.fullmatch(r"PATCH issues/comments/(\d+)", route):
-            state.comments[int(found[1])].update(body)
-            return self.answer(200, {})
-        return self.answer(404, {"message": "Not Found"})
-
-    do_GET = do_POST = do_PATCH = serve
-
-
 @pytest.fixture
-def github(tmp_path):
-    with http.server.HTTPServer(("127.0.0.1", 0), GitHub) as server:
-        server.comments, server.errors = [], []
-        server.pulls = [{"number": 7, "head": {"sha": HEAD}}]
-        head = {
-            "head_sha": HEAD,
-            "head_branch": "topic",
-            "head_repository": {"owner": {"login": "fork"}},
-        }
-        (tmp_path / "event.json").write_text(
-            json.dumps({"workflow_run": {"id": 5, "pull_requests": [], **head}})
-        )
-        variables = {
-            "GITHUB_API_URL": f"http://127.0.0.1:{server.server_port}",
-            "GITHUB_SERVER_URL": "https://example.invalid",
-            "GITHUB_EVENT_PATH": str(tmp_path / "event.json"),
-            "GITHUB_REPOSITORY": "o/r",
-            "GITHUB_TOKEN": "token",
-            "NO_PROXY": "127.0.0.1",
-        }
+def github(tmp_path, monkeypatch):
+    clock = Clock()
+    monkeypatch.setattr(api, "time", clock)
+    head = {
+        "head_sha": HEAD,
+        "head_branch": "topic",
+        "head_repository": {"owner": {"login": "fork"}},
+    }
+    event = tmp_path / "event.json"
+    event.write_text(json.dumps({"workflow_run": {"id": 5, "pull_requests": [], **head}}))
 
-        def comment(text, status=0):
-            (tmp_path / "c.json").write_text(text, encoding="utf-8")
-            return Scratch(tmp_path).torchpace(
-                "ci", "comment", "c.json", status=status, env=os.environ | variables
-            )
+    def post(text):
+        (tmp_path / "c.json").write_text(text, encoding="utf-8")
+        return comment.post(tmp_path / "c.json")
 
-        server.comment = comment
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with serving(clock) as server:
+        for name, value in {**server.variables, "GITHUB_EVENT_PATH": str(event)}.items():
+            monkeypatch.setenv(name, value)
+        server.pulls, server.comment = [{"number": 7, "head": {"sha": HEAD}}], post
         yield server
-        server.shutdown()
 
 
 def test_one_comment_is_updated_in_place_past_pages_and_lookalikes(github):
-    github.comments += [
-        {"id": i, "user": {"login": "someone"}, "body": "<!-- torchpace -->"} for i in range(250)
-    ]
+    for _ in range(250):
+        github.add_comment("someone", 7, "<!-- torchpace -->")
     github.comment(comparison([case("one", "slower")]).to_json())
     github.comment(comparison([case("two")]).to_json())
-    assert [comment["body"] for comment in github.comments[:250]] == ["<!-- torchpace -->"] * 250
+    assert [one["body"] for one in github.comments[:250]] == ["<!-- torchpace -->"] * 250
     (ours,) = github.comments[250:]
     assert "1 same" in ours["body"]
 
@@ -133,8 +79,14 @@ def test_a_huge_comparison_fits_with_its_changes_first(github):
 )
 def test_an_invalid_artifact_replaces_the_old_verdict_with_none(github, text):
     github.comment(comparison([case("one")]).to_json())
-    github.comment(text, status=2)
-    assert ["no verdict" in comment["body"] for comment in github.comments] == [True]
+    assert github.comment(text).problem
+    assert ["no verdict" in one["body"] for one in github.comments] == [True]
+
+
+def test_the_command_says_what_it_did_and_fails_without_a_verdict(github, tmp_path):
+    done = Scratch(tmp_path).torchpace("ci", "comment", "missing.json", status=2)
+    assert done.stdout == "Commented on pull request 7\n"
+    assert "did not finish" in done.stderr
 
 
 def test_a_pull_request_that_has_moved_on_gets_no_comment(github):
@@ -143,16 +95,56 @@ def test_a_pull_request_that_has_moved_on_gets_no_comment(github):
     assert github.comments == []
 
 
-def test_rate_limits_are_waited_out_and_refusals_are_explained(github):
-    github.errors += [
-        (429, {}, {"Retry-After": "0"}),
-        (403, {}, {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": str(int(time.time()))}),
-        (502, {}),
-    ]
+SECONDARY = 403, {"message": "You have exceeded a secondary rate limit"}
+
+
+@pytest.mark.parametrize(
+    ("faults", "least_wait"),
+    [
+        ([("GET", (429, {}, {"Retry-After": 30}))], 30),
+        ([("POST", SECONDARY)] * 3, 60 + 120 + 240),
+        ([("GET", (502, {})), ("GET", DROP)], 3),
+        ([("POST", DROP), ("POST", (502, {})), ("POST", DROP_AFTER)], 3),
+    ],
+)
+def test_limits_and_lost_answers_are_waited_out_and_leave_one_comment(github, faults, least_wait):
+    github.faults += faults
     github.comment(comparison([]).to_json())
-    assert len(github.comments) == 1
-    github.errors.append((403, {"message": "Resource not accessible by integration"}))
-    assert "pull-requests: write" in github.comment(comparison([]).to_json(), status=2).stderr
+    assert (len(github.comments), github.faults) == (1, [])
+    assert least_wait <= github.clock.now - github.clock.start < least_wait + 5
+
+
+def test_the_last_allowed_request_is_followed_by_none_until_the_reset(github):
+    github.limit, github.window = 2, 600
+    github.comment(comparison([]).to_json())
+    assert [at - github.clock.start for at, _ in github.requests] == [0, 0, 601]
+
+
+@pytest.mark.parametrize(
+    ("faults", "words"),
+    [
+        ([("POST", (403, {"message": "Resource not accessible"}))], "needs: pull-requests: write"),
+        ([("GET", (429, {}, {"Retry-After": 3000}))], "lasts 50 more minutes"),
+        ([("GET", SECONDARY)] * 5, "secondary rate limit"),
+        ([("POST", DROP)] * 5, "cannot reach GitHub"),
+    ],
+)
+def test_giving_up_names_the_cause(github, faults, words):
+    github.faults += faults
+    with pytest.raises(UsageError, match=words):
+        github.comment(comparison([]).to_json())
+    assert (github.comments, github.faults) == ([], [])
+
+
+def test_another_token_finds_its_own_comment_or_says_how_to(github, monkeypatch):
+    monkeypatch.setenv("GITHUB_TOKEN", "ghp_token")
+    made = [github.comment(comparison([]).to_json()).comments for _ in range(2)]
+    assert made == [{7: "made"}, {7: "updated"}]
+    monkeypatch.setenv("GITHUB_TOKEN", "ghs_app")
+    with pytest.raises(UsageError, match=r"Set TORCHPACE_COMMENT_AUTHOR=app\[bot\]"):
+        github.comment(comparison([]).to_json())
+    monkeypatch.setenv("TORCHPACE_COMMENT_AUTHOR", "app[bot]")
+    assert github.comment(comparison([]).to_json()).comments == {7: "updated"}
 
 
 def test_users_text_stays_text_in_markdown():

@@ -122,6 +122,8 @@ class Regressions(Result):
     failing: list[Failing] = []
     # How many series were looked at: those of commits, whose case has a good direction.
     series: int = 0
+    # How many of them have too few comparable values for a step at their newest to show.
+    too_short: int = 0
     # For `--confirm`: the checks that it stored, and those that it left for another run.
     checks: int = 0
     waiting: int = 0

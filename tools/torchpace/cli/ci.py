@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from torchpace import units
 from torchpace.cli import app as shared
 from torchpace.cli.app import app, examples
 
@@ -26,9 +27,12 @@ def pull(
 ) -> None:
     """Merge the results branch into the results folder."""
     from torchpace.github.branch import ResultsBranch
+    from torchpace.render import terminal
 
     with shared.workspace(context) as workspace:
-        ResultsBranch(workspace, remote, branch).pull()
+        results = ResultsBranch(workspace, remote, branch)
+        taken = results.pull()
+    terminal.say(f"Took {units.count(taken, 'result file')} from {results.ref}")
 
 
 @ci.command(epilog=examples("ci push"))
@@ -42,9 +46,17 @@ def push(
 ) -> None:
     """Merge the results folder into the results branch. Runs that race lose nothing."""
     from torchpace.github.branch import ResultsBranch
+    from torchpace.render import terminal
 
     with shared.workspace(context) as workspace:
-        ResultsBranch(workspace, remote, branch).push()
+        results = ResultsBranch(workspace, remote, branch)
+        outcome = results.push()
+    words = {
+        "no results": "There are no results to push",
+        "nothing new": f"{results.ref} has these results already",
+        "pushed": f"Pushed the results to {results.ref}",
+    }
+    terminal.say(words[outcome])
 
 
 @ci.command(epilog=examples("ci comment comparison.json"))
@@ -53,5 +65,46 @@ def comment(
 ) -> None:
     """Post or update a pull request's one comment."""
     from torchpace.github import comment
+    from torchpace.render import terminal
 
-    comment.post(comparison)
+    posted = comment.post(comparison)
+    if not posted.comments:
+        terminal.say(
+            f"No open pull request is at {posted.commit[:8]} any more, so there is nothing to say"
+        )
+    for number, what in posted.comments.items():
+        done = "Commented" if what == "made" else "Updated the comment"
+        terminal.say(f"{done} on pull request {number}")
+    if posted.problem:
+        raise posted.problem
+
+
+@ci.command(epilog=examples("ci issues --site https://example.github.io/project --label slow"))
+def issues(
+    context: typer.Context,
+    site: Annotated[
+        str | None, typer.Option(metavar="URL", help="The published site, to link to.")
+    ] = None,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="For new issues. May be repeated.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("-n", "--dry-run", help="Say what would change, and change nothing.")
+    ] = False,
+    config: shared.ConfigOption = None,
+    subject: shared.SubjectOption = None,
+    pytest: shared.PytestOption = None,
+    repo: shared.RepoOption = None,
+) -> None:
+    """Keep one GitHub issue for each confirmed regression, and close it on recovery."""
+    from torchpace.commands import regressions
+    from torchpace.github.issues import Issues
+    from torchpace.render import terminal
+    from torchpace.render.regressions import headline
+
+    with shared.workspace(context) as workspace:
+        tracker = Issues(workspace, site, label or (), dry_run)
+        result = regressions.regressions(workspace, regressions.Request())
+    terminal.say(headline(result))
+    for done in tracker.update(result.regressions):
+        terminal.say(f"{done}{' (dry run)' * dry_run}")

@@ -1,7 +1,6 @@
 """`torchpace run`: benchmark commits or releases, and store the results."""
 
 import collections
-import contextlib
 import dataclasses
 import tempfile
 import time
@@ -10,21 +9,20 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from torchpace import cases, units
+from torchpace import units
 from torchpace.asvlib import results
 from torchpace.cases import Case, Selection, Shard
 from torchpace.checkout import ranges, sides
 from torchpace.checkout.ranges import Revision
-from torchpace.checkout.sides import Side, Target
+from torchpace.checkout.sides import Target
 from torchpace.checkout.workspace import Workspace
 from torchpace.errors import BrokenError, BuildError, UsageError
 from torchpace.history import carrying, listing
 from torchpace.history.recording import Recording, StoreView
 from torchpace.history.store import Store
+from torchpace.history.visiting import Visitor
 from torchpace.measure import single
 from torchpace.measure.hardware import machine_name
-from torchpace.measure.inventory import Inventory
-from torchpace.measure.launcher import Launcher
 from torchpace.measure.single import Outcome
 from torchpace.paired.anchoring import Anchoring
 from torchpace.records import RunSummary
@@ -66,7 +64,8 @@ def run(workspace: Workspace, request: Request) -> RunSummary:
             part = machine, environment, request.selection.words, request.shard
             view, past = StoreView(store, *part), StoreView(Store(folder, workspace.note), *part)
             if revisions := _revisions(workspace, request, past):
-                with _Runner(workspace, request, view) as runner:
+                with Visitor(workspace, view) as visitor:
+                    runner = _Runner(workspace, request, view, visitor)
                     runner.measure(revisions)
                 runner.add_to(summary, revisions[-1])
     summary.seconds = time.perf_counter() - start
@@ -89,30 +88,27 @@ def _is_about(case: Case, package: str) -> bool:
     return canonicalize_name(case.benchmark.get("releases_of", "")) == package
 
 
-class _Runner(contextlib.ExitStack):
-    """One environment's part of a run. Closing it ends the processes of the commit in hand."""
+class _Runner:
+    """One environment's part of a run."""
 
-    def __init__(self, workspace: Workspace, request: Request, view: StoreView) -> None:
-        super().__init__()
-        self.workspace, self.request, self.view = workspace, request, view
-        self.step = workspace.step
+    def __init__(
+        self, workspace: Workspace, request: Request, view: StoreView, visitor: Visitor
+    ) -> None:
+        self.workspace, self.request, self.view, self.visitor = workspace, request, view, visitor
         self.chosen: list[Case] = []
         self.problems: list[str] = []
         self.carried: list[str] = []
-        self.phases: dict[str, float] = collections.defaultdict(float)
         self.measured = False
         # A lone ref asks for that very commit to be measured.
         self._carries = bool(
             request.spec
             and not (request.force or request.releases or workspace.repository.find(request.spec))
         )
-        self._discovery: str | None = None
-        self._built: dict[Target, Side] = {}
-        self._opened: dict[Target, tuple[Launcher, Inventory]] = {}
 
     def measure(self, revisions: list[Revision]) -> None:
         request = self.request
-        found = self._discover([revision.target for revision in revisions])
+        found = self.visitor.discover([revision.target for revision in revisions], self._carries)
+        self.problems += self.visitor.import_errors
         chosen = request.selection.take(found)
         if request.releases and not request.selection.words:
             chosen = [case for case in chosen if _is_about(case, request.releases)] or chosen
@@ -124,8 +120,8 @@ class _Runner(contextlib.ExitStack):
             recording, built = Recording(self.view, revision), True
             if revision.target.pin:
                 recording.run.tree = self.workspace.tree(revision.target.commit)
-            if self._discovery:
-                recording.discovered(self._discovery)
+            if self.visitor.discovery:
+                recording.discovered(self.visitor.discovery)
             try:
                 self._fill(revision, recording, anchoring, done)
             except BrokenError as error:
@@ -153,7 +149,7 @@ class _Runner(contextlib.ExitStack):
             self._run_cases(revision.target, pending, recording)
         self.measured |= bool(self._having(recording, lambda status: status == "ok"))
         if unanchored := self._unanchored(recording, anchoring):
-            self.close()
+            self.visitor.close()
             recording.anchor(*anchoring.measure(revision, unanchored))
 
     def _unanchored(self, recording: Recording, anchoring: Anchoring) -> list[Case]:
@@ -165,100 +161,27 @@ class _Runner(contextlib.ExitStack):
     ) -> Collection[Case]:
         """Take what commits with the same code have. Gives the cases that got a value."""
         commit = revision.commit.hash
-        twins = carrying.Twins(self.view, commit, self._side(revision.target).fingerprint)
+        twins = carrying.Twins(self.view, commit, self.visitor.side(revision.target).fingerprint)
         sources = twins.carry_values(pending, recording)
         self.carried += (
             f"{revision.target.label}: {units.count(count, 'case')} carried over from"
             f" {source[:8]}, which installs the same code"
             for source, count in collections.Counter(sources.values()).items()
         )
-        stored = recording.stored()
-        timed = [
-            case for case in self.chosen if case.metric == "time" and stored.carried_from(case)
-        ]
-        found = twins.ratios(timed)
-        if anchor_commit := anchoring.anchor_of(commit):
-            found[anchor_commit].update(twins.as_anchor(anchor_commit, timed))
-        for anchor, ratios in found.items():
-            if ratios:
-                recording.anchor(anchor, ratios)
+        twins.carry_ratios(self.chosen, recording, anchoring.anchor_of(commit))
         return sources
 
     def _having(self, recording: Recording, wanted: Callable[[str | None], bool]) -> list[Case]:
         stored = recording.stored()
         return [case for case in self.chosen if wanted(stored.status(case))]
 
-    def _build(self, target: Target) -> Side:
-        self.close()
-        self._built.clear()
-        self.step(f"building {target.label}", 0, 1, "")
-        start = time.perf_counter()
-        try:
-            (self._built[target],) = sides.build(self.workspace, self.view.environment, target)
-        finally:
-            self.phases["building"] += time.perf_counter() - start
-        return self._built[target]
-
-    def _side(self, target: Target) -> Side:
-        return self._built.get(target) or self._build(target)
-
-    def _open(self, target: Target) -> tuple[Launcher, Inventory]:
-        """The target with its suite imported. It stays so until the next build."""
-        if target not in self._opened:
-            launcher = self.enter_context(Launcher([self._side(target)]))
-            self.callback(self._account, launcher)
-            self.callback(self._opened.clear)
-            self._opened[target] = launcher, launcher.inventory(0)
-        return self._opened[target]
-
-    def _account(self, launcher: Launcher) -> None:
-        for activity, seconds in launcher.phases.items():
-            self.phases[activity] += seconds
-        for note in launcher.notes:
-            self.workspace.note(note)
-
-    def _discover(self, targets: Sequence[Target]) -> list[Case]:
-        """The cases at the newest commit at which the suite imports; failing that, those stored."""
-        store, size = self.view.store, self.workspace.settings.size
-        known = store.benchmarks().get(size, {}).values()
-        failure = BrokenError(f"{self.workspace.suite} has no benchmarks")
-        for target in reversed(targets):
-            try:
-                if self._carries and any(self.view.mentioning(self._digest(target))):
-                    return cases.expand(known)
-                _, inventory = self._open(target)
-            except BuildError as error:
-                failure = error
-                continue
-            errors = [
-                f"{m or 'the suite'} does not import: {why}" for m, why in inventory.errors.items()
-            ]
-            if inventory.benchmarks:
-                self.problems += errors
-                # A module that fails to import for a while must not take its history off the site.
-                hidden = [b for b in known if inventory.import_error(Case(b["name"], (), b))]
-                store.save_benchmarks(size, [*hidden, *inventory.benchmarks])
-                self._discovery = None if errors else self._digest(target)
-                return cases.expand([*hidden, *inventory.benchmarks])
-            if not errors:
-                raise failure
-            failure = BrokenError("; ".join(errors))
-        if not known:
-            raise failure
-        return cases.expand(known)
-
-    def _digest(self, target: Target) -> str:
-        """A record that has this shows that importing the suite would give the stored cases."""
-        known = self.view.store.benchmarks().get(self.workspace.settings.size, {})
-        return carrying.discovery(self._side(target).fingerprint, self.workspace.suite, known)
-
     def _run_cases(self, target: Target, pending: Sequence[Case], recording: Recording) -> None:
-        launcher, inventory = self._open(target)
+        launcher, inventory = self.visitor.open(target)
         recording.run.packages = {n: v for n, v in inventory.build.packages.items() if "torch" in n}
-        recording.run.fingerprint = self._side(target).fingerprint
+        recording.run.fingerprint = self.visitor.side(target).fingerprint
         # Timed cases go first: they leave the compilers' caches warm for the memory cases.
         for done, case in enumerate(sorted(pending, key=lambda case: case.metric != "time")):
-            self.step(target.label, done, len(pending), case.label)
+            self.workspace.step(target.label, done, len(pending), case.label)
             if error := inventory.import_error(case):
                 outcome = Outcome("failed", error)
             elif (own := inventory.counterpart(case)) is None:
@@ -276,5 +199,5 @@ class _Runner(contextlib.ExitStack):
         summary.problems += self.problems
         if not self.measured and not self.problems and not self.request.shard:
             summary.problems.append("nothing was measured: every case skipped")
-        for activity, seconds in self.phases.items():
+        for activity, seconds in self.visitor.phases.items():
             summary.phases[activity] = summary.phases.get(activity, 0) + seconds

@@ -68,6 +68,14 @@ class Course:
                 found.append(Move(change.at, size, self.sign * before, stretch, change))
         return found
 
+    @property
+    def too_short(self) -> bool:
+        """Whether the newest value has too few before it for a step to show."""
+        return self.series.standing == "ok" and not any(
+            stretch.points[-1] == self.series.last_value and self._noise(stretch) is not None
+            for stretch in self._stretches
+        )
+
     def unseen(self, at: int, size: float) -> Move:
         """A step that the series does not list, as one that was mended by the next commit."""
         stretch = self._holding(at, True) or self._holding(at, False)

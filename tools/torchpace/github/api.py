@@ -1,19 +1,36 @@
-"""The little of GitHub's REST API that a comment needs, with its paging and rate limits."""
+"""GitHub's REST API for one repository, with its paging and rate limits."""
 
+import functools
+import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import httpx
 
 from torchpace.errors import UsageError
+from torchpace.github import runner
 
-_ATTEMPTS = 4
-_LONGEST_WAIT = 300
+Json = dict[str, Any]
+
+_ATTEMPTS = 5
+# In seconds. GitHub asks for the pause between writes, and for the minute.
+_LONGEST_WAIT, _BETWEEN_WRITES, _FIRST_BACKOFF = 900, 1.0, 60.0
+# Only a person's token can ask whose it is.
+_PERSONAL_TOKENS = ("ghp_", "github_pat_", "gho_", "ghu_")
+_AUTHOR = "TORCHPACE_COMMENT_AUTHOR"
+
+
+class UnsureError(UsageError):
+    """A POST got no proper answer, so what it asked for may or may not have been made."""
 
 
 class Api:
-    def __init__(self, url: str, repository: str, token: str) -> None:
+    """`needs` is the permission to name when GitHub refuses."""
+
+    def __init__(self, url: str, repository: str, token: str, needs: str = "") -> None:
+        self._url, self._needs = url, needs
+        self._personal = token.startswith(_PERSONAL_TOKENS)
         self._client = httpx.Client(
             base_url=f"{url}/repos/{repository}/",
             headers={
@@ -24,46 +41,102 @@ class Api:
             follow_redirects=True,
             timeout=30,
         )
+        # The times before which no request, and no write, may be sent.
+        self._next_request = self._next_write = 0.0
 
-    def items(self, path: str, **query: str) -> Iterator[dict[str, Any]]:
+    @classmethod
+    def of_workflow(cls, needs: str) -> "Api":
+        names = "GITHUB_API_URL", "GITHUB_REPOSITORY", "GITHUB_TOKEN"
+        url, repository, token = map(runner.variable, names)
+        return cls(url, repository, token, needs)
+
+    @functools.cached_property
+    def author(self) -> str:
+        """The login that the token writes as."""
+        if self._personal and not os.environ.get(_AUTHOR):
+            return str(self.request("GET", f"{self._url}/user").json()["login"])
+        return os.environ.get(_AUTHOR) or "github-actions[bot]"
+
+    def wrote(self, item: Json) -> bool:
+        """Whether an issue or a comment is ours. Anyone can copy its text."""
+        return str((item.get("user") or {}).get("login")).lower() == self.author.lower()
+
+    def items(self, path: str, **query: str) -> Iterator[Json]:
         response = self.request("GET", path, params={**query, "per_page": 100})
         yield from response.json()
         while "next" in response.links:
             response = self.request("GET", response.links["next"]["url"])
             yield from response.json()
 
+    def create(self, path: str, json: Json, find: Callable[[], Json | None]) -> Json:
+        """Make one issue or comment. If the answer is lost, `find` looks for it before a retry."""
+        made: Json | None = None
+        attempt = 0
+        while not made:
+            attempt += 1
+            try:
+                made = self.request("POST", path, json=json).json()
+            except UnsureError:
+                if not (made := find()) and attempt == _ATTEMPTS:
+                    raise
+        if not self.wrote(made):
+            login = made["user"]["login"]
+            raise UsageError(
+                f"this token writes as {login}, so the next run would not find what this one made"
+                f" and would make it again. Set {_AUTHOR}={login}"
+            )
+        return made
+
     def request(self, method: str, path: str, **options: Any) -> httpx.Response:
+        """Tries again wherever that can help, and cannot make anything twice."""
         attempt = 0
         while True:
             attempt += 1
+            self._wait_for_turn(method)
+            limited = None
             try:
                 response = self._client.request(method, path, **options)
             except httpx.HTTPError as error:
-                raise UsageError(f"cannot reach GitHub: {error}") from None
-            if response.is_success:
-                return response
-            wait = _wait(response, attempt)
-            if wait is None or wait > _LONGEST_WAIT or attempt == _ATTEMPTS:
-                hint = ". The job needs: pull-requests: write" * (
-                    response.status_code == 403 and wait is None
-                )
-                raise UsageError(
-                    f"GitHub answered {response.status_code} to {method} {path}:"
-                    f" {response.text[:300]}{hint}"
-                )
-            time.sleep(wait)
+                problem = f"cannot reach GitHub: {error}"
+                unsure = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+            else:
+                limited = _limited_until(response, attempt)
+                self._next_request = limited or 0.0
+                if response.is_success:
+                    return response
+                status, unsure = response.status_code, response.is_server_error
+                problem = f"GitHub answered {status} to {method} {path}: {response.text[:300]}"
+                if not unsure and not (limited and status in (403, 429)):
+                    needs = f". The job needs: {self._needs}" * bool(self._needs)
+                    raise UsageError(problem + needs * (status == 403))
+            finally:
+                if method != "GET":
+                    self._next_write = time.time() + _BETWEEN_WRITES
+            self._next_request = limited or time.time() + 2 ** (attempt - 1)
+            if unsure and method == "POST":
+                raise UnsureError(problem)
+            if attempt == _ATTEMPTS:
+                raise UsageError(problem)
+
+    def _wait_for_turn(self, method: str) -> None:
+        wait = max(self._next_request, self._next_write * (method != "GET")) - time.time()
+        if wait > _LONGEST_WAIT:
+            raise UsageError(
+                f"GitHub's rate limit lasts {wait / 60:.0f} more minutes. Run this again then"
+            )
+        time.sleep(max(0.0, wait))
 
 
-def _wait(response: httpx.Response, attempt: int) -> float | None:
-    """Seconds until it is worth asking again, as GitHub's documentation lays down."""
-    headers = response.headers
-    if response.status_code in (403, 429):
-        if "retry-after" in headers:
-            return float(headers["retry-after"])
-        if headers.get("x-ratelimit-remaining") == "0":
-            return max(0.0, float(headers["x-ratelimit-reset"]) - time.time()) + 1
-        return 60.0 * attempt if "rate limit" in response.text.lower() else None
-    # A POST that failed so may still have made its comment, and a second would stay for good.
-    return (
-        float(attempt) if response.is_server_error and response.request.method != "POST" else None
-    )
+def _limited_until(response: httpx.Response, attempt: int) -> float | None:
+    """When the next request may be sent, by the rules of GitHub's "best practices"."""
+    headers, refused = response.headers, response.status_code in (403, 429)
+    times = []
+    if headers.get("retry-after", "").isdecimal():
+        times.append(time.time() + int(headers["retry-after"]))
+    # The last request that is allowed says this too.
+    if headers.get("x-ratelimit-remaining") == "0" and "x-ratelimit-reset" in headers:
+        times.append(max(time.time(), float(headers["x-ratelimit-reset"])) + 1)
+    secondary = response.status_code == 429 or (refused and "rate limit" in response.text.lower())
+    if secondary and not times:
+        times.append(time.time() + _FIRST_BACKOFF * 2 ** (attempt - 1))
+    return max(times, default=None)

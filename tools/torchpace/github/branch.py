@@ -6,14 +6,13 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
-from torchpace import units
 from torchpace.checkout.git import Repository
 from torchpace.checkout.workspace import Workspace
 from torchpace.errors import UsageError
 from torchpace.history import rankings
 from torchpace.history.store import Store
-from torchpace.render import terminal
 
 _ATTEMPTS = 10
 
@@ -25,48 +24,44 @@ class ResultsBranch:
         repository = Repository.around(workspace.folder)
         if repository is None:
             raise UsageError(f"{workspace.folder} is not in a git repository")
-        self._repository, self._results = repository, workspace.results
-        self._remote, self._ref = remote, f"refs/heads/{branch}"
+        self._repository, self._results, self._note = repository, workspace.results, workspace.note
+        self._remote, self.ref = remote, f"refs/heads/{branch}"
 
-    def pull(self) -> None:
-        tip = self._tip()
-        with self._exported(tip) as folder:
-            taken = Store(self._results, terminal.note, repair=True).take(
-                Store(folder, terminal.note)
-            )
-        terminal.say(f"Took {units.count(len(taken), 'result file')} from {self._ref}")
+    def pull(self) -> int:
+        """Gives the number of result files that differed."""
+        with self._exported(self._tip()) as folder:
+            ours = Store(self._results, self._note, repair=True)
+            return len(ours.take(Store(folder, self._note)))
 
-    def push(self) -> None:
+    def push(self) -> Literal["no results", "nothing new", "pushed"]:
         """Merge case by case into the newest tip, and again if another run got there first."""
-        if not (Store(self._results, terminal.note).paths() or rankings.paths(self._results)):
-            terminal.say("There are no results to push")
-            return
+        if not (Store(self._results, self._note).paths() or rankings.paths(self._results)):
+            return "no results"
         tip = self._tip()
         for attempt in range(1, _ATTEMPTS + 1):
             with self._exported(tip) as folder:
-                Store(folder, terminal.note, repair=True).take(Store(self._results, terminal.note))
+                Store(folder, self._note, repair=True).take(Store(self._results, self._note))
                 commit = self._repository.commit_folder(
                     folder, tip, "Add results", leave_out=Store.LOCK
                 )
             if commit == tip:
-                terminal.say(f"{self._ref} has these results already")
-                return
+                return "nothing new"
             try:
-                self._repository.git("push", "--", self._remote, f"{commit}:{self._ref}")
+                self._repository.git("push", "--", self._remote, f"{commit}:{self.ref}")
             except UsageError:
                 time.sleep(random.uniform(0.2, attempt))
                 before, tip = tip, self._tip()
                 if tip == before or attempt == _ATTEMPTS:
                     raise
             else:
-                terminal.say(f"Pushed the results to {self._ref}")
-                return
+                break
+        return "pushed"
 
     def _tip(self) -> str | None:
-        listed = self._repository.git("ls-remote", "--", self._remote, self._ref)
+        listed = self._repository.git("ls-remote", "--", self._remote, self.ref)
         if not listed:
             return None
-        self._repository.git("fetch", "--no-tags", "--", self._remote, self._ref)
+        self._repository.git("fetch", "--no-tags", "--", self._remote, self.ref)
         return listed.split()[0]
 
     @contextlib.contextmanager
@@ -77,6 +72,6 @@ class ResultsBranch:
                 self._repository.export(tip, folder)
                 if not (folder / "benchmarks.json").exists():
                     raise UsageError(
-                        f"{self._ref} is not a results branch: it has no benchmarks.json"
+                        f"{self.ref} is not a results branch: it has no benchmarks.json"
                     )
             yield folder

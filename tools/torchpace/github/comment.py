@@ -4,76 +4,68 @@ The comparison comes from a job that ran the pull request's code, so it is only 
 validated, and rendered here. Which pull request it belongs to is GitHub's word alone.
 """
 
-import json
-import os
 from pathlib import Path
-from typing import Any
+from typing import Literal, NamedTuple
 
 from torchpace import files
 from torchpace.errors import UsageError
-from torchpace.github.api import Api
+from torchpace.github import runner
+from torchpace.github.api import Api, Json
 from torchpace.records import Comparison
 from torchpace.render import comparison as report
-from torchpace.render import terminal
 
 MARKER = "<!-- torchpace -->"
 MAX_BYTES = 16 << 20
 
 
-def _variable(name: str) -> str:
-    if not os.environ.get(name):
-        raise UsageError(f"{name} is not set. This command is a step of a GitHub workflow")
-    return os.environ[name]
+class Posted(NamedTuple):
+    commit: str
+    # By the number of each open pull request that is at the commit.
+    comments: dict[int, Literal["made", "updated"]]
+    # Why the comments have no verdict.
+    problem: UsageError | None = None
 
 
-def post(path: Path) -> None:
-    event = json.loads(files.read(Path(_variable("GITHUB_EVENT_PATH"))))
-    repository = _variable("GITHUB_REPOSITORY")
-    api = Api(_variable("GITHUB_API_URL"), repository, _variable("GITHUB_TOKEN"))
+def post(path: Path) -> Posted:
+    event, api = runner.event(), Api.of_workflow("pull-requests: write")
     commit, run, numbers = _subject(event, api)
     if not numbers:
-        terminal.say(
-            f"No open pull request is at {commit[:8]} any more, so there is nothing to say"
-        )
-        return
+        return Posted(commit, {})
     problem = None
     try:
         verdict = report.markdown(_validated(path, commit))
     except UsageError as error:
         # The comment must not go on showing an earlier commit's verdict.
-        problem, verdict = (
-            error,
-            "### torchpace: no verdict\n\nThe comparison gave no valid result.\n",
-        )
-    link = f"{_variable('GITHUB_SERVER_URL')}/{repository}/actions/runs/{run}"
+        problem = error
+        verdict = "### torchpace: no verdict\n\nThe comparison gave no valid result.\n"
+    link = f"{runner.variable('GITHUB_SERVER_URL')}/{runner.variable('GITHUB_REPOSITORY')}"
+    link += f"/actions/runs/{run}"
     body = f"{MARKER}\n{verdict}\nFor {commit}. [The run and its full report]({link})\n"
-    author = os.environ.get("TORCHPACE_COMMENT_AUTHOR", "github-actions[bot]")
-    for number in numbers:
-        comments = api.items(f"issues/{number}/comments")
-        ours = (
-            c
-            for c in comments
-            if (c["user"] or {}).get("login") == author and c["body"].startswith(MARKER)
-        )
-        if earlier := next(ours, None):
-            api.request("PATCH", f"issues/comments/{earlier['id']}", json={"body": body})
-        else:
-            api.request("POST", f"issues/{number}/comments", json={"body": body})
-        terminal.say(
-            f"{'Updated the comment' if earlier else 'Commented'} on pull request {number}"
-        )
-    if problem:
-        raise problem
+    return Posted(commit, {number: _write(api, number, body) for number in numbers}, problem)
 
 
-def _subject(event: dict[str, Any], api: Api) -> tuple[str, str, list[int]]:
+def _write(api: Api, number: int, body: str) -> Literal["made", "updated"]:
+    path = f"issues/{number}/comments"
+
+    def ours() -> Json | None:
+        comments = filter(api.wrote, api.items(path))
+        return next((one for one in comments if one["body"].startswith(MARKER)), None)
+
+    if earlier := ours():
+        api.request("PATCH", f"issues/comments/{earlier['id']}", json={"body": body})
+        return "updated"
+    api.create(path, {"body": body}, ours)
+    return "made"
+
+
+def _subject(event: Json, api: Api) -> tuple[str, str, list[int]]:
     """The commit that was compared, the run that did it, and the open pull requests at it."""
     if run := event.get("workflow_run"):
         # The event's own list of pull requests is empty for a fork.
         commit, run_id = run["head_sha"], run["id"]
         owner, branch = run["head_repository"]["owner"]["login"], run["head_branch"]
     elif pull := event.get("pull_request"):
-        commit, run_id = pull["head"]["sha"], _variable("GITHUB_RUN_ID")
+        commit, run_id = pull["head"]["sha"], runner.variable("GITHUB_RUN_ID")
         owner, branch = pull["head"]["repo"]["owner"]["login"], pull["head"]["ref"]
     else:
         raise UsageError("a comment needs a workflow_run or a pull_request event")

@@ -40,7 +40,18 @@ class Twins:
                 sources[case] = note.carried_from or twin.sidecar.commit
         return sources
 
-    def ratios(self, cases: Iterable[Case]) -> dict[str, dict[str, Anchored]]:
+    def carry_ratios(self, cases: Iterable[Case], recording: Recording, anchor: str | None) -> None:
+        """For the timed cases whose values have been carried over."""
+        stored = recording.stored()
+        timed = [case for case in cases if case.metric == "time" and stored.carried_from(case)]
+        found = self._ratios(timed)
+        if anchor:
+            found[anchor].update(self._as_anchor(anchor, timed))
+        for commit, ratios in found.items():
+            if ratios:
+                recording.anchor(commit, ratios)
+
+    def _ratios(self, cases: Iterable[Case]) -> dict[str, dict[str, Anchored]]:
         """The twins' newest ratios, by anchor and case."""
         found: dict[str, dict[str, Anchored]] = collections.defaultdict(dict)
         for case in cases:
@@ -52,7 +63,7 @@ class Twins:
                         found[anchor][case.key] = max(ratio, known, key=lambda r: r.measured_at)
         return found
 
-    def as_anchor(self, anchor: str, cases: Sequence[Case]) -> dict[str, Anchored]:
+    def _as_anchor(self, anchor: str, cases: Sequence[Case]) -> dict[str, Anchored]:
         """The ratios against an anchor that is itself a twin: exactly 1."""
         now = round(time.time(), 3)
         return {

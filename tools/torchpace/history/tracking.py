@@ -34,6 +34,20 @@ class Tracked:
     # The newest commit with a value, if only a paired comparison with it can show a recovery.
     recheck: str | None = None
 
+    @property
+    def formerly(self) -> set[str]:
+        """The commits at which it was listed before its cause was known."""
+        asked = (self.answer.commit, self.answer.case.compared[1]) if self.answer else ()
+        return {name for name in (self.step.seen_at, *asked) if name} - {self.step.commit}
+
+    def repeats_at(self, commit: str) -> bool:
+        """Whether this commit installs the same code as the measured one before it."""
+        origins, points = self.series.origins, self.timeline.points
+        return origins is not None and any(
+            at and points[at].hash == commit and origins[at] == origins[at - 1]
+            for at in self.series.carried
+        )
+
 
 class Tracker:
     def __init__(self, timeline: Timeline, graph: Graph | None) -> None:

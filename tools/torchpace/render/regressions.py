@@ -137,6 +137,12 @@ def _tables(result: Regressions, everything: bool) -> list[tables.Table]:
 def _advice(result: Regressions) -> list[tuple[str, str]]:
     """Sentences, each with the text to paste."""
     found = []
+    if result.too_short:
+        sentence = (
+            f"{result.too_short:,} of {result.series:,} series are too short to show a step. Raw"
+            " times need 8 commits that change the code, and anchored times need 2:"
+        )
+        found.append((sentence, "torchpace run NEW --anchor auto"))
     if any(one.confirmation == "unchecked" for one in result.open):
         sentence = "To measure the new steps in pairs, and find their commits and reasons:"
         found.append((sentence, "torchpace regressions --confirm"))
@@ -203,13 +209,35 @@ def markdown(result: Regressions) -> str:
     return "\n\n".join(parts) + "\n"
 
 
+def issue_title(one: Regression) -> str:
+    """It has none of a commit's own words, whose author may be anyone."""
+    first = one.cases[0]
+    more = len({case.key for case in one.cases if case.state != "dismissed"} - {first.key})
+    label = terminal.text(" ".join(first.label.split())).plain[:120]
+    label = label.replace("@", "@\N{WORD JOINER}")
+    others = f" and {units.count(more, 'more case')}" * bool(more)
+    when = "since" if one.commits == 1 else "by"
+    return f"Performance regression {when} {one.id}: {label}{others}"
+
+
+def _linking(repository_url: str) -> Naming:
+    return lambda commit: f"[`{_short(commit)}`]({repository_url}/commit/{commit})"
+
+
+def issue_news(one: Regression, repository_url: str) -> str:
+    """A comment, for when the state has changed."""
+    link = _linking(repository_url)
+    return {
+        "open": "This regression is open again.",
+        "accepted": f"Accepted as intended by {link(one.accepted_by or '')}.",
+        "recovered": f"Recovered at {link(one.recovered_at or '')}.",
+        "dismissed": "A later paired comparison did not bear this out.",
+    }[one.state]
+
+
 def issue(one: Regression, repository_url: str, site: str | None) -> str:
     """It fits in half of GitHub's limit, which leaves room for what people add."""
-
-    def link(commit: str) -> str:
-        return f"[`{_short(commit)}`]({repository_url}/commit/{commit})"
-
-    first = one.cases[0]
+    link, first = _linking(repository_url), one.cases[0]
     links = [f"[The changes]({repository_url}/compare/{one.since}...{one.commit})"]
     links += [f"[The history]({site.rstrip('/')}/#regression-{one.id})"] if site else []
     parts = [

@@ -2,7 +2,8 @@
 
 import collections
 import itertools
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from torchpace import cases, units
 from torchpace.records import Report, StoredResults, StoredRow
@@ -67,9 +68,29 @@ def _class_table(grid: Grid[StoredRow], shown: slice) -> Table:
     pretty = {
         name: row[name].pretty_name or "" for row in rows.values() for name in names if name in row
     }
-    columns = [*(axes[i] for i in varying), *grid.headings(pretty)[shown]]
+    headings = grid.headings(pretty)[shown]
     notes = [f"{title}: {name}" for name, title in pretty.items() if title]
+    if apart := _variants_timed(rows.values(), names):
+        named = zip(headings, names, strict=True)
+        headings = [f"{heading}, unpaired" if name in apart else heading for heading, name in named]
+        notes.append(
+            "Timed apart, so these do not show which is faster. For that: torchpace rank"
+            f" {shlex.quote(grid.owner.partition('.')[0])}"
+        )
+    columns = [*(axes[i] for i in varying), *headings]
     return Table("  ".join([grid.owner, *fixed]), columns, body, len(varying), notes)
+
+
+def _variants_timed(rows: Iterable[Mapping[str, StoredRow]], names: Sequence[str]) -> set[str]:
+    """The benchmarks with times for several variants, which a reader would hold against each other.
+
+    As for `rank`, they are the values of the parameter `variant`, or else of the first.
+    """
+    variants = collections.defaultdict(set)
+    for row in (row[name] for row in rows for name in names if name in row):
+        if row.metric == "time" and row.params:
+            variants[row.name].add(row.params.get("variant", next(iter(row.params.values()))))
+    return {name for name, values in variants.items() if len(values) > 1}
 
 
 def _cell(row: StoredRow | None) -> Cell:

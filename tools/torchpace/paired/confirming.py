@@ -1,4 +1,4 @@
-"""`regressions --confirm`: measures each new step in pairs, and bisects it."""
+"""Measures each new step of a history in pairs, bisects it, and stores what it finds."""
 
 import collections
 import dataclasses
@@ -12,12 +12,12 @@ from torchpace.asvlib.environments import Environment
 from torchpace.checkout import sides
 from torchpace.checkout.sides import Target
 from torchpace.checkout.workspace import Workspace
-from torchpace.commands import bisect
 from torchpace.errors import BrokenError
 from torchpace.history import checks
 from torchpace.history.checks import CaseCheck, Cause, Check
 from torchpace.history.graph import Graph
 from torchpace.history.tracking import Tracked
+from torchpace.paired import bisecting
 from torchpace.paired.options import Options
 from torchpace.paired.pairing import Pairing
 from torchpace.records import CaseVerdict
@@ -136,8 +136,10 @@ class Confirming:
         worst = max(steps, key=lambda one: one.size)
         assert worst.cause
         self._tried.add((job, worst.step.key))
-        line = bisect.line_between(self.workspace.repository, job.since, job.commit)
-        search = bisect.Search(self.workspace, environment, self._options(steps, self.budget), line)
+        line = bisecting.line_between(self.workspace.repository, job.since, job.commit)
+        search = bisecting.Search(
+            self.workspace, environment, self._options(steps, self.budget), line
+        )
         low, high = search.narrow(worst.step.label, worst.cause.shift, worst.cause.ratio)
         start, before, culprit, end = (line[place].hash for place in (0, low, high, -1))
         found = self._compare(environment, (before, culprit), steps, self.budget)
@@ -223,7 +225,7 @@ class Confirming:
             cause = Cause(
                 since=ends[0],
                 commit=ends[1],
-                shift=bisect.shift(case, pairing.rounds[case.label]),
+                shift=bisecting.shift(case, pairing.rounds[case.label]),
                 ratio=ratio,
                 interval=case.interval,
                 before=case.base,
