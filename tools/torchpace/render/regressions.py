@@ -239,7 +239,9 @@ def issue(one: Regression, repository_url: str, site: str | None) -> str:
     """It fits in half of GitHub's limit, which leaves room for what people add."""
     link, first = _linking(repository_url), one.cases[0]
     links = [f"[The changes]({repository_url}/compare/{one.since}...{one.commit})"]
-    links += [f"[The history]({site.rstrip('/')}/#regression-{one.id})"] if site else []
+    links += (
+        [f"[The history]({site.rstrip('/')}/regressions.html#regression-{one.id})"] if site else []
+    )
     parts = [
         f"This regression is **{standing(one, link)}**. {_where(one, link)}",
         _cases(one, _placing(one.cases), link, 20),
