@@ -267,6 +267,21 @@ def test_without_torch_the_python_part_reaches_every_format(project, tmp_path):
     assert "step (lib.py): 0 → 99" in project.torchpace("explain", "'a'", "HEAD").stdout
 
 
+def test_of_several_cases_it_takes_the_usual_one_that_runs_here(project):
+    suite = """
+        class Work:
+            param_names, params = ["unit", "threads"], [["tpu", "here"], [1, 2]]
+            rank_params = {"threads": 2}
+            def setup(self, unit, threads):
+                if unit == "tpu": raise NotImplementedError("no TPU")
+            def time_it(self, unit, threads): pass
+            def peakmem_it(self, unit, threads): pass
+    """
+    project.write({"benchmarks/suite.py": suite})
+    assert "time_it(here, 2)" in project.torchpace("explain", "Work").stdout
+    assert "time_it(here, 1)" in project.torchpace("explain", "Work", "--param", "threads=1").stdout
+
+
 def test_a_dependency_beside_the_project_is_not_the_project(tmp_path):
     files = {
         "site/lib/a.py": "",

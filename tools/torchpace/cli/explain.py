@@ -11,9 +11,9 @@ from torchpace.cli.app import Size, app, examples
 
 @app.command(
     epilog=examples(
-        "explain 'knn.*script'",
-        "explain 'pooling.*compile.*0.15' --output pool",
-        "explain 'metrics.Metrics.time_run(accuracy, cpu, cpu, 1)' main HEAD",
+        "explain Softmax --param variant=by_hand",
+        "explain 'Model.time_forward.*compile' --output traces",
+        "explain 'model.Model.time_forward(eager, cpu)' main HEAD",
     )
 )
 def explain(
@@ -21,6 +21,7 @@ def explain(
     case: Annotated[str, typer.Argument(help="A case's name, or a regular expression for it.")],
     base: Annotated[str | None, typer.Argument(help="With BASE, show the difference.")] = None,
     head: Annotated[str | None, typer.Argument(help="Default: the working tree.")] = None,
+    param: shared.ParamOption = None,
     output: Annotated[
         Path | None,
         typer.Option("-o", "--output", metavar="DIR", help="For the trace and generated code."),
@@ -34,13 +35,15 @@ def explain(
     python: shared.PythonOption = None,
 ) -> None:
     """Show a case's operators, memory and Python calls, or how they differ."""
+    from torchpace.cases import Selection
     from torchpace.commands import explain
     from torchpace.decide import why
     from torchpace.render import profile, tables, terminal
 
     folder = explain.Output(output and output.absolute(), Path("explain").absolute())
     with shared.workspace(context) as workspace:
-        found = explain.explain(workspace, case, base, head, folder)
+        selection = Selection([case], shared.params(param))
+        found = explain.explain(workspace, selection, base, head, folder)
     terminal.say(f"{found.case.label}    {' → '.join(found.labels)}\n", "bold")
     if base:
         for line in found.why[:8]:

@@ -1,11 +1,13 @@
 """`torchpace explain`: what one case does, or how that differs between two sides."""
 
+import itertools
 import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from torchpace import cases, files
-from torchpace.cases import Case
+from torchpace import files, released
+from torchpace.cases import Case, Selection
 from torchpace.checkout import sides
 from torchpace.checkout.workspace import Workspace
 from torchpace.decide import why
@@ -41,7 +43,7 @@ class Explanation(NamedTuple):
 
 
 def explain(
-    workspace: Workspace, pattern: str, base: str | None, head: str | None, output: Output
+    workspace: Workspace, selection: Selection, base: str | None, head: str | None, output: Output
 ) -> Explanation:
     targets = sides.targets(workspace, base, head) if base else (sides.target(workspace, None),)
     workspace.step("building", 0, 1, "")
@@ -52,9 +54,9 @@ def explain(
     ):
         # The suite's own cases come first; the one-off axes add those that it leaves out.
         try:
-            case, launcher = _one_case(suite_launcher, pattern), suite_launcher
+            case, launcher = _one_case(suite_launcher, selection), suite_launcher
         except _NoMatch:
-            case = _one_case(launcher, pattern)
+            case = _one_case(launcher, selection)
         if profiles.runs_elsewhere(case):
             raise UsageError(f"{case.label} cannot be profiled: {profiles.ELSEWHERE}")
         workspace.step("profiling", 0, 1, case.label)
@@ -77,20 +79,45 @@ class _NoMatch(UsageError):
     pass
 
 
-def _one_case(launcher: Launcher, pattern: str) -> Case:
+def _one_case(launcher: Launcher, selection: Selection) -> Case:
+    """Of several, the timed one that is nearest to its class's usual parameters, and runs here."""
     inventory = launcher.inventory(len(launcher.sides) - 1)
     if not inventory.benchmarks:
         raise BrokenError(f"the suite does not import: {'; '.join(inventory.errors.values())}")
     try:
-        found = cases.select(inventory.cases, [pattern])
+        found = selection.take(inventory.cases)
     except UsageError as error:
         raise _NoMatch(str(error)) from None
     found = [case for case in found if case.metric == "time"] or found
-    found = [case for case in found if "cuda" not in case.params.values()] or found
+    implied = released.declarations(inventory.benchmarks)
+    unusual = {case: _unusual(case, implied.get(case.owner, {})) for case in found}
+    least = min(unusual.values())
+    found = [case for case in found if unusual[case] == least]
+    if 1 < len(found) <= _LISTED:
+        running = list(itertools.islice((c for c in found if not _skips(launcher, c)), 2))
+        found = running if len(running) == 1 else found
     if len(found) > 1:
         listed = "".join(f"\n  {case.label}" for case in found[:_LISTED])
         raise UsageError(
-            f"{len(found)} cases match {pattern}. Name one:{listed}"
-            + "\n  …" * (len(found) > _LISTED)
+            f"{len(found)} cases match {', '.join(selection.words)}. Name one, or narrow them"
+            f" with --param:{listed}" + "\n  …" * (len(found) > _LISTED)
         )
     return found[0]
+
+
+def _unusual(case: Case, implied: Mapping[str, Any]) -> int:
+    """How many of its parameters differ from what the class's `rank_params` give them."""
+    usual = {**implied, **case.benchmark}.get("rank_params")
+    count = 0
+    for name, wanted in usual.items() if isinstance(usual, dict) else ():
+        # A value that names another parameter follows that one.
+        values = wanted if isinstance(wanted, list) else [case.params.get(str(wanted), wanted)]
+        count += str(case.params.get(name)) not in map(str, values)
+    return count
+
+
+def _skips(launcher: Launcher, case: Case) -> bool:
+    stopped: dict[SideCase, Stopped] = {}
+    with launcher.workers([SideCase(len(launcher.sides) - 1, case)], stopped) as workers:
+        workers.ask_all("teardown")
+    return any(stop.status == "skipped" for stop in stopped.values())
