@@ -2,11 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The tests use the torch and ignite that the workloads pin.
 PINS = $(shell grep -oE '[a-z-]+==[0-9.]+' workloads/pyproject.toml)
+# Without bytecode, each import of torch or pip compiles it again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: bench install test pytest lint
 
+# The times from `run` are for the history: only `rank` measures the variants against each other.
+# Seven rounds are the fewest that can put close variants in order.
 bench: install
-	@$(BIN)/torchpace run; status=$$?; $(BIN)/torchpace publish && exit $$status
+	@$(BIN)/torchpace run > /dev/null; status=$$?; \
+	$(BIN)/torchpace rank --store --repeats 7 || status=$$?; \
+	$(BIN)/torchpace publish && exit $$status
 
 install: .venv/.installed
 
@@ -22,14 +28,16 @@ lint: .venv/.test-installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/actionlint
-	$(BIN)/zizmor --offline --quiet .github
+	$(BIN)/zizmor --offline --quiet .github action.yml
 
+# pip would compile on one core, and the packages' own tests too. A file that fails is no error.
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --no-compile --editable .
+	@$(BIN)/python -W ignore -m compileall -qq -j 0 -x /tests/ .venv/lib || true
 	@touch $@
 
 .venv/.test-installed: .venv/.installed workloads/pyproject.toml .ci/install-programs
-	$(BIN)/pip install --quiet --no-compile --editable '.[test]' $(PINS)
+	$(BIN)/pip install --quiet --editable '.[test]' $(PINS)
 	.ci/install-programs
 	@touch $@
