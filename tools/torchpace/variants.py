@@ -109,6 +109,8 @@ def choose(
         baseline = declared.baseline or names[0]
         if baseline not in names and declared.race:
             note(f"{own[0].owner} has no variant {baseline}, its baseline, so it has no speed-ups")
+        if (axis := _axis(own[0])) != "variant" and declared.race and not declared.baseline:
+            note(f"{own[0].name} has no parameter `variant`, so its values of {axis} are ranked")
         wanted = _narrowed(own[0], declared, selection)
         kept = {case for case in chosen.intersection(own) if wanted.matches(case)}
         alike = collections.defaultdict(list)
