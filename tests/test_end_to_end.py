@@ -7,34 +7,38 @@ from pathlib import Path
 import pytest
 from asv.results import iter_results
 
+import wheels
 from scratch import ROOT, Scratch, run
 from torchpace import template
 
 KNN = r"knn.*\('eager', 'cpu'"
+OPERATORS = r"knn.*operators\('eager', 'cpu'"
 SEARCH = "torch.cdist(queries, neighbours, p)"
 
 
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("installed")
-    run([sys.executable, "-m", "build", "--outdir", folder, ROOT], folder)
-    run([sys.executable, "-m", "venv", "venv"], folder)
-    run([folder / "venv/bin/pip", "install", "--no-compile", *folder.glob("*.whl")], folder)
-    run([folder / "venv/bin/torchpace", "init", "new"], folder)
+    run(["uv", "build", "--python", sys.executable, "--out-dir", folder, ROOT], folder)
+    run([sys.executable, "-m", "venv", "--without-pip", "venv"], folder)
+    run(["uv", "pip", "install", "--python", "venv/bin/python", *folder.glob("*.whl")], folder)
     return folder
 
 
 @pytest.fixture(scope="module")
 def new(installed):
     project = Scratch(installed / "new")
-    # Bare asv writes its machine file into the home folder.
+    wheels.linked(installed / "index", "torch")
     variables = {
         **os.environ,
+        # Bare asv writes its machine file into the home folder.
         "HOME": str(installed),
-        # Most of the time to install torch goes on files that are never imported.
-        "PIP_COMPILE": "0",
+        "PIP_FIND_LINKS": str(installed / "index"),
         "PYENV_ROOT": os.environ.get("PYENV_ROOT", str(Path.home() / ".pyenv")),
     }
+    # Otherwise each command would compile all that it imports.
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)
+    run([installed / "venv/bin/torchpace", "init", "new"], installed, env=variables)
 
     def tool(name, *arguments, status=0):
         return run([installed / "venv/bin" / name, *arguments], project.path, status, env=variables)
@@ -44,7 +48,7 @@ def new(installed):
     project.edit = lambda subject, code: project.commit(
         subject, {"workloads/torchpace_workloads/knn.py": project.source.replace(SEARCH, code)}
     )
-    tool("torchpace", "run", "-b", KNN)
+    tool("asv", "machine", "--yes", "--machine", "box")
     return project
 
 
@@ -65,12 +69,9 @@ def test_init_copies_this_repositorys_files_and_overwrites_nothing(installed, ne
 def test_a_slower_commit_has_more_operators_under_bare_asv(new):
     before = new.edit("Plain", SEARCH)
     after = new.edit("Slower", SEARCH + ".clone().clone()")
-    new.tool("asv", "machine", "--yes", "--machine", "box")
-    new.tool("asv", "check")
-    new.tool(
-        "asv", "run", "HEAD~2..HEAD", "-m", "box", "-b", KNN, "-b", "Distributed.time.*'cpu', 'cpu'"
-    )
-    (torch_file,) = new.path.glob(".asv/env/*/lib/*/site-packages/torch/version.py")
+    changed = new.tool("asv", "continuous", before, after, "-m", "box", "-b", OPERATORS, status=1)
+    assert "PERFORMANCE DECREASED" in changed.stdout
+    (torch_file,) = new.path.glob(".asv/env/*/lib/*/site-packages/torch.pth")
     installed_at = torch_file.stat().st_ctime_ns
     name = "knn.Knn.track_operators"
     counts = {
@@ -79,36 +80,18 @@ def test_a_slower_commit_has_more_operators_under_bare_asv(new):
     }
     assert (counts[before], counts[after]) == ([2], [4])
     assert "2.00" in new.tool("asv", "compare", before, after, "-m", "box").stdout
-    changed = new.tool(
-        "asv",
-        "continuous",
-        before,
-        after,
-        "-m",
-        "box",
-        "-b",
-        r"knn.*operators\('eager', 'cpu'",
-        status=1,
-    )
-    assert "PERFORMANCE DECREASED" in changed.stdout
     new.tool("asv", "publish")
     new.tool("torchpace", "publish")
     assert "2.00× larger" in (new.path / ".asv/html/index.html").read_text()
+    new.edit("Plain again", SEARCH)
+    new.tool("asv", "check")
     assert torch_file.stat().st_ctime_ns == installed_at
 
 
-def test_a_process_group_cleans_up_under_spawn(new):
-    new.tool("asv", "machine", "--yes", "--machine", "box")
-    arguments = (
-        "--launch-method",
-        "spawn",
-        "--dry-run",
-        "-m",
-        "box",
-        "-b",
-        "Distributed.time.*'cpu', 'cpu'",
-    )
-    done = new.tool("asv", "run", *arguments)
+@pytest.mark.parametrize("launch", ["forkserver", "spawn"])
+def test_a_process_group_runs_and_cleans_up_under_bare_asv(new, launch):
+    arguments = "--launch-method", launch, "--dry-run", "-m", "box"
+    done = new.tool("asv", "run", *arguments, "-b", "Distributed.time.*'cpu', 'cpu'")
     assert "ms" in done.stdout
     assert "failed" not in done.stdout
 
@@ -122,7 +105,7 @@ def test_a_wrong_answer_is_status_3_and_never_a_number(new):
     ] * 4
     verdict = new.tool("torchpace", "compare", "HEAD^", "HEAD", "-b", KNN, status=3)
     assert "4 broken" in verdict.stdout
-    assert len(list(new.path.glob(".asv/env/torchpace/**/torch/version.py"))) == 1
+    assert len(list(new.path.glob(".asv/env/torchpace/**/torch.pth"))) == 1
 
 
 def test_the_ignite_subject_finds_only_the_metrics(new):

@@ -13,6 +13,7 @@ import pytest
 import wheels
 from scratch import Scratch, alive, counter, run, strict_json, wait_for
 from torchpace.checkout.sharing import share_libraries
+from torchpace.github import caching
 
 PACKAGED = {"build_command": ["python build.py {build_cache_dir}"]}
 
@@ -116,12 +117,26 @@ def test_sides_share_one_environment_and_get_the_dependencies_of_a_fresh_install
     packaged.write({"lib.py": "from tp_dep import N\nN += 0"})
     assert packaged.compare()[1]["track_n"]["ratio"] == 1
     assert len(list(Path(env_dir).rglob("tp_dep.py"))) == 1
+    cached = caching.key_to_save(Path(env_dir), "key-", restored="")
+    assert caching.key_to_save(Path(env_dir), "key-", restored=cached) is None
     packaged.git("checkout", "lib.py")
     publish(packaged, "tp_dep", 2, {"tp_dep.py": "N = 2", "tp_native.so": "equal"})
     data, found = packaged.compare(packaged.capped, packaged.free, status=1)
     assert (found["track_n"]["ratio"], data["notes"]) == (2, ["Packages differ: tp-dep 1 → 2."])
     one, other = Path(env_dir).rglob("tp_native.so")
     assert one.samefile(other)
+    # GitHub's cache gains the second side's dependencies.
+    assert caching.key_to_save(Path(env_dir), "key-", restored=cached) not in (None, cached)
+
+
+def test_our_environments_keep_bytecode_whatever_the_shell_says(packaged, env_dir, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.setenv("PIP_COMPILE", "0")
+    for path in list(Path(env_dir).rglob("tp_dep.*.pyc")):
+        path.unlink()
+    packaged.torchpace("run", "--quick")
+    assert list(Path(env_dir).rglob("tp_dep.*.pyc"))
+    assert not list(packaged.path.rglob("*.pyc"))
 
 
 def test_the_suites_requirements_are_installed_once_for_both_sides(packaged, env_dir):
@@ -180,7 +195,8 @@ def test_a_project_with_no_commands_builds_without_its_dependencies_wheels(proje
     assert project.stored()["track_n"]["value"] == 2
 
 
-def test_calibrate_puts_asv_continuous_to_the_same_trials(project, env_dir, tmp_path):
+def test_calibrate_puts_asv_continuous_to_the_same_trials(project, env_dir, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     project.configure(
         environment_type="virtualenv", env_dir=env_dir, install_command=[], uninstall_command=[]
     )

@@ -17,7 +17,7 @@ PYPROJECT = """
     [project]
     name = "tp-demo"
     version = "1"
-    dependencies = ["tp-dep"]
+    dependencies = ["tp-dep", "tp-held"]
     optional-dependencies.fast = ["tp-extra"]
     [dependency-groups]
     dev = ["tp-dev"]
@@ -40,7 +40,7 @@ SUITE = """
             return importlib.import_module(name).N
         except ImportError:
             return -1
-    track_n.params = ["tp_dep", "tp_dev", "tp_bench", "tp_extra"]
+    track_n.params = ["tp_dep", "tp_dev", "tp_bench", "tp_extra", "tp_held"]
     def track_by_uv():
         installers = (importlib.metadata.distribution(name).read_text("INSTALLER")
                       for name in ("tp_dep", "tp_demo", "asv_runner"))
@@ -51,7 +51,7 @@ SUITE = """
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
     folder = tmp_path_factory.mktemp("uv")
-    for name in ("tp_dev", "tp_bench", "tp_extra"):
+    for name in ("tp_dev", "tp_bench", "tp_extra", "tp_held"):
         for version in (1, 2):
             publish(folder / "public", name, version, {f"{name}.py": f"N = {version}"})
     publish(folder / "public", "tp_dep", 9, {"tp_dep.py": "N = 9"})
@@ -64,7 +64,7 @@ def shared(tmp_path_factory):
 def library(project, shared):
     def configure(**more):
         settings = {"environment_type": "uv", "build_command": None, "env_dir": shared.env_dir}
-        project.configure(**settings | more)
+        project.configure(**settings | more, matrix={"req": {"tp-held": ["1"]}})
 
     configure()
     project.with_uv = configure
@@ -77,15 +77,16 @@ def library(project, shared):
 
 
 def values(project):
-    project.torchpace("run", "--force")
     return [row["value"] for row in project.stored().values()]
 
 
 def test_sources_default_groups_and_the_configs_own_choice_are_installed_by_uv(library):
-    assert values(library) == [3, 2, 2, -1, -1]
+    """The last value shows that a pin in the matrix is not hidden by a newer release."""
+    library.torchpace("run")
+    assert values(library) == [3, 2, 2, -1, -1, 1]
     library.with_uv(uv_groups=["bench", "later"], uv_extras=["fast"], requirements=["tp-dev==1"])
-    assert "has no group later" in library.torchpace("run", "--quick").stderr
-    assert values(library) == [3, 2, 1, 1, 2]
+    assert "has no group later" in library.torchpace("run", "--force").stderr
+    assert values(library) == [3, 2, 1, 1, 2, 1]
 
 
 def test_a_change_to_the_lock_file_alone_is_judged(library):
@@ -107,11 +108,6 @@ def test_each_side_has_its_own_copy_of_a_dependency_in_the_repository(library):
     library.write({"dep/tp_dep.py": "N = 30"})
     case = library.compare("-b", "tp_dep")[1]["track_n(tp_dep)"]
     assert (case["base"], case["head"]) == (10, pytest.approx(30))
-
-
-def test_a_pin_in_the_matrix_is_not_hidden_by_a_newer_release(library):
-    library.with_uv(matrix={"req": {"tp-dev": ["1"]}})
-    assert values(library)[2] == 1
 
 
 def test_uvs_keys_are_never_ignored(library, monkeypatch, tmp_path):

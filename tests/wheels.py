@@ -1,7 +1,10 @@
 """Wheels that are made at once, with no build tool to install."""
 
+import importlib.metadata
 import inspect
 import zipfile
+
+from packaging.requirements import Requirement
 
 
 def wheel(folder, name, version, files, needs=(), scripts=""):
@@ -36,3 +39,23 @@ def build_wheel(folder, *_, **__):
 if __name__ == "__main__":
     build_wheel(sys.argv[1])
 """
+
+
+def linked(index, name):
+    """Publish a wheel that only points at the tests' own copy of a package and of what it needs.
+
+    Unpacking and compiling torch takes a minute. pip prefers this wheel for its local version.
+    """
+    links, waiting = index / f"{name}-links", [name]
+    links.mkdir(parents=True)
+    while waiting:
+        package = importlib.metadata.distribution(waiting.pop())
+        needs = map(Requirement, package.requires or ())
+        waiting += (
+            one.name for one in needs if not one.marker or one.marker.evaluate({"extra": ""})
+        )
+        for top in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
+            if not top.endswith(".dist-info") and not (links / top).exists():
+                (links / top).symlink_to(package.locate_file(top))
+    version = importlib.metadata.version(name).partition("+")[0]
+    publish(index, name, f"{version}+tests", {f"{name}.pth": str(links)})

@@ -99,12 +99,15 @@ class Dependencies:
         self._run(layer, _INSTALL, "--no-editable", f"--constraints={locked}", *wanted)
 
     def _held(self, layer: Layer) -> dict[str, str]:
-        """The matrix's pins. uv sees no layer beneath, and would put another release over them."""
+        """The matrix's pins, and its torch, which an extension may have been compiled against.
+
+        uv sees no layer beneath, and would put another release over them.
+        """
         found = layer.beneath.packages()
         pinned = {
             canonicalize_name(name.removeprefix("pip+"))
             for name, version in self._commands.environment.requirements.items()
-            if version
+            if version or name.removeprefix("pip+") == "torch"
         }
         return {name: layers.version(found[name]) for name in sorted(pinned & found.keys())}
 
