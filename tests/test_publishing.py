@@ -30,7 +30,9 @@ def test_each_branch_has_a_line_of_its_own_and_the_first_keeps_its_address(proje
     measure("Innocent", 100)
     project.configure(branches=["main", "maint"])
     page = front_page(project)
-    gain, loss = changes(page)
+    (maint,) = project.path.glob("html/*maint*/index.html")
+    (gain,), (loss,) = changes(page), changes(maint.read_text(encoding="utf-8"))
+    assert "1 open regression" in page
     assert ("smaller" in gain, "Gain" in gain, "Bad backport" in loss) == (True, True, True)
     assert "Commits of main" in page
     assert "Commits of maint" in page

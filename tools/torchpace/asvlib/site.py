@@ -32,31 +32,44 @@ def web_address(url: str) -> str:
     return url if url.lower().startswith(("https://", "http://")) else ""
 
 
+def date(site: Path, built: str) -> None:
+    """Say on asv's pages that they are from an earlier publishing."""
+    page = site / "index.html"
+    style = "position:fixed;bottom:0;right:0;z-index:9999;padding:4px 12px;background:#fff3c4"
+    note = (
+        f'<div style="{style}">These pages are as of {built}.'
+        ' <a href="../index.html">The newest results</a></div></body>'
+    )
+    page.write_text(page.read_text(encoding="utf-8").replace("</body>", note), encoding="utf-8")
+
+
 class Stage:
     """The results that asv is given."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self.count = 0
 
-    def add(self, result: ResultFile, source: Path | None) -> None:
-        """`source` is a file that has all of `result`, if there is one."""
-        self.count += 1
-        path = self._folder / _inert(str(result.place))
+    def link(self, source: Path) -> bool:
+        """Give asv a whole result file as it is, if that is safe. It is far the quicker way."""
+        content = source.read_bytes().replace(b'"<build>"', b"")
+        if content[:1] != b"{" or b'"result_columns"' not in content or _MARKUP.search(content):
+            return False
+        data = json.loads(content)
+        place = results.place(str(data["params"]["machine"]), data["commit_hash"], data["env_name"])
+        self._free(place, data["params"]).symlink_to(source)
+        return True
+
+    def _free(self, place: Path, params: dict[str, Any]) -> Path:
+        path = self._folder / _inert(str(place))
         if not path.parent.exists():
             path.parent.mkdir(parents=True)
-            machine = results.machine_json(_inert(result.params))
+            machine = results.machine_json(_inert(params))
             (path.parent / "machine.json").write_text(machine, encoding="utf-8")
         path.unlink(missing_ok=True)
-        content = source.read_bytes().replace(b'"<build>"', b"") if source else b""
-        if (
-            source
-            and content.startswith(b"{")
-            and b'"result_columns"' in content
-            and not _MARKUP.search(content)
-        ):
-            path.symlink_to(source)
-            return
+        return path
+
+    def add(self, result: ResultFile) -> None:
+        path = self._free(result.place, result.params)
         result = copy.copy(result)
         for field in ("params", "env_vars", "requirements", "env_name"):
             setattr(result, field, _inert(getattr(result, field)))

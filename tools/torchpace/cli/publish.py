@@ -11,7 +11,11 @@ from torchpace.cli import app as shared
 from torchpace.cli.app import app, examples
 
 
-@app.command(epilog=examples("publish --serve", "publish --results ~/their-results -o site"))
+@app.command(
+    epilog=examples(
+        "publish --serve", "publish --asv-pages 1d", "publish --results ~/their-results -o site"
+    )
+)
 def publish(
     context: typer.Context,
     serve: Annotated[bool, typer.Option("--serve", help="Then serve it on this machine.")] = False,
@@ -34,6 +38,14 @@ def publish(
             help="Any asv results folder.",
         ),
     ] = None,
+    asv_pages: Annotated[
+        str,
+        typer.Option(
+            metavar="WHEN",
+            help="When to build asv's own pages, which is slow: always, never, or when they are"
+            " older than an age such as 12h or 1d.",
+        ),
+    ] = "always",
     config: shared.ConfigOption = None,
     subject: shared.SubjectOption = None,
     pytest: shared.PytestOption = None,
@@ -43,11 +55,13 @@ def publish(
     from torchpace.render import terminal
 
     with shared.project(context) as project:
-        folder = Path(project.publish(html_dir=html_dir, results=results).folder)
+        published = project.publish(html_dir=html_dir, results=results, asv_pages=asv_pages)
+    folder = Path(published.folder)
     terminal.say(f"The site is in {folder}\nOpen {(folder / 'index.html').as_uri()}")
-    terminal.say("asv's own pages need a server: run torchpace publish again with --serve")
     if serve:
         _serve(folder, port)
+    elif (folder / "asv").exists():
+        terminal.say("asv's own pages need a server: run torchpace publish again with --serve")
 
 
 def _serve(folder: Path, port: int) -> None:

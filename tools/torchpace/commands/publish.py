@@ -4,55 +4,102 @@ import copy
 import multiprocessing
 import os
 import threading
+import time
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
+from pathlib import Path
 
 from torchpace.asvlib import results
 from torchpace.asvlib import site as asv_site
 from torchpace.cases import Benchmark
+from torchpace.checkout.git import Commit
 from torchpace.checkout.workspace import Workspace
+from torchpace.commands import regressions
+from torchpace.decide.history import Point
 from torchpace.errors import BrokenError, UsageError
-from torchpace.history import drafts, gathering
+from torchpace.history import asv_pages, drafts, gathering, rankings
+from torchpace.history.gathering import History
+from torchpace.history.graph import Graph
 from torchpace.history.store import Store
 from torchpace.records import Publication
 from torchpace.render import site
+from torchpace.render.site.commits import Commits
 
 
 def publish(workspace: Workspace, asv_refresh: str = "always") -> Publication:
+    """`asv_refresh` is "always", "never", or how old asv's own pages may be, such as "1d"."""
+    oldest = asv_pages.oldest_allowed(asv_refresh)
     _check_destination(workspace)
+    started = time.time()
     history = gathering.gather(workspace)
     if not history.timelines:
         problem = "no results can be published, so the site is left as it was"
         raise BrokenError("; ".join([problem, *history.notices[:5]]))
-    conf = copy.copy(workspace.conf)
-    conf.regressions_first_commits = history.first_commits.hashes
+    kept, has_asv = asv_pages.KeptPages(workspace.results), oldest is not None and history.paths
     with (
         drafts.beside(workspace.html) as scratch,
         ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _end_with_parent) as pool,
     ):
-        draft, stage = scratch / "site", asv_site.Stage(scratch / "results")
-        store = Store(workspace.results, lambda text: None)
-        for path in history.paths:
-            if stored := store.read(path):
-                stage.add(stored.result, path if store.is_whole(path) else None)
-        # asv's pages take longer than ours, so they are built meanwhile.
-        asv_pages = None
-        if stage.count:
-            benchmarks = _joined(history.suites.values())
-            given = workspace.repository.path, _asv_branches(workspace), benchmarks
-            asv_pages = pool.submit(stage.publish, conf, *given, draft / "asv")
+        draft, building = scratch / "site", None
+        built = kept.restore(draft / "asv", oldest) if has_asv and oldest else None
+        if built:
+            asv_site.date(draft / "asv", built)
+        elif has_asv:
+            # asv's pages take longer than ours, so they are built meanwhile.
+            building = _start_asv(pool, workspace, history, scratch / "results", draft / "asv")
         workspace.step("building the site", 0, 1, "")
-        # The site is public, and the machine's folders are nobody's business.
-        shown = [notice.replace(f"{workspace.results.parent}/", "") for notice in history.notices]
-        commit_url = asv_site.web_address(workspace.conf.show_commit_url) or workspace.commit_url()
-        home = asv_site.web_address(conf.project_url)
-        about = history.timelines, shown, commit_url, bool(stage.count), home
-        site.write(draft, site.Site(workspace.name, *about))
-        if asv_pages:
-            asv_pages.result()
+        site.write(draft, _site(workspace, history, bool(has_asv), built))
+        if building:
+            workspace.step("building asv's pages", 0, 1, "")
+            building.result()
+            kept.keep(draft / "asv", started, workspace.note)
     for notice in history.notices:
         workspace.note(notice)
+    if built:
+        workspace.note(f"asv's own pages are those of {built}")
     return Publication(folder=str(workspace.html))
+
+
+def _site(workspace: Workspace, history: History, has_asv: bool, built: str | None) -> site.Site:
+    conf, ancestry = workspace.conf, history.ancestry
+    stored = rankings.latest(workspace.results, history.notices.append)
+    points = (point for timeline in history.timelines for point in timeline.points)
+    dated: Iterable[Point | Commit] = history.commits.values() if ancestry else points
+    commits = Commits(
+        url=asv_site.web_address(conf.show_commit_url) or workspace.commit_url(),
+        length=conf.hash_length if conf.hash_length > 0 else 8,
+        dates={one.hash: one.date for one in dated if one.date},
+        tags={c: ancestry.tags[c] for c in ancestry.parents if c in ancestry.tags}
+        if ancestry
+        else {},
+        graph=Graph(ancestry.parents) if ancestry else None,
+    )
+    return site.Site(
+        project=workspace.name,
+        project_url=asv_site.web_address(conf.project_url),
+        timelines=history.timelines,
+        regressions=regressions.find(workspace, history.timelines, ancestry),
+        rankings=stored,
+        commits=commits,
+        thresholds=workspace.thresholds,
+        # The site is public, and the machine's folders are nobody's business.
+        notices=[one.replace(f"{workspace.results.parent}/", "") for one in history.notices],
+        has_asv=has_asv,
+        asv_built=built,
+    )
+
+
+def _start_asv(
+    pool: ProcessPoolExecutor, workspace: Workspace, history: History, staged: Path, folder: Path
+) -> Future[None]:
+    conf = copy.copy(workspace.conf)
+    conf.regressions_first_commits = history.first_commits.hashes
+    stage, store = asv_site.Stage(staged), Store(workspace.results, lambda text: None)
+    for path in history.paths:
+        if not (store.is_whole(path) and stage.link(path)) and (stored := store.read(path)):
+            stage.add(stored.result)
+    given = workspace.repository.path, _asv_branches(workspace), _joined(history.suites.values())
+    return pool.submit(stage.publish, conf, *given, folder)
 
 
 def _end_with_parent() -> None:

@@ -72,6 +72,9 @@ class Series:
     origins: NDArray[np.intp] | None = None
     # Changes before this point are left out, as `regressions_first_commits` asks.
     listed_from: int = 0
+    # The commits that it was measured in pairs against, oldest first, and those of `roots`.
+    anchors: Sequence[str] = ()
+    references: Sequence[str] = ()
 
     @property
     def carried(self) -> list[int]:

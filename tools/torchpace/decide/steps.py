@@ -11,7 +11,7 @@ Floats = NDArray[np.float64]
 
 # A suite has hundreds of series and thousands of places to step, and none may step by chance.
 Z = 4.5
-_LEAST_TO_ESTIMATE_NOISE = 8
+LEAST_TO_ESTIMATE_NOISE = 8
 # The median absolute difference of two independent normal values, in standard deviations.
 _MEDIAN_DIFFERENCE = 0.954
 
@@ -30,7 +30,7 @@ def find(logs: Floats, least: float, error: float | None) -> list[Step]:
     `error` is a point's standard error where that is known, and 0 for exact values. A short series
     needs it.
     """
-    if len(logs) < 2 or (error is None and len(logs) < _LEAST_TO_ESTIMATE_NOISE):
+    if len(logs) < 2 or (error is None and len(logs) < LEAST_TO_ESTIMATE_NOISE):
         return []
     noise = noise_of(logs, error)
     smooth = logs.copy()
@@ -63,14 +63,14 @@ def find(logs: Floats, least: float, error: float | None) -> list[Step]:
 def noise_of(logs: Floats, error: float | None) -> float:
     """A point's standard error: the known one, or more if the series shows more."""
     noise = max(error or 0.0, 1e-9)
-    if error != 0 and len(logs) >= _LEAST_TO_ESTIMATE_NOISE:
+    if error != 0 and len(logs) >= LEAST_TO_ESTIMATE_NOISE:
         return max(noise, float(np.median(np.abs(np.diff(logs)))) / _MEDIAN_DIFFERENCE)
     return noise
 
 
 def scatter(logs: Floats) -> float | None:
     """A point's standard error about a level or a steady slope, if there are points enough."""
-    if len(logs) < _LEAST_TO_ESTIMATE_NOISE:
+    if len(logs) < LEAST_TO_ESTIMATE_NOISE:
         return None
     moves = np.diff(logs)
     return float(np.median(np.abs(moves - np.median(moves)))) / _MEDIAN_DIFFERENCE

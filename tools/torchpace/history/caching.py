@@ -24,7 +24,7 @@ from torchpace.history.store import Store
 # A change to any of these may change what a file's extract is.
 _READERS = cases, extracts, journal, listing, merging, results, sidecar, store_module
 # A zip file has a checksum for each member, so damage anywhere in it is one of these.
-_DAMAGE = OSError, EOFError, ValueError, LookupError, TypeError, RuntimeError, zipfile.BadZipFile
+DAMAGE = OSError, EOFError, ValueError, LookupError, TypeError, RuntimeError, zipfile.BadZipFile
 _SCHEMA = 1
 
 
@@ -131,6 +131,6 @@ def _load(file: Path) -> dict[str, Extract]:
             entry["cells"], cells = cells[: entry["cells"]], cells[entry["cells"] :]
             entry["links"], links = links[: entry["links"]], links[entry["links"] :]
             found[key] = Extract(**entry)
-    except _DAMAGE:
+    except DAMAGE:
         return {}
     return found

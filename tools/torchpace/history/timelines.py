@@ -124,6 +124,9 @@ class _Table:
         reason = self._files[gathered.names[places.argmax(), 0]].reasons.get(case.key)
         series = Series(case, status, raw, np.exp(anchored), roots, marks, reason, [], origins)
         series.changes = history.changes(series, levels, floor)
+        named = dict(zip(place_of.tolist(), self._commits, strict=True)) if levels else {}
+        series.anchors = [named[place] for place in sorted(set(against))]
+        series.references = [named[place] for place in np.unique(roots[roots >= 0]).tolist()]
         return series
 
 

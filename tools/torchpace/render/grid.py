@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from torchpace.cases import Plain
 
 Item = TypeVar("Item")
+_MOST_COLUMNS = 6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +23,11 @@ class Grid(Generic[Item]):
 
     def headings(self, pretty_names: Mapping[str, str]) -> list[str]:
         return [pretty_names.get(name) or _heading(name, self.names) for name in self.names]
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it reads better with a row for each benchmark."""
+        return not self.axes or len(self.names) > _MOST_COLUMNS
 
 
 def grids(items: Iterable[tuple[str, Mapping[str, Plain], Item]]) -> list[Grid[Item]]:

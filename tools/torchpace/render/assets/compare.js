@@ -1,0 +1,195 @@
+// Compares two points of a timeline from their stored values, and the steps between them.
+"use strict";
+
+const [ABSENT, OK, SKIPPED, FAILED] = "0123";
+// Most pressing first. The front page lists those up to "changed".
+const KINDS = ["failing", "worse", "suspect", "accepted", "better", "changed", "undecided", "not compared", "no change seen", "same"];
+const TONES = { failing: "bad", worse: "bad", suspect: "warn", accepted: "warn", better: "good" };
+
+async function valuesAt(place) {
+  const file = await load(`values/${Math.floor(place / COMPARED.inAFile)}`);
+  const columns = (file.columns ??= [file.raw, file.anchored, file.margin].map(unpack));
+  const start = (place % COMPARED.inAFile) * COMPARED.cases.length;
+  return COMPARED.cases.map((_, number) => {
+    const [raw, anchored, margin] = columns.map((column) => column?.[start + number] ?? NaN);
+    return { place, status: file.status[start + number], raw, anchored, margin };
+  });
+}
+
+// A count that starts from 0 has a logarithm too.
+const logarithm = (value) => Math.log(Math.max(value, 1e-12));
+
+// What the two values say by themselves, or null if they may not be held against each other.
+function reading(one, base, head) {
+  const [low, high] = [Math.min(base.place, head.place), Math.max(base.place, head.place)];
+  const paired = base.anchored > 0 && head.anchored > 0;
+  const stretch = one.stretches.find((own) => own.first <= low && high <= own.last && (paired || !own.paired));
+  if (!stretch) return null;
+  const kind = stretch.paired ? "anchored" : "raw";
+  const stated = stretch.paired ? Math.hypot(base.margin, head.margin) / COMPARED.marginInErrors : 0;
+  const error = stretch.noise === null ? Infinity : Math.max(stretch.noise * Math.SQRT2, stated);
+  return { ...stretch, size: logarithm(head[kind]) - logarithm(base[kind]), error };
+}
+
+function judge(one, base, head) {
+  if (head.status === FAILED) return { kind: "failing", words: "fails" };
+  if (base.status !== OK || head.status !== OK) {
+    const [side, { status }] = head.status !== OK ? ["head", head] : ["base", base];
+    const why = { [ABSENT]: "not run", [SKIPPED]: "skipped", [FAILED]: "failed" }[status];
+    return { kind: "not compared", words: `${why} at the ${side}` };
+  }
+  const read = reading(one, base, head);
+  if (!read) {
+    if (base.raw === head.raw) return { kind: "same", words: "same", ratio: 1 };
+    const signed = Math.min(base.raw, head.raw) < 0 || !one.stretches.length;
+    return signed
+      ? { kind: "undecided", words: "undecided" }
+      : { kind: "not compared", words: "the benchmark or the hardware changed" };
+  }
+  const direction = Math.sign(head.place - base.place);
+  const steps = one.steps.filter(({ at }) => at > Math.min(base.place, head.place) && at <= Math.max(base.place, head.place));
+  const stepped = direction * steps.reduce((sum, step) => sum + (step.state === "dismissed" ? 0 : step.size), 0);
+  const beyond = (size) => size !== 0 && Math.abs(size) >= read.least;
+  const clear = (size) => Math.abs(size) > COMPARED.z * read.error;
+  const margin = COMPARED.marginInErrors * read.error;
+  const direct = { ratio: Math.exp(read.size), margin: read.paired ? margin : 0, paired: read.paired, steps };
+
+  // One raw time can be far out, so for raw times only a step, which rests on many, is a change.
+  const trusted = read.paired || read.error === 0;
+  const dismissed = steps.some((step) => step.state === "dismissed") && !beyond(stepped);
+  let found = null;
+  if (trusted && beyond(read.size) && clear(read.size) && !dismissed) found = direct;
+  else if (beyond(stepped) && !(trusted && clear(read.size - stepped))) found = { ...direct, ratio: Math.exp(stepped), margin: 0, medians: true };
+  if (found) {
+    const up = found.ratio > 1;
+    const word = one.unit === "seconds" ? (up ? "slower" : "faster") : up ? "larger" : "smaller";
+    const worse = up === (one.better === "lower");
+    // It is accepted only if nothing that counts is left without the accepted steps.
+    const intended = steps.reduce((sum, step) => sum + (step.state === "accepted" ? step.size : 0), 0);
+    const rest = Math.log(found.ratio) - intended;
+    const accepted = direction > 0 && intended && !steps.some((step) => step.state === "open")
+      && !(beyond(rest) && rest > 0 === up && (found.medians || clear(rest)));
+    const kind = !one.better ? "changed" : !worse ? "better" : accepted ? "accepted" : "worse";
+    return { ...found, kind, word, words: word + (kind === "accepted" ? ", accepted" : "") };
+  }
+  if (read.size === 0 || Math.abs(read.size) + margin <= Math.max(COMPARED.same, read.least)) return { ...direct, kind: "same", words: "same" };
+  const apart = beyond(read.size) && clear(read.size);
+  if (apart && one.better && read.size > 0 === (one.better === "lower")) return { ...direct, kind: "suspect", words: "undecided, looks worse" };
+  const kind = read.error === Infinity || apart ? "undecided" : "no change seen";
+  return { ...direct, kind, words: kind };
+}
+
+function stepLine(step) {
+  const short = (name) => (LINKS.noun === "release" ? name : name.slice(0, POINTS[0][0].length));
+  const place = placeOf(step.commit);
+  let where = place >= 0 ? ["at ", describe(place)] : ["at ", commitLink(short(step.commit), step.commit)];
+  if (step.gradual) where = ["gradually, around ", describe(step.at)];
+  else if (step.commits !== 1) {
+    const range = step.commits ? `these ${counted(step.commits, "commit")}` : `the ${LINKS.noun}s`;
+    const linked = LINKS.range && LINKS.noun === "commit";
+    const dated = (name) => [make("code", {}, short(name)), POINTS[placeOf(name)]?.[2] && ` (${POINTS[placeOf(name)][2]})`];
+    where = [
+      "somewhere in ", linked ? make("a", { href: `${LINKS.range}${step.since}...${step.commit}` }, range) : range,
+      ", after ", dated(step.since), " and up to ", dated(step.commit),
+    ];
+  }
+  const state = step.state && [" · ", make("a", { class: step.tone, href: `${ROOT}regressions.html#regression-${step.regression}` }, step.state)];
+  return make("div", { class: "step" }, `${step.words} `, where, state, step.why.map((line) => make("div", {}, `why: ${line}`)));
+}
+
+function row({ one, base, head, verdict }) {
+  const { ratio, margin, steps = [] } = verdict;
+  const [from, to] = [base.place, head.place].sort((a, b) => a - b).map((place) => POINTS[place][0]);
+  const shown = ratio > 1e-6 && ratio < 1e6 ? `${times(ratio)}×${ratio > 1 && verdict.word ? "" : ","} ` : "";
+  const interval = margin > 0 && `[${times(ratio / Math.exp(margin))}, ${times(ratio * Math.exp(margin))}]`;
+  const values = base.status === OK && head.status === OK && `${quantity(base.raw, one.unit)} → ${quantity(head.raw, one.unit)}`;
+  const evidence = verdict.paired ? "paired" : verdict.medians ? "unpaired, from medians" : [one.unit === "seconds" && values && "unpaired: ", values];
+  return make("tr", { "data-kind": verdict.kind },
+    make("td", { class: "verdict" }, make("b", { class: TONES[verdict.kind] ?? "" }, shown + verdict.words), interval && [" ", make("span", { class: "dim tight" }, interval)]),
+    make("td", { class: "whole" },
+      make("a", { href: `${FOLDER}${one.page}#${new URLSearchParams({ from, to })}` }, one.label),
+      steps.length > 4 && make("div", { class: "step" }, `${counted(steps.length - 4, "earlier step")}, then:`),
+      steps.slice(-4).map(stepLine),
+      verdict.word && !steps.length && make("div", { class: "step" }, "no one step accounts for it")),
+    make("td", { class: "number dim" }, evidence));
+}
+
+function table(rows) {
+  const head = make("tr", {}, make("th", {}, "Head / base"), make("th", {}, "Case, and where it changed"), make("th", { class: "number" }, "Evidence"));
+  return make("table", { class: "stack" }, make("thead", {}, head), make("tbody", {}, rows.map(row)));
+}
+
+// A commit or tag with no results stands for the newest measured commit that it has.
+function side(name) {
+  const own = placeOf(name);
+  if (own >= 0) return { name, place: own };
+  const start = name.toLowerCase();
+  const unmeasured = Object.entries(COMPARED.unmeasured)
+    .filter(([hash]) => start.length >= 4 && (hash.startsWith(start) || start.startsWith(hash)));
+  const place = LINKS.tags.find(([tag]) => tag === name)?.[1] ?? (unmeasured.length === 1 ? unmeasured[0][1] : -1);
+  if (place < 0) throw new Error(`"${name}" is no single ${LINKS.noun === "commit" ? "commit or tag" : "release"} of this history, or it is older than the first result.`);
+  return { name, place, note: `${name} has no results, so the last measured commit before it stands for it.` };
+}
+
+async function compare(names, brief) {
+  const sides = names.map(side);
+  const [base, head] = await Promise.all(sides.map(({ place }) => COMPARED.cases.length ? valuesAt(place) : []));
+  const rank = ({ verdict }) => KINDS.indexOf(verdict.kind);
+  const size = ({ verdict }) => Math.abs(Math.log(verdict.ratio ?? 1));
+  const rows = COMPARED.cases
+    .map((one, number) => ({ one, base: base[number], head: head[number], verdict: judge(one, base[number], head[number]) }))
+    .filter((one) => one.base.status !== ABSENT || one.head.status !== ABSENT)
+    .sort((a, b) => rank(a) - rank(b) || size(b) - size(a));
+  const groups = new Map();
+  for (const one of rows) {
+    const name = one.verdict.word ? `${one.verdict.kind} ${one.verdict.word}` : one.verdict.kind;
+    groups.set(name, [...(groups.get(name) ?? []), one]);
+  }
+  const heading = ([{ verdict }, ...rest]) => `${rest.length + 1} ${verdict.word || verdict.kind === "suspect" ? verdict.words : verdict.kind === "no change seen" ? "with no change seen" : verdict.kind}`;
+  const summary = [...groups.values()].map((group, number) => [number > 0 && " · ", make("span", { class: TONES[group[0].verdict.kind] ?? "" }, heading(group))]);
+  const changed = rows.filter((one) => rank(one) <= KINDS.indexOf("changed"));
+  const others = [...groups.values()].filter(([one]) => !changed.includes(one));
+  const most = brief ? 10 : Infinity;
+  return {
+    summary,
+    body: [
+      sides.map(({ place, note }, number) => make("p", { class: "dim" }, ["Base: ", "Head: "][number], describe(place), note && [". ", note])),
+      changed.length ? table(changed.slice(0, most)) : make("p", {}, "No case is shown to have changed."),
+      changed.length > most && make("p", { class: "dim" }, `And ${changed.length - most} more.`),
+      !brief && others.map((group) => make("details", !changed.length && group === others[0] ? { open: "" } : {}, make("summary", {}, heading(group)), table(group))),
+    ],
+  };
+}
+
+let newest = 0;
+async function show(names, brief) {
+  const turn = ++newest;
+  const { summary, body } = await compare(names, brief).catch((error) => ({ summary: [], body: [make("p", { class: "notice" }, error.message)] }));
+  if (turn !== newest) return;
+  document.getElementById("summary").replaceChildren(make("span", {}, brief && summary.length && ": ", summary));
+  document.getElementById("comparison").replaceChildren(make("div", {}, body));
+}
+
+function choosing(form) {
+  const fields = [form.elements.base, form.elements.head];
+  const follow = () => {
+    for (const field of fields) field.value = address.read().get(field.name) ?? "";
+    return show(fields.map((field) => field.value || field.placeholder), false);
+  };
+  const tags = LINKS.tags.map(([name]) => make("option", { value: name }));
+  const points = POINTS.map(([label, subject, day]) => make("option", { value: label }, `${day} ${subject}`));
+  document.getElementById("names").append(...tags.reverse(), ...points.slice(-1000).reverse());
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    address.write(Object.fromEntries(fields.map((field) => [field.name, field.value.trim() || field.placeholder])), "pushState");
+    follow();
+  });
+  window.addEventListener("hashchange", follow);
+  return follow();
+}
+
+const compared = (async () => {
+  const base = document.getElementById("comparison")?.dataset.base;
+  if (document.forms.sides) await choosing(document.forms.sides);
+  else if (base) await show([base, POINTS[LAST][0]], true);
+})();

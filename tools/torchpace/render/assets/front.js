@@ -1,0 +1,45 @@
+// The front page: the search, links to regressions that it does not list, and the badge's address.
+"use strict";
+
+const search = document.getElementById("search");
+
+function filter() {
+  const words = search.value.toLowerCase().split(/\s+/).filter((word) => word);
+  let found = 0;
+  for (const section of document.querySelectorAll(".cases")) {
+    const items = [...section.querySelectorAll("li")];
+    for (const item of items) item.hidden = !words.every((word) => item.textContent.toLowerCase().includes(word));
+    const shown = items.filter((item) => !item.hidden).length;
+    section.hidden = !shown;
+    found += shown;
+  }
+  document.getElementById("overview").hidden = words.length > 0;
+  document.getElementById("matches").textContent = words.length ? `${counted(found, "case")} found` : "";
+}
+
+function follow() {
+  const id = location.hash.slice(1);
+  if (id.startsWith("regression-") && !document.getElementById(id)) location.replace(`${ROOT}regressions.html#${id}`);
+  search.value = address.read().get("find") ?? "";
+  filter();
+  document.getElementById(id)?.scrollIntoView();
+}
+
+search.hidden = false;
+search.addEventListener("input", () => {
+  address.write({ find: search.value });
+  filter();
+});
+search.addEventListener("keydown", ({ key }) => {
+  const found = document.querySelectorAll(".cases li:not([hidden]) a");
+  if (key === "Enter" && found.length === 1) found[0].click();
+});
+window.addEventListener("hashchange", follow);
+// The comparison moves all that is below it.
+compared.then(() => document.getElementById(location.hash.slice(1))?.scrollIntoView());
+follow();
+
+if (location.protocol !== "file:") {
+  const site = new URL(ROOT || ".", location.href).href;
+  document.getElementById("badge-markdown").textContent = `[![performance](${site}badge.svg)](${site})`;
+}
