@@ -77,18 +77,34 @@ def _commits(workspace: Workspace, spec: str | None, past: Past) -> list[Commit]
     if spec == "EXISTING":
         return [commit for commit in repository.commits("--all") if past.has(commit.hash)]
     if spec == "TAGS":
-        return repository.commits("--no-walk", "--tags")
+        return _in_order(workspace, {c.hash for c in repository.commits("--no-walk", "--tags")})
     if spec.startswith("HASHFILE:"):
-        name = spec.removeprefix("HASHFILE:")
-        text = sys.stdin.read() if name == "-" else files.read(Path(name))
-        names = re.sub(r"#.*", "", text).split()
-        return [repository.commit(workspace.resolve(name)) for name in names]
+        return _in_order(workspace, _listed(workspace, spec.removeprefix("HASHFILE:")))
     if not re.search(r"\.\.|\^[!@-]|\s", spec):
         # asv would take the ref's whole history, which is rarely meant and can take days.
         return [repository.commit(workspace.resolve(spec))]
     if ends := re.fullmatch(r"([^\s]*?)(\.{2,3})([^\s]*)", spec):
         spec = ends[2].join(workspace.resolve(end or "HEAD") for end in (ends[1], ends[3]))
     return repository.commits("--first-parent", *shlex.split(spec))
+
+
+def _listed(workspace: Workspace, name: str) -> set[str]:
+    if name != "-" and not Path(name).exists():
+        raise UsageError(f"there is no file {name!r}. HASHFILE: takes a file of commits, or -")
+    text = sys.stdin.read().removeprefix("\ufeff") if name == "-" else files.read(Path(name))
+    found = set()
+    for number, line in enumerate(text.splitlines(), 1):
+        try:
+            found.update(map(workspace.resolve, line.partition("#")[0].split()))
+        except UsageError as error:
+            raise UsageError(f"HASHFILE:{name}, line {number}: {error}") from None
+    return found
+
+
+def _in_order(workspace: Workspace, hashes: set[str]) -> list[Commit]:
+    """Each after its ancestors. Dates alone do not give that: a rebase gives many the same."""
+    walked = workspace.repository.commits(*sorted(hashes)) if hashes else []
+    return [commit for commit in walked if commit.hash in hashes]
 
 
 def _releases(package: str, spec: str) -> list[str]:
