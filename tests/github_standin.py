@@ -32,7 +32,7 @@ class GitHub(http.server.HTTPServer):
     def __init__(self, clock=time):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.clock = clock
-        self.issues, self.comments, self.pulls = [], [], []
+        self.issues, self.comments, self.pulls, self.deployments = [], [], [], []
         self.logins = {"token": BOT, "ghp_token": "Maintainer", "ghs_app": "app[bot]"}
         # (method, fault): the next request of that method meets it. Any other fault than a drop
         # is an answer: status, body and perhaps headers.
@@ -50,6 +50,8 @@ class GitHub(http.server.HTTPServer):
             "GITHUB_SERVER_URL": "https://example.invalid",
             "GITHUB_REPOSITORY": "o/r",
             "GITHUB_TOKEN": "token",
+            "ACTIONS_ID_TOKEN_REQUEST_URL": f"http://127.0.0.1:{self.server_port}/identity",
+            "ACTIONS_ID_TOKEN_REQUEST_TOKEN": "token",
             "NO_PROXY": "127.0.0.1",
         }
 
@@ -144,6 +146,16 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         match re.sub(r"\d+", "N", self.route):
             case "GET /user" if not self.login.endswith("[bot]"):
                 return 200, {"login": self.login}
+            case "GET /identity":
+                return 200, {"value": "identity"}
+            case "POST pages/deployments" if body["oidc_token"] == "identity":
+                state.deployments.append(body)
+                return 200, {
+                    "id": len(state.deployments),
+                    "page_url": "https://o.example.invalid/r/",
+                }
+            case "GET pages/deployments/N":
+                return 200, {"status": "succeed"}
             case "GET pulls":
                 return self.page(state.pulls if query["head"] == "fork:topic" else [])
             case "GET issues":

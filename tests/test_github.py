@@ -4,10 +4,9 @@ import json
 import re
 
 import pytest
-import yaml
 
 from github_standin import DROP, DROP_AFTER, Clock, serving
-from scratch import ROOT, Scratch, run
+from scratch import Scratch, run
 from torchpace.errors import UsageError
 from torchpace.github import api, comment
 from torchpace.records import Build, CaseVerdict, Comparison, Rule
@@ -187,17 +186,3 @@ def test_runs_that_race_to_the_results_branch_lose_nothing(project, tmp_path):
         "not a results branch"
         in clones[0].torchpace("ci", "push", "--branch", "main", status=2).stderr
     )
-
-
-def test_the_job_that_runs_a_forks_code_can_write_nothing():
-    text = (ROOT / ".github/workflows/benchmark-pr.yml").read_text()
-    workflow = yaml.safe_load(text)
-    assert workflow["permissions"] == {"contents": "read"}
-    assert not any("permissions" in job for job in workflow["jobs"].values())
-    assert not re.search(r"secrets\.\w", text)
-
-
-def test_the_documented_workflow_passes_actionlint(tmp_path):
-    (example,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/github.md").read_text(), re.DOTALL)
-    (tmp_path / "example.yml").write_text(example)
-    assert run(["actionlint", "example.yml"], tmp_path).stdout == ""

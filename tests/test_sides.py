@@ -195,8 +195,7 @@ def test_a_project_with_no_commands_builds_without_its_dependencies_wheels(proje
     assert project.stored()["track_n"]["value"] == 2
 
 
-def test_calibrate_puts_asv_continuous_to_the_same_trials(project, env_dir, tmp_path, monkeypatch):
-    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+def test_calibrate_puts_asv_continuous_to_the_same_trials(project, env_dir, tmp_path):
     project.configure(
         environment_type="virtualenv", env_dir=env_dir, install_command=[], uninstall_command=[]
     )
@@ -207,7 +206,7 @@ def test_calibrate_puts_asv_continuous_to_the_same_trials(project, env_dir, tmp_
     """
     project.write({"benchmarks/suite.py": suite})
     output = tmp_path / "rates.json"
-    arguments = "--trials", "1", "--slowdown", "900", "--threshold", "50%", "--json", output
+    arguments = "--trials=1", "--identical=0", "--slowdown=900", "--threshold=50%", "--json", output
     project.torchpace("calibrate", "--against-asv", *arguments)
     rows = strict_json(output.read_text())["rows"]
     found = {

@@ -30,7 +30,7 @@ _REMEDY = (
 
 def deploy(repository: Repository, branch: str, artifact: int) -> str:
     """Gives the site's address."""
-    api = Api(*map(runner.variable, ("GITHUB_API_URL", "GITHUB_REPOSITORY", "GITHUB_TOKEN")))
+    api = Api.of_workflow(needs="pages: write")
     try:
         request = {"artifact_id": artifact, "oidc_token": _identity()}
         request["pages_build_version"] = version = _new_commit(repository, branch, artifact)
