@@ -46,7 +46,7 @@ def shown(project, form, ref=None):
 
 def front_page(project):
     """Publishes, and gives the front page's HTML."""
-    torchpace.Project(project.path).publish()
+    torchpace.Project(project.path).publish(asv_pages="never")
     return (project.path / "html/index.html").read_text(encoding="utf-8")
 
 

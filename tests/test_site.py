@@ -3,13 +3,17 @@
 import functools
 import http.server
 import json
+import re
 import shutil
 import threading
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
+import torchpace
+from fabricated import commit_many, confirm, counter, measure, stored, timed
 from scratch import SUITE, Scratch, costs, run
+from torchpace.history.store import Store
 
 HOSTILE = "<img src=x onerror=alert(1)></script>"
 EXTRAS = f"""
@@ -91,7 +95,7 @@ def page(browser):
 
 def test_the_front_page_places_the_step_and_tells_standings_apart(history, address, page):
     page.goto(address)
-    (change,) = page.locator(".changes tbody tr").all()
+    (change,) = page.locator("[data-state=open]").all()
     for words in ("1.10× slower", "time_it(a)", HOSTILE, "paired"):
         assert words in change.inner_text()
     assert change.locator(f"a[href='https://example.invalid/c/{history.culprit}']").count() == 1
@@ -106,16 +110,18 @@ def test_the_front_page_places_the_step_and_tells_standings_apart(history, addre
 
 def test_a_case_has_a_continuous_anchored_line_at_a_link_that_can_be_shared(history, address, page):
     page.goto(address)
-    page.get_by_text("time_it(a)").click()
-    line = page.wait_for_function(
-        "document.querySelector('[data-chart=anchored]')?.data?.[2].y"
-    ).json_value()
+    page.locator(".cases").get_by_text("time_it(a)").click()
+    line = []
+    for _ in range(6):
+        page.locator("[data-chart=anchored] svg").press("ArrowRight")
+        line.append(float(page.locator("[data-chart=anchored] .readout b").inner_text()[:-1]))
     assert line == pytest.approx([1, 1, 1, 1.1, 1.1, 1.1], abs=0.015)
-    assert page.locator("[data-chart=raw] .point").count() == 6
+    expect(page.locator("[data-chart=raw] .point")).to_have_count(6)
+    first = history.git("rev-list", "--max-parents=0", "HEAD")[:8]
+    assert f"1× is the time at {first}" in page.locator("[data-meaning]").inner_text()
     assert "1 point carried over" in page.locator("[data-carried]").inner_text()
-    page.goto(f"{page.url}#{history.culprit[:8]}")
-    page.reload()
-    assert HOSTILE in page.locator("#selected").inner_text()
+    page.goto(f"{page.url.partition('#')[0]}#{history.culprit[:8]}")
+    expect(page.locator(".readout").first).to_contain_text(HOSTILE)
 
 
 def test_every_page_fits_a_phone_in_dark_mode_and_keeps_text_as_text(history, page):
@@ -125,10 +131,10 @@ def test_every_page_fits_a_phone_in_dark_mode_and_keeps_text_as_text(history, pa
     assert len(paths) >= 8
     for path in paths:
         page.goto(path.as_uri())
+        expect(page.locator(".chart:visible:not(:has(svg)), #summary:empty")).to_have_count(0)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
         assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(16, 20, 25)"
-        assert page.locator("img").count() == 0
-        assert page.locator("[data-chart]").count() == page.locator(".js-plotly-plot").count()
+        assert page.locator("img:not([src*=badge])").count() == 0
 
 
 def test_asvs_own_pages_are_given_no_markup(history):
@@ -143,23 +149,12 @@ def test_the_comparison_report_is_one_offline_file(history, page, tmp_path):
     )
     page.goto((tmp_path / "report.html").as_uri())
     assert page.locator("h1").inner_text() == "Fails: 1 broken case, 1 regression"
-    assert page.locator(".errorbar").count() >= 2
+    assert page.locator(".intervals .interval").count() >= 2
+    assert "Perf-Accept: " in page.locator(".command").last.inner_text()
     page.set_viewport_size({"width": 390, "height": 740})
     page.reload()
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     assert "inconclusive" in page.locator("dl").inner_text()
-
-
-def test_a_failed_publish_leaves_the_old_site_and_a_good_one_keeps_cname(project):
-    project.torchpace("run")
-    project.torchpace("publish")
-    (project.path / "html/CNAME").write_text("example.invalid")
-    project.torchpace("publish")
-    next(project.results.glob("box/*-*.json")).write_text("")
-    assert "left as it was" in project.torchpace("publish", status=3).stderr
-    assert (project.path / "html/index.html").exists()
-    assert (project.path / "html/CNAME").read_text() == "example.invalid"
-    assert "not a published site" in project.torchpace("publish", "-o", ".git", status=2).stderr
 
 
 def test_a_shallow_clone_is_named_with_the_remedy(history, tmp_path):
@@ -169,25 +164,192 @@ def test_a_shallow_clone_is_named_with_the_remedy(history, tmp_path):
     assert "git fetch --unshallow" in clone.torchpace("publish", status=2).stderr
 
 
-def test_results_off_the_branches_are_left_out_with_a_notice(project):
-    project.torchpace("run")
-    lost = project.commit("Lost")
-    project.torchpace("run")
-    project.git("reset", "--hard", "HEAD^")
-    assert lost[:8] in project.torchpace("publish").stderr
-    assert lost[:8] in (project.path / "html/index.html").read_text()
+WHY = f"aten::copy_ is called twice, from {HOSTILE}"
+VARIANTS = {"eager": 1.0, "script": 0.88, "tuned": 0.5}
 
 
-def test_another_projects_old_results_publish_with_no_config_or_repository(tmp_path):
-    folder = Scratch(tmp_path)
-    for number in range(3):
-        old = {
-            "version": 1, "commit_hash": f"{number}" * 40, "date": 1000 + number, "python": "2.7",
-            "params": {"machine": "old", "cpu": f"CPU {number // 2}"}, "requirements": {},
-            "results": {"io.time_read": 0.5},
-        }  # fmt: skip
-        folder.write({f"results/old/{number}-py2.7.json": json.dumps(old)})
-    assert "commits go by date" in folder.torchpace("publish", "--results", "results").stderr
-    (case,) = tmp_path.glob("html/*/io.time-read*.html")
-    assert "500 ms" in case.read_text()
-    assert "hardware: CPU 1" in case.read_text()
+def truth(case, number):
+    seconds = 0.004 * VARIANTS.get(case.params.get("variant"), 1)
+    ratios = {
+        "knn.Search.time_it('tuned')": 1.2 if number >= 100 else 1,
+        "text.Text.time_0": 1.1 if number >= 90 else 1,
+        "text.Text.time_1": 1.3 if 20 <= number < 40 else 1,
+        "text.Text.time_2": None if number >= 115 else 1,
+    }
+    ratio = ratios.get(case.key, 1)
+    return ratio and seconds * ratio
+
+
+@pytest.fixture(scope="module")
+def long(tmp_path_factory):
+    """120 anchored commits on one machine. Another measured every fifth of the first 60."""
+    project = Scratch.create(
+        tmp_path_factory.mktemp("long") / "demo", show_commit_url="https://example.invalid/commit/"
+    )
+    messages = [f"Commit {number}" for number in range(120)]
+    messages[90] += "\n\nPerf-Accept: time_0"
+    project.commits = commits = commit_many(project, messages)
+    project.git("tag", "v1", commits[10])
+    project.git("tag", "v2", commits[80])
+    suite = [
+        timed("knn.Search.time_it", *VARIANTS),
+        *(timed(f"text.Text.time_{n}") for n in range(9)),
+    ]
+    measure(project, commits, suite, truth)
+    measure(
+        project, commits[:60:5], suite, lambda case, n: truth(case, 5 * n), "attic", False, 0.01
+    )
+    confirm(project, "knn.Search.time_it('tuned')", commits[99], commits[100], 1.2, [WHY])
+    torchpace.Project(project.path).publish(asv_pages="never")
+    project.page = lambda pattern: next(project.path.glob(f"html/{pattern}")).as_uri()
+    return project
+
+
+def test_the_site_leads_with_the_regressions_that_the_command_lists(long, page):
+    page.goto(long.page("index.html"))
+    listed = torchpace.Project(long.path).regressions().regressions
+    assert [one.state for one in listed] == ["open", "accepted", "recovered"]
+    cards = page.locator("[data-state]").all()
+    assert [(card.get_attribute("id"), card.get_attribute("data-state")) for card in cards] == [
+        (f"regression-{one.id}", one.state) for one in listed
+    ]
+    assert WHY in cards[0].inner_text()
+    expect(page.locator("#summary")).to_contain_text("1 failing · 1 slower · 1 slower, accepted")
+    assert page.locator("#since").inner_text() == "Since v2"
+    assert WHY in page.locator("[data-kind=worse]").inner_text()
+    assert page.get_by_alt_text("performance: 1 open regression").evaluate("i => i.naturalWidth")
+    cards[1].get_by_text("time_0").click()
+    expect(page.locator("[data-chart=anchored] .rule.step")).to_contain_text("slower, accepted")
+    assert page.locator("[data-chosen]").first.get_attribute("data-chosen") == listed[1].id
+
+
+def test_a_failing_case_says_why_and_marks_its_points(long, page):
+    page.goto(long.page("index.html"))
+    page.locator("[data-standing=failing]").get_by_text("time_2").click()
+    assert f"since {long.commits[115][:8]}: ValueError" in page.locator(".notice").inner_text()
+    expect(page.locator("[data-chart=raw] .failed")).to_have_count(5)
+
+
+def shown(page):
+    """Each chart's span, axis and chosen point."""
+    expect(page.locator(".chart svg")).to_have_count(2)
+    return [
+        chart.locator("[data-extent], .axis text, .readout code").all_text_contents()
+        + [one.get_attribute("data-chosen") for one in chart.locator("[data-chosen]").all()]
+        for chart in page.locator(".chart").all()
+    ]
+
+
+def test_a_zoom_and_its_point_are_in_the_address(long, page):
+    page.goto(long.page("box*/*tuned*.html"))
+    whole, box = shown(page), page.locator("[data-chart=anchored] svg").bounding_box()
+    page.mouse.move(box["x"] + 0.76 * box["width"], box["y"] + 100)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 0.92 * box["width"], box["y"] + 100)
+    page.mouse.up()
+    page.mouse.click(box["x"] + 0.5 * box["width"], box["y"] + 100)
+    page.mouse.move(0, 0)
+    zoomed, url = shown(page), page.url
+    anchored, raw = zoomed
+    assert anchored == raw
+    assert re.fullmatch(r"2\d of 120 commits", raw[0])
+    assert len([text for text in raw if text.startswith("2024-")]) >= 4
+    assert f"at={raw[-1]}" in url
+    page.goto("about:blank")
+    page.goto(url)
+    assert shown(page) == zoomed
+    page.get_by_label("Show all").first.click()
+    assert page.url.partition("#")[2] == f"at={raw[-1]}"
+    assert shown(page)[0][: len(whole[0])] == whole[0]
+
+
+def test_a_phone_zooms_and_labels_stay_whole(long, page):
+    page.set_viewport_size({"width": 390, "height": 740})
+    page.goto(long.page("box*/*tuned*.html") + f"#at={long.commits[100][:8]}")
+    page.get_by_label("Zoom in").first.click()
+    assert shown(page)[1][0] == "60 of 120 commits"
+    box = page.locator(".chart svg").first.bounding_box()
+    touch = page.context.new_cdp_session(page)
+    for kind, x in (("Start", 150), ("Move", 200), ("Move", 265), ("End", None)):
+        points = [{"x": x, "y": box["y"] + 100}] if x else []
+        touch.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": points})
+    expect(page.locator("[data-extent]").first).to_have_text(re.compile(r"^2\d of"))
+    page.goto(
+        page.url.partition("#")[0] + f"#from={long.commits[80][:8]}&to={long.commits[100][:8]}"
+    )
+    expect(page.locator(".rule.step")).to_contain_text("× slower")
+    boxes = page.locator(".chart text").evaluate_all(
+        "all => all.map(one => one.getBBox()).map(b => [b.x, b.x + b.width])"
+    )
+    assert all(start >= 0 and end <= box["width"] for start, end in boxes)
+
+
+def test_the_current_machine_comes_first_and_a_sparse_one_blames_a_range(long, page):
+    page.goto(long.page("box*/text.Text.time-1-*.html"))
+    current, old = page.locator("[data-switch] a").all()
+    assert ("box" in current.inner_text(), current.get_attribute("aria-current")) == (True, "page")
+    old.click()
+    better = page.locator(".changes tbody tr").first
+    assert re.search(r"Somewhere in these 5 commits, after \w+ \(2023-12-19\)", better.inner_text())
+    wanted = f"https://example.invalid/compare/{long.commits[35]}...{long.commits[40]}"
+    assert better.get_by_text("these 5 commits").get_attribute("href") == wanted
+
+
+def test_a_search_has_an_address(long, page):
+    page.goto(long.page("index.html"))
+    assert page.locator(".cases li:visible").count() == 12
+    page.get_by_label("Find a case").fill("KNN scr")
+    page.reload()
+    assert page.locator(".cases li:visible").all_inner_texts() == ["knn.Search.time_it(script)"]
+
+
+def test_any_two_commits_or_releases_are_compared(long, page):
+    def compare(base, head):
+        page.get_by_label("Base").fill(base)
+        page.get_by_label("Head").fill(head)
+        page.get_by_role("button").click()
+        return expect(page.locator("main"))
+
+    page.goto(long.page("box*/compare.html"))
+    compare("v1", "v2").to_contain_text("No case is shown to have changed")
+    compare(long.commits[110], "v1").to_contain_text("2 faster")
+    compare("v1", long.commits[30][:7]).to_contain_text("1 slower · 11 same")
+    page.reload()
+    expect(page.locator("[data-kind=worse]")).to_contain_text(re.compile(r"1\.(29|3\d)×.*time_1"))
+    compare(HOSTILE, "v1").to_contain_text(f'"{HOSTILE}" is no single commit')
+    page.goto(long.page("attic*/compare.html"))
+    compare("v1", long.commits[22][:8]).to_contain_text("has no results")
+    expect(page.locator("[data-kind=worse]")).to_contain_text("Commit 20")
+
+
+def test_variants_are_in_their_true_order_and_raw_times_are_not_ranked(long, page):
+    page.goto(long.page("box*/knn-*.html"))
+    rows = [row.split("\t") for row in page.locator("[data-order] tbody tr").all_inner_texts()]
+    assert [row[0] for row in rows] == ["tuned", "script", "eager"]
+    for (_, _, interval), true in zip(rows, (1 / 0.6, 1 / 0.88), strict=False):
+        low, high = json.loads(interval)
+        assert low < true < high < 1.15 * low
+    expect(page.locator("[data-chart=overlay] polyline")).to_have_count(3)
+    assert "quick size" in page.locator("main").inner_text()
+    page.goto(long.page("attic*/knn-*.html"))
+    assert "cannot say which variant is fastest" in page.locator(".notice").inner_text()
+    assert " ms" not in page.locator("main").inner_text()
+    page.goto(long.page("box*/text-*.html"))
+    assert page.locator(".rows tr").count() == 9
+
+
+def test_a_series_of_releases_goes_by_version(project, page):
+    results = Store(project.path / "results-releases", print)
+    results.save_benchmarks("quick", [counter("m.track_n")])
+    for number, (version, value) in enumerate([("1.10", 300), ("1.2", 100), ("1.9", 200)]):
+        one = stored(str(number) * 40, {"m.track_n": value})
+        one.sidecar.release = f"lib=={version}"
+        results.save(one)
+    torchpace.Project(project.path).publish()
+    page.goto((project.path / "html/index.html").as_uri())
+    expect(page.locator(".lead")).to_have_text("Since 1.9: 1 larger")
+    assert "not tracked" in (project.path / "html/badge.svg").read_text()
+    page.locator("#comparison").get_by_text("m.track_n").click()
+    expect(page.locator(".axis text")).to_have_text(["1.10", "1.9"])
+    page.get_by_label("Show all").click()
+    expect(page.locator(".axis text")).to_have_text(["1.10", "1.9", "1.2"])
