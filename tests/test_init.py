@@ -2,9 +2,9 @@
 
 import json
 
-import actions
 import pytest
 
+import actions
 import wheels
 from scratch import Scratch
 from torchpace.checkout import library

@@ -1,8 +1,12 @@
-"""Publishes 3,000 commits of 150 anchored cases, with asv alone and with torchpace."""
+"""Publishes 3,000 commits of 150 anchored cases: the first time, and after one more commit."""
 
+import os
 import random
+import re
+import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from figures import shell
@@ -68,13 +72,42 @@ def fill(folder: Path) -> None:
     print(f"{sum(step < COMMITS for step in steps.values())} steps planted")
 
 
-if __name__ == "__main__":
-    project = Path(sys.argv[1])
+def publish(project: Path, what: str, *arguments: str) -> None:
+    print("{}: {:.1f} s, {:.0f} MiB".format(what, *shell.timed(project, *arguments)), flush=True)
+
+
+def site(project: Path) -> dict[Path, bytes]:
+    """Our own pages."""
+    paths = (path for path in (project / "html").rglob("*") if path.is_file())
+    return {path: path.read_bytes() for path in paths if project / "html/asv" not in path.parents}
+
+
+def main(project: Path) -> None:
     if not project.exists():
         fill(project)
-    for tool in ("asv", "torchpace"):
-        print(
-            "{} publish: {:.0f} s, {:.0f} MiB".format(tool, *shell.timed(project, tool, "publish"))
-        )
+    publish(project, "asv publish alone", "asv", "publish")
+    newest = next((project / "results").glob(f"box/{Repository(project).resolve('main')[:8]}*"))
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["XDG_CACHE_HOME"] = f"{scratch}/cache"
+        shutil.move(newest, scratch)
+        try:
+            publish(project, "the first time", "torchpace", "publish")
+        finally:
+            shutil.move(Path(scratch, newest.name), newest)
+        # Each of the three finds what the first time left.
+        shutil.copytree(f"{scratch}/cache", f"{scratch}/first")
+        for choice in ("always", "1d", "never"):
+            shutil.copytree(f"{scratch}/first", f"{scratch}/cache", dirs_exist_ok=True)
+            flag = f"--asv-pages={choice}"
+            publish(project, f"one commit later, {flag}", "torchpace", "publish", flag)
+        incremental = site(project)
+        shutil.rmtree(f"{scratch}/cache")
+        publish(project, "from nothing, --asv-pages=never", "torchpace", "publish", flag)
+    print(f"the same site as from nothing: {incremental == site(project)}")
     front = (project / "html" / "index.html").read_bytes()
-    print(f"front page: {len(front) / 1e3:.0f} kB, {front.count(b'>paired<')} paired steps")
+    steps = re.search(rb"(\d+) steps, better or worse", front)
+    print(f"front page: {len(front) / 1e3:.0f} kB, {int(steps[1]) if steps else 0} steps")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve())

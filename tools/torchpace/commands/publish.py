@@ -14,13 +14,13 @@ from torchpace.asvlib import site as asv_site
 from torchpace.cases import Benchmark
 from torchpace.checkout.git import Commit
 from torchpace.checkout.workspace import Workspace
-from torchpace.commands import regressions
 from torchpace.decide.history import Point
 from torchpace.errors import BrokenError, UsageError
 from torchpace.history import asv_pages, drafts, gathering, rankings
 from torchpace.history.gathering import History
 from torchpace.history.graph import Graph
 from torchpace.history.store import Store
+from torchpace.history.survey import Survey
 from torchpace.records import Publication
 from torchpace.render import site
 from torchpace.render.site.commits import Commits
@@ -78,7 +78,7 @@ def _site(workspace: Workspace, history: History, has_asv: bool, built: str | No
         project=workspace.name,
         project_url=asv_site.web_address(conf.project_url),
         timelines=history.timelines,
-        regressions=regressions.find(workspace, history.timelines, ancestry),
+        regressions=Survey(workspace, history.timelines, ancestry).result(),
         rankings=stored,
         commits=commits,
         thresholds=workspace.thresholds,

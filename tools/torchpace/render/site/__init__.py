@@ -49,7 +49,7 @@ class _Writer:
             View(timeline, title, site.commits, site.regressions, site.thresholds)
             for timeline, title in zip(site.timelines, titles(site.timelines), strict=True)
         ]
-        self._status = badge.status(site.regressions, self._views)
+        self._status = badge.status(site.regressions)
 
     def write(self) -> None:
         for name in _ASSETS:

@@ -1,16 +1,13 @@
 """The status badge for a README."""
 
-from collections.abc import Sequence
-
 from torchpace import units
 from torchpace.regressions import Regressions
 from torchpace.render import pages
-from torchpace.render.site.view import View
 
 _COLOURS = {"bad": "#c5252f", "warn": "#9a6700", "good": "#1a7f37", "dim": "#6e7781"}
 
 
-def status(found: Regressions, views: Sequence[View]) -> tuple[str, str]:
+def status(found: Regressions) -> tuple[str, str]:
     """Its words and its tone. It is green only if some case could have shown a regression."""
     if found.open:
         return units.count(len(found.open), "open regression"), "bad"
@@ -20,11 +17,7 @@ def status(found: Regressions, views: Sequence[View]) -> tuple[str, str]:
         return f"{units.count(len(found.creep), 'case')} creeping", "warn"
     if not found.series:
         return "not tracked", "dim"
-    of_commits = (view for view in views if not view.timeline.package)
-    gated = (
-        (view, sum(bool(s.case.better) for s in view.by_standing["ok"])) for view in of_commits
-    )
-    if all(len(view.unjudged) == count for view, count in gated):
+    if found.too_short == found.series:
         return "too few results", "dim"
     return "no open regression", "good"
 

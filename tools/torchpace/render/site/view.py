@@ -168,19 +168,6 @@ class View:
         return max(sorted(used), key=lambda commit: self.reach.get(commit, -1), default=None)
 
     @functools.cached_property
-    def unjudged(self) -> list[Series]:
-        """The measured cases whose newest value has too few before it for a step to show."""
-        return [
-            series
-            for series in self.by_standing["ok"]
-            if series.case.better
-            and not any(
-                stretch.points[-1] == self.last and noise(stretch) is not None
-                for stretch in self.stretches[series.case.key]
-            )
-        ]
-
-    @functools.cached_property
     def release(self) -> str | None:
         """What the newest point is held against: the last tag or release before it."""
         if self.timeline.package:
