@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import scratch
 from scratch import CLOCK, Scratch, costs
 
 SUITE = """
@@ -114,6 +115,13 @@ def test_the_report_names_the_changed_functions_that_ran_and_those_that_did_not(
     assert "3 measured · 1 screened" in report
     assert "changed functions that it ran: inner" in report
     assert "not benchmarked: Metric.reset." in report
+
+
+def test_a_function_that_ran_out_of_the_traces_sight_is_not_called_unbenchmarked(project):
+    suite = scratch.SUITE.replace("lib.COST[kind]", "lib.work()")
+    project.commit("Work", {"lib.py": "def work(): return 0.001", "benchmarks/suite.py": suite})
+    project.write({"lib.py": "def work(): return 0.002"})
+    assert project.compare("-b", r"\(a\)", status=1)[0]["not_benchmarked"] == []
 
 
 def test_a_wrong_guess_and_a_path_seldom_taken_hide_no_regression(project):

@@ -68,7 +68,9 @@ class Pairing:
         )
         result.rule, result.suite_cases = effort.rule, len(matching.cases)
         result.notes = [*launcher.notes, *remarks(measurements)]
-        if trace:
+        changed = (one for one, row in zip(measurements, found, strict=True) if row.changed)
+        # A case that changed out of the trace's sight has probably run the rest.
+        if trace and not any(one.escaped for case in changed for one in traces(case)):
             seen = [[base.trace, head.trace], *map(traces, measurements)]
             result.not_benchmarked = change.on_head(
                 change.functions.difference(*map(change.run_by, seen))
