@@ -117,9 +117,11 @@ def _plain(text: str) -> Plain:
 
 def expand(benchmarks: Iterable[Benchmark]) -> list[Case]:
     return [
-        Case(benchmark["name"], values, benchmark)
+        Case(benchmark["name"], tuple(values), benchmark)
         for benchmark in sorted(benchmarks, key=lambda benchmark: benchmark["name"])
-        for values in itertools.product(*benchmark.get("params", ()))
+        # A pytest test need not have every combination of its parameters, and lists those it has.
+        for values in benchmark.get("combinations")
+        or itertools.product(*benchmark.get("params", ()))
     ]
 
 

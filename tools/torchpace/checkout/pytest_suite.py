@@ -3,13 +3,21 @@
 import dataclasses
 import json
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from torchpace.errors import UsageError
 
 # What pytest reads in the folders above the tests.
-_ABOVE = ("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml")
+_OWN = ("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml")
+_SHARED = ("pyproject.toml", "tox.ini", "setup.cfg")
+# Wheels often carry such a package by mistake.
+_OF_TESTS = re.compile(r"(tests?|bench(marks?|es)?|perf(ormance)?)(_|$)")
+_NOT_APART = (
+    "so its code cannot be told from its benchmarks. Name the folder or the file that has the"
+    " benchmarks"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,10 +43,7 @@ class PytestSuite:
             raise UsageError(f"--pytest takes a file or a folder, not {path.name}. Pick with -b")
         extent = kept if kept and path.is_relative_to(kept) else path
         if root.is_relative_to(extent):
-            raise UsageError(
-                f"{extent} holds the whole project, so its code cannot be told from its benchmarks."
-                " Name the folder or the file that has the benchmarks"
-            )
+            raise UsageError(f"{extent} holds the whole project, {_NOT_APART}")
         folder = extent.parent
         among_code = folder in (root, root / "src") or (folder / "__init__.py").exists()
         return cls(root, path, folder if _is_file(extent) and not among_code else extent, arguments)
@@ -47,23 +52,43 @@ class PytestSuite:
     def above(self) -> list[Path]:
         """The files outside the suite that may steer it, whether or not they exist."""
         folders = (up for up in self.extent.parents if up.is_relative_to(self.root))
-        return [folder / name for folder in folders for name in _ABOVE]
+        return [folder / name for folder in folders for name in (*_OWN, *_SHARED)]
 
     @property
     def requirements(self) -> list[Path]:
-        file = self.extent / "requirements.txt"
-        return [file] if file.is_file() else []
+        """The suite's own file of them. The one at the top is the project's."""
+        folders = (up for up in (self.extent, *self.extent.parents) if self.root in up.parents)
+        return [file for up in folders if (file := up / "requirements.txt").is_file()][:1]
 
     def within(self, extent: Path) -> Path:
         """What to collect in another commit's copy of the suite."""
         return extent / self.path.relative_to(self.extent)
 
-    def to_json(self) -> str:
-        """For workers. Paths start at the suite, so that they hold in any commit's copy of it."""
-        paths = {
-            name: os.path.relpath(getattr(self, name), self.extent) for name in ("root", "path")
-        }
-        return json.dumps({**paths, "arguments": list(self.arguments)})
+    def require_apart(self, modules: Iterable[str]) -> None:
+        """The suite is the same on every side, so it must not hold a package that is measured."""
+        for name in modules:
+            inner = self.extent if self.extent.name == name else self.extent / name
+            if (inner / "__init__.py").is_file() and not _OF_TESTS.match(name):
+                raise UsageError(f"{self.extent} holds the package {name}, {_NOT_APART}")
+
+    def to_json(self, code: Path, is_checkout: bool) -> str:
+        """For workers. Paths start at the suite, so that they hold in any commit's copy of it.
+
+        `code` is the folder that is built. With `is_checkout`, a side imports its own copy of that.
+        """
+        code = code if self.extent.is_relative_to(code) else self.root
+        places = {"root": self.root, "path": self.path, "code": code}
+        paths = {name: os.path.relpath(path, self.extent) for name, path in places.items()}
+        return json.dumps({**paths, "arguments": list(self.arguments), "is_checkout": is_checkout})
+
+
+def settings_in(name: str, text: str) -> object:
+    """What pytest reads of a file above the suite. Some are shared with other tools."""
+    if name not in _SHARED:
+        return text
+    sections = re.split(r"^(?=\[)", text, flags=re.MULTILINE)
+    ours = "".join(one for one in sections if re.match(r"\[(tool[.:])?pytest\b", one))
+    return [line for line in map(str.strip, ours.splitlines()) if line and line[0] not in "#;"]
 
 
 def _is_file(path: Path) -> bool:

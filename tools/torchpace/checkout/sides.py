@@ -230,6 +230,11 @@ def _side(target: Target, builder: Builder, contents: Contents) -> Side:
     variables["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, paths)))
     variables["TORCHPACE_ROOT"] = str(contents.root)
     variables["TORCHPACE_REPOSITORY"] = str(workspace.source.path)
+    variables.pop("TORCHPACE_PYTEST", None)
+    if suite := workspace.pytest:
+        suite.require_apart(() if contents.is_checkout else contents.modules)
+        code = workspace.repository.path / workspace.conf.repo_subdir
+        variables["TORCHPACE_PYTEST"] = suite.to_json(code, contents.is_checkout)
     variables["TORCHPACE_SIZE"] = workspace.settings.size
     # Otherwise a suite that asks torch.cuda.is_available() on import loses CUDA in every fork.
     variables.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")

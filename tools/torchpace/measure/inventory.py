@@ -46,6 +46,10 @@ class Inventory:
         return cases.expand(self.benchmarks)
 
     @functools.cached_property
+    def _cases(self) -> set[Case]:
+        return set(self.cases)
+
+    @functools.cached_property
     def _by_name(self) -> dict[str, Benchmark]:
         return {benchmark["name"]: benchmark for benchmark in self.benchmarks}
 
@@ -66,7 +70,8 @@ class Inventory:
             if value not in ours and (place >= len(ours) or ours[place] in theirs):
                 return None
             values.append(value if value in ours else ours[place])
-        return Case(case.name, tuple(values), benchmark)
+        found = Case(case.name, tuple(values), benchmark)
+        return found if found in self._cases else None
 
     def import_error(self, case: Case) -> str | None:
         for module, reason in self.errors.items():

@@ -88,6 +88,7 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         try:
             with self.phase("importing"), self._child(number, IMPORT_TIMEOUT) as child:
                 reply = child.ask("describe")
+            self.notes += [note for note in reply.get("notes", ()) if note not in self.notes]
             # OpenBLAS ends its pool at a fork, and we have just forked. OpenMP's would hang.
             threads = psutil.Process(self._parents.current()[number].pid).num_threads()
             if threads > 1 and side.launch != "forkserver":

@@ -27,6 +27,10 @@ _POLL_SECONDS = 0.2
 _MESSAGE_BYTES = 16
 
 
+class Refused(UsageError):
+    """pytest cannot start on this version of the suite with these arguments."""
+
+
 class Stopped(Exception):
     """A case gave no value."""
 
@@ -95,6 +99,8 @@ class _Process:
                 " Python's path (an editable install, or a suite that edits sys.path), or use an"
                 " environment without it"
             )
+        if "refused" in reply:
+            raise Refused(reply["refused"])
         for status in ("skipped", "failed"):
             if status in reply:
                 raise Stopped(status, reply[status], reply)
@@ -145,7 +151,7 @@ class _Process:
 
 
 class Parent(_Process):
-    """Starts at once on its orders, which are the arguments of the worker's `_prepare`."""
+    """Starts at once on its orders, which are the arguments of the worker's `_obey`."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -40,6 +40,11 @@ def take(launcher: Launcher, measurement: Measurement, plan: Plan, need: Need) -
     for group in [[side_case] for side_case in side_cases] if measurement.clash else [side_cases]:
         with launcher.workers(group, stopped, trace, tripwire) as workers:
             taken |= _read(launcher, workers, measurement, plan, need)
+        if _owes_facts(workers, measurement, plan):
+            # A case that limits its calls has none to spare, so its counters get other workers.
+            with launcher.workers(group, {}) as others:
+                measurement.facts |= {one: {} for one in group} | _facts(launcher, others, plan)
+                others.ask_all("teardown")
     if compiling := {side_case.side for side_case, stop in stopped.items() if stop.compiles}:
         # If only one side imports it, that is part of the change.
         if len(compiling) == len(launcher.sides):
@@ -88,9 +93,15 @@ def _read(
         with launcher.phase("memory and counters"):
             return _values(workers, measurement.side_cases[0].case, need)
     readings = take_turns(launcher, workers, max(plan.error, _ROUGH * need.rough), need.long)
-    if (plan.counters or plan.facts) and not workers.children.keys() <= measurement.facts.keys():
+    limited = any(setup["limited"] for setup in workers.setups.values())
+    if _owes_facts(workers, measurement, plan) and not limited:
         measurement.facts |= _facts(launcher, workers, plan)
     return {side_case: readings[side_case] for side_case in workers.ask_all("teardown")}
+
+
+def _owes_facts(workers: Workers, measurement: Measurement, plan: Plan) -> bool:
+    wanted = measurement.timed and (plan.counters or plan.facts)
+    return wanted and not workers.children.keys() <= measurement.facts.keys()
 
 
 def _values(workers: Workers, case: Case, need: Need) -> Readings:

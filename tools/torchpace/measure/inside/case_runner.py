@@ -10,33 +10,32 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from . import inspection, origins, system
-from .suite import Reply, Suite, axes
+from . import inspection, system
+from .suite import Ready, Reply, Skipped, Suite
 from .tracing import Tracer
 
 _SECONDS_A_FAULT, _SETTLE = 1e-6, 0.4
 # Threads that work for less than this share of the time, as a compiler's pool does, do not count.
 _IDLE = 0.005
-
-
-class Skipped(Exception):
-    def __init__(self, reason: str, whole_class: bool = False) -> None:
-        super().__init__(reason)
-        # Whether a `setup` that the class's other benchmarks share has raised it.
-        self.whole_class = whole_class
+# Where a case limits its samples, up to one in so many goes to warming up.
+_WARMING_SHARE = 5
 
 
 class CaseRunner:
-    """Each public method is a request."""
+    """Each public method is a request. `exchange` sends a reply, and gives the next request."""
 
-    def __init__(self, suite: Suite) -> None:
-        self._suite = suite
-        self._benchmark: Any = None
-        self._needs_teardown = False
+    def __init__(self, suite: Suite, exchange: Callable[[Reply], Reply]) -> None:
+        self._suite, self._exchange = suite, exchange
+        self._ready = Ready(None, dict)
         self._timer: Any = None
         self._steady = False
         self._tracer: Tracer | None = None
         self._trace: Reply | None = None
+        self._ended = False
+
+    @property
+    def _benchmark(self) -> Any:
+        return self._ready.benchmark
 
     def describe(self) -> Reply:
         return self._suite.describe()
@@ -44,12 +43,12 @@ class CaseRunner:
     def setup_cache(self, name: str, folder: str, trace: bool | None) -> Reply:
         self._begin(folder, trace)
         try:
-            cache = self._suite.get(name).do_setup_cache()
+            cache = self._suite.setup_cache(name)
         except NotImplementedError as error:
             raise Skipped(str(error)) from None
         with open("cache.pickle", "wb") as stream:
             pickle.dump(cache, stream)
-        return self.teardown()
+        return self._end()
 
     def _begin(self, folder: str, trace: bool | None) -> None:
         """`trace` is True for calls and files, and False for files alone."""
@@ -70,46 +69,46 @@ class CaseRunner:
         checked: bool,
         trace: bool | None,
     ) -> Reply:
-        """`places` find the values whose reprs differ from one process to the next."""
+        """Serve the requests up to `run` or `teardown`, and give the reply to that one."""
         self._steady = steady
         if steady:
             system.steady_allocator()
         if checked:
             os.environ["TORCHPACE_CHECKED"] = "1"
         self._begin(folder, trace)
-        benchmark = self._benchmark = self._suite.get(name)
-        index = 0
-        for axis, value, place in zip(axes(benchmark), values, places):
-            if value not in axis and place >= len(axis):
-                raise Skipped("this version has no such parameters")
-            index = index * len(axis) + (axis.index(value) if value in axis else place)
-        benchmark.set_param_idx(index)
-        if benchmark.setup_cache_key is not None:
-            with open("cache.pickle", "rb") as stream:
-                benchmark.set_cache(pickle.load(stream))
-        # asv_runner swallows the reason for a skip.
-        setups, benchmark._setups = benchmark._setups, list(map(self._telling, benchmark._setups))
-        if benchmark.do_setup():
-            raise Skipped("skipped by skip_params")
-        benchmark._setups, self._needs_teardown = setups, True
-        origins.verify()
-        return {"cold": getattr(benchmark, "warmup_time", None) == 0, "turns": self._most_turns()}
+        reply: Reply = {}
 
-    def _telling(self, setup: Callable[..., object]) -> Callable[..., None]:
-        def wrapped(*params: object) -> None:
-            try:
-                setup(*params)
-            except NotImplementedError as error:
-                # As in asv, `teardown` follows a skip.
-                self._needs_teardown = True
-                own = setup is getattr(self._benchmark.func, "setup", None)
-                raise Skipped(str(error), not own and not self._benchmark.setup_cache_key) from None
+        def measure(ready: Ready) -> None:
+            nonlocal reply
+            self._ready = ready
+            self._suite.verify()
+            reply = {
+                "cold": getattr(ready.benchmark, "warmup_time", None) == 0,
+                "turns": self._most_turns(),
+                "limited": ready.samples is not None,
+            }
+            while not self._ended:
+                request = self._exchange(reply)
+                reply = getattr(self, request.pop("request"))(**request)
+            self._end_trace()
 
-        return wrapped
+        self._suite.hold(name, values, places, measure)
+        # A test may add to its facts after it has been measured.
+        return {**reply, **self._end(), **(self.facts() if "value" in reply else {})}
+
+    def _end(self) -> Reply:
+        self._end_trace()
+        self._suite.verify()
+        return {"trace": self._trace}
+
+    def _most_warm_ups(self) -> int | None:
+        return self._ready.samples and max(1, self._ready.samples // _WARMING_SHARE)
 
     def _most_turns(self) -> int | None:
         """A `repeat` with no warming up asks for a process's first calls, and for no later ones."""
         benchmark = self._benchmark
+        if self._ready.samples:
+            return max(1, self._ready.samples - (self._most_warm_ups() or 0))
         if getattr(benchmark, "warmup_time", None) != 0 or not benchmark.repeat:
             return None
         repeat = benchmark.repeat
@@ -118,9 +117,8 @@ class CaseRunner:
     def run(self, attributes: Reply, counter: str | None = None) -> Reply:
         """The value as `asv run` takes it, or else one of a timed case's counters."""
         value = self._value(attributes) if counter is None else self._count(counter)
-        mapped = system.file_backed_bytes()
-        self._end_trace()
-        return {**value, **self.teardown(), **self.facts(), "file_backed": mapped}
+        self._ended = True
+        return {**value, "file_backed": system.file_backed_bytes()}
 
     def _value(self, attributes: Reply) -> Reply:
         if attributes and hasattr(self._benchmark, "_load_vars"):
@@ -134,9 +132,6 @@ class CaseRunner:
         return {"value": None if value is None else float(value)}
 
     def _count(self, counter: str) -> Reply:
-        # The first call compiles and fills caches, which later calls do not.
-        self._fresh()()
-        self._end_trace()
         return {"value": float(self.counters().get(counter, math.nan))}
 
     def warm(self, seconds: float) -> Reply:
@@ -148,11 +143,12 @@ class CaseRunner:
             # Its first call is timed, so it cannot be traced.
             self._end_trace()
             self._trace = self._trace and {**self._trace, "escaped": True}
-        elif self._tracer:
+        elif self._tracer and self._most_warm_ups() != 1:
             self.sample(number)
             self._end_trace()
         begun, least = time.perf_counter(), seconds if declared < 0 else declared
         elsewhere = system.seconds_elsewhere()
+        most = (self._most_warm_ups() or math.inf) - (self._trace is not None)
         walls = []
         settled = usual = 0
         while True:
@@ -160,6 +156,7 @@ class CaseRunner:
             sample = self.sample(number)
             now = time.perf_counter()
             walls.append((now - start) / number)
+            self._end_trace()
             # Calls are slow while the heap still grows, which can take a dozen of them.
             # Faults that come with every call are part of it, and no reason to wait.
             faults, grown = (new - old for new, old in zip(system.pages(), before))
@@ -167,7 +164,7 @@ class CaseRunner:
             usual = faults
             settled = 0 if growing else settled + 1
             done = settled >= 2 or not self._steady or now - begun > _SETTLE
-            if declared == 0 or (now - begun > least and done):
+            if declared == 0 or len(walls) >= most or (now - begun > least and done):
                 break
         return {
             "first": sample if declared == 0 else None,
@@ -203,22 +200,21 @@ class CaseRunner:
         return {"seconds": timed / number, "waited": waited / number}
 
     def facts(self) -> Reply:
-        facts = getattr(getattr(self._benchmark.func, "__self__", None), "facts", None)
-        return {"facts": dict(facts()) if callable(facts) else {}}
+        return {"facts": dict(self._ready.facts())}
 
     def counters(self) -> Reply:
+        if self._timer is None:
+            # The first call compiles and fills caches, which later calls do not.
+            self._fresh()()
+            self._end_trace()
         return inspection.counters(self._fresh)
 
     def profile(self, **arguments: Any) -> Reply:
         return {"profile": inspection.profile(self._fresh, **arguments)}
 
     def teardown(self) -> Reply:
-        self._end_trace()
-        if self._needs_teardown:
-            self._needs_teardown = False
-            self._benchmark.do_teardown()
-        origins.verify()
-        return {"trace": self._trace}
+        self._ended = True
+        return {}
 
     def _fresh(self) -> Callable[[], object]:
         benchmark = self._benchmark

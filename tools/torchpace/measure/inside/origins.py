@@ -9,7 +9,7 @@ import json
 import os
 import site
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 # The folders in which Python found packages before any suite could add to them.
@@ -24,6 +24,11 @@ def root() -> str:
     return os.path.join(os.path.realpath(os.environ["TORCHPACE_ROOT"]), "")
 
 
+def is_own(path: str) -> bool:
+    """Whether it belongs to this side's build."""
+    return f"{os.path.realpath(path)}/".startswith(root())
+
+
 def file(name: str) -> str | None:
     # Not getattr, which would wake a lazy module.
     with contextlib.suppress(BaseException):
@@ -32,10 +37,11 @@ def file(name: str) -> str | None:
     return None
 
 
-def verify(foresee: bool = False) -> None:
+def verify(foresee: bool = False, of_suite: Callable[[str], bool] = lambda _: False) -> None:
     """Whatever has been imported of the project must be this side's own.
 
-    With `foresee`, so must whatever would be, by a process that a case starts.
+    With `foresee`, so must whatever would be, by a process that a case starts. `of_suite` tells
+    the files of a suite that lies among the project's own.
     """
     own, others = json.loads(os.environ["TORCHPACE_MODULES"])
     for name in (*own, *others):
@@ -43,14 +49,14 @@ def verify(foresee: bool = False) -> None:
         if foresee and name in own and name not in sys.modules and "." not in name:
             spec = importlib.util.find_spec(name)
             found = spec.origin if spec and spec.has_location else None
-        if found and not os.path.realpath(found).startswith(root()):
+        if found and not is_own(found) and not of_suite(found):
             raise Shadowed(f"the module {name} is shadowed by {found}")
     # An editable install's finder also supplies the submodules that a side lacks.
     checkout, inner = os.environ["TORCHPACE_REPOSITORY"] + "/", tuple(f"{name}." for name in own)
     for name in [name for name in sys.modules if name.startswith(inner)]:
         found = file(name) or ""
         foreign = found.startswith(checkout) and "/site-packages/" not in found
-        if foreign and not os.path.realpath(found).startswith(root()):
+        if foreign and not is_own(found) and not of_suite(found):
             raise Shadowed(f"the module {name} is shadowed by {found}")
 
 

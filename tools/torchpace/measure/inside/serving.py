@@ -12,14 +12,17 @@ import signal
 import socket
 import sys
 import traceback
+from collections.abc import Sequence
 from typing import Any
 
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from . import compiler as torch_compiler
 from . import origins, system
-from .case_runner import CaseRunner, Skipped
-from .suite import Reply, Suite, reason
+from .asv_suite import AsvSuite
+from .case_runner import CaseRunner
+from .pytest_suite import PytestSuite
+from .suite import Reply, Skipped, Suite, reason
 
 # A parent's requests are of one length, so that several can wait in its socket.
 _MESSAGE_BYTES = 16
@@ -29,72 +32,95 @@ def _send(channel: socket.socket, reply: Reply) -> None:
     channel.sendall(json.dumps(reply, skipkeys=True, default=repr).encode() + b"\n")
 
 
+def _suite(root: str) -> Suite:
+    return PytestSuite(root) if "TORCHPACE_PYTEST" in os.environ else AsvSuite(root)
+
+
 def _serve(suite: Suite, channel: socket.socket) -> None:
+    requests = channel.makefile("rb")
+
+    def receive() -> Reply:
+        # An exit by exception would unwind through the case, which may catch it.
+        request: Reply = json.loads(requests.readline() or os._exit(0))
+        return request
+
+    def exchange(reply: Reply) -> Reply:
+        sys.stdout.flush()
+        _send(channel, reply)
+        return receive()
+
     def ask_for_compiler() -> None:
         sys.meta_path.remove(wire)
         try:
-            runner.teardown()
+            suite.abandon()
         finally:
             _send(channel, {"skipped": "it imports torch's compiler", "compiles": True})
             os._exit(0)
 
-    runner = CaseRunner(suite)
-    for line in channel.makefile("rb"):
-        request = json.loads(line)
-        if request.pop("tripwire", False):
-            wire = torch_compiler.Tripwire(ask_for_compiler)
-        try:
-            reply = getattr(runner, request.pop("request"))(**request)
-        except origins.Shadowed as error:
-            reply = {"shadowed": str(error)}
-        except (Skipped, SkipNotImplemented) as skip:
-            reply = {"skipped": str(skip) or "skipped with no reason given"}
-            reply["whole_class"] = getattr(skip, "whole_class", False)
-        except BaseException as error:
-            traceback.print_exc()
-            reply = {"failed": reason(error)}
-        if reply.keys() & {"shadowed", "skipped", "failed"}:
-            try:
-                runner.teardown()
-            except origins.Shadowed as error:
-                reply = {"shadowed": str(error)}
-            except BaseException:
-                traceback.print_exc()
-        sys.stdout.flush()
-        _send(channel, reply)
+    runner, request = CaseRunner(suite, exchange), receive()
+    if request.pop("tripwire", False):
+        wire = torch_compiler.Tripwire(ask_for_compiler)
+    try:
+        reply = getattr(runner, request.pop("request"))(**request)
+    except BaseException as error:
+        reply = _stop(suite, error)
+    exchange(reply)
 
 
-def _prepare(
+def _stop(suite: Suite, error: BaseException) -> Reply:
+    try:
+        suite.verify()
+    except origins.Shadowed as shadowed:
+        error = shadowed
+    if isinstance(error, origins.Shadowed):
+        return {"shadowed": str(error)}
+    if isinstance(error, (Skipped, SkipNotImplemented)):
+        whole_class = getattr(error, "whole_class", False)
+        return {"skipped": str(error) or "skipped with no reason given", "whole_class": whole_class}
+    traceback.print_exc()
+    return {"failed": reason(error)}
+
+
+def _be_parent(control: socket.socket) -> None:
+    _obey(control, **json.loads(control.makefile("rb").readline()))
+
+
+def _obey(
+    control: socket.socket,
     suite: str | None = None,
-    names: list[str] | None = None,
+    names: Sequence[str] = (),
     spawn: bool = False,
     trace: bool = False,
     become: dict[str, Any] | None = None,
     preload: list[str] | None = None,
     compiler: bool = False,
-) -> tuple[Suite | None, Reply]:
+) -> None:
     """Carry out a parent's orders. One with no suite imports only what both sides depend on."""
     # Collecting during the import only costs time, and afterwards it would copy every page.
     gc.disable()
     if become:
         origins.become(**become)
         system.disturb_heap()
-    loaded = Suite(suite) if suite else None
+    loaded = _suite(suite) if suite else None
+
+    def serve() -> None:
+        sought = origins.preload(torch_compiler.MODULES if compiler else preload or [])
+        if compiler:
+            torch_compiler.warm()
+        gc.freeze()
+        gc.enable()
+        sys.stdout.flush()
+        _send(control, {"sought": sought})
+        _fork_on_request(control, loaded, spawn)
+
     if loaded and not spawn:
-        loaded.load(names, trace)
-    sought = origins.preload(torch_compiler.MODULES if compiler else preload or [])
-    if compiler:
-        torch_compiler.warm()
-    gc.freeze()
-    gc.enable()
-    return loaded, {"sought": sought}
+        loaded.load(names, trace, serve)
+    else:
+        serve()
 
 
-def _be_parent(control: socket.socket) -> None:
+def _fork_on_request(control: socket.socket, suite: Suite | None, spawn: bool) -> None:
     """Two descriptors ask for a child or a parent, and a number for how that process ended."""
-    orders = json.loads(control.makefile("rb").readline())
-    suite, ready = _prepare(**orders)
-    _send(control, ready)
     while True:
         message, descriptors, _, _ = socket.recv_fds(control, _MESSAGE_BYTES, 2)
         if not message:
@@ -111,10 +137,10 @@ def _be_parent(control: socket.socket) -> None:
                 os.dup2(output, 1)
                 os.dup2(output, 2)
                 os.close(output)
-                os.set_inheritable(channel, bool(orders.get("spawn")))
+                os.set_inheritable(channel, spawn)
                 if suite is None:
                     _be_parent(socket.socket(fileno=channel))
-                elif orders.get("spawn"):
+                elif spawn:
                     os.execv(
                         sys.executable, [sys.executable, sys.argv[0], str(channel), suite.root]
                     )
@@ -134,6 +160,6 @@ def main(descriptor: str, suite: str | None = None) -> None:
     channel = socket.socket(fileno=int(descriptor))
     channel.set_inheritable(False)
     if suite:
-        _serve(Suite(suite), channel)
+        _serve(_suite(suite), channel)
     else:
         _be_parent(channel)

@@ -1,154 +1,141 @@
-"""Imports an asv suite, and says what is in it."""
+"""What a worker asks of a suite, whichever kind it is.
+
+A pytest test is ready to be measured only inside its call of `benchmark`, and the tests are
+collected only inside pytest's session. So a suite is not asked for a case: it calls back with one.
+"""
 
 from __future__ import annotations
 
+import abc
 import collections
-import contextlib
-import hashlib
-import importlib
 import importlib.machinery
-import inspect
-import os
-import pkgutil
 import platform
 import re
 import sys
-from collections.abc import Iterator
-from typing import Any
-
-from asv_runner._aux import update_sys_path
-from asv_runner.discovery import disc_benchmarks, get_benchmark_from_name
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from . import origins
 from .tracing import Tracer
 
 Reply = dict[str, Any]
 
-# Attributes that torchpace reads and asv does not, from a method, its class or its module.
-_DECLARED = {
-    "better": (str,),
-    "baseline": (str,),
-    "lower_bound": (str,),
-    "regression_threshold": (int, float, str),
-    "releases_of": (str,),
-    "race": (bool,),
-}
-# How much asv samples. A paired test decides that for itself.
-_SAMPLING = ("repeat", "rounds", "processes", "sample_time", "min_run_count")
+
+class Skipped(Exception):
+    def __init__(self, reason: str, whole_class: bool = False) -> None:
+        super().__init__(reason)
+        # Whether a `setup` that the class's other benchmarks share has raised it.
+        self.whole_class = whole_class
+
+
+class Failed(Exception):
+    """A failure that is already put into words."""
+
+
+class Ready(NamedTuple):
+    """A case that is set up."""
+
+    # asv_runner's benchmark.
+    benchmark: Any
+    facts: Callable[[], Mapping[str, object]]
+    # How many samples one process may take, warming up included, if the case limits that.
+    samples: int | None = None
+
+
+class Suite(abc.ABC):
+    def __init__(self, root: str) -> None:
+        self.root = root
+        # What the import of the whole suite did.
+        self._imported: Reply = {}
+
+    @abc.abstractmethod
+    def load(self, names: Sequence[str], trace: bool, then: Callable[[], None]) -> None:
+        """Import what the named benchmarks need, or else all that can be, and call `then`."""
+
+    @abc.abstractmethod
+    def hold(
+        self, name: str, values: list[str], places: list[int], measure: Callable[[Ready], None]
+    ) -> None:
+        """Set a case up, give it to `measure`, and tear it down.
+
+        `places` find the values whose reprs differ from one process to the next.
+        """
+
+    @abc.abstractmethod
+    def abandon(self) -> None:
+        """Tear down the case in hand, since the process ends before `hold` can return."""
+
+    @abc.abstractmethod
+    def _contents(self) -> Reply:
+        """The `benchmarks` as asv would describe them, and the modules' `errors`."""
+
+    def setup_cache(self, name: str) -> object:
+        raise NotImplementedError(f"{name} has no setup_cache")
+
+    def verify(self, foresee: bool = False) -> None:
+        origins.verify(foresee)
+
+    def describe(self) -> Reply:
+        if not self._imported:
+            self.load((), False, lambda: None)
+        self.verify(foresee=True)
+        return {**self._imported, **self._contents(), "python": platform.python_version()}
+
+    def _watch_import(self, trace: bool) -> Callable[[], None]:
+        """Note what is imported, run and set, until the function that this gives is called."""
+        settings, tracer = origins.Settings(), Tracer(self.root, calls=True) if trace else None
+        sys.meta_path.insert(0, settings)
+
+        def finish() -> None:
+            sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not settings]
+            self._imported = {
+                "trace": tracer and tracer.finish(),
+                "dependencies": origins.dependencies(list(sys.modules), self.root),
+                "variables": settings.changed(),
+                "settings": settings,
+            }
+
+        return finish
 
 
 def reason(error: BaseException) -> str:
     text = " ".join(str(error).split())
-    return (f"{type(error).__name__}: {text}" if text else type(error).__name__)[:400]
+    if not isinstance(error, Failed):
+        text = f"{type(error).__name__}: {text}" if text else type(error).__name__
+    return text[:400]
 
 
-class Suite:
-    def __init__(self, root: str) -> None:
-        self.root = root
-        self._benchmarks: dict[str, Any] = {}
-        # What the import of the whole suite did.
-        self._loaded: Reply | None = None
-        update_sys_path(root)
-        _keep_bytecode_out(root)
-
-    def load(self, names: list[str] | None = None, trace: bool = False) -> None:
-        """Import what the named benchmarks need, or else every module that can be."""
-        for name in names or ():
-            # A child meets any error again, and reports it.
-            with contextlib.suppress(BaseException):
-                self._benchmarks[name] = self.get(name)
-        if names:
-            return
-        settings, tracer = origins.Settings(), Tracer(self.root, calls=True) if trace else None
-        with origins.finding(settings):
-            errors = dict(self._import(os.path.basename(self.root)))
-        self._loaded = {
-            "errors": errors,
-            "trace": tracer and tracer.finish(),
-            "dependencies": origins.dependencies(list(sys.modules), self.root),
-            "variables": settings.changed(),
-            "settings": settings,
-        }
-        found = disc_benchmarks(self.root, ignore_import_errors=True)
-        self._benchmarks = {benchmark.name: benchmark for benchmark in found}
-
-    def _import(self, name: str) -> Iterator[tuple[str, str]]:
-        try:
-            module = importlib.import_module(name)
-        except BaseException as error:
-            yield name.partition(".")[2], reason(error)
-            return
-        for child in pkgutil.iter_modules(getattr(module, "__path__", []), name + "."):
-            yield from self._import(child.name)
-
-    def describe(self) -> Reply:
-        if self._loaded is None:
-            self.load()
-        origins.verify(foresee=True)
-        return {
-            **(self._loaded or {}),
-            "benchmarks": [_describe(benchmark) for benchmark in self._benchmarks.values()],
-            "python": platform.python_version(),
-        }
-
-    def get(self, name: str) -> Any:
-        return self._benchmarks.get(name) or get_benchmark_from_name(self.root, name)
+def spelled(reprs: Iterable[str]) -> list[str]:
+    """An axis as asv spells it, without the addresses that it leaves inside a repr."""
+    texts = [re.sub(r" at 0x[0-9a-fA-F]+", "", t) if t[:1] not in "'\"" else t for t in reprs]
+    counts, seen = collections.Counter(texts), collections.Counter[str]()
+    for place, text in enumerate(texts):
+        if counts[text] > 1:
+            texts[place] = f"{text} ({seen[text]})"
+            seen[text] += 1
+    return texts
 
 
-def axes(benchmark: Any) -> list[list[str]]:
-    """The parameters as asv spells them, without the addresses that it leaves inside a repr."""
+NO_SUCH_CASE = "this version has no such parameters"
+
+
+def located(axes: Sequence[list[str]], values: list[str], places: list[int]) -> list[int]:
+    """Where a case's values are on this process's axes."""
     found = []
-    for axis in benchmark.params:
-        texts = [re.sub(r" at 0x[0-9a-fA-F]+", "", t) if t[:1] not in "'\"" else t for t in axis]
-        counts, seen = collections.Counter(texts), collections.Counter[str]()
-        for place, text in enumerate(texts):
-            if counts[text] > 1:
-                texts[place] = f"{text} ({seen[text]})"
-                seen[text] += 1
-        found.append(texts)
+    for axis, value, place in zip(axes, values, places):
+        if value not in axis and place >= len(axis):
+            raise Skipped(NO_SUCH_CASE)
+        found.append(axis.index(value) if value in axis else place)
     return found
 
 
-def _attribute(benchmark: Any, name: str) -> Any:
-    values = (getattr(source, name, None) for source in benchmark._attr_sources)
-    return next((value for value in values if value is not None), None)
-
-
-def _describe(benchmark: Any) -> Reply:
-    kinds = str, int, float, list, dict
-    found: Reply = {
-        k: v for k, v in vars(benchmark).items() if isinstance(v, kinds) and k[0] != "_"
-    }
-    found["params"], found["version_alts"] = axes(benchmark), list(benchmark.version_alts)
-    for name, allowed in _DECLARED.items():
-        found.pop(name, None)
-        if isinstance(value := _attribute(benchmark, name), allowed):
-            found[name] = value
-    names = {name for source in benchmark._attr_sources for name in dir(source)}
-    for name in sorted(name for name in names if name.startswith("rank_")):
-        if isinstance(value := _attribute(benchmark, name), (str, list, tuple, dict)):
-            found[name] = value
-    if hasattr(benchmark, "sample_time"):
-        numbers = int, float, tuple, list
-        found["sampling"] = [n for n in _SAMPLING if isinstance(_attribute(benchmark, n), numbers)]
-    version = _attribute(benchmark, "version")
-    # A module that imports something named `version` has declared none.
-    if callable(version) or inspect.ismodule(version):
-        found["version"] = hashlib.sha256(benchmark.code.encode()).hexdigest()
-    # Each class gets what its own call of an inherited `setup_cache` returns.
-    owner = getattr(benchmark._setup_cache, "__self__", None)
-    if owner is not None:
-        found["setup_cache_owner"] = benchmark.name.rpartition(".")[0]
-    return found
-
-
-def _keep_bytecode_out(folder: str) -> None:
-    """The suite lies in the user's repository."""
+def keep_bytecode_out(is_users: Callable[[str], bool]) -> None:
+    """Write none for the source files that lie in the user's repository."""
     loader = importlib.machinery.SourceFileLoader
     write = loader.set_data
 
     def set_data(self: Any, path: str, *arguments: Any, **options: Any) -> None:
-        if not path.startswith(os.path.join(folder, "")):
+        if not is_users(self.path):
             write(self, path, *arguments, **options)
 
     loader.set_data = set_data  # type: ignore[method-assign]

@@ -83,13 +83,13 @@ class Tracer:
         ours = functools.lru_cache(maxsize=None)(self._ours)
         files = (origins.file(name) for name in sys.modules.keys() - self._modules)
         here = os.path.join(os.getcwd(), "")
+        # A link in the working folder may lead out of it.
+        opened = {os.path.realpath(p) if p.startswith(here) else p for p in self._opened}
         return {
             "ran": sorted({(ours(file), line) for file, line, _ in seen if ours(file)}),
             "imported": sorted({ours(file) for file in files if file and ours(file)}),
             "escaped": self._escaped,
-            "wrote": [
-                path for path in self._opened if self._is_new(path) and not path.startswith(here)
-            ],
+            "wrote": [path for path in opened if self._is_new(path) and not path.startswith(here)],
         }
 
     def _is_new(self, path: str) -> bool:

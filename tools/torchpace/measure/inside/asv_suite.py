@@ -1,0 +1,160 @@
+"""An asv suite: what is in it, and how one of its cases is set up."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import importlib
+import inspect
+import os
+import pickle
+import pkgutil
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from asv_runner._aux import update_sys_path
+from asv_runner.discovery import disc_benchmarks, get_benchmark_from_name
+
+from .suite import Ready, Reply, Skipped, Suite, keep_bytecode_out, located, reason, spelled
+
+# Attributes that torchpace reads and asv does not, from a method, its class or its module.
+_DECLARED = {
+    "better": (str,),
+    "baseline": (str,),
+    "lower_bound": (str,),
+    "regression_threshold": (int, float, str),
+    "releases_of": (str,),
+    "race": (bool,),
+}
+# How much asv samples. A paired test decides that for itself.
+_SAMPLING = ("repeat", "rounds", "processes", "sample_time", "min_run_count")
+
+
+class AsvSuite(Suite):
+    def __init__(self, root: str) -> None:
+        super().__init__(root)
+        self._benchmarks: dict[str, Any] = {}
+        self._errors: dict[str, str] = {}
+        self._to_tear_down: Any = None
+        update_sys_path(root)
+        keep_bytecode_out(lambda file: file.startswith(os.path.join(root, "")))
+
+    def load(self, names: Sequence[str], trace: bool, then: Callable[[], None]) -> None:
+        for name in names:
+            # A child meets any error again, and reports it.
+            with contextlib.suppress(BaseException):
+                self._benchmarks[name] = self._get(name)
+        if not names:
+            finish = self._watch_import(trace)
+            self._errors = dict(self._import(os.path.basename(self.root)))
+            finish()
+            found = disc_benchmarks(self.root, ignore_import_errors=True)
+            self._benchmarks = {benchmark.name: benchmark for benchmark in found}
+        then()
+
+    def _import(self, name: str) -> Iterator[tuple[str, str]]:
+        try:
+            module = importlib.import_module(name)
+        except BaseException as error:
+            yield name.partition(".")[2], reason(error)
+            return
+        for child in pkgutil.iter_modules(getattr(module, "__path__", []), name + "."):
+            yield from self._import(child.name)
+
+    def _contents(self) -> Reply:
+        return {
+            "benchmarks": list(map(_describe, self._benchmarks.values())),
+            "errors": self._errors,
+        }
+
+    def _get(self, name: str) -> Any:
+        return self._benchmarks.get(name) or get_benchmark_from_name(self.root, name)
+
+    def setup_cache(self, name: str) -> object:
+        return self._get(name).do_setup_cache()
+
+    def hold(
+        self, name: str, values: list[str], places: list[int], measure: Callable[[Ready], None]
+    ) -> None:
+        benchmark = self._get(name)
+        facts = getattr(getattr(benchmark.func, "__self__", None), "facts", None)
+        try:
+            self._set_up(benchmark, values, places)
+            measure(Ready(benchmark, facts if callable(facts) else dict))
+        except BaseException:
+            # The first failure is the one to report.
+            try:
+                self.abandon()
+            except BaseException:
+                traceback.print_exc()
+            raise
+        self.abandon()
+
+    def abandon(self) -> None:
+        benchmark, self._to_tear_down = self._to_tear_down, None
+        if benchmark:
+            benchmark.do_teardown()
+
+    def _set_up(self, benchmark: Any, values: list[str], places: list[int]) -> None:
+        def telling(setup: Callable[..., object]) -> Callable[..., None]:
+            def wrapped(*params: object) -> None:
+                try:
+                    setup(*params)
+                except NotImplementedError as error:
+                    # As in asv, `teardown` follows a skip.
+                    self._to_tear_down = benchmark
+                    own = setup is getattr(benchmark.func, "setup", None)
+                    raise Skipped(str(error), not own and not benchmark.setup_cache_key) from None
+
+            return wrapped
+
+        index, axes = 0, _axes(benchmark)
+        for axis, place in zip(axes, located(axes, values, places)):
+            index = index * len(axis) + place
+        benchmark.set_param_idx(index)
+        if benchmark.setup_cache_key is not None:
+            with open("cache.pickle", "rb") as stream:
+                benchmark.set_cache(pickle.load(stream))
+        # asv_runner swallows the reason for a skip.
+        setups, benchmark._setups = benchmark._setups, list(map(telling, benchmark._setups))
+        if benchmark.do_setup():
+            raise Skipped("skipped by skip_params")
+        benchmark._setups, self._to_tear_down = setups, benchmark
+
+
+def _axes(benchmark: Any) -> list[list[str]]:
+    return list(map(spelled, benchmark.params))
+
+
+def _attribute(benchmark: Any, name: str) -> Any:
+    values = (getattr(source, name, None) for source in benchmark._attr_sources)
+    return next((value for value in values if value is not None), None)
+
+
+def _describe(benchmark: Any) -> Reply:
+    kinds = str, int, float, list, dict
+    found: Reply = {
+        k: v for k, v in vars(benchmark).items() if isinstance(v, kinds) and k[0] != "_"
+    }
+    found["params"], found["version_alts"] = _axes(benchmark), list(benchmark.version_alts)
+    for name, allowed in _DECLARED.items():
+        found.pop(name, None)
+        if isinstance(value := _attribute(benchmark, name), allowed):
+            found[name] = value
+    names = {name for source in benchmark._attr_sources for name in dir(source)}
+    for name in sorted(name for name in names if name.startswith("rank_")):
+        if isinstance(value := _attribute(benchmark, name), (str, list, tuple, dict)):
+            found[name] = value
+    if hasattr(benchmark, "sample_time"):
+        numbers = int, float, tuple, list
+        found["sampling"] = [n for n in _SAMPLING if isinstance(_attribute(benchmark, n), numbers)]
+    version = _attribute(benchmark, "version")
+    # A module that imports something named `version` has declared none.
+    if callable(version) or inspect.ismodule(version):
+        found["version"] = hashlib.sha256(benchmark.code.encode()).hexdigest()
+    # Each class gets what its own call of an inherited `setup_cache` returns.
+    owner = getattr(benchmark._setup_cache, "__self__", None)
+    if owner is not None:
+        found["setup_cache_owner"] = benchmark.name.rpartition(".")[0]
+    return found

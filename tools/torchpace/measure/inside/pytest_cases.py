@@ -1,0 +1,151 @@
+"""Describes a test function and its items as an asv benchmark and its cases."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import functools
+import hashlib
+import inspect
+import math
+import numbers
+import re
+import textwrap
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from asv_runner.benchmarks._base import code_fingerprint
+
+from .suite import NO_SUCH_CASE, Reply, Skipped, located, spelled
+
+_LONGEST_VALUE = 80
+# asv stores every combination of the axes. Past this many that no test has, one axis is better.
+_MOST_GAPS = 2000
+_NAMED_BY_REPR = ("torch.dtype", "torch.device", "torch.layout", "torch.memory_format")
+
+
+class Test:
+    """One test function, with all of its items, whether or not they are selected."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.items: list[Any] = []
+
+    @functools.cached_property
+    def _table(self) -> tuple[list[str], list[tuple[str, ...]]]:
+        """The parameters' names, and each item's values."""
+        calls = [getattr(item, "callspec", None) for item in self.items]
+        if not all(calls):
+            return [], [()] * len(calls)
+        names = list(self.items[0].callspec.params)
+        columns = [_column(name, calls) for name in names]
+        rows = list(zip(*columns))
+        gaps = math.prod(len(set(column)) for column in columns) - len(rows)
+        if len(set(rows)) < len(calls) or gaps > _MOST_GAPS:
+            ids = spelled(repr(item.callspec.id) for item in self.items)
+            return ["id"], [(one,) for one in ids]
+        return names, rows
+
+    @property
+    def _axes(self) -> list[list[str]]:
+        return [list(dict.fromkeys(column)) for column in zip(*self._table[1])]
+
+    def item(self, values: list[str], places: list[int]) -> Any:
+        axes = self._axes
+        row = tuple(axis[place] for axis, place in zip(axes, located(axes, values, places)))
+        if len(values) != len(axes) or row not in self._table[1]:
+            raise Skipped(NO_SUCH_CASE)
+        return self.items[self._table[1].index(row)]
+
+    def describe(self, selected: Collection[object], in_suite: Callable[[str], bool]) -> Reply:
+        (names, rows), axes, first = self._table, self._axes, self.items[0]
+        code = "\n\n".join(_source(one) for one in (first.function, *_fixtures(first, in_suite)))
+        found = {
+            "name": self.name,
+            "type": "time",
+            "unit": "seconds",
+            "code": code,
+            "version": hashlib.sha256(code.encode()).hexdigest(),
+            "version_alts": [code_fingerprint(code)],
+            "params": axes,
+            "param_names": names,
+            "rounds": 2,
+        }
+        chosen = [row for row, item in zip(rows, self.items) if item in selected]
+        if len(chosen) < math.prod(map(len, axes)):
+            found["combinations"] = chosen
+        mark = first.get_closest_marker("benchmark")
+        if mark and mark.kwargs.get("group") is not None:
+            found["group"] = str(mark.kwargs["group"])
+        if timeout := max(map(_timeout, self.items)):
+            found["timeout"] = timeout
+        return found
+
+
+def _timeout(item: Any) -> float:
+    """What pytest-timeout's mark allows it."""
+    mark = item.get_closest_marker("timeout")
+    seconds = mark and next(iter(mark.args), mark.kwargs.get("timeout"))
+    return seconds if isinstance(seconds, (int, float)) else 0
+
+
+def _column(name: str, calls: Sequence[Any]) -> list[str]:
+    """A parameter's value in each item: its repr where that is plain, and otherwise its id."""
+    values = [call.params[name] for call in calls]
+    plain = list(map(_plain, values))
+    if all(plain):
+        return list(map(str, plain))
+    places = {key: place for place, key in enumerate(dict.fromkeys(map(id, values)))}
+    ids = _ids(name, calls, [id(value) for value in values])
+    for row, value in enumerate(values):
+        own = getattr(value, "__name__", None) if callable(value) else None
+        named = own if isinstance(own, str) and own.isidentifier() else f"{name}{places[id(value)]}"
+        plain[row] = plain[row] or repr(ids[row] if ids else named)
+    return list(map(str, plain))
+
+
+def _ids(name: str, calls: Sequence[Any], objects: Sequence[int]) -> Sequence[str] | None:
+    """The part of each item's id that stands for this parameter, if one does."""
+    parts = list(zip(*(getattr(call, "_idlist", ()) for call in calls)))
+    names = list(calls[0].params)
+    if len(parts) == len(names):
+        return parts[names.index(name)]
+    # Several parameters share a part. Ids that pytest joined itself say no more than the values.
+    for part in parts:
+        matches = 1 < len(set(objects)) == len(set(part)) == len(set(zip(objects, part)))
+        if matches and not any("-" in one for one in part):
+            return part
+    return None
+
+
+def _plain(value: object) -> str | None:
+    if isinstance(value, enum.Enum):
+        return f"{type(value).__name__}.{value.name}"
+    text = repr(value) if _is_plain(value) else ""
+    return text if 0 < len(text) <= _LONGEST_VALUE else None
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, (tuple, list, dict)):
+        inner = list(value.items()) if isinstance(value, dict) else value
+        return len(inner) <= _LONGEST_VALUE and all(map(_is_plain, inner))
+    kind = f"{type(value).__module__}.{type(value).__name__}"
+    simple = value is None or isinstance(value, (str, bytes, numbers.Number, range))
+    return simple or kind in _NAMED_BY_REPR
+
+
+def _fixtures(item: Any, in_suite: Callable[[str], bool]) -> list[Any]:
+    """The suite's own fixtures that the test uses. Like asv's `setup`, they are in its version."""
+    defined = item._fixtureinfo.name2fixturedefs
+    found = (inspect.unwrap(defined[name][-1].func) for name in sorted(defined) if defined[name])
+    return [one for one in found if hasattr(one, "__code__") and in_suite(one.__code__.co_filename)]
+
+
+@functools.cache
+def _source(function: Any) -> str:
+    """Without its decorators, so that a new value or mark does not end the others' history."""
+    with contextlib.suppress(OSError, TypeError):
+        text = inspect.getsource(function)
+        start = re.search(r"^[ \t]*(async +)?def ", text, re.MULTILINE)
+        return textwrap.dedent(text[start.start() if start else 0 :]).rstrip()
+    return ""

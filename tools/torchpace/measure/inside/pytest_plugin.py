@@ -1,0 +1,200 @@
+"""The plugin through which a worker has pytest collect a suite, and run one test."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Generator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pytest
+from _pytest.assertion import rewrite
+
+from . import pytest_options, seeding
+from .pytest_cases import Test
+from .pytest_fixture import SAMPLING, BenchmarkFixture, Unsupported
+from .suite import Failed, Ready, Skipped, reason
+
+_Wrapper = Generator[None, Any, None]
+# Other plugins that would run tests elsewhere, trace them or seed the sides differently.
+_TAMING = {"xdist": "-n0", "pytest_cov": "--no-cov", "randomly": "--randomly-seed=0"}
+
+
+class Plugin:
+    """Collects the tests with these names, or else all, and then calls `collected`."""
+
+    def __init__(
+        self, suite: Path, names: Sequence[str], started: Callable[[], None],
+        collected: Callable[[], None],
+    ) -> None:  # fmt: skip
+        self._suite, self._names = suite, names
+        self._started, self._collected = started, collected
+        self.session: Any = None
+        self.tests: dict[str, Test] = {}
+        # By module, where "" is the whole suite: why it cannot be collected, or is skipped.
+        self.errors: dict[str, str] = {}
+        self.skips: dict[str, str] = {}
+        # What pytest found wrong with its arguments.
+        self.refusal: str | None = None
+        self.unused: list[str] = []
+        self._make_fixture: Callable[[Any], BenchmarkFixture] | None = None
+        self._fixture: BenchmarkFixture | None = None
+        self._stop: Exception | None = None
+
+    def _dotted(self, path: Path) -> str | None:
+        """A file or folder's name in the names of cases. None if it is outside the suite."""
+        if not path.is_relative_to(self._suite):
+            return None
+        inner = path.relative_to(self._suite if self._suite.is_dir() else self._suite.parent)
+        return ".".join(inner.parts).removesuffix(".py").removesuffix("__init__").rstrip(".")
+
+    # Starting.
+
+    def pytest_addoption(self, parser: Any) -> None:
+        pytest_options.add_to(parser)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(self, early_config: Any, args: list[str]) -> _Wrapper:
+        args += [
+            flag for name, flag in _TAMING.items() if early_config.pluginmanager.hasplugin(name)
+        ]
+        self._started()
+        yield
+
+    def pytest_plugin_registered(self, plugin: object, manager: Any) -> None:
+        self.unused += pytest_options.excuse_hooks(plugin, manager)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_configure(self, config: Any) -> None:
+        config.addinivalue_line("markers", "benchmark: the settings of one benchmark")
+        # pytest empties that folder first, and the other side is using it.
+        config.option.basetemp = None
+        self.unused += pytest_options.unused(config)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_cmdline_parse(self) -> _Wrapper:
+        self._note_end((yield).excinfo)
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_cmdline_main(self) -> _Wrapper:
+        self._note_end((yield).excinfo)
+
+    def pytest_internalerror(self, excinfo: Any) -> None:
+        self._note_end((excinfo.type, excinfo.value))
+
+    def pytest_keyboard_interrupt(self, excinfo: Any) -> None:
+        self._note_end((excinfo.type, excinfo.value))
+
+    def _note_end(self, raised: Sequence[Any] | None) -> None:
+        if raised and isinstance(raised[1], pytest.UsageError):
+            self.refusal = str(raised[1]).rpartition("error: ")[2].partition("\n  inifile")[0]
+        elif raised:
+            self.errors.setdefault("", _cause(raised[1]))
+
+    # Collecting.
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        module = self._dotted(collection_path)
+        unwanted = module and not any(name.startswith(f"{module}.") for name in self._names)
+        return True if self._names and unwanted else None
+
+    def pytest_collectstart(self, collector: Any) -> None:
+        # A module's data must not depend on which others were collected.
+        if isinstance(collector, pytest.Module):
+            seeding.seed()
+
+    def pytest_collectreport(self, report: Any) -> None:
+        if report.skipped:
+            self.skips[report.nodeid] = _skip(report)
+
+    def pytest_exception_interact(self, node: Any, call: Any) -> None:
+        if isinstance(node, pytest.Collector):
+            self.errors[self._dotted(node.path) or ""] = _cause(call.excinfo.value)
+
+    def pytest_itemcollected(self, item: Any) -> None:
+        module = self._dotted(item.path)
+        if module is not None and "benchmark" in getattr(item, "fixturenames", ()):
+            classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
+            name = ".".join([module, *classes, item.originalname])
+            self.tests.setdefault(name, Test(name)).items.append(item)
+            for mark in item.iter_markers("benchmark"):
+                self.unused += (f"the mark's {key}" for key in SAMPLING if key in mark.kwargs)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: Any) -> bool:
+        self.session = session
+        self._collected()
+        return True
+
+    # Running one test.
+
+    def run(
+        self, item: Any, name: str, values: list[str], measure: Callable[[Ready], None]
+    ) -> None:
+        self._make_fixture = lambda node: BenchmarkFixture(node, name, values, measure)
+        seeding.seed()
+        item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
+        fixture = self._fixture
+        if fixture and fixture.overran and not fixture.error:
+            # What it asserts rests on its own number of calls. Its timed workers keep to that.
+            return
+        if stop := self._stop or (fixture and fixture.error):
+            raise stop
+        if fixture is None:
+            raise Unsupported("another fixture named benchmark, which hides its own")
+        if not fixture.used:
+            raise Skipped("the test never calls benchmark")
+
+    def abandon(self) -> None:
+        self.session._setupstate.teardown_exact(None)
+
+    @pytest.fixture
+    def benchmark(self, request: Any) -> BenchmarkFixture:
+        # A plugin may run a failed test again, but a worker measures once.
+        if self._fixture is not None or self._make_fixture is None:
+            pytest.skip("it has been measured")
+        self._fixture = self._make_fixture(request.node)
+        return self._fixture
+
+    @pytest.fixture
+    def benchmark_weave(self, benchmark: BenchmarkFixture) -> None:
+        raise Unsupported("benchmark_weave")
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: Any, call: Any) -> _Wrapper:
+        report = (yield).get_result()
+        if self._stop or report.passed:
+            return
+        if report.skipped:
+            self._stop = Skipped(_skip(report))
+        else:
+            print(report.longreprtext)
+            self._stop = Failed(_failure(item, call, report))
+
+
+def cache_bytecode_in(folder: Path) -> None:
+    """pytest would write the modules whose assertions it has rewritten into the repository."""
+    rewrite.get_cache_dir = lambda file_path: folder.joinpath(*file_path.parts[1:-1])
+
+
+def _cause(error: BaseException) -> str:
+    """pytest wraps what an import raised in a report of many lines."""
+    wrapped = type(error).__name__ in ("CollectError", "ConftestImportFailure")
+    return reason((wrapped and error.__cause__) or error)
+
+
+def _skip(report: Any) -> str:
+    if hasattr(report, "wasxfail"):
+        return f"expected to fail: {report.wasxfail}".removesuffix(": ")
+    return str(report.longrepr[2]).removeprefix("Skipped: ")
+
+
+def _failure(item: Any, call: Any, report: Any) -> str:
+    """What was raised, and the line of the test's file that led to it."""
+    if call.excinfo is None:
+        return str(report.longreprtext)
+    lookup = getattr(report.longrepr, "errorstring", "").partition("\n")[0]
+    lines = [entry.lineno + 1 for entry in call.excinfo.traceback if entry.path == item.path]
+    place = f" ({os.path.basename(item.path)}:{lines[-1]})" if lines else ""
+    return (lookup or reason(call.excinfo.value))[:300] + place

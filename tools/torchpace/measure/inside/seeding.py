@@ -1,0 +1,41 @@
+"""Seeds the global generators, so that a suite that does not gives both sides the same inputs."""
+
+from __future__ import annotations
+
+import importlib.machinery
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+_SEED = 0
+_SEEDERS = {"random": "seed", "numpy.random": "seed", "torch": "manual_seed"}
+
+
+def seed() -> None:
+    for name in _SEEDERS:
+        _seed(name)
+
+
+def _seed(name: str) -> None:
+    if seeder := getattr(sys.modules.get(name), _SEEDERS[name], None):
+        seeder(_SEED)
+
+
+class OnImport:
+    """A finder that seeds each as it is imported: the importing module may draw from it at once."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: object = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        spec = importlib.machinery.PathFinder.find_spec(name, path) if name in _SEEDERS else None
+        if spec is None or not isinstance(spec.loader, importlib.machinery.SourceFileLoader):
+            return None
+        loader: Any = spec.loader
+
+        def exec_module(module: object) -> None:
+            del loader.exec_module
+            loader.exec_module(module)
+            _seed(name)
+
+        loader.exec_module = exec_module
+        return spec
