@@ -47,7 +47,9 @@ def test_one_package_imports_asv_and_none_imports_torch():
     assert {package for package, root in roots if root == "asv"} == {"asvlib"}
     assert not {package for package, root in roots if root == "torch"} - {"torchpace"}
     assert {root for package, root in roots if package == "inside"} - sys.stdlib_module_names == {
-        "asv_runner"
+        "asv_runner",
+        "pytest",
+        "_pytest",
     }
 
 

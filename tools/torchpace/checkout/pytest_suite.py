@@ -1,6 +1,7 @@
 """Where a pytest-benchmark suite lies, and how pytest is to be started on it."""
 
 import dataclasses
+import hashlib
 import json
 import os
 import re
@@ -64,6 +65,19 @@ class PytestSuite:
         """What to collect in another commit's copy of the suite."""
         return extent / self.path.relative_to(self.extent)
 
+    def moved(self, extent: Path) -> "PytestSuite":
+        """Another commit's copy of the suite."""
+        root = extent.parents[len(self.extent.relative_to(self.root).parts) - 1]
+        return dataclasses.replace(self, root=root, path=self.within(extent), extent=extent)
+
+    @property
+    def digest(self) -> str:
+        """Of all that decides which tests are collected, beside the files in the suite's folder."""
+        found = [path for path in (self.path, *self.above) if path.is_file()]
+        texts = [settings_in(path.name, path.read_text("utf-8", "replace")) for path in found]
+        asked = os.path.relpath(self.path, self.extent), list(self.arguments)
+        return hashlib.sha256(repr((asked, texts)).encode()).hexdigest()
+
     def require_apart(self, modules: Iterable[str]) -> None:
         """The suite is the same on every side, so it must not hold a package that is measured."""
         for name in modules:
@@ -84,7 +98,7 @@ class PytestSuite:
 
 def settings_in(name: str, text: str) -> object:
     """What pytest reads of a file above the suite. Some are shared with other tools."""
-    if name not in _SHARED:
+    if os.path.basename(name) not in _SHARED:
         return text
     sections = re.split(r"^(?=\[)", text, flags=re.MULTILINE)
     ours = "".join(one for one in sections if re.match(r"\[(tool[.:])?pytest\b", one))

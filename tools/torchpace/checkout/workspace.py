@@ -83,6 +83,12 @@ class Workspace:
             return named or []
         return ["pytest>=7", *(self.pytest.requirements if named is None else named)]
 
+    @property
+    def is_narrowed(self) -> bool:
+        """Whether this command's options may hide from pytest a part of the suite."""
+        suite = self.pytest
+        return bool(suite and (suite.path != suite.extent or self.settings.pytest_args))
+
     def is_suite(self, suite: Path) -> bool:
         """Whether the checkout's suite, or a commit's copy of it, exists."""
         return (self.pytest.within(suite) if self.pytest else suite / "__init__.py").exists()

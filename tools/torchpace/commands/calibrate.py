@@ -53,6 +53,8 @@ def calibrate(
         and not workspace.settings.python[0].isdigit()
     ):
         raise UsageError("asv continuous builds its own environment. Leave out --python")
+    if design.asv_trials and workspace.pytest:
+        raise UsageError("asv continuous cannot run a pytest suite. Leave out --against-asv")
     base = workspace.working_tree()
     twin = workspace.source.detached_commit(base + "^{tree}", base, "Identical code")
     with contextlib.ExitStack() as reporting, contextlib.ExitStack() as stack:

@@ -3,18 +3,21 @@
 import copy
 import dataclasses
 import functools
+import os
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from torchpace import cases, units
 from torchpace.cases import Case
+from torchpace.checkout.pytest_suite import settings_in
 from torchpace.checkout.sides import Side, Target
 from torchpace.checkout.workspace import Workspace
 from torchpace.decide import edited, syntax, verdict
 from torchpace.errors import BrokenError, UsageError
 from torchpace.measure import single
 from torchpace.measure.launcher import Launcher
+from torchpace.measure.process import Refused
 from torchpace.paired.options import Options
 from torchpace.paired.pairing import Pairing
 from torchpace.records import Build, CaseVerdict, Comparison
@@ -40,7 +43,7 @@ class Suites:
     @functools.cached_property
     def _of_base(self) -> Path | None:
         suite = self._export(0)
-        return suite if (suite / "__init__.py").is_file() else None
+        return suite if self._workspace.is_suite(suite) else None
 
     @functools.cached_property
     def _of_head(self) -> Path:
@@ -55,8 +58,9 @@ class Suites:
     def building(self) -> Workspace:
         """The workspace to build in. A checkout of the base lacks a suite that the head adds."""
         workspace = copy.copy(self._workspace)
-        if not (workspace.suite / "__init__.py").is_file():
+        if not workspace.is_suite(workspace.suite):
             workspace.suite = self._of_head
+            workspace.pytest = workspace.pytest and workspace.pytest.moved(self._of_head)
         return workspace
 
     def judge(self, sides: Sequence[Side], options: Options) -> Comparison:
@@ -95,12 +99,12 @@ class Suites:
         )  # fmt: skip
         try:
             return self._pairing(sides, suites, narrowed, stage).run()
-        except BrokenError:
+        except (BrokenError, Refused):
             return None
 
     def _announce(self, result: Comparison, then: str) -> None:
         folder = self._workspace.suite.relative_to(self._workspace.repository.path)
-        named = units.some([str(folder / file) for file in self._edited], 20)
+        named = units.some([os.path.normpath(folder / file) for file in self._edited], 20)
         result.notes.append(f"This change edits the benchmarks: {named}. {then}".strip())
 
     def _by_both(self, sides: Sequence[Side], options: Options) -> Comparison:
@@ -145,7 +149,7 @@ class Suites:
         """`--base-suite`. Only where the base's benchmark no longer runs does the head's judge."""
         try:
             result = self._pairing(sides, [suite] * 2, options).run()
-        except BrokenError:
+        except (BrokenError, Refused):
             return None
         self._announce(
             result,
@@ -231,17 +235,26 @@ class Suites:
 
 
 def _edited(workspace: Workspace, base: str, head: str) -> list[str]:
-    """The suite's files that differ in more than docstrings and comments, by their paths in it."""
-    source = workspace.source
+    """The suite's files that differ in more than docstrings and comments, by their paths from it.
 
-    def meaning(commit: str, name: str) -> bytes:
-        return syntax.meaning((source.ask("cat-file", "blob", f"{commit}:{name}") or "!").encode())
+    The files above a pytest suite that steer it are part of it.
+    """
+    source, suite = workspace.source, workspace.suite
+    above = workspace.pytest.above if workspace.pytest else []
 
-    if source.path not in workspace.suite.parents:
+    def differs(name: str) -> bool:
+        old, new = (source.ask("cat-file", "blob", f"{commit}:{name}") for commit in (base, head))
+        if name.endswith(".py"):
+            return syntax.meaning((old or "!").encode()) != syntax.meaning((new or "!").encode())
+        if source.path / name in above:
+            return settings_in(name, old or "") != settings_in(name, new or "")
+        return not name.endswith((".md", ".rst"))
+
+    if source.path not in suite.parents:
         return []
+    names = source.edited(base, head, source.path if above else suite)
     return [
-        (source.path / name).relative_to(workspace.suite).as_posix()
-        for name in source.edited(base, head, workspace.suite)
-        if not name.endswith((".md", ".rst"))
-        and not (name.endswith(".py") and meaning(base, name) == meaning(head, name))
+        os.path.relpath(path, suite)
+        for name in names
+        if ((path := source.path / name).is_relative_to(suite) or path in above) and differs(name)
     ]

@@ -57,6 +57,9 @@ class BenchmarkFixture:
         self._case, self._values, self._measure = name, values, measure
         self._timer = options.get("timer", time.perf_counter)
 
+    def __repr__(self) -> str:
+        return "benchmark"
+
     def __getattr__(self, name: str) -> Any:
         raise Unsupported(f"benchmark.{name}")
 

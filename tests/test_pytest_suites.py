@@ -1,0 +1,284 @@
+"""pytest-benchmark suites, collected and run by the real pytest."""
+
+import random
+import socket
+
+import pytest
+
+from scratch import CLOCK, Scratch, strict_json
+
+PYTHON = "--python=same"
+# A conftest at the top makes pytest put the working tree first on Python's path.
+CONFTEST = """
+    import clock, lib, pytest
+    def pytest_addoption(parser):
+        parser.addoption("--scale", type=int, default=1)
+    def pytest_collection_modifyitems(items):
+        for item in items:
+            if not item.get_closest_marker("benchmark"):
+                item.add_marker(pytest.mark.benchmark(timer=clock.read))
+"""
+LIB = """
+    import clock
+    def work(kind):
+        return slow() if kind == "a" else clock.spend(0.001) or 42
+    def slow():
+        clock.spend({cost})
+        return {answer}
+"""
+WORK = """
+    import lib, pytest
+    @pytest.mark.parametrize("kind", ["a", "b"])
+    def test_work(benchmark, kind):
+        assert benchmark.pedantic(lib.work, (kind,), rounds=4) == 42
+"""
+
+
+def lib(cost=0.001, answer=42):
+    return {"lib.py": LIB.format(cost=cost, answer=answer)}
+
+
+def create(path, files):
+    path.mkdir()
+    scratch = Scratch(path)
+    scratch.git("init", "--initial-branch=main")
+    scratch.commit("Start", {"clock.py": CLOCK, "conftest.py": CONFTEST, **lib(), **files})
+    return scratch
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _few_plugins():
+    """Those that our own tests use take longer to load than all the rest takes to run."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+        yield
+
+
+@pytest.fixture
+def project(tmp_path):
+    return create(tmp_path / "my café project", {"bench/test_speed.py": WORK})
+
+
+def compare(project, *arguments, status=0):
+    return project.compare("HEAD", "--pytest=bench", PYTHON, *arguments, status=status)
+
+
+FEATURES = """
+    import pathlib, random, pytest, clock
+    from pytest_benchmark.fixture import BenchmarkFixture
+    AT_IMPORT = random.random()
+
+    @pytest.fixture
+    def log():
+        calls = []
+        yield calls
+        calls.clear()
+
+    @pytest.mark.benchmark(group="marked", timer=clock.read, min_rounds=7)
+    def test_call(benchmark: BenchmarkFixture, log, request, tmp_path):
+        log.append("fixture")
+        result = benchmark(lambda a, b=0: clock.spend(0.002) or (a + b, len(log)), 1, b=2)
+        assert result == (3, 1)
+        benchmark.extra_info.update(
+            scale=request.config.getoption("scale"), drawn=[AT_IMPORT, random.random()],
+            data=pathlib.Path("data.txt").read_text(), nan=float("nan"),
+        )
+        open("left-behind.txt", "w").close()
+
+    class TestRounds:
+        def test_setup(self, benchmark, log):
+            benchmark.group = "rounds"
+            def setup():
+                clock.spend(1)
+                log.append("setup")
+                return ([1, 2],), {"extra": 3}
+            def target(items, extra):
+                clock.spend(0.003)
+                log.append("call")
+                return items.pop() + extra
+            after = lambda *_, **__: log.append("teardown")
+            assert benchmark.pedantic(target, setup=setup, teardown=after, rounds=6, warmup_rounds=2) == 5
+            assert log == ["setup", "call", "teardown"] * 8
+
+        def test_once(self, benchmark):
+            assert benchmark.pedantic(next, (iter("x"),)) == "x"
+
+    @pytest.mark.parametrize("model", [object(), object()], ids=["small", "large"])
+    @pytest.mark.parametrize("rows,shape", [(1, (2, 3)), (10, None)])
+    def test_table(benchmark, rows, shape, model):
+        benchmark(clock.spend, rows / 1000)
+
+    def pytest_generate_tests(metafunc):
+        if "size" in metafunc.fixturenames:
+            metafunc.parametrize("size", [metafunc.config.getoption("scale")])
+    def test_generated(benchmark, size):
+        benchmark(clock.spend, size / 1000)
+
+    @pytest.mark.skipif(True, reason="no GPU")
+    def test_skipped(benchmark): 1 / 0
+    @pytest.mark.xfail(reason="known")
+    def test_xfail(benchmark): benchmark(lambda: 1 / 0)
+    def test_unused(benchmark): pass
+    def test_plain(): 1 / 0
+    def test_assertion(benchmark):
+        assert benchmark(int) == 1
+    def test_caught(benchmark):
+        with pytest.raises(KeyError):
+            benchmark({}.pop, "key")
+    def test_fixture(benchmark, missing): pass
+    def test_weave(benchmark): benchmark.weave
+    def test_stats(benchmark): benchmark(int); benchmark.stats
+    def test_twice(benchmark): benchmark(int); benchmark(int)
+    @pytest.mark.benchmark(cprofile=True)
+    def test_cprofile(benchmark): benchmark(int)
+"""
+
+
+@pytest.fixture(scope="module")
+def featured(tmp_path_factory):
+    files = {
+        "pyproject.toml": '[tool.torchpace]\npytest = "bench"\npytest_args = "--scale 3"',
+        "pytest.ini": "[pytest]\naddopts = --benchmark-skip --strict-markers\nfilterwarnings = error"
+        "\nrequired_plugins = pytest-benchmark",
+        "bench/conftest.py": "def pytest_benchmark_update_json(config): pass",
+        "bench/deep/test_all.py": FEATURES,
+        "bench/test_broken.py": "import nothing_such",
+        "bench/test_optional.py": "import pytest\npytest.importorskip('nothing_such')",
+        "data.txt": "read from the top",
+    }
+    project = create(tmp_path_factory.mktemp("features") / "demo", files)
+    done = project.torchpace("run", PYTHON, status=3)
+    rows = {name.removeprefix("test_all."): row for name, row in project.stored().items()}
+    return project, rows, " ".join((done.stdout + done.stderr).split())
+
+
+def test_the_fixture_times_the_call_alone_and_returns_its_result(featured):
+    _, rows, _ = featured
+    assert rows["test_call"]["value"] == pytest.approx(0.002, rel=0.02)
+    assert rows["TestRounds.test_setup"]["value"] == pytest.approx(0.003, rel=0.02)
+    assert rows["TestRounds.test_setup"]["facts"] == {"group": "rounds"}
+    assert rows["TestRounds.test_once"]["status"] == "ok"
+    assert rows["test_generated(3)"]["value"] == pytest.approx(0.003, rel=0.02)
+    seeded = random.Random(0).random()
+    assert rows["test_call"]["facts"] == {
+        "group": "marked",
+        "scale": 3,
+        "drawn": [seeded, seeded],
+        "data": "read from the top",
+        "nan": "NaN",
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "reason"),
+    [
+        ("skipped", "skipped", "no GPU"),
+        ("xfail", "skipped", "expected to fail: known"),
+        ("unused", "skipped", "never calls benchmark"),
+        ("assertion", "failed", "AssertionError: assert 0 == 1"),
+        ("caught", "failed", "KeyError"),
+        ("fixture", "failed", "fixture 'missing' not found"),
+        ("weave", "failed", "does not support benchmark.weave"),
+        ("stats", "failed", "does not support benchmark.stats"),
+        ("twice", "failed", "a second use of benchmark"),
+        ("cprofile", "failed", "does not support cprofile in the benchmark mark"),
+    ],
+)
+def test_a_test_that_gives_no_value_says_why(featured, name, status, reason):
+    row = featured[1][f"test_{name}"]
+    assert row["status"] == status
+    assert reason in row["reason"]
+
+
+def test_what_is_left_out_is_named(featured):
+    project, rows, output = featured
+    assert "test_plain" not in rows
+    assert "were not run: bench/deep/test_all.py::test_plain." in output
+    assert "test_broken does not import: ModuleNotFoundError" in output
+    assert "pytest skips these files: bench/test_optional.py" in output
+    assert "--benchmark-skip, pytest_benchmark_update_json, the mark's min_rounds." in output
+    assert project.git("status", "--porcelain", "--ignored") == "!! .asv/"
+
+
+def test_parameters_are_stored_as_asv_parameters(featured):
+    project, rows, _ = featured
+    assert {name for name in rows if "table" in name} == {
+        f"test_table({values}, {model})"
+        for values in ("1, (2, 3)", "10, None")
+        for model in ("small", "large")
+    }
+    stored = strict_json((project.path / ".asv/results/benchmarks.json").read_text())
+    table = stored["deep.test_all.test_table"]
+    assert table["param_names"] == ["rows", "shape", "model"]
+    assert table["params"] == [["1", "10"], ["(2, 3)", "None"], ["'small'", "'large'"]]
+    assert stored["deep.test_all.test_call"]["group"] == "marked"
+
+
+def test_a_slowdown_is_found_with_its_reason_though_pytest_puts_the_tree_first(project):
+    project.write(lib(cost=0.002))
+    _, cases = compare(project, status=1)
+    slow, other = cases["test_work(a)"], cases["test_work(b)"]
+    assert (slow["verdict"], slow["ratio"]) == ("slower", pytest.approx(2, rel=0.02))
+    assert "changed functions that it ran: slow" in slow["why"]
+    assert (other["verdict"], other["basis"]) == ("same", "screened")
+
+
+def test_an_assertion_that_fails_after_the_call_breaks_the_case(project):
+    project.write(lib(answer=41))
+    _, cases = compare(project, "-b", r"\(a\)", status=3)
+    assert cases["test_work(a)"]["verdict"] == "broken"
+    assert cases["test_work(a)"]["reason"].startswith("AssertionError: assert 41 == 42")
+    assert cases["test_work(a)"]["reason"].endswith("(test_speed.py:5)")
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"bench/test_speed.py": WORK.replace('"a", ', "")},
+        {"pyproject.toml": "[tool.pytest.ini_options]\naddopts = \"-k 'not [a]'\""},
+    ],
+    ids=["in the test", "in the settings above it"],
+)
+def test_a_change_cannot_drop_the_benchmark_that_it_breaks(project, edit):
+    project.write({**lib(answer=41), **edit})
+    data, cases = compare(project, "--fail-on=removed", status=1)
+    assert cases["test_work(a)"]["verdict"] == "removed"
+    assert any(f"edits the benchmarks: {next(iter(edit))}." in note for note in data["notes"])
+
+
+def test_the_bases_suite_judges_a_change_that_blunts_its_test(project):
+    project.write({**lib(answer=41), "bench/test_speed.py": WORK.replace("== 42", "")})
+    project.commit("Blunt the test")
+    project.git("checkout", "--quiet", "HEAD^")
+    _, cases = compare(project, "main", "--base-suite", "-b", r"\(a\)")
+    assert "the base's stops: AssertionError: assert 41 == 42" in cases["test_work(a)"]["reason"]
+
+
+def test_sides_that_want_one_port_take_it_in_turn(project):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    test = f"""
+        import lib, socket
+        def test_port(benchmark):
+            with socket.create_server(("127.0.0.1", {port})):
+                benchmark.pedantic(lib.work, ("b",), rounds=2)
+    """
+    project.commit("Bind a port", {"bench/test_speed.py": test})
+    data, cases = compare(project, "--measure-all")
+    assert cases["test_port"]["verdict"] == "same"
+    assert "one after the other" in " ".join(data["notes"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["--pytest=bench", "--pytest-args=--scal3"], 2, "unrecognized arguments: --scal3"),
+        (["--pytest=bench", "--pytest-args=--benchmark-json=x"], 2, "support --benchmark-json"),
+        (["--pytest=bench", "--pytest-args=-k nothing"], 3, "selects no test"),
+        (["--pytest=missing"], 2, "missing for pytest to collect"),
+        (["--pytest=."], 2, "holds the whole project"),
+    ],
+)
+def test_wrong_usage_is_named(project, arguments, status, message):
+    done = project.torchpace("compare", "HEAD", PYTHON, *arguments, status=status)
+    assert message in " ".join((done.stdout + done.stderr).split())
