@@ -97,7 +97,8 @@ FEATURES = """
                 log.append("call")
                 return items.pop() + extra
             after = lambda *_, **__: log.append("teardown")
-            assert benchmark.pedantic(target, setup=setup, teardown=after, rounds=6, warmup_rounds=2) == 5
+            hooks = {"setup": setup, "teardown": after}
+            assert benchmark.pedantic(target, **hooks, rounds=6, warmup_rounds=2) == 5
             assert log == ["setup", "call", "teardown"] * 8
 
         def test_once(self, benchmark):
@@ -138,8 +139,8 @@ FEATURES = """
 def featured(tmp_path_factory):
     files = {
         "pyproject.toml": '[tool.torchpace]\npytest = "bench"\npytest_args = "--scale 3"',
-        "pytest.ini": "[pytest]\naddopts = --benchmark-skip --strict-markers\nfilterwarnings = error"
-        "\nrequired_plugins = pytest-benchmark",
+        "pytest.ini": "[pytest]\naddopts = --benchmark-skip --strict-markers"
+        "\nfilterwarnings = error\nrequired_plugins = pytest-benchmark",
         "bench/conftest.py": "def pytest_benchmark_update_json(config): pass",
         "bench/deep/test_all.py": FEATURES,
         "bench/test_broken.py": "import nothing_such",
