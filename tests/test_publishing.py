@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import re
 import time
@@ -245,6 +246,8 @@ def test_too_few_unpaired_times_do_not_make_a_green_badge(project):
     commits = commit_many(project, "abcdefghij")
     for count, words in ((3, "too few results"), (10, "no open regression")):
         measure(project, commits[:count], [timed("m.time_it")], lambda *_: 1, anchored=False)
+        skipped = stored(commits[0], {"m.time_on_gpu": math.nan})
+        store(project, timed("m.time_it")).save(skipped)
         assert words in front_page(project).lower().partition("</h1>")[0]
         assert words in (project.path / "html/badge.svg").read_text()
 

@@ -105,6 +105,8 @@ def test_the_front_page_places_the_step_and_tells_standings_apart(history, addre
     )
     assert "track_gone" in page.locator("[data-standing=stale]").inner_text()
     assert "no GPU" in page.locator("[data-standing=skipped]").inner_text()
+    page.get_by_label("Find a case").fill("gpu")
+    assert page.locator(".cases li:visible").all_inner_texts() == ["suite.time_gpu skipped"]
     assert page.request.get(address + page.get_by_text("asv's pages").get_attribute("href")).ok
 
 

@@ -2,11 +2,12 @@
 "use strict";
 
 const HEIGHT = 290, TOP = 36, BOTTOM = HEIGHT - 36, RIGHT = 6;
-const LANES = [12, 28], MOST_DOTS = 150, LEAST_DRAG = 12;
+const LANES = [12, 28], MOST_DOTS = 150, LEAST_DRAG = 12, COLOURS = 8;
 const ruler = document.createElement("canvas").getContext("2d");
 ruler.font = "11px system-ui, sans-serif";
 const widthOf = (text) => ruler.measureText(text).width;
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
+const styleOf = (number) => `line-${number % COLOURS}${number >= COLOURS ? " dashed" : ""}`;
 const svg = (tag, ...rest) => make(`svg:${tag}`, ...rest);
 
 // The span and the chosen point. The address always says what is on the screen.
@@ -90,7 +91,7 @@ class Chart {
     this.draw();
   }
 
-  key(number, ...content) { return make("span", { class: `key line-${number}` }, make("i"), content); }
+  key(number, ...content) { return make("span", { class: `key ${styleOf(number)}` }, make("i"), content); }
   has(place) { return this.lines.some((line) => !isNaN(line.value[place])) || this.failed.includes(place) || this.skipped.includes(place); }
   x(place) { return this.left + ((place - view.from + 0.5) / view.count) * (this.width - this.left - RIGHT); }
   pixel(event) { return event.clientX - this.plot.getBoundingClientRect().left; }
@@ -193,7 +194,7 @@ class Chart {
     const through = (row, run) => run.map((place) => `${this.x(place).toFixed(1)},${this.y(row[place]).toFixed(1)}`);
     const band = (run) => svg("polygon", { points: [...through(low, run), ...through(high, run).reverse()].join(" ") });
     const few = runs.flat().length <= Math.min(MOST_DOTS, this.width / 7);
-    return svg("g", { class: `line line-${number}` }, runs.map((run) => [
+    return svg("g", { class: `line ${styleOf(number)}` }, runs.map((run) => [
       low && high && band(run.filter((place) => !isNaN(low[place] + high[place]))),
       svg("polyline", { points: through(value, run).join(" ") }),
       (few || run.length === 1) && run.map((place) => svg("circle", {
@@ -239,7 +240,7 @@ class Chart {
     const x = this.x(place);
     this.marker.replaceChildren(svg("g", place === view.at && place >= 0 ? { "data-chosen": POINTS[place][0] } : {}, view.shows(place) && [
       svg("line", { class: "chosen", x1: x, x2: x, y1: TOP, y2: BOTTOM }),
-      lines.map(({ value, number }) => svg("circle", { class: `chosen line-${number}`, cx: x, cy: this.y(value[place]), r: 5 })),
+      lines.map(({ value, number }) => svg("circle", { class: `chosen ${styleOf(number)}`, cx: x, cy: this.y(value[place]), r: 5 })),
     ]));
     const amount = (value) => quantity(value, this.unit);
     const values = lines.map(({ name, value, low, high, number }) => {

@@ -8,7 +8,8 @@ function filter() {
   let found = 0;
   for (const section of document.querySelectorAll(".cases")) {
     const items = [...section.querySelectorAll("li")];
-    for (const item of items) item.hidden = !words.every((word) => item.textContent.toLowerCase().includes(word));
+    const listed = words.length > 0 || !("searched" in section.dataset);
+    for (const item of items) item.hidden = !listed || !words.every((word) => item.textContent.toLowerCase().includes(word));
     const shown = items.filter((item) => !item.hidden).length;
     section.hidden = !shown;
     found += shown;

@@ -9,7 +9,7 @@ from torchpace.decide import steps
 from torchpace.decide.history import Timeline
 from torchpace.records import StoredRanking
 from torchpace.regressions import OnTimeline, Regressions
-from torchpace.render import pages, ranking_page
+from torchpace.render import pages, ranking, ranking_page
 from torchpace.render import regressions as wording
 from torchpace.render.grid import grids
 from torchpace.render.site import badge, scripts, variants
@@ -17,7 +17,7 @@ from torchpace.render.site.commits import Commits
 from torchpace.render.site.view import View, titles
 
 # These keep the front page small, however long the history.
-_LIMITS = {"open": 30, "closed": 10, "steps": 150, "problems": 100, "cases": 3000}
+_LIMITS = {"open": 30, "closed": 10, "steps": 150, "problems": 100, "cases": 3000, "workloads": 40}
 _ASSETS = "torchpace.css", "common.js", "charts.js", "compare.js", "front.js"
 
 
@@ -49,7 +49,7 @@ class _Writer:
             View(timeline, title, site.commits, site.regressions, site.thresholds)
             for timeline, title in zip(site.timelines, titles(site.timelines), strict=True)
         ]
-        self._status = badge.status(site.regressions)
+        self._status = badge.status(site.regressions, site.timelines)
 
     def write(self) -> None:
         for name in _ASSETS:
@@ -109,6 +109,8 @@ class _Writer:
             "found": self._site.regressions,
             "views": self._views,
             "view_of": self._view_of,
+            "ranking_of": self._ranking,
+            "ranking_headline": ranking.headline,
             "status": self._status,
             "wording": wording,
             "limits": _LIMITS,

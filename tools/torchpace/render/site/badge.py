@@ -1,13 +1,16 @@
 """The status badge for a README."""
 
+from collections.abc import Sequence
+
 from torchpace import units
+from torchpace.decide.history import Timeline
 from torchpace.regressions import Regressions
 from torchpace.render import pages
 
 _COLOURS = {"bad": "#c5252f", "warn": "#9a6700", "good": "#1a7f37", "dim": "#6e7781"}
 
 
-def status(found: Regressions) -> tuple[str, str]:
+def status(found: Regressions, timelines: Sequence[Timeline]) -> tuple[str, str]:
     """Its words and its tone. It is green only if some case could have shown a regression."""
     if found.open:
         return units.count(len(found.open), "open regression"), "bad"
@@ -17,7 +20,8 @@ def status(found: Regressions) -> tuple[str, str]:
         return f"{units.count(len(found.creep), 'case')} creeping", "warn"
     if not found.series:
         return "not tracked", "dim"
-    if found.too_short == found.series:
+    of_commits = (series for one in timelines if not one.package for series in one.series)
+    if found.too_short >= sum(s.standing == "ok" and bool(s.case.better) for s in of_commits):
         return "too few results", "dim"
     return "no open regression", "good"
 

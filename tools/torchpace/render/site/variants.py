@@ -16,8 +16,8 @@ from torchpace.decide.scales import Ratio
 from torchpace.records import StoredRanking
 from torchpace.render.site.view import View, slug
 
-# More lines than colours cannot be told apart.
-MOST_LINES = 8
+# Eight colours, solid and dashed.
+MOST_LINES = 16
 
 
 @dataclasses.dataclass(frozen=True)
