@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from torchpace.cases import Case
 from torchpace.decide import anchors, history, steps
+from torchpace.decide.chains import Chain
 
 
 def places(logs, least=0.03, error=0.008):
@@ -57,6 +58,17 @@ def test_moving_the_anchor_keeps_the_series_continuous(truth, data):
     )
 
 
+@given(
+    st.lists(st.tuples(*[st.integers(0, 9)] * 2, st.floats(-1, 1), st.floats(0, 1)), max_size=12)
+)
+def test_a_chain_in_arrays_has_the_levels_of_the_search(links):
+    found = Chain(np.reshape(links, (-1, 4)).astype(float)).levels
+    searched = anchors.levels(anchors.Link(*link) for link in links)
+    assert found == {commit: pytest.approx(level) for commit, level in searched.items()}
+    order = list(found)
+    assert all(order.index(found[commit].anchor) <= order.index(commit) for commit in order)
+
+
 def test_anchors_that_nothing_links_stay_apart():
     levels = anchors.levels([anchors.Link(1, 0, 0.1, 0), anchors.Link(3, 2, 0.1, 0)])
     assert [levels[commit].root for commit in range(4)] == [0, 0, 2, 2]
@@ -73,7 +85,9 @@ def anchored_changes(truth, against, chance, link_error=0.007):
     levels = anchors.levels(links)
     values = np.exp([levels[commit].log_ratio for commit in range(len(truth))])
     series = series_of(values, paired=True)
-    return [change.at for change in history.changes(series, levels) if change.paired]
+    return [
+        change.at for change in history.changes(series, Chain(np.array(links))) if change.paired
+    ]
 
 
 def series_of(values, paired=False, origins=None):

@@ -2,9 +2,8 @@
 
 import dataclasses
 import enum
-import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from torchpace.cases import Case
 from torchpace.decide import anchors, steps
+from torchpace.decide.chains import Chain
 from torchpace.decide.steps import Floats
 
 # The least change worth listing. Raw times and resident memory also move with the machine.
@@ -162,17 +162,15 @@ def stretches(series: Series, floor: float | None = None) -> Iterator[Stretch]:
             yield Stretch(points, places, logs, "raw", raw)
 
 
-def changes(
-    series: Series, levels: Mapping[int, anchors.Level] = {}, floor: float | None = None
-) -> list[Change]:
+def changes(series: Series, chain: Chain | None = None, floor: float | None = None) -> list[Change]:
     """Paired values decide where there are any, and raw ones elsewhere.
 
-    `levels` says what the anchored values rest on.
+    `chain` says what the anchored values rest on.
     """
     found: list[Change] = []
     for stretch in stretches(series, floor):
         if stretch.kind == "anchored":
-            stepped = _paired_steps(stretch.places.tolist(), stretch.logs, levels, stretch.least)
+            stepped = _paired_steps(stretch.places, stretch.logs, chain, stretch.least)
             found += _named(stretch, stepped)
             continue
         stepped = steps.find(stretch.logs, stretch.least, 0 if stretch.kind == "counted" else None)
@@ -190,16 +188,16 @@ def logarithm(value: float) -> float:
 
 
 def _paired_steps(
-    places: list[int], logs: Floats, levels: Mapping[int, anchors.Level], least: float
+    points: NDArray[np.intp], logs: Floats, chain: Chain | None, least: float
 ) -> list[steps.Step]:
     """The steps that the error of a link between anchors cannot explain."""
-    margins = [levels[p].own_margin for p in places if p in levels and levels[p].own_margin]
-    error = float(np.median(margins)) / anchors.MARGIN_IN_ERRORS if margins else None
+    margins = chain.own_margins(points) if chain else np.empty(0)
+    error = float(np.median(margins)) / anchors.MARGIN_IN_ERRORS if len(margins) else None
     found = steps.find(logs, least, error)
-    if not found or len({level.anchor for level in levels.values()}) < 2:
+    if not found or not chain or len(chain.in_use) < 2:
         return found
     noise = steps.noise_of(logs, error)
-    in_use = {level.anchor for level in levels.values()}
+    places, levels, in_use = points.tolist(), chain.levels, chain.in_use
     resting_on = np.array([p if p in in_use else levels[p].anchor for p in places])
     moves = np.flatnonzero(np.diff(resting_on)) + 1
 
@@ -242,9 +240,3 @@ def _named(stretch: Stretch, found: Sequence[steps.Step]) -> Iterator[Change]:
         at = int(stretch.places[step.at])
         since = int(stretch.points[np.searchsorted(stretch.points, at) - 1])
         yield Change(at, since, ratio, before, after, stretch.kind == "anchored")
-
-
-def marks(labels: Sequence[str | None]) -> dict[int, str]:
-    """Where a label differs from the last one known."""
-    known = [(place, label) for place, label in enumerate(labels) if label is not None]
-    return {place: label for (_, old), (place, label) in itertools.pairwise(known) if label != old}

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from packaging.version import Version
 
 from torchpace.cases import Benchmark, Case
-from torchpace.decide import anchors, history
+from torchpace.decide import history
+from torchpace.decide.chains import Chain
 from torchpace.decide.history import Point, Series, Status, Timeline
 from torchpace.decide.steps import Floats
 from torchpace.history import listing
@@ -66,7 +67,8 @@ class _Table:
             linked[:, 0], linked[:, 1] = case[file.links[:, 0].astype(int)], commits[0]
             linked[:, 2], linked[:, 3:] = commits[file.links[:, 1].astype(int)], file.links[:, 2:]
             links.append(linked)
-        self._labels = np.array(list(labels), object)
+        self._labels, self._no_label = np.array(list(labels), object), labels.get(None, -1)
+        self._hashes = list(self._commits)
         self._names, self._links = np.concatenate(names), np.concatenate(links)
         self._numbers = np.concatenate([file.cells[:, STATUS : HIGH + 1] for file in files])
         rows = (_by_case(table[:, 0], len(cases)) for table in (self._names, self._links))
@@ -104,30 +106,33 @@ class _Table:
         status[places] = gathered.numbers[:, STATUS]
         origins = np.arange(count)
         origins[places] = place_of[gathered.names[:, 2]]
-        raw, anchored = np.full((2, 3, count), math.nan)
+        raw = np.full((3, count), math.nan)
         raw[:, places] = gathered.numbers[:, VALUE:].T
 
-        roots = np.full(count, -1)
-        commits, against = place_of[gathered.links[:, :2].T.astype(int)].tolist()
-        links = map(anchors.Link, commits, against, *gathered.links[:, 2:].T.tolist())
-        if levels := anchors.levels(links):
-            linked = np.array(list(levels))
-            on_line = linked < count
-            root, level, margin = np.array(list(zip(*levels.values(), strict=True))[:3])[:, on_line]
-            roots[linked[on_line]] = root
-            anchored[:, linked[on_line]] = level, level - margin, level + margin
+        gathered.links[:, :2] = place_of[gathered.links[:, :2].astype(int)]
+        chain = Chain(gathered.links)
+        roots, anchored = chain.on_line(count)
 
-        labels = np.full((count, len(_MARKS)), None, object)
-        labels[places] = self._labels[gathered.names[:, 3:]]
-        labels[status != Status.OK] = None
-        marks = dict(zip(_MARKS, map(history.marks, labels.T.tolist()), strict=True))
+        labels = np.full((count, len(_MARKS)), -1)
+        labels[places] = gathered.names[:, 3:]
+        labels[status != Status.OK] = -1
+        marks = dict(zip(_MARKS, map(self._marks, labels.T), strict=True))
         reason = self._files[gathered.names[places.argmax(), 0]].reasons.get(case.key)
-        series = Series(case, status, raw, np.exp(anchored), roots, marks, reason, [], origins)
-        series.changes = history.changes(series, levels, floor)
-        named = dict(zip(place_of.tolist(), self._commits, strict=True)) if levels else {}
-        series.anchors = [named[place] for place in sorted(set(against))]
-        series.references = [named[place] for place in np.unique(roots[roots >= 0]).tolist()]
+        series = Series(case, status, raw, anchored, roots, marks, reason, [], origins)
+        series.changes = history.changes(series, chain, floor)
+
+        def named(wanted: Iterable[int]) -> list[str]:
+            return [self._hashes[np.argmax(place_of == place)] for place in wanted]
+
+        series.anchors = named(chain.anchors)
+        series.references = named(np.unique(roots[roots >= 0]))
         return series
+
+    def _marks(self, labels: NDArray[np.intp]) -> dict[int, str]:
+        """Where a label differs from the last one known. -1 is none."""
+        known = np.flatnonzero((labels >= 0) & (labels != self._no_label))
+        changed = known[1:][np.diff(labels[known]) != 0]
+        return dict(zip(changed.tolist(), self._labels[labels[changed]], strict=True))
 
 
 def _by_case(numbers: NDArray[np.int32] | Floats, count: int) -> list[NDArray[np.intp]]:

@@ -60,4 +60,4 @@ def _heading(name: str, siblings: Sequence[str]) -> str:
     if kind == "track":
         return subject.replace("_", " ")
     alike = [other for other in siblings if other.rpartition(".")[2].startswith(kind + "_")]
-    return kind if len(alike) == 1 else method
+    return kind if len(alike) == 1 and kind in ("time", "timeraw", "peakmem", "mem") else method
