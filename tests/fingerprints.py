@@ -7,7 +7,7 @@ import sys
 
 import torch
 
-from benchmarks import knn, matvec, metrics, pooling, sparse
+from benchmarks import _settings, knn, matvec, metrics, pooling, sparse
 
 
 def digest(value):
@@ -44,5 +44,12 @@ def fingerprint(owner):
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
+def shape_only(planes, n):
+    """The planes decide the values, and the full size's inputs would take a GiB each."""
+    return planes[0].expand(n, pooling.CHANNELS, -1, -1)
+
+
 if __name__ == "__main__":
+    if _settings.FULL:
+        pooling._repeat = shape_only
     json.dump({f"{o.__name__} {o.version}": fingerprint(o) for o in WORK}, sys.stdout)

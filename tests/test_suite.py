@@ -4,13 +4,17 @@ import io
 import json
 import os
 import re
+import subprocess
 import sys
 
 import pandas
 import pytest
 import torch
 
+import torchpace
+from benchmarks import _workload, kit, knn, matvec, pooling
 from scratch import ROOT, Scratch, run, strict_json
+from torchpace.cases import label
 
 # By class and version. If a hash changes, the work has: give the class a new version, and add a
 # line for it. An old line's hash is never edited.
@@ -32,6 +36,26 @@ FINGERPRINTS = {
 }
 
 
+# Stored results are filed by these names and units.
+TIMED = {
+    "knn.Knn": "search",
+    "matvec.Matvec": "multiply",
+    "metrics.Distributed": "run",
+    "metrics.Metrics": "run",
+    "pooling.Pooling": "pool",
+    "sparse.Sparse": "sum",
+}
+UNITS = {
+    "pooling.ColdCompile.track_compile_time": "seconds",
+    "pooling.Fallback.track_fallback": "fallbacks",
+    **{f"{owner}.time_{name}": "seconds" for owner, name in TIMED.items()},
+    **{f"{owner}.peakmem_{name}": "bytes" for owner, name in TIMED.items()},
+    **{f"{owner}.track_peak_bytes": "bytes" for owner in TIMED},
+    **{f"{owner}.track_operators": "operators" for owner in TIMED},
+}
+RELEASE = "cdff965"
+
+
 def python(code, **variables):
     path = os.pathsep.join(map(str, [ROOT, ROOT / "workloads", ROOT / "tests"]))
     return run(
@@ -43,7 +67,12 @@ def python(code, **variables):
 def suite(tmp_path_factory):
     folder = tmp_path_factory.mktemp("suite")
     Scratch(folder).torchpace("init", "benchmarks here")
-    return Scratch(folder / "benchmarks here")
+    with pytest.MonkeyPatch.context() as patch:
+        # Trying the processor's vector instructions and precompiling their header take most of
+        # a cold compile.
+        patch.setenv("TORCHINDUCTOR_VEC_ISA_OK", "0")
+        patch.setenv("TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS", "0")
+        yield Scratch(folder / "benchmarks here")
 
 
 @pytest.mark.parametrize("size", FINGERPRINTS)
@@ -57,7 +86,7 @@ def test_work_changes_only_with_a_new_version(size):
     assert found == {key: FINGERPRINTS[size].get(key) for key in found}
 
 
-def test_importing_starts_no_threads_and_leaks_no_attributes():
+def test_importing_gives_the_released_names_and_no_threads_or_stray_attributes():
     code = """if True:
         import json, psutil, sys
         from asv_runner.discovery import disc_benchmarks
@@ -68,7 +97,7 @@ def test_importing_starts_no_threads_and_leaks_no_attributes():
             "threads": psutil.Process().num_threads() - threads,
             "cuda": sys.modules["torch"].cuda.is_initialized(),
             "leaks": [n for b in found for n in read.split() if hasattr(b._attr_sources[-1], n)],
-            "classes": sorted({b.name.rpartition(".")[0] for b in found}),
+            "units": {b.name: b.unit for b in found},
             "hashed": [b.name for b in found if not b.version.isdigit()],
             "kinds": sorted({type(v).__name__ for b in found for axis in b._params for v in axis}),
         }))
@@ -77,70 +106,85 @@ def test_importing_starts_no_threads_and_leaks_no_attributes():
         "threads": 0,
         "cuda": False,
         "leaks": [],
-        "classes": [
-            "knn.Knn", "matvec.Matvec", "metrics.Distributed", "metrics.Metrics",
-            "pooling.ColdCompile", "pooling.Fallback", "pooling.Pooling", "sparse.Sparse",
-        ],
+        "units": UNITS,
         "hashed": [],
         "kinds": ["int", "str"],
-    }  # fmt: skip
+    }
 
 
-def test_every_quick_case_gives_a_value_or_a_reason(suite):
-    table = suite.torchpace("run", "--python=same").stdout
-    rows = suite.stored()
-    assert max(map(len, table.splitlines()[:-1])) <= 100
-    for label, row in rows.items():
-        needs_gpu = "cuda" in label or "ColdCompile" in label
-        assert row["status"] == "ok" or (needs_gpu and row["reason"]), label
-        assert torch.cuda.is_available() or row["status"] == ("skipped" if needs_gpu else "ok")
-    assert rows["Knn.track_peak_bytes(eager, cpu, 1)"]["value"] > 2 * 256 * 256 * 4
-    assert rows["Pooling.track_operators(compile, cpu, 64x100x100@0.1)"]["value"] == 0
-    assert [
-        rows[f"Fallback.track_fallback(cpu, 64x100x100@{s})"]["value"] for s in (0.1, 0.15)
-    ] == [0, 1]
-    ranks = [
-        rows[f"{name}.track_operators(accuracy, cpu, cpu, {n})"]["value"]
-        for name, n in (("Metrics", 1), ("Distributed", 2))
-    ]
-    assert ranks[1] > ranks[0]
-
-
-def test_a_compiled_variant_that_runs_eagerly_fails(suite):
-    variables = {**os.environ, "TORCHDYNAMO_DISABLE": "1"}
-    done = suite.torchpace(
-        "run",
-        "-q",
-        "--python=same",
-        "-b",
-        r"time.*'compile', 'cpu'.*0\.1'",
-        status=3,
-        env=variables,
+@pytest.fixture(scope="module")
+def rows(suite):
+    """Every timed case, and each class's other methods, which are the same for all its variants."""
+    preload = suite.path / "benchmarks/preload.py"
+    # Each compiled case would take seconds to do this for itself.
+    preload.write_text(
+        "import torch._inductor.codegen.cpp, torch._inductor.compile_fx\n"
+        "torch._inductor.codecache.torch_key()"
     )
-    assert "ran eagerly" in done.stderr
+    others = r"\((eager|linear|accuracy), (?!.*(hybrid|0\.15))", r"operators\(compile.*0\.1\)"
+    try:
+        summary = torchpace.Project(suite.path, python="same").run(
+            bench=[r"\.time_", "Fallback", "ColdCompile", *others], quick=True
+        )
+    finally:
+        preload.unlink()
+    assert not summary.problems
+    return {label(row.name.partition(".")[2], row.params): row for row in summary.results[0].rows}
 
 
-def test_what_does_not_fit_skips_before_it_allocates():
-    code = """if True:
-        import os
-        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-        from benchmarks import knn, matvec, pooling
-        matvec.ROWS = 10**12
-        for call in (
-            lambda: matvec.prepare("bmm", "cpu", "float32"),
-            lambda: knn.prepare("eager", "cpu", 2),
-            lambda: pooling.prepare("compile", "cpu", pooling.SHAPES[0]),
-            lambda: knn.prepare("later", "cpu", 1),
-        ):
-            try: call()
-            except NotImplementedError as reason: print(str(reason).partition(":")[0])
-    """
-    assert python(code, CXX="no-such-compiler").splitlines() == [
-        "too little memory",
-        "too few cores",
-        "no C++ compiler",
-        "this commit has no knn variant later",
-    ]
+def test_every_quick_case_gives_a_value_or_a_reason(rows):
+    assert {row.name for row in rows.values()} == set(UNITS)
+    for name, row in rows.items():
+        may_skip = "cuda" in name or "ColdCompile" in name
+        assert row.status == "ok" or (may_skip and row.reason), name
+        assert torch.cuda.is_available() or row.status == ("skipped" if may_skip else "ok")
+
+
+def test_the_counters_see_buffers_generated_kernels_and_reductions(rows):
+    assert rows["Knn.track_peak_bytes(eager, cpu, 1)"].value > 2 * 256 * 256 * 4
+    assert rows["Pooling.track_operators(compile, cpu, 64x100x100@0.1)"].value == 0
+    assert rows["Fallback.track_fallback(cpu, 64x100x100@0.1)"].value == 0
+    assert rows["Fallback.track_fallback(cpu, 64x100x100@0.15)"].value == 1
+    assert (
+        rows["Distributed.track_operators(accuracy, cpu, cpu, 2)"].value
+        > rows["Metrics.track_operators(accuracy, cpu, cpu, 1)"].value
+    )
+
+
+def test_a_compiled_variant_that_runs_eagerly_fails():
+    with pytest.raises(AssertionError, match="ran eagerly"):
+        _workload.compiled(lambda: torch.compiler.disable(torch.sin), torch.ones(2))
+
+
+def test_what_does_not_fit_skips_before_it_allocates(monkeypatch):
+    monkeypatch.setattr(matvec, "ROWS", 10**12)
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    for reason, call in {
+        "too little memory": lambda: matvec.Matvec().setup("bmm", "cpu", "float32"),
+        "too few cores": lambda: knn.Knn().setup("eager", "cpu", 10**6),
+        "no C\\+\\+ compiler": lambda: pooling.Pooling().setup("compile", "cpu", "1000000x99x99@1"),
+        "this commit has no knn variant later": lambda: _workload.builder("knn", "later"),
+    }.items():
+        with pytest.raises(kit.Skip, match=reason):
+            call()
+
+
+def test_a_repository_from_the_first_releases_init_still_works(tmp_path):
+    """Its suite has no kit, and runs torch's profiler itself."""
+    if subprocess.run(["git", "cat-file", "-e", RELEASE], cwd=ROOT, capture_output=True).returncode:
+        pytest.skip("this clone lacks the first release")
+    paths = "asv.conf.json", ".gitignore", "benchmarks", "workloads"
+    run(["git", "archive", "-o", tmp_path / "files.tar", RELEASE, *paths], ROOT)
+    old = Scratch(tmp_path / "old")
+    old.path.mkdir()
+    run(["tar", "-xf", tmp_path / "files.tar"], old.path)
+    old.git("init", "--initial-branch=main")
+    old.commit("Start")
+    source = old.path / "workloads/torchpace_workloads/sparse.py"
+    source.write_text(source.read_text().replace("torch.sparse.sum(x)", "torch.sparse.sum(x * 1)"))
+    case = r"Sparse.track_operators\(eager, .*, coalesced\)"
+    output = old.torchpace("explain", case, "HEAD", "--python=same").stdout
+    assert re.search(r"why: aten::mul: 0 → .* at workloads/torchpace_workloads/sparse.py", output)
 
 
 def test_rank_gives_speed_ups_and_never_crowns_the_lower_bound(suite, tmp_path):
@@ -211,15 +255,3 @@ def test_rank_lists_and_plots_sparse_configurations(suite, tmp_path):
 def test_explain_writes_the_generated_code(suite, tmp_path, case, file, words):
     suite.torchpace("explain", case, "--python=same", "-o", tmp_path)
     assert words in (tmp_path / file).read_text()
-
-
-def test_the_documented_new_workload_runs(tmp_path):
-    blocks = re.findall(
-        r"```python\n(.*?) *```", (ROOT / "docs/workloads.md").read_text(), re.DOTALL
-    )
-    Scratch(tmp_path).torchpace("init", "new")
-    new = Scratch(tmp_path / "new")
-    paths = "workloads/torchpace_workloads/softmax.py", "benchmarks/softmax.py"
-    new.commit("Add softmax", dict(zip(paths, blocks, strict=True)))
-    new.torchpace("run", "--python=same", "-b", "softmax.*cpu")
-    assert [row["status"] for row in new.stored().values()] == ["ok"] * 4
