@@ -1,13 +1,17 @@
 """pytest-benchmark suites, collected and run by the real pytest."""
 
+import importlib.metadata
+import inspect
 import random
 import socket
+import venv
 
 import pytest
+from packaging.requirements import Requirement
 
+import wheels
 from scratch import CLOCK, Scratch, strict_json
 
-PYTHON = "--python=same"
 # A conftest at the top makes pytest put the working tree first on Python's path.
 CONFTEST = """
     import clock, lib, pytest
@@ -46,12 +50,25 @@ def create(path, files):
     return scratch
 
 
-@pytest.fixture(autouse=True, scope="module")
-def _few_plugins():
-    """Those that our own tests use take longer to load than all the rest takes to run."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-        yield
+def interpreter(folder, *names):
+    """The flag for a Python that has only these of our packages, and what they need."""
+    venv.create(folder, symlinks=True)
+    (site,) = folder.glob("lib/*/site-packages")
+    waiting = ["pip", "asv_runner", *names]
+    while waiting:
+        package = importlib.metadata.distribution(waiting.pop())
+        needs = map(Requirement, package.requires or ())
+        waiting += (n.name for n in needs if not n.marker or n.marker.evaluate({"extra": ""}))
+        for top in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
+            if not (site / top).exists():
+                (site / top).symlink_to(package.locate_file(top))
+    return f"--python={folder}/bin/python"
+
+
+@pytest.fixture(scope="module")
+def python(tmp_path_factory):
+    """It has pytest, and no pytest-benchmark."""
+    return interpreter(tmp_path_factory.mktemp("python"), "pytest")
 
 
 @pytest.fixture
@@ -59,8 +76,11 @@ def project(tmp_path):
     return create(tmp_path / "my café project", {"bench/test_speed.py": WORK})
 
 
-def compare(project, *arguments, status=0):
-    return project.compare("HEAD", "--pytest=bench", PYTHON, *arguments, status=status)
+@pytest.fixture
+def compare(project, python):
+    return lambda *more, status=0: project.compare(
+        "HEAD", "--pytest=bench", python, *more, status=status
+    )
 
 
 FEATURES = """
@@ -136,7 +156,7 @@ FEATURES = """
 
 
 @pytest.fixture(scope="module")
-def featured(tmp_path_factory):
+def featured(tmp_path_factory, python):
     files = {
         "pyproject.toml": '[tool.torchpace]\npytest = "bench"\npytest_args = "--scale 3"',
         "pytest.ini": "[pytest]\naddopts = --benchmark-skip --strict-markers"
@@ -148,7 +168,7 @@ def featured(tmp_path_factory):
         "data.txt": "read from the top",
     }
     project = create(tmp_path_factory.mktemp("features") / "demo", files)
-    done = project.torchpace("run", PYTHON, status=3)
+    done = project.torchpace("run", python, status=3)
     rows = {name.removeprefix("test_all."): row for name, row in project.stored().items()}
     return project, rows, " ".join((done.stdout + done.stderr).split())
 
@@ -215,18 +235,26 @@ def test_parameters_are_stored_as_asv_parameters(featured):
     assert stored["deep.test_all.test_call"]["group"] == "marked"
 
 
-def test_a_slowdown_is_found_with_its_reason_though_pytest_puts_the_tree_first(project):
+def test_a_narrower_run_keeps_the_rest_of_the_history(featured, python):
+    project, rows, _ = featured
+    project.torchpace("run", python, "--pytest=bench/deep/test_all.py", "--pytest-args=-k once")
+    assert len(project.stored()) == len(rows)
+    project.torchpace("publish")
+    assert (project.path / ".asv/html/index.html").is_file()
+
+
+def test_a_slowdown_is_found_with_its_reason_though_pytest_puts_the_tree_first(project, compare):
     project.write(lib(cost=0.002))
-    _, cases = compare(project, status=1)
+    _, cases = compare(status=1)
     slow, other = cases["test_work(a)"], cases["test_work(b)"]
     assert (slow["verdict"], slow["ratio"]) == ("slower", pytest.approx(2, rel=0.02))
     assert "changed functions that it ran: slow" in slow["why"]
     assert (other["verdict"], other["basis"]) == ("same", "screened")
 
 
-def test_an_assertion_that_fails_after_the_call_breaks_the_case(project):
+def test_an_assertion_that_fails_after_the_call_breaks_the_case(project, compare):
     project.write(lib(answer=41))
-    _, cases = compare(project, "-b", r"\(a\)", status=3)
+    _, cases = compare("-b", r"\(a\)", status=3)
     assert cases["test_work(a)"]["verdict"] == "broken"
     assert cases["test_work(a)"]["reason"].startswith("AssertionError: assert 41 == 42")
     assert cases["test_work(a)"]["reason"].endswith("(test_speed.py:5)")
@@ -240,22 +268,22 @@ def test_an_assertion_that_fails_after_the_call_breaks_the_case(project):
     ],
     ids=["in the test", "in the settings above it"],
 )
-def test_a_change_cannot_drop_the_benchmark_that_it_breaks(project, edit):
+def test_a_change_cannot_drop_the_benchmark_that_it_breaks(project, compare, edit):
     project.write({**lib(answer=41), **edit})
-    data, cases = compare(project, "--fail-on=removed", status=1)
+    data, cases = compare("--fail-on=removed", status=1)
     assert cases["test_work(a)"]["verdict"] == "removed"
     assert any(f"edits the benchmarks: {next(iter(edit))}." in note for note in data["notes"])
 
 
-def test_the_bases_suite_judges_a_change_that_blunts_its_test(project):
+def test_the_bases_suite_judges_a_change_that_blunts_its_test(project, compare):
     project.write({**lib(answer=41), "bench/test_speed.py": WORK.replace("== 42", "")})
     project.commit("Blunt the test")
     project.git("checkout", "--quiet", "HEAD^")
-    _, cases = compare(project, "main", "--base-suite", "-b", r"\(a\)")
+    _, cases = compare("main", "--base-suite", "-b", r"\(a\)")
     assert "the base's stops: AssertionError: assert 41 == 42" in cases["test_work(a)"]["reason"]
 
 
-def test_sides_that_want_one_port_take_it_in_turn(project):
+def test_sides_that_want_one_port_take_it_in_turn(project, compare):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     test = f"""
@@ -265,7 +293,7 @@ def test_sides_that_want_one_port_take_it_in_turn(project):
                 benchmark.pedantic(lib.work, ("b",), rounds=2)
     """
     project.commit("Bind a port", {"bench/test_speed.py": test})
-    data, cases = compare(project, "--measure-all")
+    data, cases = compare("--measure-all")
     assert cases["test_port"]["verdict"] == "same"
     assert "one after the other" in " ".join(data["notes"])
 
@@ -280,6 +308,73 @@ def test_sides_that_want_one_port_take_it_in_turn(project):
         (["--pytest=."], 2, "holds the whole project"),
     ],
 )
-def test_wrong_usage_is_named(project, arguments, status, message):
-    done = project.torchpace("compare", "HEAD", PYTHON, *arguments, status=status)
+def test_wrong_usage_is_named(project, python, arguments, status, message):
+    done = project.torchpace("compare", "HEAD", python, *arguments, status=status)
     assert message in " ".join((done.stdout + done.stderr).split())
+
+
+PACKAGED = {
+    "pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "backend"'
+    '\nbackend-path = ["."]',
+    "backend.py": f"""import pathlib, zipfile
+{inspect.getsource(wheels.wheel)}
+def build_wheel(folder, *_, **__):
+    files = {{str(path): path.read_text() for path in pathlib.Path("pkg").rglob("*.py")}}
+    return wheel(folder, "pkg", 1, files)
+""",
+}
+# The side's code must reach the test, and the processes that it starts.
+ANSWERS = """
+    import multiprocessing, subprocess, sys, pkg, helper
+    def test_answer(benchmark):
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            spawned = pool.apply(pkg.answer)
+        script = "import sys; sys.path.insert(1, 'code'); import pkg; print(pkg.answer())"
+        started = int(subprocess.check_output([sys.executable, "-c", script]))
+        assert [pkg.answer(), spawned, started] == []
+"""
+
+
+@pytest.mark.parametrize(
+    ("package", "suite", "files"),
+    [
+        ("pkg", "pkg/bench", {**PACKAGED, "pkg/bench/__init__.py": "", "pkg/conftest.py": ""}),
+        ("code/pkg", "bench", {"pytest.ini": "[pytest]\npythonpath = code"}),
+    ],
+    ids=["built, with the suite inside it", "not built, on pytest's pythonpath"],
+)
+def test_no_side_imports_the_working_trees_package(tmp_path, python, package, suite, files):
+    code = f"{package}/__init__.py"
+    files = {**files, "conftest.py": "import pkg", "helper.py": "", code: "def answer(): return 1"}
+    project = create(tmp_path / "demo", {**files, f"{suite}/test_it.py": ANSWERS})
+    project.write({code: "def answer(): return 2"})
+    done = project.torchpace("run", "--quick", f"--pytest={suite}", python, status=3)
+    output = " ".join((done.stdout + done.stderr).split())
+    assert "assert [1, 1, 1] == []" in output
+    assert ("is not judged: helper.py." in output) == (package == "pkg")
+
+
+TENSORS = """
+    import torch, lib, clock
+    from pytest_benchmark.fixture import BenchmarkFixture
+    DATA = torch.rand(3)
+    def test_call(benchmark):
+        assert BenchmarkFixture.__module__ == "pytest_benchmark.fixture"
+        assert torch.equal(DATA, torch.rand(3))
+        benchmark(lambda: clock.spend(0.001) or torch.empty(lib.SIZE))
+    def test_once(benchmark):
+        calls = []
+        benchmark.pedantic(lambda: calls.append(clock.spend(0.001)) or torch.empty(lib.SIZE))
+        assert len(calls) == 1
+"""
+
+
+def test_beside_pytest_benchmark_and_xdist_a_test_has_its_peak_tensor_bytes(tmp_path):
+    python = interpreter(tmp_path / "python", "pytest-benchmark", "pytest-xdist", "torch", "numpy")
+    files = {"lib.py": "SIZE = 4096", "pytest.ini": "[pytest]\naddopts = -n 2 --benchmark-only"}
+    project = create(tmp_path / "demo", {**files, "bench/test_it.py": TENSORS})
+    project.write({"lib.py": "SIZE = 8192"})
+    _, cases = project.compare("HEAD", "--pytest=bench", python, "--budget=0", status=1)
+    for name in ("test_call", "test_once"):
+        assert cases[name]["ratio"] == pytest.approx(1, abs=0.02)
+        assert [cases[f"{name}:peak_bytes"][side] for side in ("base", "head")] == [16384, 32768]

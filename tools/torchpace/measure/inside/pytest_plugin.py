@@ -13,6 +13,7 @@ from _pytest.assertion import rewrite
 from . import pytest_options, seeding
 from .pytest_cases import Test
 from .pytest_fixture import SAMPLING, BenchmarkFixture, Unsupported
+from .pytest_tree import Tree
 from .suite import Failed, Ready, Skipped, reason
 
 _Wrapper = Generator[None, Any, None]
@@ -23,12 +24,9 @@ _TAMING = {"xdist": "-n0", "pytest_cov": "--no-cov", "randomly": "--randomly-see
 class Plugin:
     """Collects the tests with these names, or else all, and then calls `collected`."""
 
-    def __init__(
-        self, suite: Path, names: Sequence[str], started: Callable[[], None],
-        collected: Callable[[], None],
-    ) -> None:  # fmt: skip
-        self._suite, self._names = suite, names
-        self._started, self._collected = started, collected
+    def __init__(self, tree: Tree, names: Sequence[str], collected: Callable[[], None]) -> None:
+        self._tree, self._suite = tree, tree.suite
+        self._names, self._collected = names, collected
         self.session: Any = None
         self.tests: dict[str, Test] = {}
         # By module, where "" is the whole suite: why it cannot be collected, or is skipped.
@@ -58,7 +56,8 @@ class Plugin:
         args += [
             flag for name, flag in _TAMING.items() if early_config.pluginmanager.hasplugin(name)
         ]
-        self._started()
+        # pytest has put a finder of its own first.
+        self._tree.find_first()
         yield
 
     def pytest_plugin_registered(self, plugin: object, manager: Any) -> None:
@@ -148,6 +147,15 @@ class Plugin:
 
     def abandon(self) -> None:
         self.session._setupstate.teardown_exact(None)
+
+    # pytest moves a package's folder to the front of the path again as it sets a test up.
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_fixture_setup(self) -> None:
+        self._tree.put_side_first()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_call(self) -> None:
+        self._tree.put_side_first()
 
     @pytest.fixture
     def benchmark(self, request: Any) -> BenchmarkFixture:

@@ -36,7 +36,7 @@ class PytestSuite(Suite):
         self._start, self._path, code = (
             Path(os.path.normpath(suite / orders[key])) for key in ("root", "path", "code")
         )
-        self._suite, self._arguments = suite, orders["arguments"]
+        self._arguments = orders["arguments"]
         self._tree = Tree(suite, self._start, code, orders["is_checkout"])
         # It lasts as long as the command, and both sides have it.
         self._scratch = Path.cwd() / "pytest"
@@ -61,7 +61,6 @@ class PytestSuite(Suite):
 
         def collected() -> None:
             finish()
-            self._tree.put_side_first()
             os.chdir(here)
             waiting.pop()()
 
@@ -76,14 +75,7 @@ class PytestSuite(Suite):
 
         from . import pytest_plugin
 
-        def find_first() -> None:
-            # pytest has put a finder of its own first since.
-            sys.meta_path[:] = [
-                self._tree,
-                *(one for one in sys.meta_path if one is not self._tree),
-            ]
-
-        find_first()
+        self._tree.find_first()
         sys.meta_path.insert(0, seeding.OnImport())
         seeding.seed()
         pytest_options.stand_in()
@@ -91,7 +83,7 @@ class PytestSuite(Suite):
         # As `python -m pytest` does.
         os.chdir(self._start)
         sys.path.insert(0, str(self._start))
-        self._plugin = plugin = pytest_plugin.Plugin(self._suite, names, find_first, collected)
+        self._plugin = plugin = pytest_plugin.Plugin(self._tree, names, collected)
         cache = f"--override-ini=cache_dir={self._scratch / 'cache'}"
         status = pytest.main([str(self._path), *self._arguments, *_ARGUMENTS, cache], [plugin])
         if plugin.refusal:

@@ -25,7 +25,7 @@ class Tree:
     """
 
     def __init__(self, suite: Path, start: Path, code: Path, is_checkout: bool) -> None:
-        self._suite, self._start, self._code = suite, start, code
+        self.suite, self._start, self._code = suite, start, code
         self._side = Path(os.environ["TORCHPACE_ROOT"])
         self._is_checkout = is_checkout
         own, others = json.loads(os.environ["TORCHPACE_MODULES"])
@@ -44,12 +44,12 @@ class Tree:
 
     def of_suite(self, file: str) -> bool:
         path = Path(os.path.realpath(file))
-        above = path.name == "conftest.py" and path.parent in self._suite.parents
-        return above or path.is_relative_to(self._suite)
+        above = path.name == "conftest.py" and path.parent in self.suite.parents
+        return above or path.is_relative_to(self.suite)
 
     def _within_packages(self) -> Iterator[tuple[str, str]]:
         """The suite's modules that lie inside a package of the side's, each with its folder."""
-        for path in (self._suite, *(up / "conftest.py" for up in self._suite.parents)):
+        for path in (self.suite, *(up / "conftest.py" for up in self.suite.parents)):
             names, folder = [path.stem], path.parent
             while (folder / "__init__.py").exists() and folder != self._code:
                 names.insert(0, folder.name)
@@ -86,7 +86,7 @@ class Tree:
             raise ModuleNotFoundError(f"No module named {name!r}", name=name)
         # The package that holds the suite is no part of the project if no side installs it.
         holds_suite = (
-            place.name == "__init__.py" and self._code / place.parent in self._suite.parents
+            place.name == "__init__.py" and self._code / place.parent in self.suite.parents
         )
         if not holds_suite:
             self.shared.append(str(place))
@@ -96,6 +96,9 @@ class Tree:
         places = [(folder, self._place(folder)) for folder in folders]
         mirrored = [str(self._side / place) for _, place in places if place and self._is_checkout]
         return [*mirrored, *(folder for folder, place in places if place is None)]
+
+    def find_first(self) -> None:
+        sys.meta_path[:] = [self, *(finder for finder in sys.meta_path if finder is not self)]
 
     def put_side_first(self) -> None:
         """multiprocessing gives the processes that it spawns our path, but not our finders."""
@@ -110,9 +113,14 @@ class Tree:
         """
         tops = {name.partition(".")[0] for name in self._modules}
         for entry in self._start.iterdir():
-            place, source = self._place(str(entry)), entry
-            if entry.name.removesuffix(".py") in tops and not self._suite.is_relative_to(entry):
-                if not (place and self._is_checkout):
-                    continue
-                source = self._side / place
-            (folder / entry.name).symlink_to(source)
+            link, place = folder / entry.name, self._place(str(entry))
+            if entry.name.removesuffix(".py") not in tops or entry == self.suite:
+                link.symlink_to(entry)
+            elif entry in self.suite.parents:
+                # Without its modules it is no package, and Python goes on to the side's.
+                link.mkdir()
+                for inner in entry.iterdir():
+                    if inner.suffix != ".py":
+                        (link / inner.name).symlink_to(inner)
+            elif place and self._is_checkout:
+                link.symlink_to(self._side / place)
