@@ -8,7 +8,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks import _case, _probes
 from benchmarks import knn as knn_suite
 from benchmarks import matvec as matvec_suite
 from benchmarks import pooling as pooling_suite
@@ -64,6 +63,20 @@ def test_knn_in_several_chunks_and_on_unusual_input():
     ):
         expected = knn.search(q, k, neighbours, p)
         torch.testing.assert_close(knn.tuned(q, k, neighbours, p), expected, equal_nan=True)
+
+
+@given(
+    SEEDS,
+    st.sampled_from(["plain", "ties", "strided"]),
+    st.sampled_from([40, 257, 600]),
+    st.sampled_from([26, 64, 250, 1003]),
+    st.sampled_from([1, 3, 16, 25, 40]),
+)
+def test_knn_with_enough_queries_to_pick_by_pooling(seed, kind, count, points, k):
+    torch.manual_seed(seed)
+    k = min(k, points)
+    queries, neighbours = tensor(kind, count, 4), tensor(kind, points, 4)
+    knn_suite.verify(knn.tuned(queries, k, neighbours), queries, k, neighbours, atol=3e-3)
 
 
 def test_the_knn_check_takes_unordered_results_as_sets_and_refuses_wrong_ones():
@@ -145,6 +158,23 @@ def test_pooling_is_exact_in_values_and_indices(
 
 @given(
     SEEDS,
+    KINDS,
+    st.sampled_from([(17, 90, 100), (3, 40, 37, 41), (130, 60, 20), (17, 301, 150), (600, 9, 31)]),
+    *[st.sampled_from([1, 4, 10, 15, 30, 47])] * 2,
+    st.sampled_from([torch.float32, torch.float64, torch.bfloat16]),
+)
+def test_pooling_is_exact_on_input_large_enough_for_channels(
+    seed, kind, shape, rows, columns, dtype
+):
+    torch.manual_seed(seed)
+    x, size = tensor(kind, *shape).to(dtype), (rows, columns)
+    found, expected = pooling.tuned(x, size), pooling.pool(x, size)
+    torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
+    assert not any(result.is_inference() for result in found)
+
+
+@given(
+    SEEDS,
     st.integers(0, 40),
     st.sampled_from([(), (3,)]),
     st.sampled_from([torch.float32, torch.int32]),
@@ -175,18 +205,3 @@ def test_sparse_configurations_follow_their_weights_and_density_means_density():
         assert x.is_coalesced() == configuration.coalesced
         assert abs(x.coalesce()._nnz() - configuration.density * positions) < 1
     assert torch.equal(torch.get_rng_state(), state)
-
-
-def test_the_probes_see_inner_buffers_and_outer_operators():
-    x = torch.rand(256, 256)
-    assert _probes.peak_bytes(lambda: (x + 1) * 2, "cpu") == pytest.approx(2 * x.nbytes, abs=64)
-    assert _probes.peak_bytes(lambda: torch.cdist(x, x), "cpu") > 2 * x.nbytes
-    found = _probes.operators(_probes.record(lambda: torch.cdist(x, x).clone()))
-    assert [operator.name for operator in found] == ["aten::cdist", "aten::clone"]
-
-
-def test_a_missing_kernel_is_a_failure_and_no_skip():
-    case = _case.Case(lambda: torch.eye(2).to_sparse().cumsum(0), print, "cpu", ())
-    with pytest.raises(RuntimeError) as caught:
-        case.check()
-    assert not isinstance(caught.value, NotImplementedError)

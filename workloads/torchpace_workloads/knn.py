@@ -1,14 +1,18 @@
 """k nearest neighbours of queries `[*, N, F]` among neighbours `[*, M, F]`."""
 
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any, Optional
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 _SCORES_PER_CHUNK = 1 << 17
-_GROUP = 8
+# `_largest` beats `topk` up to this k, given this many scores for each of its k rounds.
+_MOST_ROUNDS = 32
+_SCORES_PER_ROUND = 512
 
 
 def search(
@@ -32,67 +36,87 @@ def tuned(
     p: float = 2.0,
     ordered: bool = True,
 ) -> tuple[Tensor, Tensor]:
-    """`search`, a chunk of rows at a time, taking roots of the k winners only."""
+    """`search` for the CPU: a chunk of queries at a time, taking roots of the k winners only."""
     if neighbours is None:
         neighbours = queries
     if p != 2 or not _suits_products(queries, neighbours, k):
         return search(queries, k, neighbours, p, ordered)
     query_norms = torch.linalg.vector_norm(queries, dim=-1, keepdim=True).square_()
-    neighbour_norms = torch.linalg.vector_norm(neighbours, dim=-1).square_()
-    # A NaN would hide the rest of its group from _smallest.
-    if not (2 * (query_norms.max() + neighbour_norms.max())).isfinite():
+    neighbour_norms = torch.linalg.vector_norm(neighbours, dim=-1, keepdim=True).square_()
+    # `_best` needs finite scores.
+    if not math.isfinite(2 * (query_norms.max() + neighbour_norms.max())):
         return search(queries, k, neighbours, p, ordered)
 
-    batch = torch.broadcast_tensors(query_norms[..., 0, 0], neighbour_norms[..., 0])[0].shape
-    rows, columns = queries.shape[-2], neighbours.shape[-2]
-    queries = queries.expand(*batch, rows, -1)
-    neighbours = neighbours.expand(*batch, columns, -1)
-    neighbour_norms = neighbour_norms.expand(*batch, columns)
-    distances = queries.new_empty(*batch, rows, k)
-    indices = torch.empty_like(distances, dtype=torch.long)
-    step = min(rows, max(32, _SCORES_PER_CHUNK // columns))
-    buffer = queries.new_empty(step, columns)
-    for at in itertools.product(*map(range, batch)):
-        for start in range(0, rows, step):
-            part: tuple[int | slice, ...] = (*at, slice(start, start + step))
-            chunk = queries[part]
-            # The query's own norm is the same along a row, so it cannot change the order.
-            scores = buffer[: len(chunk)]
-            torch.addmm(neighbour_norms[at], chunk, neighbours[at].T, alpha=-2, out=scores)
-            distances[part], indices[part] = _smallest(scores, k, ordered)
-    return distances.add_(query_norms).clamp_(min=0).sqrt_(), indices
+    batch = torch.broadcast_tensors(query_norms[..., 0, 0], neighbour_norms[..., 0, 0])[0].shape
+    count, points = queries.shape[-2], neighbours.shape[-2]
+    queries = queries.expand(*batch, count, -1)
+    neighbours = neighbours.expand(*batch, points, -1)
+    neighbour_norms = neighbour_norms.expand(*batch, points, 1)
+    best = queries.new_empty(*batch, count, k)
+    indices = torch.empty_like(best, dtype=torch.long)
+    step = min(count, max(32, _SCORES_PER_CHUNK // points // 16 * 16))
+    buffer = queries.new_empty(points * step)
+    with torch.inference_mode():
+        for at in itertools.product(*map(range, batch)):
+            for start in range(0, count, step):
+                part: tuple[int | slice, ...] = (*at, slice(start, start + step))
+                chunk = queries[part]
+                # A score is the query's squared norm less the squared distance: high is near.
+                scores = buffer[: points * len(chunk)].view(points, -1)
+                torch.addmm(
+                    neighbour_norms[at], neighbours[at], chunk.T, beta=-1, alpha=2, out=scores
+                )
+                best[part], indices[part] = (found.T for found in _best(scores, k))
+    return torch.sub(query_norms, best, out=best).clamp_(min=0).sqrt_(), indices
 
 
 def _suits_products(queries: Tensor, neighbours: Tensor, k: int) -> bool:
     # Up to 25 points cdist subtracts instead of multiplying, which is more exact.
     return (
-        min(queries.dim(), neighbours.dim()) >= 2
+        queries.is_cpu
+        and min(queries.dim(), neighbours.dim()) >= 2
         and min(queries.numel(), neighbours.numel(), k) > 0
-        and neighbours.shape[-2] > 25
+        and neighbours.shape[-2] > max(25, k)
         and queries.dtype in (torch.float32, torch.float64)
         and not (queries.requires_grad or neighbours.requires_grad)
     )
 
 
-def _smallest(scores: Tensor, k: int, ordered: bool) -> tuple[Tensor, Tensor]:
-    """`topk` in two short steps: the k smallest lie in the k groups with the smallest minima.
+def _best(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """`_largest` in two short steps: the k largest lie in the k groups with the largest maxima."""
+    points, queries = scores.shape
+    members = math.isqrt(points // k)
+    if members < 2:
+        return _largest(scores, k)
+    groups = points // members
+    grouped = groups * members
+    _, leading = _largest(scores[:grouped].view(members, groups, queries).amax(0), k)
+    offsets = torch.arange(0, grouped, groups, device=scores.device)
+    candidates = (leading + offsets[:, None, None]).flatten(0, 1)
+    if grouped < points:
+        rest = torch.arange(grouped, points, device=scores.device)
+        candidates = torch.cat([candidates, rest[:, None].expand(-1, queries)])
+    values, places = _largest(scores.gather(0, candidates), k)
+    return values, candidates.gather(0, places)
 
-    `amin` is vectorised and `topk` is not, so this pays once a row is much longer than k.
+
+def _largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """`scores.topk(k, dim=0)`, which may overwrite `scores`.
+
+    `topk` takes one column at a time, and mispredicts a branch for most scores. Channels-last
+    pooling is an argmax that takes a vector of columns at a time, so k rounds of it are quicker.
     """
-    rows, columns = scores.shape
-    groups = columns // _GROUP
-    if groups < 2 * k:
-        return scores.topk(k, largest=False, sorted=ordered)
-    grouped = groups * _GROUP
-    minima = scores[:, :grouped].view(rows, _GROUP, groups).amin(1)
-    best = minima.topk(k, largest=False, sorted=False).indices
-    members = torch.arange(0, grouped, groups, device=scores.device)
-    candidates = (best[:, None, :] + members[:, None]).flatten(1)
-    if grouped < columns:
-        rest = torch.arange(grouped, columns, device=scores.device)
-        candidates = torch.cat([candidates, rest.expand(rows, -1)], dim=1)
-    values, places = scores.gather(1, candidates).topk(k, largest=False, sorted=ordered)
-    return values, candidates.gather(1, places)
+    if k > _MOST_ROUNDS or scores.numel() < k * _SCORES_PER_ROUND:
+        return scores.topk(k, dim=0)
+    image = scores[None, :, None].permute(0, 3, 1, 2)
+    window = [len(scores), 1]
+    values, places = [], []
+    for _ in range(k):
+        value, place = functional.max_pool2d_with_indices(image, window)
+        image.scatter_(2, place, -math.inf)
+        values.append(value)
+        places.append(place)
+    return torch.cat(values).view(k, -1), torch.cat(places).view(k, -1)
 
 
 def floor(queries: Tensor, k: int, neighbours: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """`adaptive_max_pool2d`, with values and indices."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +11,13 @@ from torch.nn import functional
 Size = tuple[int, int]
 Pooled = tuple[Tensor, Tensor]
 
-_MAXIMA_PER_CHUNK = 100_000
-_EXACT_IN_FLOAT32 = 1 << 24
+# What `tuned` may hold beside its result.
+_CHUNK_BYTES = 7 << 18
+# Floats in the widest vector. The kernel takes any channels beyond a multiple of this one by one.
+_VECTOR = 16
+_CHANNELS = 64
+_MOST_CHANNELS = 512
+_FEWEST_ELEMENTS = 1 << 17
 
 
 def pool(x: Tensor, size: Size) -> Pooled:
@@ -43,51 +49,88 @@ class GraphReplay:
 
 
 def tuned(x: Tensor, size: Size) -> Pooled:
-    """Pool down the columns with ATen's vectorised kernel, then across the little that is left."""
-    if x.dim() not in (3, 4) or x.requires_grad or not x.is_contiguous():
+    """`pool` for the CPU: bands of rows become channels, which ATen's kernel pools in vectors."""
+    if not _suits_channels(x, size):
         return pool(x, size)
     height, width = x.shape[-2:]
-    if min(x.numel(), *size) == 0 or height * width > _EXACT_IN_FLOAT32:
+    cuts = _bands_per_plane(height, width, size[0])
+    bands = x.view(-1, height // cuts, width)
+    band_size = size[0] // cuts, size[1]
+    strips, step = _strips(bands, band_size)
+    if step < _VECTOR:
         return pool(x, size)
-    planes = x.flatten(0, -3)
-    values = x.new_empty(len(planes), *size)
+
+    values = x.new_empty(*x.shape[:-2], *size)
     indices = torch.empty_like(values, dtype=torch.long)
-    windows = _window_columns(width, size[1], x.device)
-    step = max(1, _MAXIMA_PER_CHUNK // (size[0] * width))
-    for start in range(0, len(planes), step):
-        part = slice(start, start + step)
-        values[part], indices[part] = _pool_planes(planes[part], size, windows)
-    return values.view(*x.shape[:-2], *size), indices.view(*x.shape[:-2], *size)
+    with torch.inference_mode():
+        results = [whole.view(1, -1, *band_size) for whole in (values, indices)]
+        starts = torch.empty(band_size, dtype=torch.long, device=x.device)
+        for rows, outputs in strips:
+            starts[outputs] = rows.start * width
+            parts = (result[:, :, outputs].split(step, 1) for result in results)
+            for chunk, *targets in zip(bands[:, rows].split(step), *parts, strict=True):
+                _pool_as_channels(chunk, *targets)
+        # So far each index counts from the start of its own strip.
+        band_starts = torch.arange(cuts, device=x.device) * bands[0].numel()
+        indices.view(-1, cuts, *band_size).add_(starts + band_starts[:, None, None])
+    return values, indices
 
 
-def _window_columns(width: int, outputs: int, device: torch.device) -> Tensor:
-    """Each window's columns, `[widest, outputs]`. A narrow window repeats its last column."""
-    output = torch.arange(outputs, device=device)
-    first = output * width // outputs
-    last = ((output + 1) * width - 1) // outputs
-    offsets = torch.arange(int((last - first).max()) + 1, device=device)
-    return torch.minimum(first + offsets[:, None], last)
+def _suits_channels(x: Tensor, size: Size) -> bool:
+    return (
+        x.is_cpu
+        and x.dim() in (3, 4)
+        and x.is_floating_point()
+        and x.is_contiguous()
+        and not x.requires_grad
+        and x.numel() >= _FEWEST_ELEMENTS
+        and min(size) > 0
+    )
 
 
-def _pool_planes(planes: Tensor, size: Size, windows: Tensor) -> Pooled:
-    count, height, width = planes.shape
-    # Read as channels, the columns are already channels-last: the input is never transposed.
-    maxima, rows = pool(planes[:, :, None, :].permute(0, 3, 1, 2), (size[0], 1))
-    columns = windows.flatten()
+def _bands_per_plane(height: int, width: int, outputs: int) -> int:
+    """Cuts fall where no window spans them. Long bands stream best, if `_CHANNELS` of them fit."""
+    most = math.gcd(height, outputs)
+    longest = _CHUNK_BYTES // (_CHANNELS * torch.float32.itemsize)
+    fitting = (n for n in range(1, most) if most % n == 0 and height // n * width < longest)
+    return next(fitting, most)
 
-    def by_window(pooled: Tensor, dtype: torch.dtype) -> Tensor:
-        by_column = pooled.new_empty(width, count, size[0], 1, dtype=dtype)
-        by_column.copy_(pooled.transpose(0, 1))
-        return by_column.index_select(0, columns).view(*windows.shape, count, size[0])
 
-    maxima = by_window(maxima, maxima.dtype)
-    best = maxima.amax(0)
-    if best.max().isnan():
-        return pool(planes, size)
-    # Among equal maxima ATen gives the first in row-major order: the lowest position.
-    positions = by_window(rows, torch.float32).mul_(width).add_(windows[..., None, None].float())
-    first = positions.add_(maxima.ne_(best), alpha=height * width).amin(0)
-    return best.permute(1, 2, 0), first.permute(1, 2, 0)
+def _strips(bands: Tensor, size: Size) -> tuple[list[tuple[slice, slice]], int]:
+    """A band's strips, as rows in and rows out, and how many bands' strips to pool at once."""
+    count, height, width = bands.shape
+    itemsize = bands.element_size()
+
+    def step(elements: int, outputs: int) -> int:
+        held = elements * itemsize + outputs * (itemsize + torch.long.itemsize)
+        return min(count, _MOST_CHANNELS, _CHUNK_BYTES // held) // _VECTOR * _VECTOR
+
+    if whole := step(height * width, size[0] * size[1]):
+        return [(slice(0, height), slice(None))], whole
+    windows = [
+        slice(i * height // size[0], -(-(i + 1) * height // size[0])) for i in range(size[0])
+    ]
+    tallest = max(rows.stop - rows.start for rows in windows)
+    # These strips do not lie end to end, so they are copied once more.
+    strips = [(rows, slice(i, i + 1)) for i, rows in enumerate(windows)]
+    return strips, step(2 * tallest * width, size[1])
+
+
+def _pool_as_channels(strips: Tensor, values: Tensor, indices: Tensor) -> None:
+    count, height, width = strips.shape
+    total = strips.numel()
+    # Shuffling the channels of one channels-last pixel is the transposition that ATen vectorises.
+    pixel = strips.contiguous().as_strided((1, total, 1, 1), (total, 1, total, total))
+    image = torch.channel_shuffle(pixel, count).as_strided(
+        (1, count, height, width), (total, 1, width * count, count)
+    )
+    rows, columns = values.shape[2:]
+    if height % rows or width % columns:
+        found = pool(image, (rows, columns))
+    else:
+        found = functional.max_pool2d_with_indices(image, [height // rows, width // columns])
+    values.copy_(found[0])
+    indices.copy_(found[1])
 
 
 def floor(x: Tensor, size: Size) -> Tensor:
