@@ -166,6 +166,7 @@ class CaseRunner:
             done = settled >= 2 or not self._steady or now - begun > _SETTLE
             if declared == 0 or len(walls) >= most or (now - begun > least and done):
                 break
+        self._ready.before_turns()
         return {
             "first": sample if declared == 0 else None,
             "wall": min(walls),

@@ -12,6 +12,7 @@ from typing import Any
 
 from asv_runner.benchmarks.time import TimeBenchmark
 
+from . import seeding
 from .suite import Failed, Ready
 
 # Keywords of the mark that say how much to sample. torchpace decides that, and names them.
@@ -71,7 +72,7 @@ class BenchmarkFixture:
     def __call__(self, function_to_benchmark: Any, /, *args: object, **kwargs: object) -> Any:
         self._use(function_to_benchmark)
         call = functools.partial(function_to_benchmark, *args, **kwargs)
-        self._hand_over(self._benchmark(call), None)
+        self._hand_over(self._benchmark(call))
         return call()
 
     def pedantic(
@@ -108,7 +109,7 @@ class BenchmarkFixture:
         )
         if setup or teardown:
             benchmark._setups, benchmark._teardowns = [own.set_up], [own.tear_down]
-        self._hand_over(benchmark, samples)
+        self._hand_over(benchmark, samples, draws=bool(setup))
         benchmark.do_teardown()
         return own.finish(iterations)
 
@@ -127,11 +128,13 @@ class BenchmarkFixture:
         benchmark.set_param_idx(0)
         return benchmark
 
-    def _hand_over(self, benchmark: Any, samples: int | None) -> None:
+    def _hand_over(self, benchmark: Any, samples: int | None = None, draws: bool = False) -> None:
+        """`draws` is whether each call has a setup, which may draw new inputs."""
         try:
             if benchmark.do_setup():
                 raise NotImplementedError("raised by pedantic's setup")
-            self._measure(Ready(benchmark, self._facts, samples))
+            ready = Ready(benchmark, self._facts, samples)
+            self._measure(ready._replace(before_turns=seeding.part_ways) if draws else ready)
         except BaseException as error:
             self.error = error
             raise

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import importlib.machinery
+import random
 import sys
 from collections.abc import Sequence
 from typing import Any
 
-_SEED = 0
 _SEEDERS = {"random": "seed", "numpy.random": "seed", "torch": "manual_seed"}
 
 
@@ -16,9 +16,20 @@ def seed() -> None:
         _seed(name)
 
 
-def _seed(name: str) -> None:
+def part_ways() -> None:
+    """Draw differently from the other side, where each call gets new inputs.
+
+    A call on the very numbers that the other side has just had finds the core's branch predictor
+    trained on them. For a sort, that makes whichever goes second a quarter faster.
+    """
+    own = random.SystemRandom().getrandbits(32)
+    for name in _SEEDERS:
+        _seed(name, own)
+
+
+def _seed(name: str, value: int = 0) -> None:
     if seeder := getattr(sys.modules.get(name), _SEEDERS[name], None):
-        seeder(_SEED)
+        seeder(value)
 
 
 class OnImport:

@@ -40,6 +40,7 @@ class Ready(NamedTuple):
     facts: Callable[[], Mapping[str, object]]
     # How many samples one process may take, warming up included, if the case limits that.
     samples: int | None = None
+    before_turns: Callable[[], None] = lambda: None
 
 
 class Suite(abc.ABC):
