@@ -92,7 +92,7 @@ def _listed(workspace: Workspace, name: str) -> set[str]:
     if name != "-" and not Path(name).exists():
         raise UsageError(f"there is no file {name!r}. HASHFILE: takes a file of commits, or -")
     text = sys.stdin.read().removeprefix("\ufeff") if name == "-" else files.read(Path(name))
-    found = set()
+    found: set[str] = set()
     for number, line in enumerate(text.splitlines(), 1):
         try:
             found.update(map(workspace.resolve, line.partition("#")[0].split()))

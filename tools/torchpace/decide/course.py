@@ -158,7 +158,8 @@ class Course:
         if stretch.kind != "anchored":
             return 0.0
         errors = self._errors(stretch)
-        return abs(errors[high - width : high].min() ** 2 - errors[low : low + width].min() ** 2)
+        first, last = errors[low : low + width].min(), errors[high - width : high].min()
+        return float(abs(last**2 - first**2))
 
     def _errors(self, stretch: Stretch) -> Floats:
         value, _, top = self.series.anchored[:, stretch.places]
@@ -171,7 +172,8 @@ class Course:
             noise = 0.0 if stretch.kind == "counted" else steps.scatter(stretch.logs)
             if stretch.kind == "anchored":
                 # The smallest errors are those of points that rest on no link.
-                own = np.sort(errors[errors > 0]) if (errors := self._errors(stretch)).any() else []
+                errors = self._errors(stretch)
+                own = np.sort(errors[errors > 0])
                 noise = max(noise or 0.0, float(np.median(own[:_AROUND])) if len(own) else 0.0)
             self._noises[id(stretch)] = noise
         return self._noises[id(stretch)]

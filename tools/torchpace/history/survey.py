@@ -88,7 +88,7 @@ class Survey:
         return [one for one in tracked if self._wanted(one.timeline, one.series)]
 
     def _without_repeats(self, tracked: Sequence[Tracked]) -> list[Tracked]:
-        covered = collections.defaultdict(set)
+        covered: dict[tuple[str, str, str], set[str]] = collections.defaultdict(set)
         for timeline in (tracker.timeline for tracker in self._trackers):
             if self._is_of_a_branch(timeline):
                 covered[_where(timeline)] |= {point.hash for point in timeline.points}
@@ -125,7 +125,7 @@ class Survey:
         elif self._ancestry:
             tags = self._ancestry.tags
             named = {name: tags[name][-1] for name in self._ancestry.parents if name in tags}
-        found = {}
+        found: dict[Tracker, tuple[str | None, int]] = {}
         for tracker in self._trackers:
             newest = len(tracker.timeline.points) - 1
             places = [(tag, tracker.places.get(commit, -1)) for commit, tag in named.items()]

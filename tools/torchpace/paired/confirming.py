@@ -80,7 +80,7 @@ class Confirming:
 
     def _jobs(self) -> dict[_Job, list[Tracked]]:
         """The most pressing first."""
-        found = collections.defaultdict(list)
+        found: dict[_Job, list[Tracked]] = collections.defaultdict(list)
         for one in self.tracked():
             step = one.step
             if needed := self._needs(one):
