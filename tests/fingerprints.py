@@ -1,13 +1,33 @@
-"""Prints each class's version and a hash of its work, at the size in TORCHPACE_SIZE."""
+"""Prints what importing the suite does, and a hash of each class's work, at TORCHPACE_SIZE."""
 
 import hashlib
 import itertools
 import json
+import os
 import sys
 
+import psutil
+from asv_runner.discovery import disc_benchmarks
+
+# The suite goes first, since it is what must keep torch's import from starting threads.
+from benchmarks import _settings, knn, matvec, metrics, pooling, sparse
+
+# isort: split
 import torch
 
-from benchmarks import _settings, knn, matvec, metrics, pooling, sparse
+ASV_READS = "version timer params param_names setup teardown number repeat rounds timeout unit"
+
+
+def imported():
+    found = list(disc_benchmarks(os.path.abspath("benchmarks")))
+    return {
+        "threads": psutil.Process().num_threads() - 1,
+        "cuda": torch.cuda.is_initialized(),
+        "leaks": [n for b in found for n in ASV_READS.split() if hasattr(b._attr_sources[-1], n)],
+        "units": {b.name: b.unit for b in found},
+        "hashed": [b.name for b in found if not b.version.isdigit()],
+        "kinds": sorted({type(v).__name__ for b in found for axis in b._params for v in axis}),
+    }
 
 
 def digest(value):
@@ -52,4 +72,6 @@ def shape_only(planes, n):
 if __name__ == "__main__":
     if _settings.FULL:
         pooling._repeat = shape_only
-    json.dump({f"{o.__name__} {o.version}": fingerprint(o) for o in WORK}, sys.stdout)
+    before = imported()
+    work = {f"{owner.__name__} {owner.version}": fingerprint(owner) for owner in WORK}
+    json.dump({"import": before, "work": work}, sys.stdout)

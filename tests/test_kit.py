@@ -234,7 +234,7 @@ def test_sides_that_fit_only_one_at_a_time_are_still_compared(project, tmp_path)
         from . import kit
         kit._free_bytes = lambda device: 100
         class Large(kit.Benchmark):
-            timer, number, warmup_time = staticmethod(clock.read), 1, 0
+            timer, number, warmup_time, repeat = staticmethod(clock.read), 1, 0, 1
             def setup(self): kit.needs(memory=60)
             def time_it(self): clock.spend(lib.COST["a"])
     """

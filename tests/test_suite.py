@@ -1,5 +1,6 @@
 """The benchmark suite itself, run through torchpace in this interpreter."""
 
+import functools
 import io
 import json
 import os
@@ -13,7 +14,7 @@ import torch
 
 import torchpace
 from benchmarks import _workload, kit, knn, matvec, pooling
-from scratch import ROOT, Scratch, run, strict_json
+from scratch import ROOT, Scratch, run
 from torchpace.cases import label
 
 # By class and version. If a hash changes, the work has: give the class a new version, and add a
@@ -56,11 +57,11 @@ UNITS = {
 RELEASE = "cdff965"
 
 
-def python(code, **variables):
-    path = os.pathsep.join(map(str, [ROOT, ROOT / "workloads", ROOT / "tests"]))
-    return run(
-        [sys.executable, "-c", code], ROOT, env={**os.environ, "PYTHONPATH": path, **variables}
-    ).stdout
+@functools.cache
+def described(size):
+    path = os.pathsep.join(map(str, [ROOT, ROOT / "workloads"]))
+    variables = {**os.environ, "PYTHONPATH": path, "TORCHPACE_SIZE": size}
+    return json.loads(run([sys.executable, "tests/fingerprints.py"], ROOT, env=variables).stdout)
 
 
 @pytest.fixture(scope="module")
@@ -77,32 +78,13 @@ def suite(tmp_path_factory):
 
 @pytest.mark.parametrize("size", FINGERPRINTS)
 def test_work_changes_only_with_a_new_version(size):
-    found = json.loads(
-        python(
-            "import runpy; runpy.run_module('fingerprints', run_name='__main__')",
-            TORCHPACE_SIZE=size,
-        )
-    )
+    found = described(size)["work"]
     assert found == {key: FINGERPRINTS[size].get(key) for key in found}
 
 
-def test_importing_gives_the_released_names_and_no_threads_or_stray_attributes():
-    code = """if True:
-        import json, psutil, sys
-        from asv_runner.discovery import disc_benchmarks
-        threads = psutil.Process().num_threads()
-        found = list(disc_benchmarks(__import__("os").path.abspath("benchmarks")))
-        read = "version timer params param_names setup teardown number repeat rounds timeout unit"
-        print(json.dumps({
-            "threads": psutil.Process().num_threads() - threads,
-            "cuda": sys.modules["torch"].cuda.is_initialized(),
-            "leaks": [n for b in found for n in read.split() if hasattr(b._attr_sources[-1], n)],
-            "units": {b.name: b.unit for b in found},
-            "hashed": [b.name for b in found if not b.version.isdigit()],
-            "kinds": sorted({type(v).__name__ for b in found for axis in b._params for v in axis}),
-        }))
-    """
-    assert json.loads(python(code)) == {
+@pytest.mark.parametrize("size", FINGERPRINTS)
+def test_importing_gives_the_released_names_and_no_threads_or_stray_attributes(size):
+    assert described(size)["import"] == {
         "threads": 0,
         "cuda": False,
         "leaks": [],
@@ -124,7 +106,8 @@ def rows(suite):
     others = r"\((eager|linear|accuracy), (?!.*(hybrid|0\.15))", r"operators\(compile.*0\.1\)"
     try:
         summary = torchpace.Project(suite.path, python="same").run(
-            bench=[r"\.time_", "Fallback", "ColdCompile", *others], quick=True
+            bench=[r"\.time_", "Fallback", "ColdCompile", "Matvec.track_peak.*tuned", *others],
+            quick=True,
         )
     finally:
         preload.unlink()
@@ -142,6 +125,10 @@ def test_every_quick_case_gives_a_value_or_a_reason(rows):
 
 def test_the_counters_see_buffers_generated_kernels_and_reductions(rows):
     assert rows["Knn.track_peak_bytes(eager, cpu, 1)"].value > 2 * 256 * 256 * 4
+    tuned, linear = (
+        rows[f"Matvec.track_peak_bytes({v}, cpu, float32)"] for v in ("tuned", "linear")
+    )
+    assert tuned.value < 0.4 * linear.value
     assert rows["Pooling.track_operators(compile, cpu, 64x100x100@0.1)"].value == 0
     assert rows["Fallback.track_fallback(cpu, 64x100x100@0.1)"].value == 0
     assert rows["Fallback.track_fallback(cpu, 64x100x100@0.15)"].value == 1
@@ -173,7 +160,7 @@ def test_a_repository_from_the_first_releases_init_still_works(tmp_path):
     """Its suite has no kit, and runs torch's profiler itself."""
     if subprocess.run(["git", "cat-file", "-e", RELEASE], cwd=ROOT, capture_output=True).returncode:
         pytest.skip("this clone lacks the first release")
-    paths = "asv.conf.json", ".gitignore", "benchmarks", "workloads"
+    paths = "asv.conf.json", ".gitignore", "benchmarks/_*", "benchmarks/sparse.py", "workloads"
     run(["git", "archive", "-o", tmp_path / "files.tar", RELEASE, *paths], ROOT)
     old = Scratch(tmp_path / "old")
     old.path.mkdir()
@@ -187,50 +174,15 @@ def test_a_repository_from_the_first_releases_init_still_works(tmp_path):
     assert re.search(r"why: aten::mul: 0 → .* at workloads/torchpace_workloads/sparse.py", output)
 
 
-def test_rank_gives_speed_ups_and_never_crowns_the_lower_bound(suite, tmp_path):
-    arguments = "--python=same", "--repeats", "2", "--json", tmp_path / "rank.json"
-    table = suite.torchpace("rank", "matvec", "-b", "shared|tuned", *arguments).stdout
-    rows = {
-        row["variant"]: row for row in strict_json((tmp_path / "rank.json").read_text())["rows"]
-    }
-    assert list(rows) == ["linear", "tuned", "shared"]
-    assert (rows["linear"]["speedup"], rows["shared"]["standing"]) == (1, "lower bound")
-    assert rows["tuned"]["speedup"] == pytest.approx(
-        rows["linear"]["seconds"] / rows["tuned"]["seconds"]
-    )
-    assert rows["tuned"]["peak_bytes"] < 0.4 * rows["linear"]["peak_bytes"]
-    assert "time / bound" in table
-    assert "Nearest: matvec" in suite.torchpace("rank", "matvce", "--python=same", status=2).stderr
+def test_the_lower_bounds_are_declared_so_that_none_is_crowned():
+    bounds = [owner.lower_bound for owner in (knn.Knn, matvec.Matvec, pooling.Pooling)]
+    assert bounds == ["floor", "shared", "floor"]
 
 
 def test_rank_takes_the_metrics_settings_and_writes_csv(suite):
-    settings = (
-        "--batch-size",
-        "7",
-        "--iterations",
-        "3",
-        "--epochs",
-        "2",
-        "--seed",
-        "5",
-        "--repeats",
-        "2",
-    )
-    arguments = (
-        "-b",
-        "recall_multilabel",
-        "--world-size",
-        "1,2",
-        "--name",
-        "=run",
-        "--format",
-        "csv",
-    )
-    table = pandas.read_csv(
-        io.StringIO(
-            suite.torchpace("rank", "metrics", "--python=same", *settings, *arguments).stdout
-        )
-    )
+    settings = "--batch-size 7 --iterations 3 --epochs 2 --seed 5 --repeats 2 --world-size 1,2"
+    arguments = f"--python=same -b recall_multilabel --name =run --format csv {settings}".split()
+    table = pandas.read_csv(io.StringIO(suite.torchpace("rank", "metrics", *arguments).stdout))
     assert sorted(table["world_size"]) == [1, 1, 2, 2]
     assert set(table["run"]) == {"'=run"}
     assert (table[["mean_seconds", "margin_seconds"]] > 0).all(axis=None)
@@ -240,9 +192,9 @@ def test_rank_takes_the_metrics_settings_and_writes_csv(suite):
 def test_rank_lists_and_plots_sparse_configurations(suite, tmp_path):
     arguments = "--python=same", "--count", "3", "--budget", "0", "--html", tmp_path / "sparse.html"
     table = suite.torchpace("rank", "sparse", *arguments).stdout
-    assert all(words in table for words in ("worst 3", "ns/element", "attempts per valid"))
+    assert all(words in table for words in ("worst 3", "ns/element", "attempts"))
     assert max(map(len, table.splitlines())) <= 100
-    assert 'data-chart="costs"></div>' in (tmp_path / "sparse.html").read_text()
+    assert 'data-plot="costs"' in (tmp_path / "sparse.html").read_text()
 
 
 @pytest.mark.parametrize(

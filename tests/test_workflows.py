@@ -212,3 +212,22 @@ def test_the_manuals_workflows_and_inits_pass_actionlint_with_the_inputs_that_ex
     for path, example in zip(paths, examples, strict=True):
         path.write_text(re.sub(local, r"./\1", example))
     assert run(["actionlint", *paths], hosted.path).stdout == ""
+
+
+def test_pytest_benchmarks_with_no_config_get_a_verdict_and_a_site(hosted):
+    hosted.adopt()
+    hosted.git("rm", "-r", "perf")
+    hosted.commit("No config")
+    hosted.branch()
+    test = "import lib\ndef test_sum(benchmark): assert benchmark(sum, range(lib.A)) < 5000"
+    hosted.commit("Add benchmarks", {"speed/test_it.py": test, **counts(a=200)})
+    args = "--pytest speed --python=same --budget=0"
+    done = hosted.pull_request(args=args)
+    assert not passes(done), done.log
+    assert "1 broken" in hosted.comment
+
+    hosted.git("branch", "--force", "trunk", hosted.commit("Mend", counts()))
+    done = hosted.start_run("history", "push", {}, args=f"{args} --last=1", pages=False)
+    assert set(done.results.values()) == {"success"}, done.log
+    assert (done.artifacts / "site-history-1/index.html").is_file()
+    assert not hosted.api.deployments
