@@ -63,6 +63,11 @@ def test_knn_in_several_chunks_and_on_unusual_input():
     ):
         expected = knn.search(q, k, neighbours, p)
         torch.testing.assert_close(knn.tuned(q, k, neighbours, p), expected, equal_nan=True)
+    with torch.autocast("cpu"):
+        found = knn.tuned(queries, 5, neighbours)
+    knn_suite.verify(found, queries, 5, neighbours)
+    for q, points in ((queries.double(), neighbours.double()), (queries[:1], neighbours)):
+        knn_suite.verify(knn.tuned(q, 5, points), q, 5, points)
 
 
 @given(

@@ -13,6 +13,8 @@ _SCORES_PER_CHUNK = 1 << 17
 # `_largest` beats `topk` up to this k, given this many scores for each of its k rounds.
 _MOST_ROUNDS = 32
 _SCORES_PER_ROUND = 512
+# With smaller groups, the second step's calls cost more than the shorter scans save.
+_FEWEST_MEMBERS = 6
 
 
 def search(
@@ -55,19 +57,27 @@ def tuned(
     best = queries.new_empty(*batch, count, k)
     indices = torch.empty_like(best, dtype=torch.long)
     step = min(count, max(32, _SCORES_PER_CHUNK // points // 16 * 16))
-    buffer = queries.new_empty(points * step)
     with torch.inference_mode():
         for at in itertools.product(*map(range, batch)):
             for start in range(0, count, step):
                 part: tuple[int | slice, ...] = (*at, slice(start, start + step))
-                chunk = queries[part]
-                # A score is the query's squared norm less the squared distance: high is near.
-                scores = buffer[: points * len(chunk)].view(points, -1)
-                torch.addmm(
-                    neighbour_norms[at], neighbours[at], chunk.T, beta=-1, alpha=2, out=scores
-                )
+                # Twice a score is the query's squared norm less the squared distance: high is near.
+                scores = _products(queries[part], neighbours[at])
+                scores.sub_(neighbour_norms[at], alpha=0.5)
                 best[part], indices[part] = (found.T for found in _best(scores, k))
-    return torch.sub(query_norms, best, out=best).clamp_(min=0).sqrt_(), indices
+                del scores
+    return torch.sub(query_norms, best, alpha=2, out=best).clamp_(min=0).sqrt_(), indices
+
+
+def _products(queries: Tensor, neighbours: Tensor) -> Tensor:
+    """`neighbours @ queries.T` as a 1×1 convolution, which oneDNN runs.
+
+    `mm` goes to MKL, which leaves AVX-512 unused on AMD's processors. The dilation changes no
+    value: without it, one thread's 1×1 convolution goes to MKL too.
+    """
+    image = neighbours.contiguous()[None, :, None].permute(0, 3, 1, 2)
+    found = functional.conv2d(image, queries[:, :, None, None], dilation=2)
+    return found[0, :, :, 0].T.contiguous()
 
 
 def _suits_products(queries: Tensor, neighbours: Tensor, k: int) -> bool:
@@ -79,6 +89,7 @@ def _suits_products(queries: Tensor, neighbours: Tensor, k: int) -> bool:
         and neighbours.shape[-2] > max(25, k)
         and queries.dtype in (torch.float32, torch.float64)
         and not (queries.requires_grad or neighbours.requires_grad)
+        and not torch.is_autocast_enabled("cpu")
     )
 
 
@@ -86,7 +97,7 @@ def _best(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """`_largest` in two short steps: the k largest lie in the k groups with the largest maxima."""
     points, queries = scores.shape
     members = math.isqrt(points // k)
-    if members < 2:
+    if members < _FEWEST_MEMBERS:
         return _largest(scores, k)
     groups = points // members
     grouped = groups * members
@@ -121,7 +132,10 @@ def _largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 def floor(queries: Tensor, k: int, neighbours: Tensor) -> Tensor:
     """The matrix product that any exact search must pay for. It finds no neighbours."""
-    return queries @ neighbours.mT
+    if not queries.is_cpu or queries.dim() != 2:
+        return queries @ neighbours.mT
+    products = _products(queries, neighbours.flatten(0, -2))
+    return products.unflatten(0, neighbours.shape[:-1]).mT
 
 
 VARIANTS: dict[str, Callable[[], Callable[..., Any]]] = {
