@@ -111,18 +111,31 @@ def test_matvec_with_empty_and_long_groups(variant, seed, kind, rows, dtype, dat
     matvec_suite.verify(matvec.VARIANTS[variant](weight)(x, group), weight, x, group)
 
 
+@pytest.mark.parametrize(("outputs", "inputs"), [(32, 32), (5, 64), (64, 1), (68, 68), (67, 70)])
+def test_tuned_matvec_in_several_chunks_and_on_either_side_of_small(outputs, inputs):
+    torch.manual_seed(0)
+    weight, x, group = (
+        torch.rand(7, outputs, inputs),
+        torch.rand(700, inputs),
+        torch.arange(700) % 6,
+    )
+    found = matvec.VARIANTS["tuned"](weight)(x, group)
+    matvec_suite.verify(found, weight, x, group)
+    assert not found.is_inference()
+
+
 def test_tuned_matvec_carries_the_baselines_gradient():
     torch.manual_seed(0)
     weight, x = torch.rand(3, 4, 4, requires_grad=True), torch.rand(9, 4, requires_grad=True)
-    group = torch.arange(9) % 3
-    (gradient,) = torch.autograd.grad(matvec.tuned(weight, x, group).sum(), x)
+    group, tuned = torch.arange(9) % 3, matvec.VARIANTS["tuned"](weight)
+    (gradient,) = torch.autograd.grad(tuned(x, group).sum(), x)
     torch.testing.assert_close(gradient, weight[group].sum(1))
-    matvec_suite.verify(matvec.tuned(weight, x.detach(), group), weight.detach(), x.detach(), group)
+    matvec_suite.verify(tuned(x.detach(), group), weight.detach(), x.detach(), group)
 
 
 def test_tuned_matvec_takes_no_rows():
     weight, x, group = torch.rand(2, 4, 4), torch.rand(0, 4), torch.zeros(0, dtype=torch.long)
-    assert matvec.tuned(weight, x, group).shape == matvec.linear(weight)(x, group).shape
+    assert matvec.VARIANTS["tuned"](weight)(x, group).shape == (0, 4)
 
 
 @pytest.mark.parametrize(

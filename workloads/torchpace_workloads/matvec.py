@@ -10,6 +10,9 @@ Multiply = Callable[[Tensor, Tensor], Tensor]
 
 _BLOCK = 128
 _WIDEST = torch.complex128
+# Up to this many elements a matrix, a group's three calls cost more than its product.
+_SMALL_MATRIX = 64 * 64
+_ELEMENTS_PER_CHUNK = 1 << 13
 
 
 def _layer(weight: Tensor) -> nn.Linear:
@@ -101,6 +104,43 @@ def tuned(weight: Tensor, x: Tensor, group: Tensor) -> Tensor:
     return out
 
 
+def bagged(weight: Tensor) -> Multiply:
+    """Each row as a weighted sum of its matrix's columns, by `embedding_bag`: nothing is sorted.
+
+    It keeps a transposed copy of the weights, so build it again after changing them.
+    """
+    groups, outputs, inputs = weight.shape
+    columns = weight.detach().mT.reshape(-1, outputs).contiguous()
+    columns_of = torch.arange(len(columns), dtype=torch.int32).view(groups, inputs)
+    step = max(1, _ELEMENTS_PER_CHUNK // max(inputs, outputs))
+    starts = torch.arange(0, step * inputs, inputs, dtype=torch.int32)
+
+    def multiply(x: Tensor, group: Tensor) -> Tensor:
+        if x.requires_grad or x.shape != (len(group), inputs) or not x.numel():
+            return tuned(weight, x, group)
+        out = x.new_empty(len(x), outputs)
+        with torch.inference_mode():
+            chunks = x.reshape(-1).split(step * inputs), group.split(step), out.split(step)
+            for factors, owners, target in zip(*chunks, strict=True):
+                picked = columns_of.index_select(0, owners).view(-1)
+                bags = starts if owners.numel() == step else starts[: owners.numel()]
+                target.copy_(
+                    nn.functional.embedding_bag(
+                        picked, columns, bags, mode="sum", per_sample_weights=factors
+                    )
+                )
+        return out
+
+    return multiply
+
+
+def _build_tuned(weight: Tensor) -> Multiply:
+    small = 0 < weight[:1].numel() <= _SMALL_MATRIX
+    if small and weight.is_cpu and weight.dtype is torch.float32:
+        return bagged(weight)
+    return partial(tuned, weight)
+
+
 VARIANTS: dict[str, Callable[[Tensor], Multiply]] = {
     "linear": linear,
     "bmm": lambda weight: partial(gathered_bmm, weight),
@@ -108,6 +148,6 @@ VARIANTS: dict[str, Callable[[Tensor], Multiply]] = {
     "padded": lambda weight: partial(padded, weight),
     "nested": lambda weight: partial(nested, weight),
     "grouped_mm": lambda weight: partial(grouped_mm, weight),
-    "tuned": lambda weight: partial(tuned, weight),
+    "tuned": _build_tuned,
     "shared": shared,
 }
