@@ -51,7 +51,8 @@ class Stage:
 
     def link(self, source: Path) -> bool:
         """Give asv a whole result file as it is, if that is safe. It is far the quicker way."""
-        content = source.read_bytes().replace(b'"<build>"', b"")
+        # asv's own key for a build's duration is no user's text.
+        content = source.read_bytes().replace(b'"<build>":', b'"build":')
         if content[:1] != b"{" or b'"result_columns"' not in content or _MARKUP.search(content):
             return False
         data = json.loads(content)
@@ -60,7 +61,7 @@ class Stage:
         return True
 
     def _free(self, place: Path, params: dict[str, Any]) -> Path:
-        path = self._folder / _inert(str(place))
+        path = self._folder / str(place).translate(_LOOKALIKES)
         if not path.parent.exists():
             path.parent.mkdir(parents=True)
             machine = results.machine_json(_inert(params))
