@@ -250,4 +250,5 @@ def test_the_manuals_first_example_runs(capsys):
     exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1].replace("1024", "16"), {})
     output = capsys.readouterr().out
     assert "speed-up [95%]" in output
-    assert not re.search("broken|not checked", output)
+    assert re.findall(r"broken: callables (\w+): wrong answer", output) == ["no_sum"]
+    assert "not checked" not in output
