@@ -194,4 +194,5 @@ def test_the_newest_commits_readable_ranking_is_the_one_shown(suite, stored, tmp
 
 def test_raw_times_say_that_they_cannot_rank(suite):
     done = suite.torchpace("run", "--quick", "-b", "sorting.*(merge|quick)")
-    assert "measured apart" in done.stdout
+    assert "time, unpaired" in done.stdout
+    assert done.stdout.count("For that: torchpace rank sorting") == 1

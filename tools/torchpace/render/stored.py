@@ -12,10 +12,6 @@ from torchpace.render.grid import Grid, grids
 from torchpace.render.tables import Cell, Table
 
 _MOST_BENCHMARKS_ABREAST = 5
-_APART = (
-    "These times were measured apart, so they cannot say which variant is faster."
-    " For that, run: torchpace rank"
-)
 
 
 def of_report(report: Report) -> Iterator[Table]:
@@ -35,8 +31,7 @@ def tables(results: StoredResults, failures: bool = True) -> Iterator[Table]:
         for start in range(0, len(grid.names), _MOST_BENCHMARKS_ABREAST):
             yield _class_table(grid, slice(start, start + _MOST_BENCHMARKS_ABREAST))
 
-    notes = [_APART] * any("variant" in row.params for row in ran if row.metric == "time")
-    notes += comparison.skips(row.reason for row in results.rows if row.status == "skipped")
+    notes = [*comparison.skips(row.reason for row in results.rows if row.status == "skipped")]
     sources = dict.fromkeys(row.carried_from[:8] for row in ran if row.carried_from)
     notes += [f"* carried over from {source}, which installs the same code" for source in sources]
     if failures:

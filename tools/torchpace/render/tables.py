@@ -61,8 +61,7 @@ def show(tables: Iterable[Table]) -> None:
         if table.rows:
             # rich crops what does not fit, with no sign that it has.
             folded, whole = _widths(table)
-            if folded > width:
-                console.width = folded if console.is_terminal else whole
+            console.width = max(width, folded if console.is_terminal else whole)
             console.print(grid)
             console.width = width
         for note in table.notes:
