@@ -295,7 +295,7 @@ def _breaks_so_far() -> int:
 def _events(call: Call, trace: str | None = None, **options: Any) -> list[Any]:
     """The profiler's events for one call, in order."""
     # torch.profiler wraps this class, and imports Inductor to do it, which takes seconds.
-    run = torch.autograd.profiler.profile(profile_memory=True, use_kineto=True, **options)
+    run: Any = torch.autograd.profiler.profile(profile_memory=True, use_kineto=True, **options)
     _quietly(run.__enter__)
     try:
         call()

@@ -134,8 +134,7 @@ def floor(queries: Tensor, k: int, neighbours: Tensor) -> Tensor:
     """The matrix product that any exact search must pay for. It finds no neighbours."""
     if not queries.is_cpu or queries.dim() != 2:
         return queries @ neighbours.mT
-    products = _products(queries, neighbours.flatten(0, -2))
-    return products.unflatten(0, neighbours.shape[:-1]).mT
+    return _products(queries, neighbours.flatten(0, -2)).view(*neighbours.shape[:-1], -1).mT
 
 
 VARIANTS: dict[str, Callable[[], Callable[..., Any]]] = {

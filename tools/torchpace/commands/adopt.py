@@ -180,7 +180,7 @@ class _Plan:
         if not found.needs_torch and not (found.uses_uv and extras):
             # The kit needs torch. In one command, pip keeps it within the library's limits.
             install[-1] += " torch"
-        settings = {
+        settings: dict[str, object] = {
             "version": 1,
             "project": found.name,
             "repo": os.path.relpath(self._root, folder),
@@ -188,7 +188,7 @@ class _Plan:
             "branches": [self._branch],
             "environment_type": "uv" if found.uses_uv else "virtualenv",
             "uv_extras": found.uses_uv and extras,
-            "matrix": requirements and {"req": requirements},
+            "matrix": {"req": requirements} if requirements else None,
             "install_timeout": 1800,
             "build_command": build,
             "install_command": install,

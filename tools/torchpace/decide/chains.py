@@ -41,7 +41,8 @@ class Chain:
         linked = self.commits[self.commits < count]
         root, level, margin = self._table[linked, : _MARGIN + 1].T
         roots[linked], logs[:, linked] = root, (level, level - margin, level + margin)
-        return roots, np.exp(logs)
+        np.exp(logs, out=logs)
+        return roots, logs
 
     def own_margins(self, commits: NDArray[np.intp]) -> Floats:
         margins: Floats = self._table[commits[commits < len(self._table)], _OWN_MARGIN]

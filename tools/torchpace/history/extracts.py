@@ -55,7 +55,8 @@ class Extract:
         # The last is for a value that bare asv wrote.
         cpu, torch = None if runs else result.params.get("cpu"), result.requirements.get("torch")
         runs.append((None if cpu is None else str(cpu), str(torch) if torch else None))
-        layout, cells, links, reasons = [], [], [], {}
+        layout: list[tuple[str, tuple[str, ...], str | None]] = []
+        cells, links, reasons = [], [], {}
         for name, row in result.rows.items():
             for values, cell in row.cells.items():
                 key = cases.key(name, values)

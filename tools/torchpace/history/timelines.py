@@ -33,7 +33,7 @@ class _Gathered:
     """One case, with a row for each file that has it."""
 
     # The numbers of: the file, its commit, the commit measured, and the labels of `_MARKS`.
-    names: NDArray[np.intp]
+    names: NDArray[np.int32]
     # The status, the value and the interval's ends.
     numbers: Floats
     # A row for each paired measurement: the commit, the anchor, the log ratio and its margin.

@@ -56,7 +56,7 @@ class PytestSuite(Suite):
         return f"the suite needs {wanted}. Install it into the interpreter that --python names"
 
     def load(self, names: Sequence[str], trace: bool, then: Callable[[], None]) -> None:
-        finish = (lambda: None) if names else self._watch_import(trace)
+        finish: Callable[[], None] = (lambda: None) if names else self._watch_import(trace)
         here, waiting = os.getcwd(), [then]
 
         def collected() -> None:
