@@ -46,7 +46,7 @@ class Chain:
 
     def own_margins(self, commits: NDArray[np.intp]) -> Floats:
         margins: Floats = self._table[commits[commits < len(self._table)], _OWN_MARGIN]
-        return margins[margins != 0]
+        return np.compress(margins != 0, margins)
 
     @functools.cached_property
     def in_use(self) -> set[int]:
