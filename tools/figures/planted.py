@@ -18,7 +18,7 @@ TARGETS = [
     ("knn", "tuned", "knn.Knn.time_search", "tuned"),
     ("matvec", "padded", "matvec.Matvec.time_multiply", "padded"),
     ("pooling", "tuned", "pooling.Pooling.time_pool", "tuned"),
-    ("matvec", "tuned", "matvec.Matvec.time_multiply", "tuned"),
+    ("matvec", "grouped_mm", "matvec.Matvec.time_multiply", "grouped_mm"),
 ]
 # It spins by the processor's clock, so that a neighbour's turn on the core is not taken for work.
 SLOWER = """def {name}(*arguments):

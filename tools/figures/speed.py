@@ -24,7 +24,9 @@ time_sort.params = list(range(200))
 
 def edit(path: Path, old: str, new: str) -> None:
     """The comment makes it a commit that has not been built before."""
-    path.write_text(path.read_text().replace(old, new, 1) + f"\n# {time.time()}\n")
+    text = path.read_text()
+    assert old in text, f"{path} has no {old!r}"
+    path.write_text(text.replace(old, new, 1) + f"\n# {time.time()}\n")
 
 
 def changes(folder: Path) -> Iterator[tuple[str, Path, tuple[str, ...]]]:
@@ -43,7 +45,7 @@ def changes(folder: Path) -> Iterator[tuple[str, Path, tuple[str, ...]]]:
             Repository(project).git("checkout", "--", ".")
 
     undo()
-    edit(sources / "pooling.py", "_MAXIMA", "_UNUSED = 0\n_MAXIMA")
+    edit(sources / "pooling.py", "_CHUNK_BYTES", "_UNUSED = 0\n_CHUNK_BYTES")
     yield "getting ready", ours, ("-b", "time_pool.*compile", "--budget=0")
     undo()
     edit(ours / "README.md", "", "")

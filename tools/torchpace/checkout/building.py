@@ -199,11 +199,11 @@ class Builder:
             if layer is self._suites:
                 arguments = literal(dependencies.of_suite(self.workspace.requirements)[0])
                 problem = "the suite's requirements do not install"
-                self.commands.run(layer, [f"pip install {arguments}"], problem=problem)
+                self.commands.install(layer, [f"pip install {arguments}"], problem)
             else:
                 if self._uv:
                     self._uv.install(layer)
-                self.commands.run(layer, self._install_commands)
+                self.commands.install(layer, self._install_commands)
             if own := self.own_packages(layer):
                 self.commands.run(layer, [f"pip uninstall --yes {' '.join(own)}"])
             # What an older pip leaves of an editable install.

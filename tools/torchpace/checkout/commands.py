@@ -13,6 +13,8 @@ from torchpace.checkout import wheels
 from torchpace.checkout.layers import Layer
 from torchpace.errors import BuildError
 
+_TESTS = r"/site-packages/.*/tests/"
+
 
 @dataclasses.dataclass(frozen=True)
 class Commands:
@@ -50,6 +52,14 @@ class Commands:
             if alone and is_pip(command.arguments, alone):
                 command.arguments.append("--no-deps")
             layer.run(command, variables, self.source, problem, self.timeout)
+
+    def install(self, layer: Layer, texts: Sequence[str], problem: str = "") -> None:
+        """Run pip for dependencies. pip would compile on one core, and the packages' tests too."""
+        self.run(layer, [f"PIP_COMPILE=0 {text}" for text in texts], problem=problem)
+        arguments = ["python", "-m", "compileall", "-qq", "-j0", "-x", _TESTS, str(layer.site)]
+        # As for pip, a file that does not compile is no error.
+        command = environments.Command(arguments, {}, None, None)
+        layer.run(command, self.variables(layer, building=True), layer.folder, "cannot compile")
 
 
 def literal(arguments: Sequence[str]) -> str:

@@ -76,10 +76,10 @@ def pinned(
     held, problem = f"torch=={torch.version}" if torch else "", f"{pin} does not install"
     with layer.making():
         try:
-            commands.run(layer, [f"pip install {pin} {held}"], problem=problem)
+            commands.install(layer, [f"pip install {pin} {held}"], problem)
         except BuildError:
             if not held:
                 raise
-            commands.run(layer, [f"pip install --no-deps {pin}"], problem=problem)
+            commands.install(layer, [f"pip install --no-deps {pin}"], problem)
             note(f"{pin} asks for another torch than {held}; installed it alone")
     return layer
