@@ -76,12 +76,18 @@ def test_knn_in_several_chunks_and_on_unusual_input():
     st.sampled_from([40, 257, 600]),
     st.sampled_from([26, 64, 250, 1003]),
     st.sampled_from([1, 3, 16, 25, 40]),
+    st.sampled_from([(), (3,)]),
+    st.booleans(),
 )
-def test_knn_with_enough_queries_to_pick_by_pooling(seed, kind, count, points, k):
+def test_knn_with_enough_queries_to_pick_by_pooling(seed, kind, count, points, k, sets, convolve):
     torch.manual_seed(seed)
     k = min(k, points)
-    queries, neighbours = tensor(kind, count, 4), tensor(kind, points, 4)
-    knn_suite.verify(knn.tuned(queries, k, neighbours), queries, k, neighbours, atol=3e-3)
+    queries, neighbours = tensor(kind, count, 4), tensor(kind, *sets, points, 4)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(knn, "_CONVOLVE", convolve)
+        found = knn.tuned(queries, k, neighbours)
+    knn_suite.verify(found, queries, k, neighbours, atol=3e-3)
+    assert not any(part.is_inference() for part in found)
 
 
 def test_the_knn_check_takes_unordered_results_as_sets_and_refuses_wrong_ones():

@@ -15,6 +15,9 @@ _MOST_ROUNDS = 32
 _SCORES_PER_ROUND = 512
 # With smaller groups, the second step's calls cost more than the shorter scans save.
 _FEWEST_MEMBERS = 6
+# `mm` goes to MKL, which leaves AVX-512 unused on AMD's processors. Elsewhere it is the quicker.
+_CPU = getattr(torch.cpu, "get_capabilities", dict)()
+_CONVOLVE = bool(_CPU.get("avx512_f")) and "AMD" in _CPU.get("cpu_name", "")
 
 
 def search(
@@ -51,31 +54,33 @@ def tuned(
 
     batch = torch.broadcast_tensors(query_norms[..., 0, 0], neighbour_norms[..., 0, 0])[0].shape
     count, points = queries.shape[-2], neighbours.shape[-2]
-    queries = queries.expand(*batch, count, -1)
-    neighbours = neighbours.expand(*batch, points, -1)
-    neighbour_norms = neighbour_norms.expand(*batch, points, 1)
-    best = queries.new_empty(*batch, count, k)
-    indices = torch.empty_like(best, dtype=torch.long)
+    queries, neighbours, neighbour_norms = (
+        each.expand(*batch, -1, -1).reshape(-1, *each.shape[-2:])
+        for each in (queries, neighbours, neighbour_norms)
+    )
     step = min(count, max(32, _SCORES_PER_CHUNK // points // 16 * 16))
+    # Sets of neighbours that share their queries also share a product, and the picking's calls.
+    sets = max(1, _SCORES_PER_CHUNK // (points * count)) if queries.stride(0) == 0 else 1
+    chunks = []
     with torch.inference_mode():
-        for at in itertools.product(*map(range, batch)):
-            for start in range(0, count, step):
-                part: tuple[int | slice, ...] = (*at, slice(start, start + step))
-                # Twice a score is the query's squared norm less the squared distance: high is near.
-                scores = _products(queries[part], neighbours[at])
-                scores.sub_(neighbour_norms[at], alpha=0.5)
-                best[part], indices[part] = (found.T for found in _best(scores, k))
-                del scores
+        for first, start in itertools.product(range(0, len(queries), sets), range(0, count, step)):
+            part = slice(first, first + sets)
+            scores = _products(queries[first, start : start + step], neighbours[part].flatten(0, 1))
+            # Twice a score is the query's squared norm less the squared distance: high is near.
+            scores = scores.unflatten(0, (-1, points)).sub_(neighbour_norms[part], alpha=0.5)
+            picked = _best(scores, k)
+            del scores
+            chunks.append([found.mT.flatten(0, 1) for found in picked])
+    best, indices = (torch.cat(found).view(*batch, count, k) for found in zip(*chunks, strict=True))
     return torch.sub(query_norms, best, alpha=2, out=best).clamp_(min=0).sqrt_(), indices
 
 
 def _products(queries: Tensor, neighbours: Tensor) -> Tensor:
-    """`neighbours @ queries.T` as a 1×1 convolution, which oneDNN runs.
-
-    `mm` goes to MKL, which leaves AVX-512 unused on AMD's processors. The dilation changes no
-    value: without it, one thread's 1×1 convolution goes to MKL too.
-    """
+    """`neighbours @ queries.T`, by MKL's product or by oneDNN's 1×1 convolution."""
+    if not _CONVOLVE:
+        return neighbours @ queries.T
     image = neighbours.contiguous()[None, :, None].permute(0, 3, 1, 2)
+    # The dilation changes no value: without it, one thread's 1×1 convolution goes to MKL too.
     found = functional.conv2d(image, queries[:, :, None, None], dilation=2)
     return found[0, :, :, 0].T.contiguous()
 
@@ -95,39 +100,40 @@ def _suits_products(queries: Tensor, neighbours: Tensor, k: int) -> bool:
 
 def _best(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """`_largest` in two short steps: the k largest lie in the k groups with the largest maxima."""
-    points, queries = scores.shape
+    sets, points, queries = scores.shape
     members = math.isqrt(points // k)
     if members < _FEWEST_MEMBERS:
         return _largest(scores, k)
     groups = points // members
     grouped = groups * members
-    _, leading = _largest(scores[:grouped].view(members, groups, queries).amax(0), k)
+    _, leading = _largest(scores[:, :grouped].unflatten(1, (members, groups)).amax(1), k)
     offsets = torch.arange(0, grouped, groups, device=scores.device)
-    candidates = (leading + offsets[:, None, None]).flatten(0, 1)
+    candidates = (leading[:, None] + offsets[:, None, None]).flatten(1, 2)
     if grouped < points:
         rest = torch.arange(grouped, points, device=scores.device)
-        candidates = torch.cat([candidates, rest[:, None].expand(-1, queries)])
-    values, places = _largest(scores.gather(0, candidates), k)
-    return values, candidates.gather(0, places)
+        candidates = torch.cat([candidates, rest[:, None].expand(sets, -1, queries)], 1)
+    values, places = _largest(scores.gather(1, candidates), k)
+    return values, candidates.gather(1, places)
 
 
 def _largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """`scores.topk(k, dim=0)`, which may overwrite `scores`.
+    """`scores.topk(k, dim=1)` for `[sets, points, queries]`, which may overwrite `scores`.
 
     `topk` takes one column at a time, and mispredicts a branch for most scores. Channels-last
     pooling is an argmax that takes a vector of columns at a time, so k rounds of it are quicker.
     """
     if k > _MOST_ROUNDS or scores.numel() < k * _SCORES_PER_ROUND:
-        return scores.topk(k, dim=0)
-    image = scores[None, :, None].permute(0, 3, 1, 2)
-    window = [len(scores), 1]
+        return scores.topk(k, dim=1)
+    sets, points, queries = scores.shape
+    image = scores[:, :, None].permute(0, 3, 1, 2)
     values, places = [], []
     for _ in range(k):
-        value, place = functional.max_pool2d_with_indices(image, window)
+        value, place = functional.max_pool2d_with_indices(image, [points, 1])
         image.scatter_(2, place, -math.inf)
         values.append(value)
         places.append(place)
-    return torch.cat(values).view(k, -1), torch.cat(places).view(k, -1)
+    shape = sets, k, queries
+    return torch.cat(values, 1).view(shape), torch.cat(places, 1).view(shape)
 
 
 def floor(queries: Tensor, k: int, neighbours: Tensor) -> Tensor:
