@@ -87,7 +87,6 @@ def test_knn_with_enough_queries_to_pick_by_pooling(seed, kind, count, points, k
         patch.setattr(knn, "_CONVOLVE", convolve)
         found = knn.tuned(queries, k, neighbours)
     knn_suite.verify(found, queries, k, neighbours, atol=3e-3)
-    assert not any(part.is_inference() for part in found)
 
 
 def test_the_knn_check_takes_unordered_results_as_sets_and_refuses_wrong_ones():

@@ -49,10 +49,12 @@ def tuned(
     query_norms = torch.linalg.vector_norm(queries, dim=-1, keepdim=True).square_()
     neighbour_norms = torch.linalg.vector_norm(neighbours, dim=-1, keepdim=True).square_()
     # `_best` needs finite scores.
-    if not math.isfinite(2 * (query_norms.max() + neighbour_norms.max())):
+    most = query_norms.max().item() + neighbour_norms.max().item()
+    if not 2 * most < torch.finfo(queries.dtype).max:
         return search(queries, k, neighbours, p, ordered)
 
-    batch = torch.broadcast_tensors(query_norms[..., 0, 0], neighbour_norms[..., 0, 0])[0].shape
+    sizes = itertools.zip_longest(queries.shape[-3::-1], neighbours.shape[-3::-1], fillvalue=1)
+    batch = [*map(max, sizes)][::-1]
     count, points = queries.shape[-2], neighbours.shape[-2]
     queries, neighbours, neighbour_norms = (
         each.expand(*batch, -1, -1).reshape(-1, *each.shape[-2:])
@@ -62,16 +64,17 @@ def tuned(
     # Sets of neighbours that share their queries also share a product, and the picking's calls.
     sets = max(1, _SCORES_PER_CHUNK // (points * count)) if queries.stride(0) == 0 else 1
     chunks = []
-    with torch.inference_mode():
-        for first, start in itertools.product(range(0, len(queries), sets), range(0, count, step)):
-            part = slice(first, first + sets)
-            scores = _products(queries[first, start : start + step], neighbours[part].flatten(0, 1))
-            # Twice a score is the query's squared norm less the squared distance: high is near.
-            scores = scores.unflatten(0, (-1, points)).sub_(neighbour_norms[part], alpha=0.5)
-            picked = _best(scores, k)
-            del scores
-            chunks.append([found.mT.flatten(0, 1) for found in picked])
-    best, indices = (torch.cat(found).view(*batch, count, k) for found in zip(*chunks, strict=True))
+    for first, start in itertools.product(range(0, len(queries), sets), range(0, count, step)):
+        part = slice(first, first + sets)
+        scores = _products(queries[first, start : start + step], neighbours[part].flatten(0, 1))
+        # Twice a score is the query's squared norm less the squared distance: high is near.
+        scores = scores.view(-1, points, scores.shape[1]).sub_(neighbour_norms[part], alpha=0.5)
+        chunks.append([found.mT for found in _best(scores, k)])
+        del scores
+    best, indices = (
+        torch.cat(found, 0 if step == count else 1).view(*batch, count, k)
+        for found in zip(*chunks, strict=True)
+    )
     return torch.sub(query_norms, best, alpha=2, out=best).clamp_(min=0).sqrt_(), indices
 
 
@@ -126,14 +129,12 @@ def _largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
         return scores.topk(k, dim=1)
     sets, points, queries = scores.shape
     image = scores[:, :, None].permute(0, 3, 1, 2)
-    values, places = [], []
-    for _ in range(k):
-        value, place = functional.max_pool2d_with_indices(image, [points, 1])
-        image.scatter_(2, place, -math.inf)
-        values.append(value)
-        places.append(place)
-    shape = sets, k, queries
-    return torch.cat(values, 1).view(shape), torch.cat(places, 1).view(shape)
+    rounds = [functional.max_pool2d_with_indices(image, [points, 1])]
+    while len(rounds) < k:
+        image.scatter_(2, rounds[-1][1], -math.inf)
+        rounds.append(functional.max_pool2d_with_indices(image, [points, 1]))
+    values, places = (torch.cat(found, 1) for found in zip(*rounds, strict=True))
+    return values.view(sets, k, queries), places.view(sets, k, queries)
 
 
 def floor(queries: Tensor, k: int, neighbours: Tensor) -> Tensor:

@@ -11,8 +11,10 @@ from torch.nn import functional
 Size = tuple[int, int]
 Pooled = tuple[Tensor, Tensor]
 
-# What `tuned` may hold beside its result.
+# What `tuned` may hold beside its result. A small input cannot repay the page faults of so much,
+# and gets half.
 _CHUNK_BYTES = 7 << 18
+_SMALL_BYTES = 16 << 20
 # Floats in the widest vector. The kernel takes any channels beyond a multiple of this one by one.
 _VECTOR = 16
 _CHANNELS = 64
@@ -53,10 +55,11 @@ def tuned(x: Tensor, size: Size) -> Pooled:
     if not _suits_channels(x, size):
         return pool(x, size)
     height, width = x.shape[-2:]
-    cuts = _bands_per_plane(height, width, size[0])
+    room = _CHUNK_BYTES // 2 if x.nbytes <= _SMALL_BYTES else _CHUNK_BYTES
+    cuts = _bands_per_plane(height, width, size[0], room)
     bands = x.view(-1, height // cuts, width)
     band_size = size[0] // cuts, size[1]
-    strips, step = _strips(bands, band_size)
+    strips, step = _strips(bands, band_size, room)
     if step < _VECTOR:
         return pool(x, size)
 
@@ -88,22 +91,22 @@ def _suits_channels(x: Tensor, size: Size) -> bool:
     )
 
 
-def _bands_per_plane(height: int, width: int, outputs: int) -> int:
+def _bands_per_plane(height: int, width: int, outputs: int, room: int) -> int:
     """Cuts fall where no window spans them. Long bands stream best, if `_CHANNELS` of them fit."""
     most = math.gcd(height, outputs)
-    longest = _CHUNK_BYTES // (_CHANNELS * torch.float32.itemsize)
+    longest = room // (_CHANNELS * torch.float32.itemsize)
     fitting = (n for n in range(1, most) if most % n == 0 and height // n * width < longest)
     return next(fitting, most)
 
 
-def _strips(bands: Tensor, size: Size) -> tuple[list[tuple[slice, slice]], int]:
+def _strips(bands: Tensor, size: Size, room: int) -> tuple[list[tuple[slice, slice]], int]:
     """A band's strips, as rows in and rows out, and how many bands' strips to pool at once."""
     count, height, width = bands.shape
     itemsize = bands.element_size()
 
     def step(elements: int, outputs: int) -> int:
         held = elements * itemsize + outputs * (itemsize + torch.long.itemsize)
-        return min(count, _MOST_CHANNELS, _CHUNK_BYTES // held) // _VECTOR * _VECTOR
+        return min(count, _MOST_CHANNELS, room // held) // _VECTOR * _VECTOR
 
     if whole := step(height * width, size[0] * size[1]):
         return [(slice(0, height), slice(None))], whole
