@@ -141,6 +141,7 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         With `trace` they note the files that they write, and if it is True their calls too. With
         `tripwire` they stop when they are about to import torch's compiler.
         """
+        self._parents.include(side_case.case.function for side_case in side_cases)
         compiler = not self._compiling.isdisjoint(side_cases)
         with self.phase("starting and ending processes"), contextlib.ExitStack() as stack:
             workers = Workers({}, stopped)

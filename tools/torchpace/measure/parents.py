@@ -10,7 +10,7 @@ import os
 import random
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from torchpace.checkout.sides import Side
@@ -40,6 +40,11 @@ class Parents:
         for parents in self._current.values():
             _end(*parents.values())
         self._current, self._names, self._first = {}, names, False
+
+    def include(self, names: Iterable[str]) -> None:
+        """A parent that imported only its round's benchmarks cannot run another."""
+        if self._names and not set(names) <= set(self._names):
+            self.renew()
 
     def current(self, compiler: bool = False) -> dict[int, Parent]:
         """This round's parent for each side."""
