@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_SCORES_PER_CHUNK = 1 << 17
 # `_largest` beats `topk` up to this k, given this many scores for each of its k rounds.
 _MOST_ROUNDS = 32
 _SCORES_PER_ROUND = 512
@@ -18,6 +17,8 @@ _FEWEST_MEMBERS = 6
 # `mm` goes to MKL, which leaves AVX-512 unused on AMD's processors. Elsewhere it is the quicker.
 _CPU = getattr(torch.cpu, "get_capabilities", dict)()
 _CONVOLVE = bool(_CPU.get("avx512_f")) and "AMD" in _CPU.get("cpu_name", "")
+# The convolution also holds a copy of its queries.
+_SCORES_PER_CHUNK = 1 << (17 if _CONVOLVE else 18)
 
 
 def search(
