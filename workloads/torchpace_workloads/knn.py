@@ -15,7 +15,7 @@ _SCORES_PER_ROUND = 512
 # With smaller groups, the second step's calls cost more than the shorter scans save.
 _FEWEST_MEMBERS = 6
 # `mm` goes to MKL, which leaves AVX-512 unused on AMD's processors. Elsewhere it is the quicker.
-_CPU = getattr(torch.cpu, "get_capabilities", dict)()
+_CPU: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
 _CONVOLVE = bool(_CPU.get("avx512_f")) and "AMD" in _CPU.get("cpu_name", "")
 # The convolution also holds a copy of its queries.
 _SCORES_PER_CHUNK = 1 << (17 if _CONVOLVE else 18)
