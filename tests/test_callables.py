@@ -115,6 +115,12 @@ def test_a_wrong_answer_is_broken_and_gets_no_time(wrong, words):
     assert result.exit_status == 3
 
 
+def test_a_pause_that_uses_up_the_warming_time_does_no_harm(monkeypatch):
+    monkeypatch.setattr(turns, "WARM_SECONDS", 0)
+    _, rows = ranked({"a": torch.neg, "b": torch.neg})
+    assert all(row.seconds > 0 for row in rows.values())
+
+
 def test_tiny_values_are_not_all_close_and_rounding_is():
     variants = {"a": lambda x: x * 1e-9, "zeros": torch.zeros_like, "b": lambda x: x / 1e9}
     _, rows = ranked(variants)

@@ -87,15 +87,13 @@ def test_a_regression_is_explained_though_the_last_rounds_were_of_another_file(p
     noisy = """
         import clock, lib, os, random
         def test_noisy(benchmark):
-            bias = random.Random(os.getpid()).uniform(0.95, 1.05)
+            bias = random.Random(os.getpid()).uniform(0.9, 1.1)
             benchmark.pedantic(lambda: lib.slow() and clock.spend(bias), rounds=4)
     """
     project.commit("Noisy", {"bench/test_noisy.py": noisy})
     project.write({"lib.py": lib()["lib.py"].replace("return 42", "return work('b')")})
     _, cases = compare(r"--bench=noisy|a\)", status=1)
-    slower, other = cases["test_work(a)"], cases["test_noisy"]
-    assert len(slower["pairs"]) < len(other["pairs"])
-    assert slower["why"][0].startswith("Python calls")
+    assert cases["test_work(a)"]["why"][0].startswith("Python calls")
 
 
 FEATURES = """

@@ -25,6 +25,7 @@ UV_KEYS = ("uv_groups", "uv_extras")
 RUNNER = asv_runner.__version__
 # Many containers set it. The environments are ours, and virtualenv leaves pip uncompiled, so each
 # call of pip would take seconds more.
+_OUR_PYTHON = "{}.{}".format(*sys.version_info)
 _NO_BYTECODE = "PYTHONDONTWRITEBYTECODE"
 
 
@@ -62,6 +63,7 @@ class Environment:
         if self.uses_uv:
             # asv's plugin makes the environment with uv, but fills it with pip.
             env._run_pip = self._uv_pip
+            env._setup = self._uv_setup
         self.name: str = env.name
         self.python: str = env.python
         self.requirements: dict[str, str] = env.requirements
@@ -72,6 +74,15 @@ class Environment:
     @property
     def executable(self) -> Path:
         return Path(self._env._executable if self.borrowed else self._env.find_executable("python"))
+
+    def _uv_setup(self) -> None:
+        """uv would download the very Python that we run on, unless it is on the PATH."""
+        if self.python == _OUR_PYTHON:
+            self._env._python = sys.executable
+        try:
+            type(self._env)._setup(self._env)
+        finally:
+            self._env._python = self.python
 
     def _uv_pip(self, arguments: list[str], **_: object) -> None:
         command = ["uv", "pip", *(a for a in arguments if a != "-v"), "--compile-bytecode"]
@@ -137,9 +148,8 @@ def choose(
             conf.environment_type = "virtualenv"
             found = _available(conf)
         if not found and python is None:
-            ours = "{}.{}".format(*sys.version_info)
-            note(f"Python {', '.join(conf.pythons)} cannot be run from PATH; using {ours}")
-            conf.pythons = [ours]
+            note(f"Python {', '.join(conf.pythons)} cannot be run from PATH; using {_OUR_PYTHON}")
+            conf.pythons = [_OUR_PYTHON]
             found = _available(conf)
     if not found:
         raise UsageError(f"no environment can be made for Python {', '.join(conf.pythons)}")

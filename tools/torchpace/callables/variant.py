@@ -129,7 +129,9 @@ class Variant:
         begun, own, everyone = time.perf_counter(), time.thread_time(), time.process_time()
         walls: list[float] = []
         number = 1
-        while self.broken is None and time.perf_counter() - begun < 2 * turns.WARM_SECONDS:
+        while self.broken is None and (
+            not walls or time.perf_counter() - begun < 2 * turns.WARM_SECONDS
+        ):
             start = time.perf_counter()
             self._sample(number, alone=False)
             walls.append((time.perf_counter() - start) / number)
