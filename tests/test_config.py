@@ -59,7 +59,7 @@ def test_a_key_that_may_be_a_plugins_is_only_noted(tmp_path):
 
 def test_an_environment_that_is_not_here_falls_back_and_says_so(tmp_path):
     notes = []
-    conf = load(tmp_path, json.dumps({**CONFIG, "environment_type": "mamba", "pythons": ["3.1"]}))
+    conf = load(tmp_path, json.dumps({**CONFIG, "environment_type": "mamba", "pythons": ["3.0"]}))
     (environment,) = environments.choose(conf, tmp_path, None, "quick", notes.append)
     assert environment.name.startswith("virtualenv-py3.")
     assert len(notes) == 2

@@ -81,7 +81,7 @@ class Series:
         """The points whose values were measured at another."""
         if self.origins is None:
             return []
-        return np.flatnonzero(self.origins != np.arange(len(self.origins))).tolist()
+        return [*map(int, np.flatnonzero(self.origins != np.arange(len(self.origins))))]
 
     @property
     def last_value(self) -> int | None:

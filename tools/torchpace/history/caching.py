@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import platformdirs
+from numpy.typing import NDArray
 
 from torchpace import cases, files
 from torchpace.asvlib import results
@@ -119,8 +120,10 @@ def _load(file: Path) -> dict[str, Extract]:
     try:
         with zipfile.ZipFile(file) as archive:
             index = json.loads(archive.read("index"))
-            cells = np.frombuffer(archive.read("cells")).reshape(-1, extracts.CELL_COLUMNS)
-            links = np.frombuffer(archive.read("links")).reshape(-1, extracts.LINK_COLUMNS)
+            cells: NDArray[np.float64] = np.frombuffer(archive.read("cells"))
+            links: NDArray[np.float64] = np.frombuffer(archive.read("links"))
+        cells = cells.reshape(-1, extracts.CELL_COLUMNS)
+        links = links.reshape(-1, extracts.LINK_COLUMNS)
         layouts = [
             tuple((name, tuple(values), version) for name, values, version in layout)
             for layout in index["layouts"]

@@ -35,7 +35,8 @@ def grids(items: Iterable[tuple[str, Mapping[str, Plain], Item]]) -> list[Grid[I
     families: dict[tuple[str, ...], dict[tuple[str, ...], dict[str, Item]]]
     families = collections.defaultdict(lambda: collections.defaultdict(dict))
     for name, params, item in items:
-        family = families[(name.rpartition(".")[0], *params)]
+        heading = name.rpartition(".")[0], *params
+        family = families[heading]
         family[tuple(map(str, params.values()))][name] = item
     return [
         Grid(
