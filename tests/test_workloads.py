@@ -12,6 +12,7 @@ from benchmarks import knn as knn_suite
 from benchmarks import matvec as matvec_suite
 from benchmarks import pooling as pooling_suite
 from benchmarks import sparse as sparse_suite
+from torchpace import kit
 from torchpace_workloads import knn, matvec, pooling, sparse
 
 # On a machine that other tests share, two threads can be 50 times slower than one.
@@ -87,6 +88,13 @@ def test_knn_with_enough_queries_to_pick_by_pooling(seed, kind, count, points, k
         patch.setattr(knn, "_CONVOLVE", convolve)
         found = knn.tuned(queries, k, neighbours)
     knn_suite.verify(found, queries, k, neighbours, atol=3e-3)
+
+
+@pytest.mark.parametrize(("count", "points", "kib"), [(256, 256, 851), (1024, 512, 1433)])
+def test_tuned_knn_keeps_within_its_memory(count, points, kib):
+    queries, neighbours = torch.rand(count, 256), torch.rand(2, points, 256)
+    assert knn.tuned(queries, 16, neighbours)[1].dtype is torch.long
+    assert kit.peak_bytes(lambda: knn.tuned(queries, 16, neighbours)) <= kib * 1024
 
 
 def test_the_knn_check_takes_unordered_results_as_sets_and_refuses_wrong_ones():

@@ -70,13 +70,15 @@ def tuned(
         scores = _products(queries[first, start : start + step], neighbours[part].flatten(0, 1))
         # Twice a score is the query's squared norm less the squared distance: high is near.
         scores = scores.view(-1, points, scores.shape[1]).sub_(neighbour_norms[part], alpha=0.5)
-        chunks.append([found.mT for found in _best(scores, k)])
-        del scores
+        values, places = _best(scores, k)
+        # Narrow, since they are held beside every later chunk's scores.
+        chunks.append((values.mT, places.mT.int()))
+        del scores, places
     best, indices = (
         torch.cat(found, 0 if step == count else 1).view(*batch, count, k)
         for found in zip(*chunks, strict=True)
     )
-    return torch.sub(query_norms, best, alpha=2, out=best).clamp_(min=0).sqrt_(), indices
+    return torch.sub(query_norms, best, alpha=2, out=best).clamp_(min=0).sqrt_(), indices.long()
 
 
 def _products(queries: Tensor, neighbours: Tensor) -> Tensor:
@@ -95,7 +97,7 @@ def _suits_products(queries: Tensor, neighbours: Tensor, k: int) -> bool:
         queries.is_cpu
         and min(queries.dim(), neighbours.dim()) >= 2
         and min(queries.numel(), neighbours.numel(), k) > 0
-        and neighbours.shape[-2] > max(25, k)
+        and max(25, k) < neighbours.shape[-2] < 2**31
         and queries.dtype in (torch.float32, torch.float64)
         and not (queries.requires_grad or neighbours.requires_grad)
         and not torch.is_autocast_enabled("cpu")
