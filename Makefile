@@ -4,6 +4,8 @@ BIN := .venv/bin
 PINS = $(shell grep -oE '[a-z-]+==[0-9.]+' workloads/pyproject.toml)
 # Without bytecode, each import of torch or pip compiles it again.
 unexport PYTHONDONTWRITEBYTECODE
+# pip would compile on one core, and the packages' own tests too. A file that fails is no error.
+COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 -x /tests/ .venv/lib || true
 
 .PHONY: bench install test pytest lint
 
@@ -30,14 +32,14 @@ lint: .venv/.test-installed
 	$(BIN)/actionlint
 	$(BIN)/zizmor --offline --quiet .github action.yml
 
-# pip would compile on one core, and the packages' own tests too. A file that fails is no error.
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --editable .
-	@$(BIN)/python -W ignore -m compileall -qq -j 0 -x /tests/ .venv/lib || true
+	@$(COMPILE)
 	@touch $@
 
 .venv/.test-installed: .venv/.installed workloads/pyproject.toml .ci/install-programs
-	$(BIN)/pip install --quiet --editable '.[test]' $(PINS)
+	$(BIN)/pip install --quiet --no-compile --editable '.[test]' $(PINS)
+	@$(COMPILE)
 	.ci/install-programs
 	@touch $@
