@@ -157,6 +157,38 @@ def test_sizes_have_files_of_their_own(project):
     assert sorted(index["benchmarks"]["suite.track_size"]["params"][0]) == ["'full'", "'quick'"]
 
 
+@pytest.mark.parametrize("size", ["quick", "full"])
+def test_a_stale_folder_does_not_bring_back_an_older_suite(project, tmp_path, size):
+    def measure(version, *arguments):
+        suite = f"""
+            import os
+            def track_n(n): return 1
+            track_n.params, track_n.version = [os.environ["TORCHPACE_SIZE"]], "{version}"
+            if os.environ["TORCHPACE_SIZE"] == "full":
+                def track_only_full(): return 1
+        """
+        project.commit(f"Version {version}", {"benchmarks/suite.py": suite})
+        project.torchpace("run", *arguments)
+
+    def described():
+        index = json.loads((project.results / "benchmarks.json").read_text())
+        del index["version"]
+        return {name: (one["version"], one["params"]) for name, one in index.items()}
+
+    # A runner that keeps its folder from week to week.
+    measure(1, "--size", size, "-m", "weekly")
+    measure(2, "--size", "full", "-m", "weekly")
+    assert described()["suite.track_n"][0] == {"quick": "1", "full": "2"}[size]
+    shutil.move(project.results, tmp_path / "stale")
+    measure(3)
+    shutil.copytree(project.results, tmp_path / "fresh")
+    project.torchpace("merge", tmp_path / "stale")
+    assert described() == {"suite.track_n": ("3", [["'quick'"]])}
+    shutil.rmtree(project.results)
+    project.torchpace("merge", tmp_path / "stale", tmp_path / "fresh")
+    assert described() == {"suite.track_n": ("3", [["'quick'"]])}
+
+
 def test_ci_has_a_stable_name_and_records_the_real_hardware(project):
     variables = {name: value for name, value in os.environ.items() if name != "TORCHPACE_MACHINE"}
     project.torchpace("run", env={**variables, "CI": "true"})

@@ -15,7 +15,7 @@ from torchpace.asvlib import results
 from torchpace.asvlib.results import NewerFormat, ResultFile
 from torchpace.cases import Benchmark
 from torchpace.errors import UsageError
-from torchpace.history import checks, journal, merging, rankings, sidecar
+from torchpace.history import checks, journal, listing, merging, rankings, sidecar
 from torchpace.history.merging import Stored
 from torchpace.history.sidecar import Sidecar
 
@@ -103,9 +103,28 @@ class Store:
         if size != "quick":
             text = json.dumps({"schema": 1, "benchmarks": suite}, indent=1, sort_keys=True)
             files.write(self._own / f"{size}{sidecar.SUFFIX}", text)
-        if size == "quick" or not index.exists():
+        # Stock asv needs this file, so another size stands in until the quick one has results.
+        if size == "quick" or not (index.exists() and any(self._measured_at("quick"))):
             files.write(index, results.benchmarks_json(suite))
         vars(self).pop("_current_versions", None)
+
+    def _measured_at(self, size: str) -> Iterator[int]:
+        """When each stored benchmark of this size was measured. 1 where its file does not say."""
+        for stored in Store(self.folder, lambda _: None):
+            if listing.size(stored.result) == size:
+                yield from (row.started_at or 1 for row in stored.result.rows.values())
+
+    def _take_benchmarks(self, other: "Store") -> None:
+        """Either folder may be the stale one. The one that measured a size last knows its suite."""
+        ours, theirs = self.benchmarks(), other.benchmarks()
+        for size, their in theirs.items():
+            our, joined = ours.get(size), their
+            if our and our != their:
+                here, there = (max(one._measured_at(size), default=0) for one in (self, other))
+                older, newer = (their, our) if here > there else (our, their)
+                # Without results of the size, a description may be another size's stand-in.
+                joined = newer if bool(here) != bool(there) else older | newer
+            self.save_benchmarks(size, joined.values())
 
     def append(self, place: Path, entry: journal.Entry) -> None:
         """Add one case to a file that `save` has made, without writing it again."""
@@ -183,12 +202,7 @@ class Store:
 
     def take(self, other: "Store") -> list[Path]:
         """Merge in another folder's results. Gives the place of each file that differed."""
-        ours, theirs = self.benchmarks(), other.benchmarks()
-        if "quick" in ours and "full" in theirs and theirs.get("quick") == theirs["full"]:
-            # It has only full results, and its benchmarks.json is a stand-in for stock asv.
-            del theirs["quick"]
-        for size, suite in theirs.items():
-            self.save_benchmarks(size, {**ours.get(size, {}), **suite}.values())
+        self._take_benchmarks(other)
         checks.take(self.folder, other.folder)
         rankings.take(self.folder, other.folder, other._note)
         taken = []
