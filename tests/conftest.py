@@ -25,6 +25,11 @@ def _plain_environment(tmp_path_factory):
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         patch.setenv("TORCHPACE_MACHINE", "box")
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        # asv_runner imports pympler, and so NumPy, for `mem_` cases. That is most of a small
+        # suite's start, and the tests start a thousand.
+        lean = tmp_path_factory.mktemp("without-pympler")
+        (lean / "pympler.py").write_text("raise ImportError")
+        patch.setenv("ASV_PYTHONPATH", str(lean))
         patch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
         for role in ("AUTHOR", "COMMITTER"):
             patch.setenv(f"GIT_{role}_NAME", "Test")
