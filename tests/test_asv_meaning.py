@@ -5,6 +5,8 @@ import os
 import re
 import sys
 
+import pytest
+
 from scratch import CONFIG, ROOT, costs
 from torchpace.asvlib import config, environments
 
@@ -158,3 +160,15 @@ def test_each_environment_of_include_has_the_size_and_none_sees_the_users_packag
 def test_the_manual_accounts_for_every_key_of_the_config():
     named = set(re.findall(r"`(\w+)`", (ROOT / "docs/asv.md").read_text()))
     assert set(config._Keys.model_fields) - named == set()
+
+
+def test_a_mem_case_is_compared_and_says_what_it_cannot_see(project, monkeypatch):
+    monkeypatch.delenv("ASV_PYTHONPATH")
+    suite = "import lib\ndef mem_kept(): return bytearray(lib.N)"
+    project.commit("Kept", {"benchmarks/suite.py": suite, "lib.py": "N = 100_000"})
+    project.write({"lib.py": "N = 200_000"})
+    data, found = project.compare(status=1)
+    case = found["mem_kept"]
+    assert "suite.mem_kept. That counts no tensor's data" in data["notes"][0]
+    assert (case["verdict"], case["ratio"]) == ("larger", pytest.approx(2, rel=0.01))
+    assert "bytearray objects in the result" in case["why"][0]

@@ -109,4 +109,10 @@ def remarks(measurements: Sequence[Measurement]) -> list[str]:
         f" noisier, because {clash}."
         for clash, labels in clashes.items()
     ]
-    return apart[:10] + found[:3]
+    heads = (measurement.side_cases[1].case for measurement in measurements if measurement.rounds)
+    copied = [case.label for case in heads if case.metric == "memory"]
+    shallow = (
+        f"As in asv, a shallow copy is sized for {units.some(copied, 3)}. That counts no tensor's"
+        " data, and nothing inside a list or a dict."
+    )
+    return apart[:10] + found[:3] + ([shallow] if copied else [])
