@@ -141,6 +141,7 @@ class Fallback(_Pool):
     param_names = ("device", "shape")
     params = (_settings.DEVICES, SHAPES)
     unit = "fallbacks"
+    warm_compiler = True
 
     def setup(self, device: str, shape: str) -> None:
         self.prepare("compile", device, shape)

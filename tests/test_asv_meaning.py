@@ -172,3 +172,34 @@ def test_a_mem_case_is_compared_and_says_what_it_cannot_see(project, monkeypatch
     assert "suite.mem_kept. That counts no tensor's data" in data["notes"][0]
     assert (case["verdict"], case["ratio"]) == ("larger", pytest.approx(2, rel=0.01))
     assert "bytearray objects in the result" in case["why"][0]
+
+
+def test_run_lends_the_compiler_only_where_that_cannot_change_a_value(project, tmp_path):
+    suite = f"""
+        import clock, sys
+        def note(name):
+            with open({str(tmp_path / "log")!r}, "a") as log:
+                print(name, "torch._inductor.compile_fx" in sys.modules, file=log)
+        class Compiled:
+            timer, number, repeat, rounds = staticmethod(clock.read), 1, 1, 2
+            warmup_time = 1e-9
+            def time_a_steady(self):
+                if not clock.now:
+                    note("steady")
+                import torch._inductor.compile_fx
+                clock.spend(1)
+            def time_first(self):
+                note("first")
+                clock.spend(1)
+            time_first.warmup_time, time_first.rounds = 0, 1
+            def peakmem_it(self): note("peakmem")
+            def track_any(self): return note("any") or 1
+            def track_count(self): return note("count") or 1
+            track_count.warm_compiler = True
+    """
+    project.commit("Compiles", {"benchmarks/suite.py": suite})
+    project.torchpace("run")
+    lines = [line.split() for line in (tmp_path / "log").read_text().splitlines()]
+    assert lines[0] == ["steady", "False"]
+    assert sorted(name for name, loaded in lines if loaded == "True") == ["count", "steady"]
+    assert {name for name, _ in lines} == {"steady", "first", "peakmem", "any", "count"}

@@ -69,10 +69,8 @@ def suite(tmp_path_factory):
     folder = tmp_path_factory.mktemp("suite")
     Scratch(folder).torchpace("init", "benchmarks here")
     with pytest.MonkeyPatch.context() as patch:
-        # Trying the processor's vector instructions and precompiling their header take most of
-        # a cold compile.
+        # Trying the processor's vector instructions takes most of a cold compile.
         patch.setenv("TORCHINDUCTOR_VEC_ISA_OK", "0")
-        patch.setenv("TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS", "0")
         yield Scratch(folder / "benchmarks here")
 
 

@@ -235,9 +235,9 @@ def compile_time(call: Call) -> float:
 def track(probe: Callable[[Call], float], method: Callable[..., object]) -> Callable[..., float]:
     """A `track_` method that reports one of the four probes above for another method's call."""
     declared: dict[object, dict[str, object]] = {
-        peak_bytes: {"unit": "bytes", "better": "lower"},
-        operator_count: {"unit": "operators"},
-        graph_breaks: {"unit": "breaks", "better": "lower"},
+        peak_bytes: {"unit": "bytes", "better": "lower", "warm_compiler": True},
+        operator_count: {"unit": "operators", "warm_compiler": True},
+        graph_breaks: {"unit": "breaks", "better": "lower", "warm_compiler": True},
         # With no warming up, torchpace leaves it to this process to load the compiler.
         compile_time: {"unit": "seconds", "better": "lower", "warmup_time": 0, "repeat": 0},
     }

@@ -31,6 +31,8 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         self.clash: str | None = None
         # Wall seconds by activity.
         self.phases: dict[str, float] = collections.defaultdict(float)
+        # The families of which a lone worker has had to load Inductor.
+        self.loaded_inductor: set[tuple[object, ...]] = set()
         self._folder = Path(tempfile.mkdtemp(prefix="torchpace-"))
         self._parents = Parents(sides, self._folder, trace)
         self._inventories: dict[int, Inventory] = {}

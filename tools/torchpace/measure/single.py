@@ -35,6 +35,8 @@ def run(launcher: Launcher, case: Case, once: bool = False) -> Outcome:
     for _ in range(1 if once else case.benchmark.get("rounds", 1)):
         # Later rounds keep the first round's `number`, so that their samples can be joined.
         attributes = _ONCE if once else {"number": outcome.number} if outcome.number else {}
+        if _may_borrow_compiler(launcher, side_case):
+            launcher.lend_compiler([side_case])
         with launcher.workers([side_case], stopped) as workers, launcher.phase(activity):
             reply = workers.ask_each("run", attributes=attributes).get(side_case, {})
         stop = stopped.get(side_case) or no_value(reply["value"])
@@ -44,5 +46,18 @@ def run(launcher: Launcher, case: Case, once: bool = False) -> Outcome:
         outcome.samples += reply.get("samples", [])
         outcome.value, outcome.number = reply["value"], reply.get("number")
         outcome.facts = reply["facts"]
+        if reply["loaded_inductor"]:
+            launcher.loaded_inductor.add(side_case.family)
     outcome.seconds = time.perf_counter() - start
     return outcome
+
+
+def _may_borrow_compiler(launcher: Launcher, side_case: SideCase) -> bool:
+    """That saves seconds a process. It must leave the value what it is under bare asv."""
+    case = side_case.case
+    if launcher.spawns or not launcher.loaded_inductor:
+        return False
+    if case.metric == "time":
+        cold = case.benchmark.get("warmup_time") == 0
+        return side_case.family in launcher.loaded_inductor and not cold
+    return case.metric == "track" and bool(case.benchmark.get("warm_compiler"))

@@ -26,6 +26,7 @@ _DECLARED = {
     "regression_threshold": (int, float, str),
     "releases_of": (str,),
     "race": (bool,),
+    "warm_compiler": (bool,),
 }
 # How much asv samples. A paired test decides that for itself.
 _SAMPLING = ("repeat", "rounds", "processes", "sample_time", "min_run_count")

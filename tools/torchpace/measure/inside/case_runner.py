@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from . import inspection, system
+from . import compiler, inspection, system
 from .suite import Ready, Reply, Skipped, Suite
 from .tracing import Tracer
 
@@ -32,6 +32,7 @@ class CaseRunner:
         self._tracer: Tracer | None = None
         self._trace: Reply | None = None
         self._ended = False
+        self._had_inductor = compiler.has_inductor()
 
     @property
     def _benchmark(self) -> Any:
@@ -118,7 +119,8 @@ class CaseRunner:
         """The value as `asv run` takes it, or else one of a timed case's counters."""
         value = self._value(attributes) if counter is None else self._count(counter)
         self._ended = True
-        return {**value, "file_backed": system.file_backed_bytes()}
+        loaded = compiler.has_inductor() and not self._had_inductor
+        return {**value, "file_backed": system.file_backed_bytes(), "loaded_inductor": loaded}
 
     def _value(self, attributes: Reply) -> Reply:
         if attributes and hasattr(self._benchmark, "_load_vars"):

@@ -27,6 +27,10 @@ class Tripwire:
             self._trip()
 
 
+def has_inductor() -> bool:
+    return "torch._inductor.compile_fx" in sys.modules
+
+
 def warm() -> None:
     """Only where Inductor has been used: an optimiser imports the compiler too, to no end."""
     if not os.path.isdir(os.path.join(os.environ["TORCHINDUCTOR_CACHE_DIR"], "fxgraph")):
