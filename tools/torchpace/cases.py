@@ -72,6 +72,11 @@ class Case:
         return _METRICS.get(self.benchmark.get("type", ""), "track")
 
     @property
+    def cold(self) -> bool:
+        """Whether a process's very first call counts."""
+        return bool(self.benchmark.get("warmup_time") == 0)
+
+    @property
     def unit(self) -> str:
         return str(self.benchmark.get("unit", ""))
 

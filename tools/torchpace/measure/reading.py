@@ -33,7 +33,7 @@ def take(launcher: Launcher, measurement: Measurement, plan: Plan, need: Need) -
         else None
     )
     # A parent with the compiler would spare a first call its import.
-    cold = any(side_case.case.benchmark.get("warmup_time") == 0 for side_case in side_cases)
+    cold = any(side_case.case.cold for side_case in side_cases)
     tripwire, measurement.probed = not (measurement.probed or cold or launcher.spawns), True
     taken: Readings = {}
     stopped: dict[SideCase, Stopped] = {}

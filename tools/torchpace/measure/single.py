@@ -58,6 +58,5 @@ def _may_borrow_compiler(launcher: Launcher, side_case: SideCase) -> bool:
     if launcher.spawns or not launcher.loaded_inductor:
         return False
     if case.metric == "time":
-        cold = case.benchmark.get("warmup_time") == 0
-        return side_case.family in launcher.loaded_inductor and not cold
+        return side_case.family in launcher.loaded_inductor and not case.cold
     return case.metric == "track" and bool(case.benchmark.get("warm_compiler"))
