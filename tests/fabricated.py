@@ -9,11 +9,11 @@ import torchpace
 from scratch import run
 from torchpace import cases
 from torchpace.asvlib.results import ResultFile, Row, machine_json
-from torchpace.history import checks, sidecar
-from torchpace.history.merging import Stored
-from torchpace.history.sidecar import CaseRecord, Run, Sidecar
-from torchpace.history.store import Store
 from torchpace.records import Hardware
+from torchpace.store import checks, sidecar
+from torchpace.store.merging import Stored
+from torchpace.store.sidecar import CaseRecord, Run, Sidecar
+from torchpace.store.store import Store
 
 RUN = Run(hardware=Hardware(cpu="CPU", cores=2, memory_bytes=1, os="Linux"))
 

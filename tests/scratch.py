@@ -71,9 +71,12 @@ FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
     [
         "scipy.special",
-        "torchpace.api",
         "torchpace.cli",
-        *(f"torchpace.commands.{name}" for name in ("compare", "publish", "report", "run")),
+        "torchpace.compare.comparing",
+        "torchpace.history.run",
+        "torchpace.project.api",
+        "torchpace.site.publish",
+        "torchpace.store.lookup",
     ]
 )
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import torchpace
-from torchpace.measure.neighbour import busy_neighbours
+from torchpace.calibration.neighbour import busy_neighbours
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the controls are Linux's")
 

@@ -11,8 +11,8 @@ from torch.autograd import DeviceType
 
 from scratch import ROOT, run
 from torchpace import kit
-from torchpace.measure.inside import operators
-from torchpace.measure.inside.places import Places
+from torchpace.worker import operators
+from torchpace.worker.places import Places
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="these stand in for a GPU")
 

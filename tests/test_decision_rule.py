@@ -9,10 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import mstats
 
+from torchpace.calibration import rates
 from torchpace.cases import Case
-from torchpace.decide import estimate, procedure, ranking, rates, verdict
-from torchpace.decide.estimate import Reading, Round
+from torchpace.compare import verdict
 from torchpace.records import Rule
+from torchpace.stats import estimate, procedure
+from torchpace.stats.estimate import Reading, Round
 
 CASES = 20
 RULE = Rule(family=CASES)
@@ -257,15 +259,15 @@ def test_rank_calls_a_tie_a_tie_and_only_that():
 
     def standings():
         drawn = [draw()]
-        assert set(ranking.standings(drawn, list(truth)).values()) == {"undecided"}
-        while not ranking.settled(drawn, list(truth), list(truth)):
+        assert set(standings.standings(drawn, list(truth)).values()) == {"undecided"}
+        while not standings.settled(drawn, list(truth), list(truth)):
             drawn.append(draw())
-        return ranking.standings(drawn, list(truth))
+        return standings.standings(drawn, list(truth))
 
     found = [standings() for _ in range(60)]
     assert found.count({"base": "slower", "one": "tie", "twin": "tie"}) >= 57
-    clear = [[{"slow": 2.0, "quick": 1.0}]] * ranking.ROUNDS_TO_DECIDE
-    assert ranking.standings(clear, ["slow", "quick"]) == {"slow": "slower", "quick": "fastest"}
+    clear = [[{"slow": 2.0, "quick": 1.0}]] * standings.ROUNDS_TO_DECIDE
+    assert standings.standings(clear, ["slow", "quick"]) == {"slow": "slower", "quick": "fastest"}
 
 
 def test_a_late_failure_on_the_base_does_not_excuse_a_regression():

@@ -9,7 +9,7 @@ from asv.results import iter_results
 
 import wheels
 from scratch import ROOT, Scratch, run
-from torchpace import template
+from torchpace.starter import template
 
 KNN = r"knn.*\('eager', 'cpu'"
 OPERATORS = r"knn.*operators\('eager', 'cpu'"

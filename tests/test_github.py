@@ -7,10 +7,10 @@ import pytest
 
 from github_standin import DROP, DROP_AFTER, Clock, serving
 from scratch import Scratch, run
+from torchpace.compare import report
 from torchpace.errors import UsageError
-from torchpace.github import api, comment
+from torchpace.github import comment, rest
 from torchpace.records import Build, CaseVerdict, Comparison, Rule
-from torchpace.render import comparison as report
 from torchpace.render import tables
 
 HEAD = "b" * 40
@@ -35,7 +35,7 @@ def case(name, verdict="same", **more):
 @pytest.fixture
 def github(tmp_path, monkeypatch):
     clock = Clock()
-    monkeypatch.setattr(api, "time", clock)
+    monkeypatch.setattr(rest, "time", clock)
     head = {
         "head_sha": HEAD,
         "head_branch": "topic",

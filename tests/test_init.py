@@ -7,8 +7,7 @@ import pytest
 import actions
 import wheels
 from scratch import Scratch
-from torchpace.checkout import library
-from torchpace.commands import init
+from torchpace.starter import library, new_repository
 
 PYPROJECT = """
     [build-system]
@@ -142,6 +141,6 @@ def test_the_address_is_that_of_the_clone_once_github_has_its_commit(own, tmp_pa
     Scratch(tmp_path).write({"site/torchpace-1.dist-info/METADATA": "Name: torchpace"})
     monkeypatch.syspath_prepend(tmp_path / "site")
     own.git("remote", "add", "origin", "git@github.com:me/pace.git")
-    assert init.address() is None
+    assert new_repository.address() is None
     own.git("update-ref", "refs/remotes/origin/dev", "HEAD")
-    assert init.address() == f"me/pace@{own.git('rev-parse', 'HEAD')}"
+    assert new_repository.address() == f"me/pace@{own.git('rev-parse', 'HEAD')}"

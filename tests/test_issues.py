@@ -8,10 +8,10 @@ import pytest
 import torchpace
 from github_standin import BOT, DROP, DROP_AFTER, Clock, serving
 from scratch import SUITE, Scratch, run, strict_json
-from torchpace.api import Call
-from torchpace.github import api
+from torchpace.github import rest
 from torchpace.github.issues import Issues
-from torchpace.regressions import CaseStep, Regression
+from torchpace.project.api import Call
+from torchpace.records.regressions import CaseStep, Regression
 
 LIB = """
     import clock
@@ -87,7 +87,7 @@ def regression(letter, state="open", name="suite.time_it", machine="box", **more
 @pytest.fixture
 def github(project, monkeypatch):
     clock = Clock()
-    monkeypatch.setattr(api, "time", clock)
+    monkeypatch.setattr(rest, "time", clock)
 
     def update(*regressions, dry_run=False):
         workspace = Call(project.path, {"note": server.notes.append}).workspace()

@@ -13,7 +13,7 @@ from asv_runner.discovery import _get_benchmark
 
 from scratch import ROOT, Scratch, run
 from torchpace import kit
-from torchpace.measure.inside import inspection
+from torchpace.worker import inspection
 
 EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/benchmarks.md").read_text(), re.DOTALL)
 KIT = {"benchmarks/kit.py": (ROOT / "tools/torchpace/kit.py").read_text(encoding="utf-8")}

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from torchpace import cases
 from torchpace.asvlib.results import ResultFile, Row, is_value, timed_cell
-from torchpace.history.merging import Stored, absorb
-from torchpace.history.sidecar import Sidecar
+from torchpace.store.merging import Stored, absorb
+from torchpace.store.sidecar import Sidecar
 
 AXIS = ["'a'", "'b'", "'c'"]
 CELLS = st.dictionaries(

@@ -25,8 +25,9 @@ from fabricated import (
 )
 from scratch import Scratch, alive, costs, wait_for
 from torchpace.asvlib.results import ResultFile
-from torchpace.history import caching, sidecar
-from torchpace.history.lines import Ancestry
+from torchpace.store import sidecar
+from torchpace.timeline import caching
+from torchpace.timeline.ancestry import Ancestry
 
 N = "m.track_n"
 

@@ -4,9 +4,9 @@ import io
 
 import pytest
 
-from torchpace.api import Call
 from torchpace.checkout import ranges
 from torchpace.errors import UsageError
+from torchpace.project.api import Call
 
 
 def covered(project, spec):

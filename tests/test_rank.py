@@ -9,11 +9,13 @@ import pytest
 
 import torchpace
 from scratch import Scratch, strict_json
-from torchpace import cases, released, variants
+from torchpace import cases
 from torchpace.cases import Selection
-from torchpace.history import rankings
+from torchpace.options import released
+from torchpace.project import outputs
+from torchpace.ranking import variants
 from torchpace.records import Ranking
-from torchpace.render import outputs
+from torchpace.store import rankings
 
 PLAIN = """
     import clock

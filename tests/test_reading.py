@@ -11,11 +11,11 @@ import pytest
 from asv.results import iter_results
 
 from fabricated import RUN, counter, shown, store, stored
-from torchpace import files
-from torchpace.history import journal
-from torchpace.history.sidecar import CaseRecord
-from torchpace.history.store import Store
+from torchpace.basics import files
 from torchpace.render import tables
+from torchpace.store import journal
+from torchpace.store.sidecar import CaseRecord
+from torchpace.store.store import Store
 
 N, COMMIT = "m.track_n", "0" * 40
 

@@ -11,9 +11,9 @@ from hypothesis import strategies
 import torchpace
 from fabricated import counter, store, stored
 from scratch import strict_json
-from torchpace.history import checks
-from torchpace.history.graph import Graph
-from torchpace.history.sidecar import Anchored
+from torchpace.store import checks
+from torchpace.store.sidecar import Anchored
+from torchpace.timeline.graph import Graph
 
 A, B, TIME = "suite.track_a", "suite.track_b", "suite.time_t"
 

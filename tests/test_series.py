@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchpace.cases import Case
-from torchpace.decide import anchors, history, steps
-from torchpace.decide.chains import Chain
+from torchpace.timeline import anchors, steps
+from torchpace.timeline import series as history
+from torchpace.timeline.chains import Chain
 
 
 def places(logs, least=0.03, error=0.008):

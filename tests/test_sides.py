@@ -13,7 +13,7 @@ import pytest
 import wheels
 from scratch import Scratch, alive, counter, run, strict_json, wait_for
 from torchpace.checkout.sharing import share_libraries
-from torchpace.github import caching
+from torchpace.github import cache_keys
 
 PACKAGED = {"build_command": ["python build.py {build_cache_dir}"]}
 
@@ -117,8 +117,8 @@ def test_sides_share_one_environment_and_get_the_dependencies_of_a_fresh_install
     packaged.write({"lib.py": "from tp_dep import N\nN += 0"})
     assert packaged.compare()[1]["track_n"]["ratio"] == 1
     assert len(list(Path(env_dir).rglob("tp_dep.py"))) == 1
-    cached = caching.key_to_save(Path(env_dir), "key-", restored="")
-    assert caching.key_to_save(Path(env_dir), "key-", restored=cached) is None
+    cached = cache_keys.key_to_save(Path(env_dir), "key-", restored="")
+    assert cache_keys.key_to_save(Path(env_dir), "key-", restored=cached) is None
     packaged.git("checkout", "lib.py")
     publish(packaged, "tp_dep", 2, {"tp_dep.py": "N = 2", "tp_native.so": "equal"})
     data, found = packaged.compare(packaged.capped, packaged.free, status=1)
@@ -126,7 +126,7 @@ def test_sides_share_one_environment_and_get_the_dependencies_of_a_fresh_install
     one, other = Path(env_dir).rglob("tp_native.so")
     assert one.samefile(other)
     # GitHub's cache gains the second side's dependencies.
-    assert caching.key_to_save(Path(env_dir), "key-", restored=cached) not in (None, cached)
+    assert cache_keys.key_to_save(Path(env_dir), "key-", restored=cached) not in (None, cached)
 
 
 def test_our_environments_keep_bytecode_whatever_the_shell_says(packaged, env_dir, monkeypatch):

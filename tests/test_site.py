@@ -13,7 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 import torchpace
 from fabricated import commit_many, confirm, counter, measure, stored, timed
 from scratch import SUITE, Scratch, costs, run
-from torchpace.history.store import Store
+from torchpace.store.store import Store
 
 HOSTILE = "<img src=x onerror=alert(1)></script>"
 EXTRAS = f"""

@@ -8,13 +8,12 @@ import pytest
 from scratch import ROOT, Scratch
 from torchpace.checkout import sides
 from torchpace.checkout.workspace import Settings, Workspace
-from torchpace.decide import why
-from torchpace.measure import profiles
-from torchpace.measure.inside import memory
-from torchpace.measure.inside.places import Places
 from torchpace.measure.launcher import Launcher
 from torchpace.measure.workers import SideCase
-from torchpace.profiles import Function, Profile
+from torchpace.reasons import profiling, why
+from torchpace.records.profiles import Function, Profile
+from torchpace.worker import memory
+from torchpace.worker.places import Places
 
 # In these sources, a line that starts with - is only the base's, and one with + only the head's.
 # A closing comment names a line.
@@ -221,7 +220,7 @@ def reasons(planted):
             known = {
                 case.label.removeprefix("suite."): case for case in launcher.inventory(1).cases
             }
-            yield lambda label: profiles.reasons(
+            yield lambda label: profiling.reasons(
                 launcher, [SideCase(n, known[label]) for n in (0, 1)], []
             )
 

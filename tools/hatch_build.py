@@ -12,6 +12,6 @@ class TemplateHook(BuildHookInterface):  # type: ignore[misc]
         if version == "editable":
             return
         root = Path(self.root)
-        template = runpy.run_path(str(root / "tools/torchpace/template.py"))
+        template = runpy.run_path(str(root / "tools/torchpace/starter/template.py"))
         for name in template["files"](root):
             build_data["force_include"][str(root / name)] = f"torchpace/_template/{name}"

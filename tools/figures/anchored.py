@@ -9,7 +9,7 @@ import numpy as np
 
 from figures import shell
 from torchpace.checkout.workspace import Settings, Workspace
-from torchpace.history.gathering import gather
+from torchpace.timeline.gathering import gather
 
 COMMITS, STEP = 20, 12
 CASES = (

@@ -15,7 +15,7 @@ import torch
 from torch.utils import benchmark
 
 import torchpace
-from torchpace.measure.neighbour import busy_neighbours
+from torchpace.calibration.neighbour import busy_neighbours
 
 Work = Callable[[torch.Tensor], torch.Tensor]
 # The second callable's time over the first's, and its standing if the method gives one.

@@ -13,9 +13,9 @@ from figures import shell
 from torchpace import cases
 from torchpace.asvlib import results
 from torchpace.checkout.git import Repository
-from torchpace.history import sidecar
-from torchpace.history.store import Store
 from torchpace.measure.hardware import hardware
+from torchpace.store import sidecar
+from torchpace.store.store import Store
 
 COMMITS, BENCHMARKS, VARIANTS = 3000, 30, 5
 

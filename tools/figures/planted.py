@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 from figures import shell
+from torchpace.calibration.neighbour import busy_neighbours
 from torchpace.checkout.git import Repository
-from torchpace.measure.neighbour import busy_neighbours
 
 # A workload's function, and the timed case that spends its time there.
 TARGETS = [

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from torchpace import files
+from torchpace.basics import files
 from torchpace.checkout.git import Repository
 from torchpace.records import Comparison
 

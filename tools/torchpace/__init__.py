@@ -3,18 +3,19 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from torchpace.basics.progress import Progress
+from torchpace.basics.version import VERSION
 from torchpace.errors import BrokenError, BuildError, UsageError
-from torchpace.progress import Progress
 
 if TYPE_CHECKING:
-    from torchpace.api import Project
-    from torchpace.callables.ranking import rank
+    from torchpace.project.api import Project
+    from torchpace.ranking.callables.of_callables import rank
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = ["BrokenError", "BuildError", "Progress", "Project", "UsageError", "rank"]
 
 # Imported on first use, so that the command line starts quickly.
-_MODULES = {"Project": "api", "rank": "callables.ranking"}
+_MODULES = {"Project": "project.api", "rank": "ranking.callables.of_callables"}
 
 
 def __getattr__(name: str) -> object:

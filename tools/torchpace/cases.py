@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from torchpace import units
+from torchpace.basics import units
 from torchpace.errors import UsageError, nearest
 
 # A benchmark as asv's discovery describes it, and as benchmarks.json stores it.

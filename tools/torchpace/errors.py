@@ -4,10 +4,7 @@ import difflib
 import enum
 import os
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from torchpace.records import Comparison
+from typing import Any
 
 
 class Exit(enum.IntEnum):
@@ -27,8 +24,8 @@ class BrokenError(UsageError):
     """Nothing could be measured."""
 
     status = Exit.BROKEN
-    # From `compare`: the failure as a result, so that its reason can reach a pull request.
-    comparison: "Comparison | None" = None
+    # From `compare`: the failure as a `Comparison`, so that its reason can reach a pull request.
+    comparison: Any = None
 
     @property
     def summary(self) -> str:

@@ -15,7 +15,7 @@ from asv.config import Config
 from asv.plugin_manager import plugin_manager
 from packaging.requirements import InvalidRequirement, Requirement
 
-from torchpace import files, pyproject
+from torchpace.basics import files, pyproject
 from torchpace.errors import UsageError
 
 MAX_BYTES = 128 << 10

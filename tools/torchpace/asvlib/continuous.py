@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from torchpace.basics.variables import inherited
 from torchpace.cases import Case
 from torchpace.errors import BrokenError
-from torchpace.variables import inherited
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,9 +15,9 @@ import asv_runner
 from asv import environment, util
 from asv.console import log
 
-from torchpace import reaper
+from torchpace.basics import reaper
+from torchpace.basics.variables import inherited
 from torchpace.errors import UsageError, failed_command
-from torchpace.variables import inherited
 
 _MATRIX_KINDS = ("req", "env", "env_nobuild")
 _INCLUDE_KEYS = ("python", "environment_type", "sys_platform")

@@ -19,7 +19,7 @@ from asv.benchmarks import Benchmarks
 from asv.machine import Machine, MachineCollection
 from asv_runner.statistics import compute_stats
 
-from torchpace import files
+from torchpace.basics import files
 from torchpace.cases import Benchmark, Plain
 from torchpace.errors import UsageError
 

@@ -7,8 +7,7 @@ import os
 import re
 from pathlib import Path
 
-from torchpace.checkout import layers
-from torchpace.decide import syntax
+from torchpace.checkout import layers, syntax
 
 # Of a checkout that is imported as it is, these are for people and for GitHub.
 _PROSE = re.compile(

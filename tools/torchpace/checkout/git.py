@@ -9,8 +9,8 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from torchpace.basics.variables import inherited
 from torchpace.errors import UsageError
-from torchpace.variables import inherited
 
 _AUTHOR = {
     "GIT_AUTHOR_NAME": "torchpace",

@@ -18,10 +18,10 @@ from pathlib import Path
 
 import platformdirs
 
-from torchpace import reaper
 from torchpace.asvlib.environments import Command
+from torchpace.basics import reaper
+from torchpace.basics.variables import inherited
 from torchpace.errors import BuildError, UsageError, failed_command
-from torchpace.variables import inherited
 
 _DESCRIBE = """
 import json, os, site, sys, sysconfig

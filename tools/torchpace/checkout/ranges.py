@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from torchpace import files
+from torchpace.basics import files
 from torchpace.checkout.git import Commit
 from torchpace.checkout.sides import Target
 from torchpace.checkout.workspace import Workspace

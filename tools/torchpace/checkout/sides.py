@@ -15,9 +15,9 @@ import filelock
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from torchpace import reaper
 from torchpace.asvlib import environments
 from torchpace.asvlib.environments import Environment
+from torchpace.basics import reaper
 from torchpace.checkout import dependencies
 from torchpace.checkout.building import Builder
 from torchpace.checkout.contents import Contents

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from torchpace import pyproject
+from torchpace.basics import pyproject
 from torchpace.checkout import dependencies, layers
 from torchpace.checkout.commands import Commands, literal
 from torchpace.checkout.layers import Layer

@@ -11,13 +11,13 @@ from typing import Any
 
 import filelock
 
-from torchpace import files
 from torchpace.asvlib import config
+from torchpace.basics import files
+from torchpace.basics.progress import Step
 from torchpace.checkout import locating
 from torchpace.checkout.git import Repository
-from torchpace.checkout.pytest_suite import PytestSuite
+from torchpace.checkout.pytest_setup import PytestSuite
 from torchpace.errors import UsageError
-from torchpace.progress import Step
 
 
 @dataclasses.dataclass(frozen=True)

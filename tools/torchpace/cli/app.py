@@ -12,8 +12,8 @@ import torchpace
 from torchpace.errors import UsageError
 
 if TYPE_CHECKING:
-    from torchpace.api import Common, Project
     from torchpace.checkout.workspace import Workspace
+    from torchpace.project.api import Common, Project
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -131,7 +131,7 @@ def params(given: list[str] | None) -> dict[str, list[str]]:
 
 @contextlib.contextmanager
 def _common(context: typer.Context) -> Iterator["Common"]:
-    from torchpace.api import Common
+    from torchpace.project.api import Common
     from torchpace.render import terminal
 
     given: Any = {k: v for k, v in context.params.items() if k in Common.__optional_keys__}
@@ -150,7 +150,7 @@ def project(context: typer.Context) -> Iterator["Project"]:
 @contextlib.contextmanager
 def workspace(context: typer.Context) -> Iterator["Workspace"]:
     """The same, for the commands that `Project` does not have."""
-    from torchpace.api import Call
+    from torchpace.project.api import Call
 
     with _common(context) as common:
         yield Call(Path.cwd(), common).workspace()

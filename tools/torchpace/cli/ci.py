@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from torchpace import units
+from torchpace.basics import units
 from torchpace.cli import app as shared
 from torchpace.cli.app import app, examples
 
@@ -97,14 +97,14 @@ def issues(
     repo: shared.RepoOption = None,
 ) -> None:
     """Keep one GitHub issue for each confirmed regression, and close it on recovery."""
-    from torchpace.commands import regressions
     from torchpace.github.issues import Issues
+    from torchpace.regressions import finding
+    from torchpace.regressions.wording import headline
     from torchpace.render import terminal
-    from torchpace.render.regressions import headline
 
     with shared.workspace(context) as workspace:
         tracker = Issues(workspace, site, label or (), dry_run)
-        result = regressions.regressions(workspace, regressions.Request())
+        result = finding.regressions(workspace, finding.Request())
     terminal.say(headline(result))
     for done in tracker.update(result.regressions):
         terminal.say(f"{done}{' (dry run)' * dry_run}")

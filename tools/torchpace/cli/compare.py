@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from torchpace import keywords
 from torchpace.cli import app as shared
 from torchpace.cli.app import Allocator, Size, app, examples
 from torchpace.errors import UsageError
+from torchpace.options import flags
 
 
 @app.command(
@@ -57,7 +57,8 @@ def compare(
     machine: Annotated[str | None, typer.Option("-m", "--machine", hidden=True)] = None,
 ) -> None:
     """Say whether HEAD is slower or bigger than BASE, and why."""
-    from torchpace.render import comparison, tables
+    from torchpace.compare import report
+    from torchpace.render import tables
     from torchpace.render.timings import table
 
     with shared.project(context) as project:
@@ -79,7 +80,7 @@ def compare(
             markdown=markdown,
             html=html,
         )
-    comparison.show(result, everything)
+    report.show(result, everything)
     if timings:
         tables.show([table(result.phases)])
     raise typer.Exit(result.exit_status)
@@ -112,7 +113,7 @@ def bisect(
     python: shared.PythonOption = None,
 ) -> None:
     """Find the commit that made a case slower or bigger."""
-    from torchpace.render import bisection
+    from torchpace.bisection import bisection_report
 
     with shared.project(context) as project:
         result = project.bisect(
@@ -127,7 +128,7 @@ def bisect(
             allocator=allocator.value,
             json=json,
         )
-    bisection.show(result)
+    bisection_report.show(result)
     raise typer.Exit(result.exit_status)
 
 
@@ -176,9 +177,9 @@ def calibrate(
     python: shared.PythonOption = None,
 ) -> None:
     """Measure compare's false-alarm and detection rates on this machine."""
-    from torchpace.commands import calibrate
+    from torchpace.calibration import calibrate, rate_table
+    from torchpace.project import outputs
     from torchpace.records import Calibration
-    from torchpace.render import calibration, outputs
 
     if whole_suite and cases:
         raise UsageError("--whole-suite takes every case, so it cannot go with --cases")
@@ -193,11 +194,11 @@ def calibrate(
     )
     files = outputs.ready(json=json)
     chosen = bench, shared.params(param)
-    options = keywords.paired(*chosen, threshold, floor, budget, allocator.value, measure_all=True)
+    options = flags.paired(*chosen, threshold, floor, budget, allocator.value, measure_all=True)
     finished: list[Calibration] = []
     try:
         with shared.workspace(context) as workspace:
             calibrate.calibrate(workspace, design, options, finished.append)
     finally:
         for result in finished:
-            calibration.show(outputs.write(result, files))
+            rate_table.show(outputs.write(result, files))

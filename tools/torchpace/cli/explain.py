@@ -36,9 +36,8 @@ def explain(
 ) -> None:
     """Show a case's operators, memory and Python calls, or how they differ."""
     from torchpace.cases import Selection
-    from torchpace.commands import explain
-    from torchpace.decide import why
-    from torchpace.render import profile, tables, terminal
+    from torchpace.reasons import explain, profile_tables, why
+    from torchpace.render import tables, terminal
 
     folder = explain.Output(output and output.absolute(), Path("explain").absolute())
     with shared.workspace(context) as workspace:
@@ -51,9 +50,9 @@ def explain(
                 f"why: {line}" if line != why.NOTHING else "No difference that a profile shows."
             )
         terminal.say("")
-        tables.show(profile.difference(*found.profiles))
+        tables.show(profile_tables.difference(*found.profiles))
     else:
-        tables.show(profile.single(found.profiles[0]))
+        tables.show(profile_tables.single(found.profiles[0]))
     for file in (file for one in found.profiles for file in one.files):
         terminal.say(
             f"Wrote {file}" + " (open it at https://ui.perfetto.dev)" * file.endswith("trace.json")

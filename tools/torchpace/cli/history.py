@@ -5,10 +5,11 @@ from typing import Annotated
 
 import typer
 
-from torchpace import keywords, units
+from torchpace.basics import units
 from torchpace.cli import app as shared
 from torchpace.cli.app import Format, Size, app, examples
 from torchpace.errors import Exit, UsageError
+from torchpace.options import flags
 
 _PROBLEMS_SHOWN = 40
 
@@ -60,8 +61,9 @@ def run(
     python: shared.PythonOption = None,
 ) -> None:
     """Benchmark commits and store the results. What is stored is not measured again."""
-    from torchpace.render import stored, tables, terminal
+    from torchpace.render import tables, terminal
     from torchpace.render.timings import table
+    from torchpace.store import stored_tables
 
     with shared.project(context) as project:
         result = project.run(
@@ -82,7 +84,7 @@ def run(
     for line in result.carried if result.results else ["No new commits."]:
         terminal.say(line)
     for newest in result.results:
-        tables.show(stored.tables(newest, failures=False))
+        tables.show(stored_tables.tables(newest, failures=False))
     if timings and result.results:
         tables.show([table(result.phases)])
     for problem in result.problems[:_PROBLEMS_SHOWN]:
@@ -113,14 +115,16 @@ def report(
     repo: shared.RepoOption = None,
 ) -> None:
     """Show stored results as tables."""
-    from torchpace.render import outputs, stored, tables, terminal
+    from torchpace.project import outputs
+    from torchpace.render import tables, terminal
+    from torchpace.store import stored_tables
 
     with shared.project(context) as project:
         result = project.report(
             commit, bench=bench or (), param=shared.params(param), machine=machine
         )
     if form is Format.table:
-        tables.show(stored.of_report(result))
+        tables.show(stored_tables.of_report(result))
     else:
         terminal.emit(outputs.text(result, form.value))
 
@@ -146,15 +150,16 @@ def merge(
     pytest: shared.PytestOption = None,
 ) -> None:
     """Join the results, or the comparisons, of shards."""
-    from torchpace.commands import merge
-    from torchpace.render import comparison, outputs, terminal
+    from torchpace.compare import report
+    from torchpace.project import merge, outputs
+    from torchpace.render import terminal
 
     files = outputs.ready(json=json, markdown=markdown, html=html)
-    failing = keywords.verdicts(fail_on)
+    failing = flags.verdicts(fail_on)
     folders, comparisons = merge.find(paths, terminal.note)
     if comparisons:
         result = merge.comparisons(comparisons, failing)
-        comparison.show(outputs.write(result, files))
+        report.show(outputs.write(result, files))
         raise typer.Exit(result.exit_status)
     if files:
         raise UsageError("--json, --markdown and --html are for merging comparisons, not results")

@@ -39,8 +39,8 @@ def init(
 
 
 def _in_library(uses: str | None, pytest: Path | None) -> None:
-    from torchpace.commands import adopt
     from torchpace.render import terminal
+    from torchpace.starter import adopt
 
     notes: list[str] = []
     done = adopt.adopt(Path.cwd(), uses, pytest, notes.append)
@@ -59,10 +59,10 @@ def _in_library(uses: str | None, pytest: Path | None) -> None:
 
 
 def _new_repository(folder: Path) -> None:
-    from torchpace.commands import init
     from torchpace.render import terminal
+    from torchpace.starter import new_repository
 
-    requirement = init.init(folder)
+    requirement = new_repository.init(folder)
     terminal.say(
         f"Made {folder}. Next:\n  cd {shlex.quote(str(folder))}\n  torchpace run\n  torchpace"
         " publish"

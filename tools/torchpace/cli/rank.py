@@ -8,11 +8,11 @@ from typing import Annotated, Any
 
 import typer
 
-from torchpace import released
 from torchpace.cases import Plain
 from torchpace.cli import app as shared
 from torchpace.cli.app import Allocator, Format, Size, app, examples
 from torchpace.errors import UsageError
+from torchpace.options import released
 
 
 def _with_spellings(command: Callable[..., None]) -> Callable[..., None]:
@@ -86,7 +86,9 @@ def rank(
     **spelled: Any,
 ) -> None:
     """Rank a workload's variants, measured taking turns in the working tree."""
-    from torchpace.render import outputs, ranking, tables, terminal
+    from torchpace.project import outputs
+    from torchpace.ranking import ranking_tables
+    from torchpace.render import tables, terminal
 
     with shared.project(context) as project:
         result = project.rank(
@@ -107,7 +109,7 @@ def rank(
             **spelled,
         )
     if form is Format.table:
-        tables.show(ranking.report(result))
+        tables.show(ranking_tables.report(result))
     else:
         terminal.emit(outputs.text(result, form.value))
     if not any(row.seconds for row in result.rows):

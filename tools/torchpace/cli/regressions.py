@@ -53,7 +53,7 @@ def regressions(
     python: shared.PythonOption = None,
 ) -> None:
     """List the history's regressions. Exits 1 while one is open."""
-    from torchpace.render import regressions
+    from torchpace.regressions import wording
 
     with shared.project(context) as project:
         result = project.regressions(
@@ -69,5 +69,5 @@ def regressions(
             json=json,
             markdown=markdown,
         )
-    regressions.show(result, everything)
+    wording.show(result, everything)
     raise typer.Exit(result.exit_status)

@@ -90,7 +90,7 @@ def prepare(
     context: typer.Context, step: str, args: ArgsOption = "", shard: ShardOption = ""
 ) -> None:
     """Tell the Action what to cache, and what to upload after this step."""
-    from torchpace.github import caching, runner
+    from torchpace.github import cache_keys, runner
 
     if step not in ("check", "measure", "confirm"):
         raise UsageError(f"the input `command` is check, install, measure or confirm; not {step}")
@@ -98,25 +98,26 @@ def prepare(
     workspace = _Commands(context, "compare" if step == "check" else "run", args).workspace()
     runner.output("artifact", runner.folder("report") if step == "check" else workspace.results)
     runner.output("environments", workspace.environments)
-    runner.output("shared-key", caching.shared_key(workspace.environments))
-    runner.output("key", caching.key(workspace.environments, (workspace.settings.size, shard)))
+    runner.output("shared-key", cache_keys.shared_key(workspace.environments))
+    runner.output("key", cache_keys.key(workspace.environments, (workspace.settings.size, shard)))
 
 
 @ci.command(hidden=True)
 def cache_key(environments: Path, key: str, restored: str = "") -> None:
     """Give the key to save the environments under, if they have gained anything."""
-    from torchpace.github import caching, runner
+    from torchpace.github import cache_keys, runner
 
-    runner.output("key", caching.key_to_save(environments, key, restored) or "")
+    runner.output("key", cache_keys.key_to_save(environments, key, restored) or "")
 
 
 @ci.command(hidden=True)
 def check(context: typer.Context, args: ArgsOption = "", shard: ShardOption = "") -> None:
     """Judge the pull request, with the base's benchmarks and, if it will do, the base's config."""
-    from torchpace import files
+    from torchpace.basics import files
     from torchpace.github import runner
+    from torchpace.project import outputs
     from torchpace.records import Comparison
-    from torchpace.render import outputs, terminal
+    from torchpace.render import terminal
 
     repository, (base, head) = runner.checkout(), runner.compared()
     if repository.git("rev-parse", "--is-shallow-repository") == "true":
@@ -228,10 +229,10 @@ def site(
 @ci.command(hidden=True)
 def deploy(context: typer.Context, artifact: int, args: ArgsOption = "") -> None:
     """Deploy the site that actions/upload-pages-artifact has uploaded."""
-    from torchpace.github import pages, runner
+    from torchpace.github import deployment, runner
     from torchpace.render import terminal
 
-    url = pages.deploy(runner.checkout(), _Commands(context, "run", args).branch, artifact)
+    url = deployment.deploy(runner.checkout(), _Commands(context, "run", args).branch, artifact)
     runner.output("url", url)
     terminal.say(f"Deployed {url}")
 

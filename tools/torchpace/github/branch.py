@@ -11,8 +11,8 @@ from typing import Literal
 from torchpace.checkout.git import Repository
 from torchpace.checkout.workspace import Workspace
 from torchpace.errors import UsageError
-from torchpace.history import rankings
-from torchpace.history.store import Store
+from torchpace.store import rankings
+from torchpace.store.store import Store
 
 _ATTEMPTS = 10
 

@@ -7,12 +7,12 @@ validated, and rendered here. Which pull request it belongs to is GitHub's word 
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from torchpace import files
+from torchpace.basics import files
+from torchpace.compare import report
 from torchpace.errors import UsageError
 from torchpace.github import runner
-from torchpace.github.api import Api, Json
+from torchpace.github.rest import Api, Json
 from torchpace.records import Comparison
-from torchpace.render import comparison as report
 
 MARKER = "<!-- torchpace -->"
 MAX_BYTES = 16 << 20

@@ -14,10 +14,10 @@ import pydantic
 from torchpace.checkout.workspace import Workspace
 from torchpace.errors import UsageError
 from torchpace.github import runner
-from torchpace.github.api import Api, Json
+from torchpace.github.rest import Api, Json
 from torchpace.records import Document
-from torchpace.regressions import Regression, State
-from torchpace.render import regressions as words
+from torchpace.records.regressions import Regression, State
+from torchpace.regressions import wording as words
 
 _START, _END = "<!-- torchpace regression ", "<!-- torchpace: write below this line -->"
 # Users' words are in code spans or after other text, so none of them can make such a line.

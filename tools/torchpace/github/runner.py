@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from torchpace import files
+from torchpace.basics import files
 from torchpace.checkout.git import Repository
 from torchpace.errors import UsageError
 

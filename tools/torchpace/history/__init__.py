@@ -1,1 +1,1 @@
-"""Stored results: writing them safely, merging them, and reading them as series."""
+"""`run`: measures commits and releases, and records them in the store."""

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from torchpace.cases import Benchmark, Case
-from torchpace.history.merging import Stored
 from torchpace.history.recording import Recording, StoreView
-from torchpace.history.sidecar import Anchored
+from torchpace.store.merging import Stored
+from torchpace.store.sidecar import Anchored
 
 
 class Twins:

@@ -10,12 +10,12 @@ from torchpace.asvlib.environments import Environment
 from torchpace.asvlib.results import ResultFile
 from torchpace.cases import Case, Shard
 from torchpace.checkout.ranges import Revision
-from torchpace.history.journal import Entry
-from torchpace.history.merging import Stored
-from torchpace.history.sidecar import Anchored, Builds, CaseRecord, Run, Sidecar
-from torchpace.history.store import Store
 from torchpace.measure.hardware import hardware
 from torchpace.measure.single import Outcome
+from torchpace.store.journal import Entry
+from torchpace.store.merging import Stored
+from torchpace.store.sidecar import Anchored, Builds, CaseRecord, Run, Sidecar
+from torchpace.store.store import Store
 
 # A build can fail for the network's sake, so NEW gives a commit this many runs.
 BUILD_TRIES = 3

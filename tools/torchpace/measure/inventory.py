@@ -7,9 +7,8 @@ import sys
 
 from torchpace import cases
 from torchpace.cases import Benchmark, Case
-from torchpace.decide.reach import Trace
 from torchpace.errors import UsageError
-from torchpace.measure.process import Reply
+from torchpace.measure.traces import Trace
 from torchpace.records import Build
 
 
@@ -78,11 +77,3 @@ class Inventory:
             if f"{case.name}.".startswith(f"{module}.") or not module:
                 return reason
         return None
-
-
-def trace_in(reply: Reply) -> Trace:
-    found = reply.get("trace")
-    if not found:
-        return Trace()
-    ran = frozenset((file, line) for file, line in found["ran"])
-    return Trace(ran, frozenset(found["imported"]), found["escaped"], frozenset(found["wrote"]))

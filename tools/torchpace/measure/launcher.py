@@ -11,10 +11,10 @@ from pathlib import Path
 import psutil
 
 from torchpace.checkout.sides import Side
-from torchpace.decide.reach import Trace
-from torchpace.measure.inventory import Inventory, trace_in
+from torchpace.measure.inventory import Inventory
 from torchpace.measure.parents import Parents
 from torchpace.measure.process import IMPORT_TIMEOUT, Child, Stopped
+from torchpace.measure.traces import Trace, trace_in
 from torchpace.measure.workers import SideCase, Workers
 from torchpace.records import Build
 

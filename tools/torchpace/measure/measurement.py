@@ -5,10 +5,10 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from torchpace.decide.estimate import Pair, Reading
-from torchpace.decide.reach import Trace
 from torchpace.measure.process import Stopped
+from torchpace.measure.traces import Trace
 from torchpace.measure.workers import SideCase
+from torchpace.stats.estimate import Pair, Reading
 
 # What one fresh worker for each case gave. With two sides, this is a pair.
 Readings = dict[SideCase, Reading]

@@ -15,14 +15,14 @@ from typing import Any, Literal
 
 import psutil
 
-from torchpace import reaper
+from torchpace.basics import reaper
 from torchpace.errors import UsageError
 
 Reply = dict[str, Any]
 
 MAX_OUTPUT = 16 << 20
 IMPORT_TIMEOUT = 300.0
-_WORKER = Path(__file__).parent / "inside" / "worker.py"
+_WORKER = Path(__file__).parents[1] / "worker" / "main.py"
 _POLL_SECONDS = 0.2
 _MESSAGE_BYTES = 16
 

@@ -6,12 +6,12 @@ import time
 from typing import Any
 
 from torchpace.cases import Case
-from torchpace.decide.estimate import Reading
 from torchpace.measure.launcher import Launcher
 from torchpace.measure.measurement import Measurement, Need, Plan, Readings
 from torchpace.measure.process import Stopped
-from torchpace.measure.turns import take_turns
+from torchpace.measure.worker_turns import take_turns
 from torchpace.measure.workers import SideCase, Workers
+from torchpace.stats.estimate import Reading
 
 # The standard error of a rough reading.
 _ROUGH = 0.03

@@ -1,28 +1,14 @@
 """Live processes, or callables, take turns at short samples, so that noise falls on all alike."""
 
-import contextlib
 import dataclasses
-import functools
 import math
-import os
-import random
-import signal
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
-import psutil
-
-from torchpace import reaper
-from torchpace.decide import estimate
-from torchpace.decide.estimate import Reading
-from torchpace.measure.process import Reply
-
-# `torchpace.rank` runs in the user's process, which need not import asv.
-if TYPE_CHECKING:
-    from torchpace.measure.launcher import Launcher
-    from torchpace.measure.workers import SideCase, Workers
+from torchpace.stats import estimate
+from torchpace.stats.estimate import Reading
 
 WARM_SECONDS = 0.01
 TURN_SECONDS = 0.002
@@ -110,70 +96,3 @@ def _number(sampler: Sampler, slowest: float) -> int:
     """Calls a turn. Samplers of like speed get one number, and so one share of cold calls."""
     wall = slowest if sampler.wall > slowest / 2 else sampler.wall
     return sampler.number or math.ceil(TURN_SECONDS / wall)
-
-
-def take_turns(
-    launcher: "Launcher", workers: "Workers", error: float, long: bool
-) -> "dict[SideCase, Reading]":
-    """Warm the workers up, and let them `alternate`."""
-    cold = any(setup["cold"] for setup in workers.setups.values())
-    with launcher.phase("timed calls" if cold else "warming up"):
-        warm = (workers.ask_each if cold else workers.ask_all)("warm", seconds=WARM_SECONDS)
-    if not warm:
-        return {}
-    solitary = all(
-        _solitary(workers.children[side_case].pid, reply) for side_case, reply in warm.items()
-    )
-    if solitary:
-        _share_a_core([child.pid for child in workers.children.values()])
-
-    def let(side_case: "SideCase", how: signal.Signals) -> None:
-        # A thread pool that spins while it waits would slow the other side.
-        if not solitary and side_case in workers.children:
-            reaper.kill(workers.children[side_case].pid, how)
-
-    def read(reply: Reply | None) -> Sample | None:
-        if not reply:
-            return None
-        # A process with threads or children may have been waiting for its own.
-        waited = solitary * reply["waited"]
-        return Sample(reply["seconds"] - waited, waited)
-
-    def sample(side_case: "SideCase", number: int) -> Sample | None:
-        let(side_case, signal.SIGCONT)
-        reply = workers.ask(side_case, "sample", number=number)
-        let(side_case, signal.SIGSTOP)
-        return read(reply)
-
-    samplers = {
-        side_case: Sampler(
-            functools.partial(sample, side_case),
-            wall=reply["wall"],
-            number=reply["number"],
-            most_turns=workers.setups[side_case]["turns"],
-            first=read(reply["first"]),
-        )
-        for side_case, reply in warm.items()
-    }
-    for side_case in warm:
-        let(side_case, signal.SIGSTOP)
-    with launcher.phase("timed calls"):
-        readings = alternate(samplers, error, long)
-    for side_case in warm:
-        let(side_case, signal.SIGCONT)
-    return readings
-
-
-def _solitary(pid: int, warm: Reply) -> bool:
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return warm["alone"] and not psutil.Process(pid).children()
-    return False
-
-
-def _share_a_core(pids: list[int]) -> None:
-    """Virtual cores differ in speed from moment to moment. So both get one, drawn anew."""
-    if hasattr(os, "sched_setaffinity"):
-        core = random.choice(sorted(os.sched_getaffinity(0)))
-        for pid in pids:
-            with contextlib.suppress(OSError):
-                os.sched_setaffinity(pid, {core})

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from torchpace.cases import Case
-from torchpace.decide.reach import Trace
-from torchpace.measure.inventory import trace_in
 from torchpace.measure.process import Child, Reply, Stopped
+from torchpace.measure.traces import Trace, trace_in
 
 
 class SideCase(NamedTuple):

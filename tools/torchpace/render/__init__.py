@@ -1,1 +1,1 @@
-"""From finished records to text, tables and pages."""
+"""Tables, the terminal and page templates, for any subject's report."""

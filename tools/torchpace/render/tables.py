@@ -1,5 +1,6 @@
 """One kind of table, written for a terminal, Markdown or a spreadsheet."""
 
+import collections
 import csv
 import dataclasses
 import io
@@ -133,3 +134,8 @@ def spreadsheet(records: Sequence[Mapping[str, object]]) -> str:
     writer.writerow(map(safe, columns))
     writer.writerows([safe(record.get(column)) for column in columns] for record in records)
     return stream.getvalue()
+
+
+def skips(reasons: Iterable[str | None]) -> list[str]:
+    found = collections.Counter(reasons)
+    return [f"{number} skipped: {reason}" for reason, number in found.most_common()]

@@ -16,7 +16,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Column
 from rich.text import Text
 
-from torchpace.progress import Step
+from torchpace.basics.progress import Step
 
 WIDTH = 100
 # A log gets a line at least this often, and one for a new round at most this often.

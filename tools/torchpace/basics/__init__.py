@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of benchmarks: files, units, progress and processes."""

@@ -1,0 +1,56 @@
+"""A bisection, for the terminal."""
+
+from torchpace.basics import units
+from torchpace.compare import report
+from torchpace.records import Bisection, Comparison
+from torchpace.render import terminal
+
+
+def show(result: Bisection) -> None:
+    if result.regressions:
+        _search(result)
+    if result.comparison:
+        report.show(result.comparison)
+        terminal.say(_conclusion(result, result.comparison), "bold")
+    for commit, subject in zip(result.commits, result.subjects, strict=True):
+        terminal.say(f"{commit} {subject}")
+
+
+def _search(result: Bisection) -> None:
+    case, *others = result.regressions
+    terminal.say(
+        f"{'Unconfirmed' if case.gross else 'Confirmed'}: {case.label} is"
+        f" {report.change(case)} {units.interval(case.interval)}"
+    )
+    if others:
+        terminal.say(
+            f"Following it, as the worst of {len(others) + 1} regressions. Choose another with -b."
+        )
+    for probe in result.probes:
+        if probe.found == "passed over":
+            terminal.say(f"{probe.commit[:8]}  passed over: {probe.evidence}")
+        else:
+            terminal.say(
+                f"{probe.commit[:8]}  {probe.found:4}  {probe.evidence}  {probe.subject[:70]}"
+            )
+    terminal.say("")
+
+
+def _conclusion(result: Bisection, last: Comparison) -> str:
+    ends = f"between {last.base.label} and {last.head.label}"
+    unsure = [case for case in last.cases if case.verdict == "inconclusive"]
+    if result.verdict == "no regression":
+        return f"No regression {ends}."
+    if result.verdict == "inconclusive":
+        counted = units.count(sum(bool(case.better) for case in unsure), "case")
+        return (
+            f"Undecided: {counted} may have regressed {ends}. Run again with -b and a larger"
+            " --budget."
+        )
+    if unsure:
+        return "The likeliest first bad commit, undecided against its parent:"
+    if result.verdict == "unconfirmed":
+        return "The regression is real, but no one commit accounts for it. It passes halfway at:"
+    if result.commits[1:]:
+        return "The first bad commit is one of these; the earlier ones cannot be measured:"
+    return "The first bad commit, confirmed against its parent:"

@@ -1,0 +1,1 @@
+"""The paired test's error rates, from trials whose answers are known."""

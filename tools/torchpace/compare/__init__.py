@@ -1,0 +1,1 @@
+"""The paired test of two sides, and its verdicts."""

@@ -1,0 +1,45 @@
+"""One verdict for a case that two versions of its benchmark have judged."""
+
+from torchpace.compare import verdict
+from torchpace.records import CaseVerdict
+
+
+def base_ran(row: CaseVerdict) -> bool:
+    return row.verdict not in ("added", "skipped") and not str(row.reason).endswith(
+        verdict.BASE_TOO
+    )
+
+
+def sterner(new: CaseVerdict, old: CaseVerdict) -> CaseVerdict:
+    """Of a case's verdicts under its edited benchmark and under the base's."""
+    lost = new.verdict in ("added", "skipped", "removed")
+    compared = bool(old.pairs) or (old.basis == "identical" and new.verdict == "added")
+    worse = (old.regression, old.suspect) > (new.regression, new.suspect)
+    if new.verdict == "skipped" and old.verdict in ("broken", "removed") and base_ran(old):
+        new.verdict = "removed"
+        new.reason = f"its benchmark now skips ({new.reason}), and the base's stops: {old.reason}"
+    if new.verdict == "broken" or not (worse or (lost and compared)):
+        return new
+    edit = f"; the edited one is {new.verdict}" + (f": {new.reason}" if new.reason else "")
+    old.reason = "; ".join(filter(None, [old.reason, "compared with the base's benchmark" + edit]))
+    return old
+
+
+def deleted(row: CaseVerdict) -> CaseVerdict:
+    reason = "this change deletes its benchmark"
+    if row.verdict in ("broken", "removed"):
+        reason += f", and the head cannot run it: {row.reason}"
+    elif not (row.regression or row.suspect):
+        reason += f", which reads {row.verdict} on the head"
+    row.reason, row.verdict = reason, row.verdict if row.regression or row.suspect else "removed"
+    return row
+
+
+def instead(new: CaseVerdict, old: CaseVerdict | None) -> CaseVerdict:
+    """The verdict of an edited benchmark, where the base's is broken on the head."""
+    if new.verdict == "skipped" and old and base_ran(old):
+        new.verdict = "removed"
+    if old and new.verdict != "broken":
+        why = f"judged by the edited benchmark; the base's stops: {old.reason}"
+        new.reason = "; ".join(filter(None, [new.reason, why]))
+    return new

@@ -1,0 +1,62 @@
+"""What a paired test is asked."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+from torchpace.basics.version import VERSION
+from torchpace.cases import Case, Selection, Shard
+from torchpace.compare import verdict
+from torchpace.compare.effort import Question
+from torchpace.measure.hardware import hardware
+from torchpace.records import Build, CaseVerdict, Comparison, Rule, Verdict
+from torchpace.stats import procedure
+
+
+@dataclasses.dataclass
+class Options:
+    selection: Selection = dataclasses.field(default_factory=Selection)
+    shard: Shard | None = None
+    threshold: float = 0.05
+    floor: float | None = None
+    # Patterns of the cases whose regressions pass.
+    accept: Sequence[str] = ()
+    fail_on: Sequence[Verdict] = ()
+    budget: float | None = None
+    steady: bool = True
+    measure_all: bool = False
+    explain: bool = True
+    # The files of the suite that the change edits, by their paths in it.
+    edited: Sequence[str] = ()
+    # How many paired tests this comparison takes, each with its part of the error rate.
+    parts: int = 1
+    # Narrows the cases that `selection` takes.
+    only: Callable[[Case], bool] | None = None
+    question: Question | None = None
+    totals: bool = True
+
+    def rule(self) -> Rule:
+        usual = Rule()
+        return Rule(
+            threshold=self.threshold,
+            # At the threshold itself, a change of that size would be found one time in two at best.
+            floor=min(usual.floor, self.threshold / 2) if self.floor is None else self.floor,
+            patience=usual.patience if self.budget is None else procedure.MOST_ROUNDS,
+            parts=self.parts * (self.shard.total if self.shard else 1),
+            family=0,
+        )
+
+    def result(self, base: Build, head: Build, size: str, found: list[CaseVerdict]) -> Comparison:
+        return Comparison(
+            verdict=verdict.overall(found),
+            base=base,
+            head=head,
+            cases=found,
+            rule=self.rule(),
+            size=size,
+            allocator="steady" if self.steady else "stock",
+            hardware=[hardware()],
+            seconds=0,
+            shard=str(self.shard) if self.shard else None,
+            selection=self.selection.words,
+            torchpace=VERSION,
+        )

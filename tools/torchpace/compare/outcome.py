@@ -1,0 +1,133 @@
+"""What a comparison comes to, in words. Every report opens and closes with these."""
+
+import collections
+import shlex
+import typing
+from collections.abc import Iterable
+
+from torchpace.basics import units
+from torchpace.compare import acceptance
+from torchpace.errors import Exit
+from torchpace.records import ACCEPT_TRAILER, Basis, CaseVerdict, Comparison, Verdict
+
+_MOST_TO_SETTLE, _SECONDS_TO_SETTLE = 20, 600
+
+
+def fails(comparison: Comparison) -> bool:
+    return comparison.exit_status != Exit.FINE
+
+
+def headline(comparison: Comparison) -> str:
+    """Such as "Fails: 1 regression"."""
+    cases = comparison.cases
+
+    def counted(noun: str, chosen: Iterable[object], rest: str = "") -> list[str]:
+        number = sum(map(bool, chosen))
+        return [f"{units.count(number, noun)}{rest}"] if number else []
+
+    asked = collections.Counter(case.verdict for case in comparison.asked_to_fail)
+    failures = [
+        *counted("broken case", (case.verdict == "broken" for case in cases)),
+        *counted("regression", (case.regression and not case.gross for case in cases)),
+        *counted(
+            "case",
+            (case.gross and case.regression for case in cases),
+            " far worse, though undecided",
+        ),
+        *(f"{number} {word} (--fail-on)" for word, number in asked.items()),
+    ]
+    undecided = [c for c in cases if c.verdict == "inconclusive" and c.better and not c.gross]
+    doubts = [
+        *counted("accepted regression", (case.accepted and case.worse for case in cases)),
+        *counted("suspect", (case.suspect for case in undecided), " left undecided"),
+        *counted("case", (case.not_compared for case in cases), " not compared"),
+        *counted("case", (not case.suspect for case in undecided), " undecided"),
+    ]
+    measured = any(case.ratio or case.pairs for case in cases)
+    if fails(comparison):
+        return "Fails: " + (
+            ", ".join(failures) or ("a shard is missing" if measured else "nothing was measured")
+        )
+    if not measured:
+        return "Passes, but nothing was compared"
+    if doubts:
+        return f"Passes, with {', '.join(doubts)}"
+    if all(case.basis == "identical" for case in cases):
+        return "Passes: nothing changed that could affect speed"
+    return "Passes: no regression"
+
+
+def counts(comparison: Comparison) -> str:
+    found = collections.Counter(case.verdict for case in comparison.cases)
+    order = typing.get_args(Verdict)
+    return " · ".join(f"{found[word]} {word}" for word in order if found[word]) or "no cases"
+
+
+def scope(comparison: Comparison) -> list[str]:
+    """How closely the cases were looked at, and whether they are all of the suite."""
+    ran = [case for case in comparison.cases if case.pairs or case.ratio]
+    bases = collections.Counter(case.basis for case in ran)
+    lines = []
+    if set(bases) == {"identical"}:
+        lines.append(
+            f"{len(ran):,} identical. Nothing was timed: both sides install the same code, data and"
+            " packages, docstrings and comments aside. --measure-all times them anyway."
+        )
+    elif bases:
+        counted = " · ".join(f"{bases[b]:,} {b}" for b in typing.get_args(Basis) if bases[b])
+        screened = ". Screened cases are out of the change's reach, and had a short look."
+        lines.append(counted + screened * ("screened" in bases))
+    total = comparison.suite_cases or 0
+    chosen = sum(not case.counter_of for case in comparison.cases)
+    if comparison.shard or (comparison.selection and chosen < total):
+        causes = ["-b or --param"] * bool(comparison.selection) + [
+            f"shard {comparison.shard}"
+        ] * bool(comparison.shard)
+        lines.append(
+            f"Only part of the suite ran: {chosen:,} of {total:,} cases ({', '.join(causes)})."
+        )
+    return lines
+
+
+def remarks(comparison: Comparison) -> list[str]:
+    found = list(comparison.notes)
+    if all(case.verdict in ("skipped", "removed") for case in comparison.cases):
+        found.append(
+            "This shard measured nothing." if comparison.shard else "Nothing was measured."
+        )
+    for one in [] if comparison.shard else acceptance.unused(comparison):
+        said = f"{ACCEPT_TRAILER} in {one.commit[:8]}" if one.commit else "--accept"
+        found.append(f"{said} accepts nothing that fails here: {one.pattern}")
+    if comparison.not_benchmarked:
+        found.append(f"Changed, but not benchmarked: {units.some(comparison.not_benchmarked, 12)}.")
+    return found
+
+
+def accepting(comparison: Comparison) -> tuple[str, str] | None:
+    """A sentence about what fails, and the lines that would let it pass."""
+    lines = acceptance.trailers(comparison)
+    sentence = "If this is intended, add this to the message of one of the change's commits:"
+    return (sentence, "\n".join(lines)) if lines else None
+
+
+def settling(comparison: Comparison, ordered: Iterable[CaseVerdict]) -> tuple[str, str] | None:
+    """A sentence about the undecided cases, and the command that would settle them."""
+    labels = [
+        case.label for case in ordered if case.verdict == "inconclusive" and not case.accepted
+    ]
+    if not labels:
+        return None
+    named = [part for label in labels[:_MOST_TO_SETTLE] for part in ("-b", label)]
+    more = ["--measure-all", f"--budget={max(_SECONDS_TO_SETTLE, round(4 * comparison.seconds))}"]
+    which = (
+        "it"
+        if len(labels) == 1
+        else "them"
+        if len(labels) <= _MOST_TO_SETTLE
+        else f"the first {_MOST_TO_SETTLE}"
+    )
+    return (
+        f"{units.count(len(labels), 'case')} could be shown neither changed nor within"
+        f" {comparison.rule.threshold * 100:g}%. To settle {which}:",
+        shlex.join(["torchpace", "compare", *comparison.command, *more, *named]),
+    )

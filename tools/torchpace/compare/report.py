@@ -1,0 +1,171 @@
+"""A comparison for the terminal and for a pull request: what needs attention comes first."""
+
+import itertools
+
+from rich.text import Text
+
+from torchpace.basics import units
+from torchpace.compare import outcome
+from torchpace.compare.verdict import ordered
+from torchpace.records import CaseVerdict, Comparison
+from torchpace.render import tables, terminal
+from torchpace.render.tables import Tone
+
+# GitHub's limit is 65,536 characters; the rest is room for the comment's own marker and link.
+MARKDOWN_LIMIT = 60_000
+
+
+def listed(case: CaseVerdict) -> bool:
+    """The others are only counted."""
+    return case.verdict != "skipped" and (case.verdict, case.basis) != ("same", "identical")
+
+
+def tone(case: CaseVerdict) -> Tone:
+    if case.regression or case.verdict == "broken":
+        return "bad"
+    return "good" if case.changed and case.better and not case.worse else ""
+
+
+def sides(comparison: Comparison) -> str:
+    return f"{comparison.base.label} → {comparison.head.label}"
+
+
+def change(case: CaseVerdict) -> str:
+    """Such as "1.10× slower". The ratio is head over base, whichever way it went."""
+    words = case.verdict + (" (not gated)" if case.changed and case.better is None else "")
+    if case.suspect:
+        words += ", looks far worse" if case.gross else ", looks worse"
+    if case.accepted:
+        words += ", accepted" + (f" by {case.accepted_by[:8]}" if case.accepted_by else "")
+    if case.ratio is None:
+        return words
+    if case.verdict == "inconclusive":
+        return f"about {units.ratio(case.ratio)}×, {words}"
+    if case.changed and case.ratio < 1:
+        return f"{units.ratio(case.ratio)}×, {words}"
+    return f"{units.ratio(case.ratio)}× {words}"
+
+
+def values(case: CaseVerdict) -> str:
+    if case.base is None:
+        return ""
+    return f"{units.quantity(case.base, case.unit)} → {units.quantity(case.head, case.unit)}"
+
+
+def certainty(case: CaseVerdict) -> str:
+    return units.interval(case.interval) if case.basis == "measured" else case.basis
+
+
+def same_means(comparison: Comparison) -> str:
+    rule = comparison.rule
+    own = any(case.floor is not None for case in comparison.cases)
+    return f"within {max(rule.threshold, rule.floor) * 100:g}%" + " or the case's own floor" * own
+
+
+def settling(comparison: Comparison) -> tuple[str, str] | None:
+    return outcome.settling(comparison, ordered(comparison))
+
+
+def advice(comparison: Comparison) -> list[tuple[str, str]]:
+    """Sentences, each with the text to paste."""
+    return list(filter(None, [settling(comparison), outcome.accepting(comparison)]))
+
+
+def _skips(comparison: Comparison) -> list[str]:
+    return tables.skips(case.reason for case in comparison.cases if case.verdict == "skipped")
+
+
+def show(comparison: Comparison, everything: bool = False) -> None:
+    console = terminal.out()
+    colour = "red" if outcome.fails(comparison) else ""
+    console.print(terminal.text(outcome.headline(comparison), f"bold {colour}"))
+    terminal.say(f"{outcome.counts(comparison)}    {sides(comparison)}, {comparison.seconds:.0f} s")
+    for line in outcome.scope(comparison):
+        terminal.say(line)
+    console.print()
+    same = []
+    for case in ordered(comparison):
+        close = case.metric == "time" and case.basis == "measured"
+        if case.verdict == "same" and case.pairs and (everything or close):
+            ratio = f"{units.ratio(case.ratio or 1)}× {certainty(case)}"
+            same.append([case.label, ratio, units.quantity(case.head, case.unit)])
+        if case.verdict in ("same", "skipped"):
+            continue
+        style = tables.STYLES[tone(case)]
+        console.print(terminal.text(case.title, "bold"))
+        result = [
+            terminal.text(change(case), style),
+            Text(units.interval(case.interval)),
+            Text(values(case)),
+        ]
+        lines = [Text("  ").join(part for part in result if part)]
+        lines += [terminal.text(f"why: {line}") for line in case.why]
+        lines += [terminal.text(case.reason)] if case.reason else []
+        for paragraph in lines:
+            for wrapped in paragraph.wrap(console, console.width - 4):
+                wrapped.rstrip()
+                console.print(Text("    ") + wrapped)
+        console.print()
+    if same:
+        title = f"Same: {same_means(comparison)}"
+        tables.show([tables.Table(title, ["case", "ratio [95%]", "head"], same)])
+    for line in _skips(comparison):
+        console.print(terminal.text(line, "dim"))
+    for line in (*outcome.remarks(comparison), *itertools.chain(*advice(comparison))):
+        terminal.say(line)
+
+
+def markdown(comparison: Comparison) -> str:
+    """As many rows as fit a GitHub comment, the most urgent first."""
+    cases = [case for case in ordered(comparison) if listed(case)]
+    shown = min(len(cases), 400)
+    while len(text := _markdown(comparison, cases, shown).encode()) > MARKDOWN_LIMIT and shown:
+        shown = shown * 3 // 4
+    return text.decode()[:MARKDOWN_LIMIT]
+
+
+def _markdown(comparison: Comparison, cases: list[CaseVerdict], shown: int) -> str:
+    def row(case: CaseVerdict) -> str:
+        details = [*case.why[:3], *([case.reason] if case.reason else [])]
+        cells = [
+            tables.code(case.title[:200]),
+            f"**{change(case)}**" if tone(case) == "bad" else change(case),
+            certainty(case),
+            values(case),
+            "<br>".join(tables.code(line[:300]) for line in details),
+        ]
+        return f"| {' | '.join(cells)} |"
+
+    def table(rows: list[CaseVerdict]) -> str:
+        head = [
+            "| Case | Head / base | 95% interval | Base → head | Why |",
+            "|---|---|---|---|---|",
+        ]
+        return "\n".join([*head, *map(row, rows)])
+
+    base, head = comparison.base, comparison.head
+    parts = [
+        f"### torchpace · {outcome.headline(comparison)}",
+        f"{outcome.counts(comparison)}. {tables.code(base.label[:100])} →"
+        f" {tables.code(head.label[:100])},"
+        f" {comparison.seconds:.0f} s"
+        f" on {tables.code('; '.join(map(str, comparison.hardware))[:300])}",
+        *(tables.escape(line[:1000]) for line in outcome.scope(comparison)),
+    ]
+    urgent = [case for case in cases[:shown] if case.verdict != "same"]
+    same = [case for case in cases[:shown] if case.verdict == "same"]
+    if urgent:
+        parts.append(table(urgent))
+    parts += [tables.escape(line[:1000]) for line in outcome.remarks(comparison)[:10]]
+    for sentence, pasted in advice(comparison):
+        # Indented, it is a code block that nothing in it can end.
+        block = "\n".join(f"    {line}" for line in terminal.text(pasted).plain.splitlines())
+        parts += [tables.escape(sentence), block] * (len(block) < 8000)
+    if same:
+        summary = f"{units.count(len(same), 'case')} the same"
+        parts.append(f"<details><summary>{summary}</summary>\n\n{table(same)}\n\n</details>")
+    if shown < len(cases):
+        parts.append(f"{len(cases) - shown:,} more cases are in the JSON and HTML reports.")
+    if skipped := _skips(comparison)[:10]:
+        parts.append("<br>".join(tables.code(line[:200]) for line in skipped))
+    return "\n\n".join(parts) + "\n"

@@ -1,0 +1,63 @@
+"""Joins the comparisons of shards into the one that a single run would have given."""
+
+import collections
+from collections.abc import Sequence
+
+from torchpace import cases
+from torchpace.compare import verdict
+from torchpace.errors import UsageError
+from torchpace.records import WORKING_TREE, Comparison
+
+
+def _subject(part: Comparison) -> dict[str, object]:
+    return {
+        "base": (part.base.commit, part.base.label),
+        # One shard's output file is enough to make the next shard's working tree another commit.
+        "head": (part.head.label == WORKING_TREE or part.head.commit, part.head.label),
+        "size": part.size,
+        "allocator": part.allocator,
+        "threshold or floor": (part.rule.threshold, part.rule.floor),
+        "selection of cases": part.selection,
+        "number of shards": (part.shard or "1/1").partition("/")[2],
+    }
+
+
+def join(parts: Sequence[Comparison]) -> Comparison:
+    """Each shard has kept to its part of the error rate, so its verdicts stand."""
+    first = parts[0]
+    for part in parts:
+        for what, value in _subject(part).items():
+            if value != _subject(first)[what]:
+                raise UsageError(f"shards {first.shard} and {part.shard} differ in their {what}")
+    present = collections.Counter(part.shard or "1/1" for part in parts)
+    if repeated := [shard for shard, count in present.items() if count > 1]:
+        raise UsageError(f"shard {repeated[0]} is given twice")
+
+    # A shard that did not build knows nothing of the suite.
+    built = [part for part in parts if part.suite_cases is not None] or [first]
+    if len({part.suite_cases for part in built}) > 1:
+        raise UsageError("the shards differ in their set of cases")
+    joined = built[0].model_copy(deep=True)
+    joined.shard = None
+    joined.rule.family = sum(part.rule.family for part in parts)
+    joined.fail_on = list(dict.fromkeys(one for part in parts for one in part.fail_on))
+    joined.accept = list({repr(one): one for part in parts for one in part.accept}.values())
+    joined.not_benchmarked = [
+        name for name in joined.not_benchmarked if all(name in p.not_benchmarked for p in built)
+    ]
+    # Every shard reports a build that fails.
+    unique = {(case.label, case.verdict): case for part in parts for case in part.cases}
+    joined.cases = [unique[key] for key in sorted(unique)]
+    joined.verdict = verdict.overall(joined.cases)
+    joined.hardware = list({str(one): one for part in parts for one in part.hardware}.values())
+    joined.seconds = max(part.seconds for part in parts)
+    joined.phases = {
+        name: sum(part.phases.get(name, 0) for part in parts) for name in joined.phases
+    }
+    joined.notes = list(dict.fromkeys(note for part in parts for note in part.notes))
+    if len({part.head.commit for part in parts}) > 1:
+        joined.notes.append("The working tree's files were not the same for every shard.")
+    for shard in cases.missing_shards(present):
+        joined.verdict = "broken"
+        joined.notes.insert(0, f"Shard {shard} is missing, so its cases were not judged.")
+    return joined

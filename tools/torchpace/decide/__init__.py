@@ -1,1 +1,0 @@
-"""From raw values to conclusions. Pure functions: no files, processes or printing."""

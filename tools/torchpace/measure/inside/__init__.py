@@ -1,1 +1,0 @@
-"""Files that run inside a benchmark environment, where torchpace is not installed."""

@@ -1,0 +1,58 @@
+"""A result as the text of a file: JSON, Markdown, CSV or one offline page."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from torchpace.basics import files
+from torchpace.compare import report
+from torchpace.errors import UsageError
+from torchpace.options.flags import StrPath
+from torchpace.ranking import ranking_tables
+from torchpace.records import Comparison, Document, Ranking, Report
+from torchpace.records.regressions import Regressions
+from torchpace.regressions import wording
+from torchpace.render import tables
+from torchpace.store import stored_tables
+
+_Document = TypeVar("_Document", bound=Document)
+
+
+def ready(**wanted: StrPath | None) -> dict[str, Path]:
+    """The files to write, by format. A bad path fails now, not after minutes of measuring."""
+    paths = {form: Path(path) for form, path in wanted.items() if path}
+    for form, path in paths.items():
+        if path.is_dir():
+            raise UsageError(f"--{form} names a file to write, and {path} is a folder")
+        path.parent.mkdir(parents=True, exist_ok=True)
+    return paths
+
+
+def write(result: _Document, paths: Mapping[str, Path]) -> _Document:
+    for form, path in paths.items():
+        files.write(path, text(result, form))
+    return result
+
+
+def text(result: Document, form: str) -> str:
+    if form == "html":
+        from torchpace.compare import page
+        from torchpace.ranking import ranking_page
+    match result, form:
+        case Comparison() as found, "markdown":
+            return report.markdown(found)
+        case Comparison() as found, "html":
+            return page.html(found)
+        case Ranking() as ranked, "markdown":
+            return tables.markdown(ranking_tables.report(ranked))
+        case Ranking() as ranked, "csv":
+            return tables.spreadsheet(ranking_tables.records(ranked))
+        case Ranking() as ranked, "html":
+            return ranking_page.page(ranked)
+        case Report() as stored, "markdown":
+            return tables.markdown(stored_tables.of_report(stored))
+        case Report() as stored, "csv":
+            return tables.spreadsheet(stored_tables.records(stored))
+        case Regressions() as history, "markdown":
+            return wording.markdown(history)
+    return result.to_json()

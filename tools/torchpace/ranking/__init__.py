@@ -1,0 +1,1 @@
+"""Which variant is fastest, of a benchmark or of plain functions."""

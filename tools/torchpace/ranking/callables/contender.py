@@ -1,0 +1,194 @@
+"""One callable on one set of inputs: its calls, its clock and its memory."""
+
+import contextlib
+import functools
+import inspect
+import time
+import timeit
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torchpace.measure import turns
+from torchpace.measure.turns import Sample, Sampler
+from torchpace.ranking.callables import closeness, state, values
+
+# Other threads that work for less than this share of the time do not count.
+_IDLE = 0.05
+# TorchScript optimises, and CUDA graphs are recorded, only after the first calls.
+_WARM_CALLS, _MOST_WARM_CALLS, _WARM_SECONDS = 3, 20, 2.0
+# What the profiler calls a frame that runs the code of `torch.compile`, with any backend.
+_COMPILED_REGION = "Torch-Compiled Region"
+_SCHEDULER = "/proc/thread-self/schedstat"
+
+
+def reason(error: BaseException) -> str:
+    words = " ".join(str(error).split())
+    return (f"{type(error).__name__}: {words}" if words else type(error).__name__)[:400]
+
+
+def _seconds_queued() -> float:
+    """How long this thread has waited, ready to run, while another had its core."""
+    try:
+        with open(_SCHEDULER, "rb", buffering=0) as statistics:
+            return int(statistics.read().split()[1]) / 1e9
+    except OSError:
+        return 0.0
+
+
+class Variant:
+    def __init__(
+        self, name: str, function: Callable[..., object], settings: state.Settings, compiled: bool
+    ) -> None:
+        self.name, self._function, self._settings = name, function, settings
+        self._compiled = compiled or hasattr(function, "_torchdynamo_orig_callable")
+        # Why it is out of the race, if it is.
+        self.broken: str | None = None
+        self.checked = self.mutates = False
+        # Whether only this thread works during its calls.
+        self.alone = False
+        self.peak_bytes: int | None = None
+        self.facts: dict[str, Any] = {}
+        self.notes: list[str] = []
+        # The devices of the tensors that it takes and gives.
+        self._devices: set[Any] = set()
+        self._inputs: Callable[[], tuple[Any, ...]] = tuple
+        self._fresh, self._wall = False, 0.0
+
+    @contextlib.contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            self.broken = reason(error)
+        finally:
+            self._settings.restore()
+
+    def _clock(self) -> Callable[[], float]:
+        """One that first waits for every accelerator that may be at work."""
+        torch = state.torch()
+        waits = [
+            functools.partial(getattr(torch, kind).synchronize, *[device] * (kind != "mps"))
+            for device in self._devices
+            if (kind := device.type) in ("cuda", "xpu", "mps")
+        ]
+        # A closure may use the GPU, and neither take nor give a tensor there.
+        if torch and not waits and torch.cuda.is_initialized():
+            waits.append(torch.cuda.synchronize)
+        if not waits:
+            return time.perf_counter
+
+        def synchronised() -> float:
+            for wait in waits:
+                wait()
+            return time.perf_counter()
+
+        return synchronised
+
+    def _timed(self, arguments: tuple[Any, ...]) -> tuple[object, float, bool]:
+        """One call's result and seconds, and whether it compiled."""
+        graphs, start = state.graphs(), self._clock()()
+        result = self._function(*arguments)
+        seconds = self._clock()() - start
+        if compiled := state.graphs() > graphs:
+            self.facts["compile_seconds"] = self.facts.get("compile_seconds", 0) + seconds
+        self.facts.setdefault("first_call_seconds", seconds)
+        return result, seconds, compiled
+
+    def call(self, arguments: tuple[Any, ...]) -> object:
+        """Its answer for a copy of the arguments: what it returns, or else what it changed."""
+        own = values.copied(arguments, self.notes.append)
+        versions, gradients = values.versions(own), values.copied((values.gradients(own),))[0]
+        self._devices.update(tensor.device for tensor in values.tensors(own))
+        with self._guarded():
+            answer, *_ = self._timed(own)
+            if inspect.isgenerator(answer) or inspect.iscoroutine(answer):
+                answer.close()
+                raise TypeError(f"it returns a {type(answer).__name__}, whose work is yet to run")
+            self._devices.update(tensor.device for tensor in values.tensors(answer))
+            derived = closeness.changed(values.gradients(own), gradients)
+            changed = values.versions(own) != versions or closeness.changed(own, arguments)
+            self.mutates |= changed or derived
+            if answer is None and derived:
+                return {"inputs": own, "gradients": values.gradients(own)}
+            if answer is None and changed:
+                return own if own[1:] else own[0]
+            return answer
+        return None
+
+    def warm(self, inputs: Callable[[], tuple[Any, ...]], fresh: bool) -> None:
+        """Call it until it has stopped compiling. With `fresh`, each call needs its own inputs."""
+        self._inputs, self._fresh = inputs, fresh
+        with self._guarded():
+            begun, steady = time.perf_counter(), 0
+            for _ in range(_MOST_WARM_CALLS):
+                steady = 0 if self._timed(inputs())[2] else steady + 1
+                if steady >= _WARM_CALLS or (
+                    steady and time.perf_counter() - begun > _WARM_SECONDS
+                ):
+                    break
+        begun, own, everyone = time.perf_counter(), time.thread_time(), time.process_time()
+        walls: list[float] = []
+        number = 1
+        while self.broken is None and (
+            not walls or time.perf_counter() - begun < 2 * turns.WARM_SECONDS
+        ):
+            start = time.perf_counter()
+            self._sample(number, alone=False)
+            walls.append((time.perf_counter() - start) / number)
+            number *= 2
+        own = time.thread_time() - own
+        elsewhere = time.process_time() - everyone - own
+        self.alone = self._clock() is time.perf_counter and elsewhere < _IDLE * own
+        self._wall = min(walls, default=0.0)
+
+    def sampler(self, alone: bool) -> Sampler:
+        """With `alone`, the time that it waits for a core is not counted."""
+        return Sampler(functools.partial(self._sample, alone=alone), self._wall)
+
+    def _sample(self, number: int, alone: bool) -> Sample | None:
+        clock, graphs = self._clock(), state.graphs()
+        timed = waited = 0.0
+        call: list[Callable[[], object]] = []
+        timer = timeit.Timer("call()", "(call,) = calls", clock, {"calls": call})
+        with self._guarded():
+            for calls in [1] * number if self._fresh else [number]:
+                call[:] = [functools.partial(self._function, *self._inputs())]
+                start, queued = time.perf_counter(), alone and _seconds_queued()
+                seconds = timer.timeit(calls)
+                queued = alone and _seconds_queued() - queued
+                # Only as much of the wait as cannot have fallen outside the timed calls.
+                waited += max(0.0, queued - (time.perf_counter() - start - seconds))
+                timed += seconds
+            if state.graphs() > graphs:
+                self.notes.append(f"{self.name} compiled again while it was being timed.")
+            return Sample((timed - waited) / number, waited / number)
+        return None
+
+    def probe(self) -> None:
+        """Find its peak tensor bytes, and whether what was to be compiled runs compiled."""
+        torch, kinds = state.torch(), {device.type for device in self._devices}
+        if not torch:
+            return
+        # Only one profiler can run at a time.
+        if torch.autograd._profiler_enabled():
+            self.notes.append("Memory was not measured, since torch's profiler is running.")
+            return
+        from torchpace import kit
+
+        def call() -> Callable[[], object]:
+            return functools.partial(self._function, *self._inputs())
+
+        with self._guarded():
+            if self._compiled or "compile_seconds" in self.facts:
+                names = (event.name() for event in kit._events(call()))
+                self.facts["ran_eagerly"] = not any(_COMPILED_REGION in name for name in names)
+            if others := kinds - {"cpu", "cuda"}:
+                self.notes.append(f"Memory is not measured on the device {min(others)}.")
+                return
+            gpu = next((device for device in self._devices if device.type == "cuda"), None)
+            # A closure may work on the GPU, and neither take nor give a tensor there.
+            if torch.cuda.is_initialized():
+                with torch.cuda.device(gpu):
+                    self.peak_bytes = kit.peak_bytes(call(), "cuda")
+            if not (gpu or self.peak_bytes):
+                self.peak_bytes = kit.peak_bytes(call(), "cpu")

@@ -1,0 +1,112 @@
+"""Measures callables against each other, on one set of inputs."""
+
+import random
+import time
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from torchpace.measure import turns
+from torchpace.ranking import standings
+from torchpace.ranking.callables import answers, closeness, state, values
+from torchpace.ranking.callables.answers import Comparison
+from torchpace.ranking.callables.contender import Variant
+from torchpace.records import RankRow
+
+NAME = "callables"
+# Where no budget is given.
+_SECONDS = 10.0
+# The standard error of a round's ratios, above which it takes further turns.
+_ERROR = 0.01
+
+
+class LocalMeasurement:
+    """Its rounds are taken in this process, with no workers."""
+
+    def __init__(
+        self,
+        functions: Mapping[str, Callable[..., object]],
+        arguments: tuple[Any, ...],
+        settings: state.Settings,
+        compiled: Collection[str],
+        watch: Callable[[str], None],
+    ) -> None:
+        """`compiled` names those that compiled for earlier inputs."""
+        self._arguments, self._watch = arguments, watch
+        self._variants = [
+            Variant(name, one, settings, name in compiled) for name, one in functions.items()
+        ]
+        self._rounds: list[list[dict[str, float]]] = []
+        self.notes: list[str] = []
+
+    @property
+    def _running(self) -> list[Variant]:
+        return [variant for variant in self._variants if variant.broken is None]
+
+    def run(self, compare: Comparison | None, repeats: int | None, budget: float | None) -> None:
+        self._watch("first calls")
+        checker = answers.Checker(self._arguments, compare, self.notes.append)
+        checker.first(self._variants)
+        # Where none changes its inputs, all share one copy, and so one place in memory.
+        changing = [variant.name for variant in self._running if variant.mutates]
+        self.notes += (
+            f"{name} changes its inputs, so every call got new copies, made outside the timing."
+            for name in changing
+        )
+        fresh = bool(changing)
+        shared = None if fresh else values.copied(self._arguments, self.notes.append)
+
+        def inputs() -> tuple[Any, ...]:
+            return values.copied(self._arguments) if shared is None else shared
+
+        for variant in self._running:
+            variant.warm(inputs, fresh)
+        self._measure(repeats, budget)
+        self._watch("memory and answers")
+        for variant in self._running:
+            variant.probe()
+        checker.again(self._running)
+        if shared is not None and closeness.changed(shared, self._arguments):
+            self.notes.append("A later call changed the inputs, so the times may not be fair.")
+        self.notes += (note for variant in self._variants for note in variant.notes)
+
+    def _measure(self, repeats: int | None, budget: float | None) -> None:
+        assured = 1 if budget is not None else repeats or standings.ROUNDS_TO_DECIDE
+        deadline = time.perf_counter() + (_SECONDS if budget is None else budget)
+        order = random.Random()
+        while wanted := self._wanted(repeats):
+            if len(self._rounds) >= assured and time.perf_counter() > deadline:
+                return
+            self._watch(f"round {len(self._rounds) + 1}")
+            order.shuffle(wanted)
+            # A thread pool that spins on after its call takes a core from whichever comes next.
+            alone = all(variant.alone for variant in wanted)
+            readings = turns.alternate({v.name: v.sampler(alone) for v in wanted}, _ERROR)
+            self._rounds.append([{name: reading.value for name, reading in readings.items()}])
+
+    def _wanted(self, repeats: int | None) -> list[Variant]:
+        running = self._running
+        if not (running and self._rounds) or repeats:
+            return running if len(self._rounds) < (repeats or 1) else []
+        names = [variant.name for variant in running]
+        unsettled = standings.unsettled(self._rounds, names, names)
+        return [variant for variant in running if variant.name in unsettled]
+
+    def rows(self, params: dict[str, Any]) -> list[RankRow]:
+        rows = [
+            RankRow(
+                workload=NAME,
+                benchmark=NAME,
+                variant=variant.name,
+                params=params,
+                standing="measured" if variant.broken is None else "broken",
+                baseline=variant is self._variants[0],
+                peak_bytes=variant.peak_bytes,
+                reason=variant.broken,
+                facts=variant.facts,
+                checked=variant.checked if variant.broken is None else None,
+            )
+            for variant in self._variants
+        ]
+        ran = [row for row in rows if row.standing != "broken"]
+        standings.place(ran, self._rounds, [row.variant for row in ran])
+        return rows

@@ -1,0 +1,234 @@
+"""`torchpace rank`: which variant of a workload is fastest."""
+
+import dataclasses
+import json
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
+
+from torchpace.cases import Plain, Selection
+from torchpace.checkout import sides
+from torchpace.checkout.workspace import Workspace
+from torchpace.errors import BrokenError, UsageError, nearest
+from torchpace.measure import rounds
+from torchpace.measure.hardware import hardware, machine_name
+from torchpace.measure.inventory import Inventory
+from torchpace.measure.launcher import Launcher
+from torchpace.measure.measurement import Measurement, Need, Plan
+from torchpace.measure.workers import SideCase
+from torchpace.options import released
+from torchpace.ranking import standings, variants
+from torchpace.ranking.shown import Ranking
+from torchpace.ranking.variants import VariantGroup
+from torchpace.records import RankLayout, RankRow, StoredRanking
+from torchpace.store import rankings
+from torchpace.store.store import Store
+
+# Without a budget, the most seconds and rounds. A gap close to the 2% that counts can take
+# hundreds of rounds to place, and few would wait for that.
+_DEFAULT_LIMITS = {"quick": (120.0, 16), "full": (1080.0, 40)}
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    workload: str | None
+    selection: Selection
+    settings: dict[str, Plain]
+    # The keywords that spell one `--param` or `--set`, such as `threads`.
+    spelled: Mapping[str, object]
+    repeats: int | None
+    budget: float | None
+    name: str | None
+    steady: bool
+    store: bool
+    machine: str | None = None
+
+
+def rank(workspace: Workspace, request: Request) -> Ranking:
+    start = time.perf_counter()
+    spelled_params, spelled_settings = released.read(request.spelled)
+    settings = _settings(request, spelled_settings)
+    if request.machine and not request.store:
+        raise UsageError("--machine names the machine of a stored ranking, so it needs --store")
+    machine = machine_name(request.machine) if request.store else ""
+    target = sides.target(workspace, "HEAD" if request.store else None)
+    if request.store and workspace.has_edits():
+        workspace.note("--store ranks HEAD, without your uncommitted edits")
+
+    def watch(number: int, done: int, total: int, measurement: Measurement) -> None:
+        workspace.step(f"round {number}", done, total, measurement.side_cases[0].case.label)
+
+    workspace.step("building " + ("HEAD" if request.store else "the working tree"), 0, 1, "")
+    with sides.reserve_one(workspace) as environment:
+        (side,) = sides.build(workspace, environment, target)
+        if not request.store:
+            side = side.setting(TORCHPACE_ONE_OFF=json.dumps(settings))
+        with Launcher([side], request.steady) as launcher:
+            inventory = launcher.inventory(0)
+            chosen = _choose(workspace, inventory, request, spelled_params)
+            _check_read(workspace, settings, request, chosen)
+            measured = {
+                Measurement([SideCase(0, case) for case in group.cases.values()]): group
+                for group in chosen
+            }
+            launcher.share_imports()
+            plan = _plan(request, workspace.settings.size, measured)
+            rounds.measure(launcher, list(measured), plan, watch)
+            for note in launcher.notes:
+                workspace.note(note)
+    result = Ranking(
+        rows=[row for pair in measured.items() for row in _rows(*pair)],
+        layouts={group.first.name: _layout(group, request) for group in chosen},
+        name=request.name or target.commit[:8],
+        size=workspace.settings.size,
+        settings=settings,
+        allocator="steady" if request.steady else "stock",
+        build=inventory.build,
+        hardware=hardware(),
+        seconds=time.perf_counter() - start,
+    )
+    if request.store:
+        _store(workspace, result, inventory, machine, environment.name)
+    return result
+
+
+def _settings(request: Request, spelled: Mapping[str, int]) -> dict[str, Plain]:
+    if twice := [name for name in spelled if name in request.settings]:
+        raise UsageError(f"{twice[0]} is set twice: by its own flag, and by --set")
+    settings = {**spelled, **request.settings}
+    for name, value in settings.items():
+        if not isinstance(value, Plain) or (isinstance(value, float) and not math.isfinite(value)):
+            raise UsageError(f"--set {name} takes a number, a text, true or false; not {value!r}")
+    if settings and request.store:
+        raise UsageError(
+            f"--store keeps a ranking of the suite as it is, so it cannot set {min(settings)}"
+        )
+    return settings
+
+
+def _choose(
+    workspace: Workspace, inventory: Inventory, request: Request, spelled: dict[str, list[str]]
+) -> list[VariantGroup]:
+    for module, reason in inventory.errors.items():
+        if not module or request.workload in (None, module.partition(".")[0]):
+            raise BrokenError(f"{module or 'the suite'} does not import: {reason}")
+    timed = variants.timed(inventory.cases, request.workload)
+    matching = Selection(request.selection.patterns).take(timed)
+    params = {name: list(values) for name, values in request.selection.params.items()}
+    for name, values in spelled.items():
+        if any(name in case.params for case in matching):
+            params.setdefault(name, []).extend(values)
+        else:
+            workspace.note(f"{released.flag(name)} does nothing: no case has that parameter")
+    selection = Selection(request.selection.patterns, params)
+    return variants.choose(timed, inventory.benchmarks, selection, workspace.note)
+
+
+def _check_read(
+    workspace: Workspace,
+    settings: dict[str, Plain],
+    request: Request,
+    chosen: Sequence[VariantGroup],
+) -> None:
+    """A released flag has always been allowed with any workload, so it gets only a note."""
+    known = {name for group in chosen for name in group.declared.rank_settings}
+    for name in sorted(settings.keys() - known):
+        problem = f"no selected class lists {name} in its rank_settings"
+        if name in request.settings:
+            raise UsageError(f"--set {name} would do nothing: {problem}.{nearest(name, known)}")
+        workspace.note(f"{released.flag(name)} may do nothing: {problem}")
+
+
+def _plan(request: Request, size: str, measured: Mapping[Measurement, VariantGroup]) -> Plan:
+    seconds, most = _DEFAULT_LIMITS[size]
+
+    def undecided(measurement: Measurement) -> bool:
+        if request.repeats:
+            return len(measurement.rounds) < request.repeats
+        if request.budget is None and len(measurement.rounds) >= most:
+            return False
+        group = measured[measurement]
+        ran = _ran(measurement, group)
+        wanted = ran and standings.unsettled(_readings(measurement), ran, group.racing(ran))
+        if wanted:
+            measurement.side_cases = [SideCase(0, group.cases[variant]) for variant in wanted]
+        return bool(wanted)
+
+    def needs(measurements: Sequence[Measurement]) -> dict[Measurement, Need]:
+        return {measurement: Need() for measurement in measurements if undecided(measurement)}
+
+    if request.budget is not None:
+        return Plan(needs, request.budget, facts=True)
+    return Plan(needs, seconds, request.repeats or standings.ROUNDS_TO_DECIDE, facts=True)
+
+
+def _ran(measurement: Measurement, group: VariantGroup) -> list[str]:
+    return [v for v, case in group.cases.items() if SideCase(0, case) not in measurement.stopped]
+
+
+def _readings(measurement: Measurement) -> standings.Rounds:
+    return [
+        [{variants.variant(e.case): v.value for e, v in readings.items()} for readings in taken]
+        for taken in measurement.rounds
+    ]
+
+
+def _rows(measurement: Measurement, group: VariantGroup) -> list[RankRow]:
+    rows = list(_unplaced(measurement, group))
+    ran = _ran(measurement, group)
+    standings.place(
+        [r for r in rows if r.variant in ran], _readings(measurement), group.racing(ran)
+    )
+    return rows
+
+
+def _unplaced(measurement: Measurement, group: VariantGroup) -> Iterator[RankRow]:
+    for variant, case in group.cases.items():
+        facts = dict(measurement.facts.get(SideCase(0, case), {}))
+        checked = bool(facts.pop("checked", False))
+        row = RankRow(
+            workload=case.workload,
+            benchmark=case.name,
+            variant=variant,
+            params=group.params,
+            standing="lower bound" if variant == group.declared.lower_bound else "measured",
+            baseline=variant == group.baseline,
+            peak_bytes=facts.pop("peak_bytes", None),
+            facts=facts,
+        )
+        if stop := measurement.stopped.get(SideCase(0, case)):
+            row.standing = "skipped" if stop.status == "skipped" else "broken"
+            row.reason = stop.reason
+        else:
+            row.checked = checked
+        yield row
+
+
+def _layout(group: VariantGroup, request: Request) -> RankLayout:
+    """A stored ranking gives every interval, which a table of the best and worst does not."""
+    return group.layout.model_copy(update={"per": None} if request.store else {})
+
+
+def _store(
+    workspace: Workspace, result: Ranking, inventory: Inventory, machine: str, environment: str
+) -> None:
+    # It is the list of benchmarks that makes a folder one of results, to `merge` and `ci push`.
+    store = Store(workspace.results, workspace.note, repair=True)
+    if result.size not in store.benchmarks():
+        store.save_benchmarks(result.size, inventory.benchmarks)
+    commit = workspace.repository.commit(result.build.commit)
+    for workload in dict.fromkeys(row.workload for row in result.rows):
+        rows = [row for row in result.rows if row.workload == workload]
+        if all(row.standing == "skipped" for row in rows):
+            continue
+        layouts = {row.benchmark: result.layouts[row.benchmark] for row in rows}
+        stored = StoredRanking(
+            machine=machine,
+            environment=environment,
+            workload=workload,
+            commit=commit.hash,
+            commit_date=commit.date,
+            measured_at=round(time.time() * 1000),
+            ranking=result.model_copy(update={"rows": rows, "layouts": layouts}),
+        )
+        rankings.save(workspace.results, stored)

@@ -1,0 +1,164 @@
+"""Which cases `rank` measures against each other, from what their classes declare."""
+
+import collections
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+import pydantic
+
+from torchpace.cases import Case, Plain, Selection
+from torchpace.errors import UsageError, nearest
+from torchpace.options import released
+from torchpace.records import RankLayout
+
+
+class Declared(pydantic.BaseModel):
+    """The attributes of a class that `rank` reads."""
+
+    baseline: str | None = None
+    lower_bound: str | None = None
+    race: bool = True
+    rank_params: dict[str, Plain | list[Plain]] = {}
+    rank_settings: list[str] = []
+    rank_table: Literal["listed", "abreast"] | None = None
+    rank_star: dict[str, str] = {}
+    rank_per: str | None = None
+    rank_columns: dict[str, str] = {}
+    rank_note: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class VariantGroup:
+    """The variants of one benchmark, at one value of each of its other parameters."""
+
+    # By variant, with the baseline first.
+    cases: dict[str, Case]
+    baseline: str
+    declared: Declared
+
+    @property
+    def first(self) -> Case:
+        return next(iter(self.cases.values()))
+
+    @property
+    def params(self) -> dict[str, Plain]:
+        return _others(self.first)
+
+    @property
+    def layout(self) -> RankLayout:
+        declared = self.declared
+        return RankLayout(
+            axis=_axis(self.first),
+            race=declared.race,
+            table=declared.rank_table,
+            star=declared.rank_star,
+            per=declared.rank_per,
+            columns=declared.rank_columns,
+            note=declared.rank_note,
+        )
+
+    def racing(self, variants: Sequence[str]) -> list[str]:
+        return [v for v in variants if self.declared.race and v != self.declared.lower_bound]
+
+
+def variant(case: Case) -> str:
+    return str(case.params[_axis(case)])
+
+
+def _axis(case: Case) -> str:
+    return "variant" if "variant" in case.params else next(iter(case.params))
+
+
+def _others(case: Case) -> dict[str, Plain]:
+    return {name: value for name, value in case.params.items() if name != _axis(case)}
+
+
+def timed(cases: Sequence[Case], workload: str | None) -> list[Case]:
+    """The cases that could be ranked."""
+    found = [case for case in cases if case.metric == "time" and case.values]
+    if not found:
+        raise UsageError(
+            "nothing to rank: rank needs a time_ method with a parameter whose values are the"
+            " variants. Name it `variant`, or put it first"
+        )
+    workloads = {case.workload for case in found}
+    if workload and workload not in workloads:
+        raise UsageError(f"no workload {workload}.{nearest(workload, workloads)}")
+    return [case for case in found if workload in (None, case.workload)]
+
+
+def choose(
+    cases: Sequence[Case],
+    suite: Sequence[Mapping[str, Any]],
+    selection: Selection,
+    note: Callable[[str], None],
+) -> list[VariantGroup]:
+    """The groups of the selected cases. Each has its baseline, even if that was not selected."""
+    implied = released.declarations(suite)
+    chosen = set(selection.take(cases))
+    of_benchmark = collections.defaultdict(list)
+    for case in cases:
+        of_benchmark[case.name].append(case)
+    groups = []
+    for own in of_benchmark.values():
+        if chosen.isdisjoint(own):
+            continue
+        declared = _declared(own[0], implied.get(own[0].owner, {}), note)
+        names = list(dict.fromkeys(map(variant, own)))
+        baseline = declared.baseline or names[0]
+        if baseline not in names and declared.race:
+            note(f"{own[0].owner} has no variant {baseline}, its baseline, so it has no speed-ups")
+        if (axis := _axis(own[0])) != "variant" and declared.race and not declared.baseline:
+            note(f"{own[0].name} has no parameter `variant`, so its values of {axis} are ranked")
+        wanted = _narrowed(own[0], declared, selection)
+        kept = {case for case in chosen.intersection(own) if wanted.matches(case)}
+        alike = collections.defaultdict(list)
+        for case in sorted(own, key=lambda case: variant(case) != baseline):
+            if case in kept or variant(case) == baseline:
+                alike[repr(_others(case))].append(case)
+        groups += [
+            VariantGroup({variant(case): case for case in group}, baseline, declared)
+            for group in alike.values()
+            if kept.intersection(group)
+        ]
+    if not groups:
+        raise UsageError(
+            "nothing to rank: the classes' rank_params leave out every selected case. Name the"
+            " values that you want, as in --param NAME=all"
+        )
+    return groups
+
+
+def _declared(case: Case, implied: Mapping[str, Any], note: Callable[[str], None]) -> Declared:
+    for name in case.benchmark.keys() - Declared.model_fields.keys():
+        if name.startswith("rank_"):
+            known = (known for known in Declared.model_fields if known.startswith("rank_"))
+            note(f"rank does not read {case.owner}.{name}.{nearest(name, known)}")
+    try:
+        declared = Declared.model_validate({**implied, **case.benchmark})
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        raise UsageError(
+            f"{case.owner}.{first['loc'][0]} cannot be {first['input']!r}: {first['msg']}"
+        ) from None
+    if unknown := declared.rank_params.keys() - case.params.keys():
+        note(f"{case.name} has no parameter {min(unknown)}, which its rank_params name")
+    return declared
+
+
+def _narrowed(case: Case, declared: Declared, selection: Selection) -> Selection:
+    """The class's own choice, for the parameters of which the user has said nothing."""
+    defaults = {
+        name: [str(one) for one in (value if isinstance(value, list) else [value])]
+        for name, value in declared.rank_params.items()
+    }
+    given = {**defaults, **selection.params}
+    return Selection(
+        params={
+            # A value that names another parameter follows that one.
+            name: given.get(values[0], ["all"]) if values and values[0] in case.params else values
+            for name, values in defaults.items()
+            if name not in selection.params
+        }
+    )

@@ -1,0 +1,1 @@
+"""Why a case changed: profiles of its call, and what differs between two."""

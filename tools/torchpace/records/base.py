@@ -1,0 +1,55 @@
+"""What every record has, and those that several commands share."""
+
+from typing import Literal
+
+import pydantic
+
+from torchpace.errors import Exit
+
+Interval = tuple[float, float]
+WORKING_TREE = "working tree"
+
+
+class Record(pydantic.BaseModel):
+    # Unknown keys survive a rewrite, so an older torchpace does not strip a newer one's.
+    model_config = pydantic.ConfigDict(extra="allow", populate_by_name=True)
+
+
+class Document(Record):
+    """The top of one of our own files."""
+
+    format: Literal[1] = pydantic.Field(default=1, alias="schema")
+
+    def to_json(self, indent: int | None = 1) -> str:
+        return self.model_dump_json(by_alias=True, indent=indent) + "\n"
+
+
+class Result(Document):
+    """What a command gives."""
+
+    # What the user should know of how it went.
+    notes: list[str] = []
+
+    @property
+    def exit_status(self) -> Exit:
+        """What the command line would exit with. 0 is fine."""
+        return Exit.FINE
+
+
+class Hardware(Record):
+    cpu: str
+    cores: int
+    memory_bytes: int
+    os: str
+    gpu: str | None = None
+
+    def __str__(self) -> str:
+        parts = self.cpu, f"{self.cores} cores", f"{self.memory_bytes / 2**30:.0f} GiB", self.gpu
+        return ", ".join(part for part in parts if part)
+
+
+class Build(Record):
+    label: str
+    commit: str
+    python: str
+    packages: dict[str, str]

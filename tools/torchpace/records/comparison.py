@@ -1,0 +1,171 @@
+"""The records of `compare` and `bisect`."""
+
+from typing import Literal
+
+import pydantic
+
+from torchpace import cases
+from torchpace.cases import Metric, Plain
+from torchpace.errors import Exit
+from torchpace.records.base import Build, Hardware, Interval, Record, Result
+
+Verdict = Literal[
+    "broken", "slower", "larger", "faster", "smaller",
+    "inconclusive", "added", "removed", "same", "skipped",
+]  # fmt: skip
+Basis = Literal["measured", "screened", "identical"]
+ACCEPT_TRAILER = "Perf-Accept"
+
+
+class Rule(Record):
+    """How values become a verdict."""
+
+    threshold: float = 0.05
+    # The smallest change that counts. A case may have its own.
+    floor: float = 0.02
+    # The chance of any false change in a whole comparison. It is divided among `parts`, such as
+    # shards, and within one among `family`, the gated cases that go on after the first round.
+    alpha: float = 0.001
+    parts: int = 1
+    family: int = 1
+    # The rounds that a very noisy case gets while it shows no sign of a change.
+    patience: int = 20
+
+
+class Acceptance(Record):
+    """Says that the regressions of the matching cases are intended."""
+
+    pattern: str
+    # The commit whose trailer says so; None for `--accept`.
+    commit: str | None = None
+
+
+class CaseVerdict(Record):
+    model_config = pydantic.ConfigDict(extra="ignore", allow_inf_nan=False)
+
+    name: str
+    pretty_name: str | None = None
+    params: dict[str, Plain]
+    metric: Metric
+    unit: str = ""
+    # For a counter that a timed case has by itself: that case's name.
+    counter_of: str | None = None
+    better: Literal["lower", "higher"] | None = None
+    verdict: Verdict
+    basis: Basis = "measured"
+    # For an undecided case: whether it looks worse, and whether by so much that it cannot pass.
+    suspect: bool = False
+    gross: bool = False
+    # The case's own floor, if it has one.
+    floor: float | None = None
+    ratio: pydantic.PositiveFloat | None = None
+    interval: Interval | None = None
+    base: float | None = None
+    head: float | None = None
+    why: list[str] = []
+    reason: str | None = None
+    # Whether it would fail the check but for `--accept` or a trailer, and that trailer's commit.
+    accepted: bool = False
+    accepted_by: str | None = pydantic.Field(default=None, pattern="^[0-9a-f]+$")
+    # Each round's pairs, as (base, head).
+    pairs: list[list[tuple[float, float]]] = []
+
+    @property
+    def label(self) -> str:
+        return cases.label(self.name, self.params)
+
+    @property
+    def title(self) -> str:
+        return " · ".join(filter(None, [self.label, self.pretty_name]))
+
+    @property
+    def changed(self) -> bool:
+        return self.verdict in ("slower", "faster", "larger", "smaller")
+
+    @property
+    def not_compared(self) -> bool:
+        """Whether one side could run it and the other could not, other than by its being new."""
+        new = "has no such" in str(self.reason)
+        return self.verdict == "removed" or (self.verdict == "added" and not new)
+
+    @property
+    def worse(self) -> bool:
+        worse = {"lower": ("slower", "larger"), "higher": ("smaller",), None: ()}[self.better]
+        return self.gross or self.verdict in worse
+
+    @pydantic.computed_field  # type: ignore[prop-decorator]
+    @property
+    def regression(self) -> bool:
+        return self.worse and not self.accepted
+
+
+class Comparison(Result):
+    verdict: Verdict
+    base: Build
+    head: Build
+    cases: list[CaseVerdict]
+    rule: Rule
+    size: str
+    allocator: Literal["steady", "stock"]
+    hardware: list[Hardware]
+    seconds: float
+    # Where the wall time went.
+    phases: dict[str, float] = {}
+    shard: str | None = None
+    # The verdicts that fail the check besides regressions.
+    fail_on: list[Verdict] = []
+    accept: list[Acceptance] = []
+    # The `-b` patterns, and how many cases the whole suite has.
+    selection: list[str] = []
+    suite_cases: int | None = None
+    # Changed functions that no case was seen to run.
+    not_benchmarked: list[str] = []
+    # The arguments that repeat this comparison, less `-b`, `--shard` and `--budget`.
+    command: list[str] = []
+    torchpace: str
+
+    @property
+    def asked_to_fail(self) -> list[CaseVerdict]:
+        """The cases that fail only by `fail_on`. A value that does not gate is never undecided."""
+        return [
+            case
+            for case in self.cases
+            if case.verdict in self.fail_on
+            and not (case.worse or case.accepted or case.verdict == "broken")
+            and (case.better or case.verdict != "inconclusive")
+        ]
+
+    @property
+    def exit_status(self) -> Exit:
+        if self.verdict == "broken":
+            return Exit.BROKEN
+        fails = any(case.regression for case in self.cases) or self.asked_to_fail
+        return Exit.REGRESSION if fails else Exit.FINE
+
+
+class Probe(Record):
+    """A commit that a bisection tried."""
+
+    commit: str
+    subject: str
+    found: Literal["good", "bad", "passed over"]
+    evidence: str
+
+
+class Bisection(Result):
+    verdict: Literal["found", "no regression", "unconfirmed", "inconclusive"]
+    # The first bad commit; several, where those among them could not be measured.
+    commits: list[str] = []
+    cases: list[CaseVerdict] = []
+    skipped: dict[str, str] = {}
+    # The subjects of `commits`.
+    subjects: list[str] = []
+    # The regressions between the two ends, worst first. The search follows the first.
+    regressions: list[CaseVerdict] = []
+    probes: list[Probe] = []
+    # Of the first bad commit against its parent; where there is none, of the two ends.
+    comparison: Comparison | None = None
+
+    @property
+    def exit_status(self) -> Exit:
+        return Exit.REGRESSION if self.commits else Exit.FINE

@@ -1,0 +1,1 @@
+"""What got worse in a history: confirming it, and how it stands now."""

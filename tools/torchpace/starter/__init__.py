@@ -1,0 +1,1 @@
+"""`init`: what a project needs to start."""

@@ -1,0 +1,280 @@
+"""`torchpace init` in an existing library: adds what it lacks, and overwrites nothing."""
+
+import dataclasses
+import importlib.resources
+import itertools
+import json
+import os
+import re
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+
+import jinja2
+
+from torchpace.asvlib import config
+from torchpace.basics import files
+from torchpace.checkout.git import Repository
+from torchpace.errors import UsageError
+from torchpace.starter import library, new_repository
+from torchpace.starter.library import Library
+
+# No account with public repositories can have an underscore in its name. So a workflow that still
+# has this runs nobody's code.
+UNKNOWN_ADDRESS = "TORCHPACE_OWNER/torchpace@COMMIT"
+
+_CONFIGS = ("asv.conf.json", "asv.conf.jsonc")
+_WORKFLOWS = ("benchmark-pr.yml", "benchmark-comment.yml", "benchmark-history.yml")
+_PIP_CPU_TORCH = "PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu"
+_UV_CPU_TORCH = "UV_TORCH_BACKEND=cpu"
+_DEPLOYS = re.compile(r"deploy-pages|gh-pages|gh-deploy|github-pages")
+_PYTEST_BENCHMARK = re.compile(rb"def test\w*\([^)]*\bbenchmark\b")
+
+
+@dataclasses.dataclass
+class Adoption:
+    """Paths are relative to the top of the repository."""
+
+    written: list[Path] = dataclasses.field(default_factory=list)
+    extended: list[Path] = dataclasses.field(default_factory=list)
+    kept: list[Path] = dataclasses.field(default_factory=list)
+    # The example benchmark, if this call wrote one.
+    example: Path | None = None
+    # The variable that gets torch's CPU build, if this call wrote the config.
+    cpu_torch: str | None = None
+    # The options that commands need at the top of the repository.
+    options: list[str] = dataclasses.field(default_factory=list)
+
+
+def adopt(
+    start: Path, address: str | None, pytest: Path | None, note: Callable[[str], None]
+) -> Adoption:
+    """`address` is torchpace's on GitHub, as OWNER/REPOSITORY@REF. `pytest` is a suite to use."""
+    if address and not re.fullmatch(r"[\w-]+/[\w.-]+@\w[\w./+-]*", address):
+        raise UsageError(f"--uses takes torchpace's OWNER/REPOSITORY@REF; not {address!r}")
+    repository = Repository.around(start)
+    if repository is None or repository.bare or not repository.find("HEAD"):
+        raise UsageError(
+            f"{start} is not in a git checkout with a commit. Commit your library first, or make a"
+            " new benchmark repository with: torchpace init DIR"
+        )
+    plan = _Plan(repository, note)
+    plan.suite(start.resolve(), pytest and pytest.resolve())
+    plan.workflows(address or new_repository.address())
+    return plan.carry_out()
+
+
+class _Plan:
+    """Everything is decided before anything is written, so an error leaves no part behind."""
+
+    def __init__(self, repository: Repository, note: Callable[[str], None]) -> None:
+        self._repository, self._root, self._note = repository, repository.path, note
+        self._branch = _default_branch(repository)
+        self._texts: dict[Path, str] = {}
+        self._ignored: list[Path] = []
+        self._result = Adoption()
+
+    def suite(self, start: Path, pytest: Path | None) -> None:
+        if pytest and not (pytest.exists() and self._root in pytest.parents):
+            raise UsageError(f"--pytest takes a file or a folder inside {self._root}; not {pytest}")
+        path = self._existing_config(start)
+        if path is None:
+            folder = self._library_folder(start)
+            path = self._existing_config(folder) or folder / _CONFIGS[0]
+        if os.path.lexists(path):
+            self._keep(path, pytest)
+        else:
+            self._start(path, pytest)
+        if path.parent != self._root:
+            self._result.options += ["--config", path.relative_to(self._root).as_posix()]
+
+    def _keep(self, path: Path, pytest: Path | None) -> None:
+        self._result.kept.append(path.relative_to(self._root))
+        conf = config.load(path, self._note)
+        # The results are left to the user: many asv projects commit them.
+        self._ignored = [Path(conf.env_dir), Path(conf.html_dir)]
+        if pytest:
+            self._result.options += ["--pytest", pytest.relative_to(self._root).as_posix()]
+
+    def _start(self, path: Path, pytest: Path | None) -> None:
+        folder, found = path.parent, library.read(path.parent)
+        self._ignored = [folder / config.FOLDER]
+        self._result.cpu_torch = _UV_CPU_TORCH if found.uses_uv else _PIP_CPU_TORCH
+        if pytest:
+            suite = {"pytest": os.path.relpath(pytest, folder)}
+            self._texts[path] = self._config(found, folder, suite)
+            return
+        free = self._free_folder(folder)
+        self._texts[path] = self._config(found, folder, {"benchmark_dir": free.name})
+        self._texts[free / "__init__.py"] = ""
+        self._texts[free / "kit.py"] = _resource("kit.py")
+        self._texts[free / "example.py"] = _filled("example.py", module=found.module)
+        self._result.example = (free / "example.py").relative_to(self._root)
+
+    def _existing_config(self, start: Path) -> Path | None:
+        """The nearest at or above `start`; failing that, the one that lies below it."""
+        for folder in self._up_from(start):
+            if config.is_kept_in(folder / config.PYPROJECT):
+                return folder / config.PYPROJECT
+            if nearest := next(filter(os.path.lexists, map(folder.joinpath, _CONFIGS)), None):
+                return nearest
+        patterns = (f":(glob)**/{name}" for name in _CONFIGS)
+        listed = Repository(start).git("ls-files", "-zco", "--exclude-standard", "--", *patterns)
+        below = [start / name for name in listed.split("\0") if name and (start / name).exists()]
+        if below[1:]:
+            raise UsageError(
+                f"there are several asv configs: {below[0]}, {below[1]}. Run init in the folder of"
+                " the one to use"
+            )
+        return below[0] if below else None
+
+    def _up_from(self, start: Path) -> list[Path]:
+        return [one for one in (start, *start.parents) if one.is_relative_to(self._root)]
+
+    def _library_folder(self, start: Path) -> Path:
+        if nearest := next(filter(library.is_packaged, self._up_from(start)), None):
+            return nearest
+        below = [folder for folder in sorted(start.glob("[!.]*")) if library.is_packaged(folder)]
+        if len(below) == 1:
+            return below[0]
+        if below:
+            raise UsageError(
+                f"{below[0].name}/ and {below[1].name}/ both package a library. Run init in the"
+                " folder of the one to measure"
+            )
+        raise UsageError(
+            f"found no pyproject.toml, setup.cfg or setup.py that packages a library in {start}."
+            " Run init in your library's folder, or make a new repository with: torchpace init DIR"
+        )
+
+    def _free_folder(self, folder: Path) -> Path:
+        """asv imports every module in its folder, so that cannot be one with other things in it."""
+        usual = folder / "benchmarks"
+        names = itertools.chain([usual.name, "asv_bench"], map("asv_bench_{}".format, range(2, 99)))
+        free = next(
+            path
+            for path in map(folder.joinpath, names)
+            if not os.path.lexists(path) or (path.is_dir() and not any(path.iterdir()))
+            if self._repository.ask("check-ignore", f"{path}/") is None
+        )
+        if free != usual:
+            self._note(
+                f"{usual.name}/ is taken or ignored by git, so the example is in {free.name}/"
+            )
+        if any(_PYTEST_BENCHMARK.search(path.read_bytes()) for path in usual.rglob("*.py")):
+            self._note(
+                f"{usual.name}/ has pytest-benchmark tests. To judge those as they are, run:"
+                f" torchpace compare --pytest {usual.name}. To have the workflows do so too, add"
+                f' "pytest": "{usual.name}" to {_CONFIGS[0]}'
+            )
+        return free
+
+    def _config(self, found: Library, folder: Path, suite: dict[str, str]) -> str:
+        requirements = {f"pip+{name}": [""] for name in found.build_tools}
+        build, install = list(config.BUILD), list(config.INSTALL)
+        if found.build_tools:
+            # An isolated build would download torch for each commit, and perhaps another release.
+            build[0] = build[0].replace("--no-deps", "--no-deps --no-build-isolation")
+        extras = sorted(found.torch_extras, key=lambda name: name != "cpu")[: not found.needs_torch]
+        if not found.needs_torch and not (found.uses_uv and extras):
+            # The kit needs torch. In one command, pip keeps it within the library's limits.
+            install[-1] += " torch"
+        settings: dict[str, object] = {
+            "version": 1,
+            "project": found.name,
+            "repo": os.path.relpath(self._root, folder),
+            "repo_subdir": folder != self._root and folder.relative_to(self._root).as_posix(),
+            "branches": [self._branch],
+            "environment_type": "uv" if found.uses_uv else "virtualenv",
+            "uv_extras": found.uses_uv and extras,
+            "matrix": {"req": requirements} if requirements else None,
+            "install_timeout": 1800,
+            "build_command": build,
+            "install_command": install,
+            **suite,
+            **{f"{kind}_dir": f"{config.FOLDER}/{kind}" for kind in ("env", "results", "html")},
+        }
+        wanted = {key: value for key, value in settings.items() if value}
+        return json.dumps(wanted, indent=4, ensure_ascii=False) + "\n"
+
+    def workflows(self, address: str | None) -> None:
+        folder = self._root / ".github/workflows"
+        theirs = (path for path in folder.glob("*.y*ml") if path.name not in _WORKFLOWS)
+        has_pages = any(_DEPLOYS.search(path.read_text("utf-8", "replace")) for path in theirs)
+        has_pages |= bool(self._repository.find("gh-pages"))
+        repository, _, ref = (address or UNKNOWN_ADDRESS).partition("@")
+        # In a workflow's filter these characters make a pattern.
+        branch = re.sub(r"[!+]", r"\\\g<0>", self._branch)
+        values = {"repository": repository, "ref": ref, "branch": branch, "has_pages": has_pages}
+        for name in _WORKFLOWS:
+            if os.path.lexists(folder / name):
+                self._result.kept.append((folder / name).relative_to(self._root))
+            else:
+                args = shlex.join(self._result.options)
+                self._texts[folder / name] = _filled(name, args=args, **values)
+        if has_pages and folder / _WORKFLOWS[2] in self._texts:
+            self._note(
+                "this repository seems to use GitHub Pages already, so the history workflow has"
+                " `pages: false`, and keeps its site as an artifact"
+            )
+        if not address and any(folder / name in self._texts for name in _WORKFLOWS):
+            self._note(
+                "the workflows cannot run yet, as this torchpace did not come from GitHub. Push a"
+                " copy of it there. Then put that in place of TORCHPACE_OWNER/torchpace and COMMIT"
+                " in .github/workflows/benchmark-*"
+            )
+
+    def carry_out(self) -> Adoption:
+        ignore = self._root / ".gitignore"
+        rules = self._missing_rules()
+        for path in self._texts:
+            if blocking := next((p for p in path.parents if p.is_file()), None):
+                raise UsageError(f"{blocking} is a file, where init needs a folder")
+        if rules:
+            before = ignore.read_bytes() if ignore.exists() else b""
+            lines = [""] * (bool(before) + (before[-1:] not in (b"", b"\n"))) + [*rules, ""]
+            with ignore.open("ab") as stream:
+                stream.write(("\r\n" if b"\r\n" in before else "\n").join(lines).encode())
+            (self._result.extended if before else self._result.written).append(Path(ignore.name))
+        for path, text in self._texts.items():
+            files.write(path, text)
+            self._result.written.append(name := path.relative_to(self._root))
+            if self._repository.ask("check-ignore", str(path)):
+                self._note(f"git ignores {name}. Commit it with: git add --force {name}")
+        return self._result
+
+    def _missing_rules(self) -> list[str]:
+        inside = (path for path in self._ignored if self._root in path.parents)
+        folders = (path.relative_to(self._root).as_posix() for path in inside)
+        # Each rule, with a file that it should cover.
+        rules = {f"/{name}/": f"{name}/x" for name in folders} | {
+            "__pycache__/": "__pycache__/x.pyc"
+        }
+        # A user's own global rules do not reach the others who work on the library.
+        ignored = "-c", f"core.excludesFile={os.devnull}", "check-ignore"
+        return [
+            re.sub(r"[*?\[\\]", r"\\\g<0>", rule)
+            for rule, file in rules.items()
+            if not self._repository.ask(*ignored, file)
+        ]
+
+
+def _default_branch(repository: Repository) -> str:
+    branch = repository.default_branch()
+    if branch == "HEAD":
+        branch = repository.ask("symbolic-ref", "--short", "HEAD") or ""
+    if not branch:
+        raise UsageError("cannot tell the default branch. Check it out, and run init again")
+    return branch
+
+
+def _resource(name: str) -> str:
+    return importlib.resources.files("torchpace").joinpath(name).read_text(encoding="utf-8")
+
+
+def _filled(name: str, **values: object) -> str:
+    environment = jinja2.Environment(
+        undefined=jinja2.StrictUndefined, keep_trailing_newline=True, trim_blocks=True
+    )
+    environment.filters["quoted"] = lambda text: json.dumps(text, ensure_ascii=False)
+    return environment.from_string(_resource(f"starter/{name}.jinja")).render(values)

@@ -1,0 +1,1 @@
+"""The decision rule: from paired readings to a finding. Pure functions."""

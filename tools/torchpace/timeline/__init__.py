@@ -1,0 +1,1 @@
+"""Stored results as a series for each case, and the steps in those."""

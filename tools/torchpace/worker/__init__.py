@@ -1,0 +1,1 @@
+"""What runs inside a suite's environment, where torchpace is not installed."""

@@ -1,0 +1,175 @@
+"""What one call does: its Python calls and, where the suite has imported torch, its operators."""
+
+from __future__ import annotations
+
+import contextlib
+import cProfile
+import functools
+import itertools
+import os
+import runpy
+import sys
+import time
+import types
+from collections.abc import Callable
+from typing import Any
+
+from . import dynamo, memory, operators
+from .places import Places
+
+# Runs `setup` again, and gives the call.
+Fresh = Callable[[], Callable[[], object]]
+
+_WARM_UPS, _REPEATS, _SECONDS = 2, 7, 1.0
+
+
+def counters(fresh: Fresh) -> dict[str, Any]:
+    """What a timed case reports beside its time. `peak_bytes` is absent where it cannot be had."""
+    if "torch" not in sys.modules:
+        return {"graph_breaks": 0, "checked": False}
+    kit = _kit()
+    found = {"graph_breaks": kit._breaks_so_far(), "checked": _checked()}
+    # Profilers do not nest, so first see whether the case runs one.
+    with operators.overheard() as profilers:
+        fresh()()
+    call = fresh()
+    if not (profilers or sys.modules["torch"].autograd._profiler_enabled()):
+        # The call has just run, so what fails now is the profiler, as an old torch's does.
+        with contextlib.suppress(Exception):
+            found["peak_bytes"] = int(kit.peak_bytes(call))
+    return found
+
+
+def _checked() -> bool:
+    """Whether the suite's own copy of the kit has a check for this process's timed method."""
+    return any(
+        (name.rpartition(".")[2] == "kit" and vars(module).get("_covered") is True)
+        # Suites that `init DIR` made before there was a kit check every case with this.
+        or (name.endswith("._case") and "checked_first" in vars(module))
+        for name, module in list(sys.modules.items())
+    )
+
+
+def profile(fresh: Fresh, suite: str, quantity: str, folder: str | None) -> dict[str, Any]:
+    """`folder`, if given, receives the trace and the generated code."""
+    places = Places(os.environ["TORCHPACE_ROOT"], suite)
+    found: dict[str, Any] = {"places": places.listed}
+    call, start = fresh(), time.perf_counter()
+    with operators.overheard() as profilers:
+        if quantity in ("resident", "bytes"):
+            found["resident"] = memory.resident(call, places)
+        elif quantity == "result":
+            found["result"] = memory.by_type(call())
+        else:
+            call()
+    if quantity == "breaks" and not folder:
+        return {**found, "graph_breaks": dynamo.graph_breaks(fresh, places)}
+    # TorchScript optimises only after its first calls. A slow call is not worth waiting for.
+    for _ in range(_WARM_UPS):
+        if time.perf_counter() - start < _SECONDS:
+            fresh()()
+    graphs = dynamo.graphs()
+    if profilers:
+        # Its memory and its Python calls are largely its profiler's.
+        found.pop("resident", None)
+    elif folder or quantity in ("time", "other"):
+        found["functions"] = _python(fresh, places)
+    if "torch" in sys.modules:
+        found.update(_torch(fresh, _kit(), places, bool(profilers), folder))
+        found["recompiles"] = dynamo.graphs() - graphs
+        found["graph_breaks"] = dynamo.graph_breaks(fresh, places)
+    return found
+
+
+def _torch(
+    fresh: Fresh, kit: Any, places: Places, profiles_itself: bool, folder: str | None
+) -> dict[str, Any]:
+    device = kit._device(None)
+    options = {"record_shapes": True, "use_device": "cuda" if device == "cuda" else None}
+
+    def record(call: Callable[[], object]) -> list[Any]:
+        return operators.overhear(call) if profiles_itself else kit._events(call, **options)
+
+    # This run also pays for the profiler's start.
+    peak = kit._peak(record(fresh())) if profiles_itself else kit.peak_bytes(fresh())
+    recording = operators.Recording(fresh(), record, places)
+    outermost = kit._outermost(recording.events)
+    names = (event.name() for event in recording.events)
+    found = {
+        "operators": recording.grouped(outermost),
+        "synchronisations": recording.synchronisations(outermost, device),
+        "allocated": operators.allocated(recording.events),
+        "peak_bytes": peak,
+        "peak_at": recording.peak_at(),
+        "compiled_regions": sum(name.startswith("Torch-Compiled Region") for name in names),
+        "fallbacks": kit.fallbacks(),
+    }
+    if folder:
+        traces = [] if profiles_itself else [os.path.join(folder, "trace.json")]
+        for trace in traces:
+            kit._events(fresh(), trace, **options)
+        found["files"] = [*traces, *_write_code(folder, kit._inductor_code())]
+    return found
+
+
+@functools.cache
+def _kit() -> Any:
+    """The suite's environment has no torchpace to import it from."""
+    file = os.path.join(os.path.dirname(__file__), "..", "kit.py")
+    return types.SimpleNamespace(**runpy.run_path(file))
+
+
+def _repeats(most: int) -> itertools.takewhile[int]:
+    """Up to `most` repeats, and only one of a slow call."""
+    end = time.perf_counter() + _SECONDS
+    return itertools.takewhile(lambda i: i == 0 or time.perf_counter() < end, range(most))
+
+
+def _python(fresh: Fresh, places: Places) -> list[dict[str, Any]]:
+    """Each function's calls, with the least own time that any repeat saw."""
+    best: dict[tuple[object, ...], dict[str, Any]] = {}
+    for _ in _repeats(_REPEATS):
+        profiler = cProfile.Profile()
+        profiler.runcall(fresh())
+        seen: dict[tuple[object, ...], dict[str, Any]] = {}
+        for entry in profiler.getstats():
+            if _ours(entry.code):
+                continue
+            key = _named(entry.code, places)
+            row = seen.setdefault(tuple(key.values()), dict(key, calls=0, seconds=0.0, callees=0))
+            row["calls"] += entry.callcount
+            row["seconds"] += entry.inlinetime
+            row["callees"] += sum(callee.callcount for callee in entry.calls or ())
+        for both in seen.keys() & best.keys():
+            seen[both]["seconds"] = min(seen[both]["seconds"], best[both]["seconds"])
+        best = seen
+    return list(best.values())
+
+
+def _ours(code: types.CodeType | str) -> bool:
+    if isinstance(code, str):
+        return "_lsprof" in code
+    return os.path.dirname(code.co_filename) == os.path.dirname(__file__)
+
+
+def _named(code: types.CodeType | str, places: Places) -> dict[str, Any]:
+    """A name and file that are the same in both sides' environments."""
+    if isinstance(code, str):
+        name = code.strip("<>").replace("built-in method ", "").partition(" at 0x")[0]
+        return {"name": name, "file": ""}
+    name = getattr(code, "co_qualname", code.co_name).replace(".<locals>", "")
+    if source := places.source(code.co_filename):
+        return {"name": name, "file": source.path, "in_suite": source.in_suite}
+    return {"name": name, "file": os.path.basename(code.co_filename)}
+
+
+def _write_code(folder: str, inductor: list[str]) -> list[str]:
+    sources = {f"inductor_{number}.py": code for number, code in enumerate(inductor)}
+    # torch keeps the graph of the last scripted function that ran, if one did.
+    last = getattr(sys.modules["torch"]._C, "_last_executed_optimized_graph", lambda: None)()
+    if last is not None:
+        sources["torchscript.txt"] = str(last)
+    for name, code in sources.items():
+        with open(os.path.join(folder, name), "w", encoding="utf-8") as stream:
+            stream.write(code)
+    return [os.path.join(folder, name) for name in sources]
