@@ -70,7 +70,7 @@ def run(command, cwd, status=0, **options):
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
     [
-        "scipy.special",
+        "mpmath",
         "torchpace.cli",
         "torchpace.compare.comparing",
         "torchpace.history.run",

@@ -4,6 +4,7 @@ import os
 import platform
 import sys
 
+import numpy as np
 import pytest
 
 import torchpace
@@ -27,18 +28,24 @@ def crowded_core():
     os.sched_setaffinity(0, cores)
 
 
-def test_waiting_for_the_core_is_left_out_and_sleeping_is_not(project, crowded_core):
-    suite = """
+def test_waiting_for_the_core_is_left_out_and_sleeping_is_not(project, crowded_core, tmp_path):
+    suite = f"""
         import time
-        def time_spin():
-            end = time.thread_time() + 0.03
+        def logged(name, work):
+            wall, busy = time.perf_counter(), time.thread_time()
+            work(busy + 0.03)
+            with open({str(tmp_path)!r} + "/" + name, "a") as log:
+                print(time.perf_counter() - wall, time.thread_time() - busy, file=log)
+        def spin(end):
             while time.thread_time() < end: pass
-        def time_sleep(): time.sleep(0.03)
+        def time_spin(): logged("spin", spin)
+        def time_sleep(): logged("sleep", lambda _: time.sleep(0.03))
     """
     found = first_readings(project, suite)
-    # By the wall clock, beside two others on its core, the spin takes three times as long.
-    assert 0.025 < found["time_spin"] < 0.06
-    assert found["time_sleep"] > 0.025
+    # Each reading is held against the two clocks that the benchmark itself read.
+    for name, nearest in (("spin", 1), ("sleep", 0)):
+        clocks = np.median(np.loadtxt(tmp_path / name), axis=0)
+        assert np.abs(np.log(clocks / found[f"time_{name}"])).argmin() == nearest
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is steadied")

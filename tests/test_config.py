@@ -4,8 +4,9 @@ import pytest
 
 from scratch import CONFIG, run
 from torchpace.asvlib import config, environments
-from torchpace.checkout.workspace import Settings, Workspace
+from torchpace.checkout.workspace import Workspace
 from torchpace.errors import UsageError
+from torchpace.options.shared import Common
 
 CLEAN = json.dumps({**CONFIG, "project": "café"}, indent=2, ensure_ascii=False)
 
@@ -77,7 +78,7 @@ KEPT = '[project]\nname = "café"\npytest = 1\n\n[tool.torchpace]\npytest = "spe
 
 def workspace(folder, text, **settings):
     (folder / "pyproject.toml").write_text(text, encoding="utf-8", newline="")
-    return Workspace(Settings(folder, **settings), print)
+    return Workspace(folder, Common(note=print, **settings))
 
 
 @pytest.mark.parametrize("saved", [str, "\ufeff{}".format, lambda text: text.replace("\n", "\r\n")])
@@ -117,7 +118,7 @@ def test_a_part_of_the_kept_suite_keeps_its_names(tmp_path):
 
 
 def test_pytest_cases_are_not_stored_among_those_of_an_asv_suite(project):
-    found = Workspace(Settings(project.path, pytest=project.path / "speed"), print)
+    found = Workspace(project.path, Common(pytest="speed"))
     assert found.results == project.path / ".asv/pytest-results"
     assert found.scratch.exists()
     assert not project.git("status", "--porcelain")

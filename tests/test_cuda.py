@@ -66,13 +66,24 @@ def test_cuda_lost_to_a_fork_is_a_failure_and_no_skip(monkeypatch):
 )
 def test_the_timer_waits_unless_the_case_is_the_cpus(monkeypatch, params, waits):
     waited = []
-    monkeypatch.setattr(torch.cuda, "synchronize", lambda: waited.append(1))
+    monkeypatch.setattr(torch.cuda, "synchronize", waited.append)
+    monkeypatch.setattr(torch._C, "_cuda_hasPrimaryContext", lambda gpu: gpu == 1, raising=False)
     benchmark = kit.Benchmark()
     benchmark.setup(*params)
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     benchmark.timer()
     # The worker knows perf_counter by its identity, and takes queueing out of its readings.
-    assert (bool(waited), benchmark.timer is time.perf_counter) == (waits, not waits)
+    assert (waited, benchmark.timer is time.perf_counter) == ([1] * waits, not waits)
+
+
+@pytest.mark.usefixtures("gpu_machine")
+def test_cuda_that_has_started_and_holds_no_tensor_leaves_a_case_on_the_cpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch._C, "_cuda_hasPrimaryContext", lambda gpu: True, raising=False)
+    monkeypatch.setattr(torch.cuda, "max_memory_reserved", lambda gpu: 0)
+    assert kit.device_in_use() == "cpu"
+    monkeypatch.setattr(torch.cuda, "max_memory_reserved", lambda gpu: 512 * gpu)
+    assert kit.device_in_use() == "cuda"
 
 
 def test_in_nvidias_container_the_cpus_ranks_stay_off_the_gpu_and_tf32_is_off(tmp_path):
@@ -120,7 +131,7 @@ def test_operators_weigh_what_their_kernels_do_and_only_the_codes_waits_count(tm
         return y.sum().item()
 
     def record(marked):
-        real = kit._events(marked, record_shapes=True)
+        real = kit.events(marked, record_shapes=True)
         names = "aten::mm", "aten::sum", "region", "aten::_local_scalar_dense"
         mm, total, region, read = (next(e for e in real if e.name() == name) for name in names)
         end = real[-1].end_ns()
@@ -136,7 +147,7 @@ def test_operators_weigh_what_their_kernels_do_and_only_the_codes_waits_count(tm
         return sorted([*real, *added], key=lambda one: (one.start_ns(), -one.end_ns()))
 
     recording = operators.Recording(call, record, Places(str(tmp_path), str(ROOT / "tests")))
-    outermost = kit._outermost(recording.events)
+    outermost = kit.outermost(recording.events)
     seconds = {row["name"]: round(row["seconds"]) for row in recording.grouped(outermost)}
     assert seconds == {"aten::matmul": 3, "aten::sum": 1, "aten::item": 0, "triton_poi_0": 2}
     assert [one["amount"] for one in recording.synchronisations(outermost, "cuda")] == [1]

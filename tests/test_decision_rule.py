@@ -7,13 +7,16 @@ import statistics
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 from scipy.stats import mstats
 
 from torchpace.calibration import rates
 from torchpace.cases import Case
 from torchpace.compare import verdict
+from torchpace.measure.process import Stopped
+from torchpace.ranking import standings
 from torchpace.records import Rule
-from torchpace.stats import estimate, procedure
+from torchpace.stats import betting, estimate, procedure, quantiles
 from torchpace.stats.estimate import Reading, Round
 
 CASES = 20
@@ -55,14 +58,14 @@ def until_settled(case, draw, rule):
 
 
 class Machine:
-    """Parents and children with biases of their own, a drifting speed, and disturbed turns."""
+    """Forkers and children with biases of their own, a drifting speed, and disturbed turns."""
 
-    def __init__(self, seed, parent=0.015, child=0.012, every=1):
-        self.chance, self.parent, self.child, self.every = random.Random(seed), parent, child, every
+    def __init__(self, seed, forker=0.015, child=0.012, every=1):
+        self.chance, self.forker, self.child, self.every = random.Random(seed), forker, child, every
 
-    def pair(self, slowdown, parents, long):
+    def pair(self, slowdown, forkers, long):
         chance = self.chance
-        biases = [parent + chance.gauss(0, self.child / math.sqrt(2)) for parent in parents]
+        biases = [forker + chance.gauss(0, self.child / math.sqrt(2)) for forker in forkers]
         samples, speed, trend = [[], []], 0.0, chance.gauss(0, 0.002)
         order = chance.sample((0, 1), 2)
         for turn in range(1, 61 if long else 9):
@@ -76,10 +79,47 @@ class Machine:
 
     def decide(self, slowdown=0.0, pairs=1):
         def draw(long):
-            parents = [self.chance.gauss(0, self.parent / math.sqrt(2)) for _ in range(2)]
-            return estimate.rounds([[self.pair(slowdown, parents, long) for _ in range(pairs)]])[0]
+            forkers = [self.chance.gauss(0, self.forker / math.sqrt(2)) for _ in range(2)]
+            return estimate.rounds([[self.pair(slowdown, forkers, long) for _ in range(pairs)]])[0]
 
         return rates.sequential(draw, RULE)
+
+
+def chance_of_an_alarm(rule, most=40):
+    """Exactly, where each round is as likely to read 30% up as down: the worst noise for a bet."""
+    going, alarm = {0: 1.0}, 0.0
+    for count in range(1, most + 1):
+        reached = {up: (going.get(up, 0) + going.get(up - 1, 0)) / 2 for up in range(count + 1)}
+        going = {}
+        for up, chance in reached.items():
+            found = procedure.judge(rounds([0.3] * up + [-0.3] * (count - up)), rule)
+            if found.outcome in ("up", "down"):
+                alarm += chance
+            elif chance:
+                going[up] = chance
+    return alarm
+
+
+@pytest.mark.parametrize("rule", [Rule(floor=0), Rule(floor=0, family=20, parts=3)])
+def test_the_bar_for_evidence_is_high_enough_and_half_of_it_is_not(rule):
+    # The other half of the error rate is for the totals.
+    allowed = rule.alpha / 2 / rule.family / rule.parts
+    halved = rule.model_copy(update={"alpha": 2 * rule.alpha})
+    assert chance_of_an_alarm(rule) <= allowed < chance_of_an_alarm(halved)
+
+
+def test_processes_of_two_speeds_do_not_hide_a_slowdown_of_their_own_size():
+    chance = random.Random(1)
+
+    def reads_same():
+        logs = []
+        while len(logs) < 12:
+            logs.append(math.log(1.2) + NOISES["two speeds"](chance) - NOISES["two speeds"](chance))
+            if procedure.judge(rounds(logs), RULE).outcome == "same":
+                return True
+        return False
+
+    assert sum(reads_same() for _ in range(1500)) <= 1
 
 
 @pytest.mark.parametrize("noise", NOISES)
@@ -101,19 +141,19 @@ def test_a_suite_of_2000_raises_no_alarm_and_still_finds_five_per_cent():
     assert sum(decide("normal", chance, 0.05, rule).outcome == "up" for _ in range(100)) >= 95
 
 
-def test_drift_and_the_bias_of_parents_raise_no_alarm():
+def test_drift_and_the_bias_of_forkers_raise_no_alarm():
     machine = Machine(1)
     assert {machine.decide().outcome for _ in range(10 * CASES)} == {"same"}
-    machine = Machine(2, parent=0.04, child=0.002)
+    machine = Machine(2, forker=0.04, child=0.002)
     assert not {machine.decide(pairs=3).outcome for _ in range(40)} & {"up", "down"}
 
 
-def test_counters_that_flip_raise_no_alarm_and_one_that_grew_takes_seven_rounds():
+def test_counters_that_flip_raise_no_alarm_and_one_that_grew_takes_eight_rounds():
     chance = random.Random(3)
     flips = (lambda: tuple(chance.choice((100, 200)) for _ in range(2)) for _ in range(600))
     assert not any(until_settled(COUNTER, flip, Rule(family=300)).changed for flip in flips)
     grown = until_settled(COUNTER, lambda: (100, 103), Rule())
-    assert (grown.verdict, len(grown.pairs)) == ("larger", 7)
+    assert (grown.verdict, len(grown.pairs)) == ("larger", 8)
 
 
 @pytest.mark.parametrize(
@@ -141,13 +181,14 @@ def test_a_few_slow_calls_are_found_by_their_total(every):
     assert sum(finding.outcome == "up" and finding.of_total for finding in findings) >= 45
 
 
-def test_an_interval_looked_at_after_every_round_misses_one_time_in_twenty():
+@pytest.mark.parametrize("noise", NOISES)
+def test_an_interval_looked_at_after_every_round_misses_one_time_in_twenty(noise):
     chance, misses = random.Random(6), 0
-    for _ in range(300):
-        logs = [chance.gauss(0, 1) for _ in range(100)]
-        found = (estimate.of(logs[:count]) for count in range(2, 100))
-        misses += any(abs(one.centre) > one.anytime_margin for one in found)
-    assert misses <= 0.06 * 300
+    for _ in range(200):
+        logs = [NOISES[noise](chance) - NOISES[noise](chance) for _ in range(40)]
+        bets = (betting.above(logs[:count], 0, sign) for count in range(6, 41) for sign in (1, -1))
+        misses += max(bets) >= betting.INTERVAL_ODDS
+    assert misses <= 0.05 * 200
 
 
 def test_the_floor_is_the_smallest_change_that_counts():
@@ -160,23 +201,29 @@ def test_the_floor_is_the_smallest_change_that_counts():
 
 
 def test_a_very_noisy_case_ends_inconclusive():
-    finding = Machine(4, parent=0.5).decide()
+    finding = Machine(4, forker=0.5).decide()
     assert (finding.outcome, finding.settled) == ("inconclusive", True)
 
 
-def test_more_cases_need_more_evidence_and_the_screen_is_none():
+def test_more_cases_need_more_evidence():
     evidence = rounds([0.05, 0.06] * 7)
     assert procedure.judge(evidence, Rule(family=1)).outcome == "up"
     assert procedure.judge(evidence, Rule(family=1000)).outcome != "up"
-    assert procedure.judge(evidence, Rule(family=1), screen=3).outcome != "up"
 
 
 @pytest.mark.parametrize(
-    ("ratios", "gross"), [([1.2], False), ([99], True), ([1.2] * 6, True), ([1.06] * 6, False)]
+    ("ratios", "far"), [([1.2], False), ([99], True), ([1.2] * 6, True), ([1.06] * 6, False)]
 )
-def test_an_undecided_case_that_looks_worse_is_a_suspect_and_a_gross_one_fails(ratios, gross):
-    result = verdict.of_case(TIMED, measured((1, ratio) for ratio in ratios), None, None, RULE)
-    assert (result.verdict, result.suspect, result.regression) == ("inconclusive", True, gross)
+def test_an_undecided_case_never_fails_and_one_far_worse_gets_more_rounds(ratios, far):
+    pairs = measured((1, ratio) for ratio in ratios)
+    result = verdict.of_case(TIMED, pairs, None, None, RULE)
+    assert (result.verdict, result.suspect, result.regression) == ("inconclusive", True, False)
+    assert verdict.looks_far_worse(verdict.find(TIMED, pairs, RULE), RULE) == far
+
+
+def test_a_great_speed_up_is_not_laid_to_a_few_slow_calls():
+    found = procedure.judge([Round(-5.4, -5.1, True)] * 20, RULE)
+    assert (found.outcome, found.of_total) == ("down", False)
 
 
 def test_a_quarter_does_not_pass_the_screen():
@@ -208,6 +255,20 @@ def test_same_means_an_interval_within_the_threshold(logs):
         finding.interval and finding.interval[0] >= 1 / 1.0501 and finding.interval[1] <= 1.0501
     )
     assert within or finding.outcome != "same"
+
+
+@given(st.lists(st.floats(-0.1, 1), min_size=14, max_size=40))
+def test_no_interval_that_spans_one_stands_beside_a_change(logs):
+    finding = procedure.judge(rounds(logs), Rule())
+    assert finding.outcome != "up" or finding.interval[0] > 1
+
+
+def test_the_quantiles_agree_with_scipy():
+    for degrees, alpha in ((1, 0.003), (4, 0.05), (399, 0.05)):
+        assert quantiles.student(degrees, alpha) == pytest.approx(stats.t.isf(alpha / 2, degrees))
+    for hits, total in ((0, 2000), (3, 5), (1944, 2000), (7, 7)):
+        exact = stats.binomtest(hits, total).proportion_ci()
+        assert quantiles.proportion(hits, total) == pytest.approx(tuple(exact))
 
 
 def test_the_estimate_agrees_with_scipy():
@@ -257,19 +318,21 @@ def test_rank_calls_a_tie_a_tie_and_only_that():
             {variant: time * chance.lognormvariate(0, 0.015) for variant, time in truth.items()}
         ]
 
-    def standings():
+    def placed():
         drawn = [draw()]
         assert set(standings.standings(drawn, list(truth)).values()) == {"undecided"}
-        while not standings.settled(drawn, list(truth), list(truth)):
+        while standings.unsettled(drawn, list(truth), list(truth)):
             drawn.append(draw())
         return standings.standings(drawn, list(truth))
 
-    found = [standings() for _ in range(60)]
+    found = [placed() for _ in range(60)]
     assert found.count({"base": "slower", "one": "tie", "twin": "tie"}) >= 57
     clear = [[{"slow": 2.0, "quick": 1.0}]] * standings.ROUNDS_TO_DECIDE
     assert standings.standings(clear, ["slow", "quick"]) == {"slow": "slower", "quick": "fastest"}
 
 
 def test_a_late_failure_on_the_base_does_not_excuse_a_regression():
-    result = verdict.of_case(TIMED, measured([(1, 2)] * 3), ("failed", "timed out"), None, RULE)
+    result = verdict.of_case(
+        TIMED, measured([(1, 2)] * 3), Stopped("failed", "timed out"), None, RULE
+    )
     assert (result.regression, "timed out" in result.reason) == (True, True)

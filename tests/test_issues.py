@@ -8,9 +8,10 @@ import pytest
 import torchpace
 from github_standin import BOT, DROP, DROP_AFTER, Clock, serving
 from scratch import SUITE, Scratch, run, strict_json
+from torchpace.checkout.workspace import Workspace
 from torchpace.github import rest
 from torchpace.github.issues import Issues
-from torchpace.project.api import Call
+from torchpace.options.shared import Common
 from torchpace.records.regressions import CaseStep, Regression
 
 LIB = """
@@ -90,7 +91,7 @@ def github(project, monkeypatch):
     monkeypatch.setattr(rest, "time", clock)
 
     def update(*regressions, dry_run=False):
-        workspace = Call(project.path, {"note": server.notes.append}).workspace()
+        workspace = Workspace(project.path, Common(note=server.notes.append))
         return list(
             Issues(workspace, "https://site.invalid/", ["slow"], dry_run).update(regressions)
         )

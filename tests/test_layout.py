@@ -1,43 +1,82 @@
 """Data flows one way, and the command line starts light."""
 
 import ast
+import collections
+import graphlib
+import re
 import sys
-
-import pytest
 
 from scratch import ROOT, run
 
 PACKAGE = ROOT / "tools/torchpace"
-# What each package may import, beside the top-level modules.
-ALLOWED = {
-    "asvlib": set(),
-    "decide": set(),
-    "checkout": {"asvlib", "decide"},
-    "measure": {"checkout", "decide"},
-    "history": {"asvlib", "checkout", "measure", "decide"},
-    "paired": {"asvlib", "checkout", "measure", "decide", "history"},
-    "render": {"decide"},
-    "github": {"checkout", "history", "render"},
+# Each imports only those before it.
+ORDER = [
+    *("errors", "kit", "worker", "basics", "cases", "records", "options", "stats", "render"),
+    *("asvlib", "checkout", "measure", "reasons", "compare", "bisection", "calibration", "store"),
+    *(
+        "ranking",
+        "history",
+        "timeline",
+        "regressions",
+        "site",
+        "starter",
+        "project",
+        "github",
+        "cli",
+    ),
+]
+MODULES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.rglob("*.py")
 }
 
 
 def imports(path):
+    """Those inside functions too."""
+    package = path.relative_to(PACKAGE.parent).parts[:-1]
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and not node.level:
-            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            start = [*package * node.level, *(node.module.split(".") if node.module else ())]
+            yield from ([*start, alias.name] for alias in node.names)
 
 
-@pytest.mark.parametrize("package", ALLOWED)
-def test_a_package_imports_only_those_before_it(package):
-    found = {
-        name[1]
-        for path in (PACKAGE / package).rglob("*.py")
-        for name in imports(path)
-        if name[0] == "torchpace" and name[1:]
-    }
-    assert {name for name in found if (PACKAGE / name).is_dir()} <= {package, *ALLOWED[package]}
+def own_imports(path):
+    names = (name for name in imports(path) if name[0] == "torchpace")
+    return {".".join(name if ".".join(name) in MODULES else name[:-1]) for name in names}
+
+
+def test_each_subject_imports_only_those_before_it():
+    place = {name: number for number, name in enumerate([*ORDER, "__main__"])}
+    backwards = [
+        (name, other)
+        for name, path in MODULES.items()
+        for other in own_imports(path)
+        if "." in name and place[other.split(".")[1]] > place[name.split(".")[1]]
+    ]
+    assert backwards == []
+
+
+def test_there_is_no_import_circle():
+    graph = {name: own_imports(path) - {name} for name, path in MODULES.items()}
+    assert set(graphlib.TopologicalSorter(graph).static_order()) == set(MODULES)
+
+
+def test_no_two_modules_have_one_name():
+    names = collections.Counter(path.stem for path in MODULES.values())
+    assert [name for name, count in names.items() if count > 1] == ["__init__"]
+
+
+def test_the_manual_lists_every_package():
+    manual = (ROOT / "docs/development.md").read_text(encoding="utf-8")
+    listed = re.findall(r"^\| `(\w+)/` \|", manual, re.MULTILINE)
+    assert listed == [name for name in ORDER if (PACKAGE / name).is_dir()]
+
+
+def test_the_worker_uses_no_private_name_of_the_kit():
+    sources = [path.read_text(encoding="utf-8") for path in MODULES.values()]
+    assert [found for text in sources for found in re.findall(r"\bkit\._\w+", text)] == []
 
 
 def test_one_package_imports_asv_and_none_imports_torch():
@@ -46,7 +85,8 @@ def test_one_package_imports_asv_and_none_imports_torch():
     }
     assert {package for package, root in roots if root == "asv"} == {"asvlib"}
     assert not {package for package, root in roots if root == "torch"} - {"torchpace"}
-    assert {root for package, root in roots if package == "inside"} - sys.stdlib_module_names == {
+    assert {root for package, root in roots if package == "worker"} - sys.stdlib_module_names == {
+        "torchpace",
         "asv_runner",
         "pytest",
         "_pytest",
@@ -59,4 +99,4 @@ def test_help_has_examples_and_imports_nothing_heavy(tmp_path):
     )
     assert "Examples:" in done.stdout
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert not imported & {"asv", "numpy", "scipy", "jinja2"}
+    assert not imported & {"asv", "numpy", "mpmath", "jinja2"}

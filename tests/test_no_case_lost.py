@@ -1,6 +1,7 @@
 """No case leaves a comparison in silence."""
 
 from scratch import counter
+from torchpace import cases
 
 
 def verdicts(found):
@@ -23,6 +24,21 @@ def test_a_case_is_the_same_case_however_its_parameters_print(project):
     rows = project.stored()
     assert [row["status"] for row in rows.values()] == ["ok"] * 4
     assert not any("0x" in label for label in rows)
+    assert "track_n({env_dir}/project/lib.py)" in rows.keys() & found.keys()
+
+
+def test_cases_that_print_alike_keep_their_own_verdicts(project):
+    suite = """
+        import lib
+        def track_n(value): return lib.N if value is None else 100
+        track_n.better, track_n.params = "lower", [None, "None"]
+    """
+    project.commit("Alike", {**counter(100), "benchmarks/suite.py": suite})
+    project.write({"lib.py": "N = 200", "benchmarks/suite.py": suite + "    UNUSED = 1"})
+    found = project.compare("--base-suite", status=1)[1]
+    assert verdicts(found) == {"track_n(None)": "larger", "track_n('None')": "same"}
+    axes = [["'a, b'", "'a'"], ["'c'", "'b, c'"]]
+    assert len({case.label for case in cases.expand([{"name": "n", "params": axes}])}) == 4
 
 
 def test_the_bases_benchmarks_judge_what_a_change_breaks_deletes_or_edits(project):

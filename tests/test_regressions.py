@@ -13,7 +13,7 @@ from fabricated import counter, store, stored
 from scratch import strict_json
 from torchpace.store import checks
 from torchpace.store.sidecar import Anchored
-from torchpace.timeline.graph import Graph
+from torchpace.timeline.ancestry import Ancestry
 
 A, B, TIME = "suite.track_a", "suite.track_b", "suite.time_t"
 
@@ -201,7 +201,7 @@ def test_a_range_is_the_ancestors_that_its_start_lacks(data):
         earlier = strategies.lists(strategies.sampled_from([*parents] or [""]), unique=True)
         parents[name] = [parent for parent in data.draw(earlier)[:2] if parent]
         ancestors[name] = {name}.union(*map(ancestors.get, parents[name]))
-    graph = Graph(parents)
+    graph = Ancestry(parents, {})
     for since in parents:
         for commit in parents:
             assert graph.between(since, commit) == ancestors[commit] - ancestors[since]

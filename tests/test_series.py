@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torchpace.cases import Case
 from torchpace.timeline import anchors, steps
 from torchpace.timeline import series as history
-from torchpace.timeline.chains import Chain
+from torchpace.timeline.anchors import Chain
 
 
 def places(logs, least=0.03, error=0.008):
@@ -48,30 +48,36 @@ def test_every_change_of_an_exact_count_is_a_step(counts):
     assert places(np.log(counts), 0.02, 0.0) == expected
 
 
+def chain(links):
+    return Chain(np.reshape(links, (-1, 4)).astype(float))
+
+
 @given(st.lists(st.floats(-1, 1), min_size=4, max_size=20), st.data())
 def test_moving_the_anchor_keeps_the_series_continuous(truth, data):
     moved = data.draw(st.integers(1, len(truth) - 2))
     against = {commit: 0 if commit <= moved else moved for commit in range(1, len(truth))}
     links = [anchors.Link(c, a, truth[c] - truth[a], 0.01) for c, a in against.items()]
-    levels = anchors.levels(data.draw(st.permutations(links)))
+    levels = chain(data.draw(st.permutations(links))).levels
     assert [levels[c].log_ratio for c in range(len(truth))] == pytest.approx(
         [t - truth[0] for t in truth], abs=1e-9
     )
 
 
 @given(
-    st.lists(st.tuples(*[st.integers(0, 9)] * 2, st.floats(-1, 1), st.floats(0, 1)), max_size=12)
+    st.lists(st.tuples(*[st.integers(0, 9)] * 2), max_size=12),
+    st.lists(st.floats(-1, 1), min_size=10, max_size=10),
 )
-def test_a_chain_in_arrays_has_the_levels_of_the_search(links):
-    found = Chain(np.reshape(links, (-1, 4)).astype(float)).levels
-    searched = anchors.levels(anchors.Link(*link) for link in links)
-    assert found == {commit: pytest.approx(level) for commit, level in searched.items()}
+def test_any_links_give_each_commit_its_level_over_its_root(pairs, truth):
+    found = chain([(c, a, truth[c] - truth[a], 0.01) for c, a in pairs]).levels
+    assert set(found) == {commit for pair in pairs for commit in pair}
+    for commit, level in found.items():
+        assert level.log_ratio == pytest.approx(truth[commit] - truth[level.root], abs=1e-9)
     order = list(found)
     assert all(order.index(found[commit].anchor) <= order.index(commit) for commit in order)
 
 
 def test_anchors_that_nothing_links_stay_apart():
-    levels = anchors.levels([anchors.Link(1, 0, 0.1, 0), anchors.Link(3, 2, 0.1, 0)])
+    levels = chain([anchors.Link(1, 0, 0.1, 0), anchors.Link(3, 2, 0.1, 0)]).levels
     assert [levels[commit].root for commit in range(4)] == [0, 0, 2, 2]
 
 
@@ -83,7 +89,7 @@ def anchored_changes(truth, against, chance, link_error=0.007):
         rounds = chance.normal(truth[commit] - truth[anchor], error * math.sqrt(5), 5)
         margin = 2.776 * rounds.std(ddof=1) / math.sqrt(5)
         links.append(anchors.Link(commit, anchor, rounds.mean(), margin))
-    levels = anchors.levels(links)
+    levels = chain(links).levels
     values = np.exp([levels[commit].log_ratio for commit in range(len(truth))])
     series = series_of(values, paired=True)
     return [
@@ -121,7 +127,7 @@ def test_a_real_step_is_found_where_the_anchor_moves_and_beside_it(at, link_erro
 
 
 def test_an_interval_includes_the_error_of_the_link():
-    levels = anchors.levels([anchors.Link(1, 0, 0, 0.03), anchors.Link(2, 1, 0, 0.04)])
+    levels = chain([anchors.Link(1, 0, 0, 0.03), anchors.Link(2, 1, 0, 0.04)]).levels
     assert levels[2].margin == pytest.approx(0.05)
 
 

@@ -2,14 +2,16 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 
 from scratch import ROOT, Scratch
 from torchpace.checkout import sides
-from torchpace.checkout.workspace import Settings, Workspace
+from torchpace.checkout.workspace import Workspace
 from torchpace.measure.launcher import Launcher
 from torchpace.measure.workers import SideCase
+from torchpace.options.shared import Common
 from torchpace.reasons import profiling, why
 from torchpace.records.profiles import Function, Profile
 from torchpace.worker import memory
@@ -169,7 +171,6 @@ FIRST_LINES = {
 }
 ONLY_LINES = {
     "Memory.peakmem_objects": "resident memory added by the call: … at <objects>",
-    "Memory.peakmem_small": why.NOTHING,
     "Held.peakmem_setup": "memory before the call, from imports and setup: …",
     "timeraw_import": "could not be profiled: a timeraw_ case …",
     "time_fails": "could not be profiled: ValueError: no good",
@@ -214,7 +215,7 @@ def reasons(planted):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(planted.path)
         patch.setenv("OMP_NUM_THREADS", "1")
-        project = Workspace(Settings(), print)
+        project = Workspace(Path.cwd(), Common())
         targets = sides.targets(project, "HEAD^", "HEAD")
         with sides.built(project, *targets) as built, Launcher(built) as launcher:
             known = {
@@ -238,6 +239,10 @@ def test_the_cause_and_its_place_are_in_the_first_line(reasons, label):
 def test_an_operator_that_is_not_the_cause_is_not_named(reasons, label):
     (found,) = reasons(label)
     assert reads(found, ONLY_LINES[label]), found
+
+
+def test_a_difference_that_cannot_move_the_value_gets_no_line(reasons):
+    assert reasons("Memory.peakmem_small") == []
 
 
 def test_one_case_gets_its_tables_and_a_trace(project, tmp_path):
@@ -303,7 +308,7 @@ def test_a_mem_case_is_explained_by_what_it_returns():
 
 
 def test_when_nothing_explains_a_change_it_says_so():
-    assert why.lines(Profile(), Profile(), [], "time") == [why.NOTHING]
+    assert why.lines(Profile(), Profile(), [], "time") == []
     assert why.lines(Profile(), Profile(), ["torch 1 → 2"], "time") == ["packages: torch 1 → 2"]
 
 
@@ -313,5 +318,5 @@ def test_seconds_explain_only_time():
         for s in (1, 2)
     )
     assert why.lines(base, head, [], "time")[0].startswith("Python time in f")
-    assert why.lines(base, head, [], "resident") == [why.NOTHING]
-    assert why.lines(base, head, [], "other") == [why.NOTHING]
+    assert why.lines(base, head, [], "resident") == []
+    assert why.lines(base, head, [], "other") == []

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from figures import shell
-from torchpace.checkout.workspace import Settings, Workspace
+from torchpace.checkout.workspace import Workspace
+from torchpace.options.shared import Common
 from torchpace.timeline.gathering import gather
 
 COMMITS, STEP = 20, 12
@@ -48,7 +49,7 @@ if __name__ == "__main__":
     project = Path(sys.argv[1])
     if not project.exists():
         measure(project)
-    (timeline,) = gather(Workspace(Settings(project), print)).timelines
+    (timeline,) = gather(Workspace(project, Common(note=print))).timelines
     spreads = []
     for series in timeline.series:
         raw, anchored = (np.log(rows[0, 1:]).std(ddof=1) for rows in (series.raw, series.anchored))

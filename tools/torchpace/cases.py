@@ -37,12 +37,15 @@ class Case:
         """The benchmark that a worker runs for it. A counter of a timed case names that case's."""
         return str(self.benchmark.get("counter_of", self.name))
 
-    @property
+    @functools.cached_property
     def params(self) -> dict[str, Plain]:
         names = itertools.chain(
             self.benchmark.get("param_names", ()), (f"param{i}" for i in itertools.count(1))
         )
-        return dict(zip(names, map(_plain, self.values), strict=False))
+        axes = tuple(map(tuple, self.benchmark.get("params", ())))
+        # Such as None beside "None". Texts then keep their quotes.
+        spell = _quoted if _print_alike(axes) else _plain
+        return dict(zip(names, map(spell, self.values), strict=False))
 
     @property
     def places(self) -> list[int]:
@@ -118,6 +121,20 @@ def _plain(text: str) -> Plain:
     if isinstance(value, float) and not math.isfinite(value):
         return text
     return value if isinstance(value, str | int | float | None) else text
+
+
+def _quoted(text: str) -> Plain:
+    return text if isinstance(value := _plain(text), str) else value
+
+
+@functools.cache
+def _print_alike(axes: tuple[tuple[str, ...], ...]) -> bool:
+    """Whether two cases of a benchmark with these values would have one label."""
+    printed = [[str(_plain(value)) for value in dict.fromkeys(axis)] for axis in axes]
+    # With commas on two axes, a label does not say where one value ends.
+    joined = sum(any(", " in value for value in axis) for axis in printed) > 1
+    lists = [list(map(", ".join, itertools.product(*printed)))] if joined else printed
+    return any(len(set(labels)) < len(labels) for labels in lists)
 
 
 def expand(benchmarks: Iterable[Benchmark]) -> list[Case]:

@@ -41,8 +41,6 @@ _Value = TypeVar("_Value")
 
 # The benchmark that this process has set up.
 _current: Benchmark | None = None
-# Whether the method that it times has a check. torchpace's worker reads this.
-_covered = False
 
 
 class Benchmark:
@@ -145,11 +143,9 @@ def _before_call(benchmark: object, params: tuple[object, ...]) -> None:
 def _before_timing(name: str) -> Callable[..., None]:
     @functools.wraps(_nothing)
     def setup(*_: object) -> None:
-        global _covered
         # asv also calls this ahead of a `setup_cache`.
         if _current is None:
             return
-        _covered = hasattr(_current, name.replace("time_", "check_", 1))
         # With no warming up, the first call is the one to time. `teardown` checks after it.
         sources = getattr(_current, name, None), _current
         if not any(getattr(source, "warmup_time", None) == 0 for source in sources):
@@ -166,20 +162,27 @@ def setting(name: str, default: _Value) -> _Value:
 
 def device_timer(device: str | None = None) -> Callable[[], float]:
     """A clock that first waits for the GPU's work. By default, only if a GPU is in use by now."""
-    if _device(device) == "cpu":
+    if device_in_use(device) == "cpu":
         return time.perf_counter
 
     def synchronised() -> float:
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
+        for gpu in _gpus():
+            torch.cuda.synchronize(gpu)
         return time.perf_counter()
 
     return synchronised
 
 
-def _device(device: str | None) -> str:
+def _gpus() -> list[int]:
+    """Those that this process has begun to use. Waiting for another would begin to use it."""
+    count = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
+    return [gpu for gpu in range(count) if vars(torch._C)["_cuda_hasPrimaryContext"](gpu)]
+
+
+def device_in_use(device: str | None = None) -> str:
+    """The named one, or else "cuda" if a GPU has held a tensor. Dynamo starts CUDA without any."""
     if device is None:
-        return "cuda" if torch.cuda.is_initialized() else "cpu"
+        return "cuda" if any(map(torch.cuda.max_memory_reserved, _gpus())) else "cpu"
     if str(device) not in ("cpu", "cuda"):
         raise ValueError(f'the kit knows the devices "cpu" and "cuda", and not "{device}"')
     return str(device)
@@ -190,19 +193,18 @@ def _device(device: str | None) -> str:
 
 def peak_bytes(call: Call, device: str | None = None) -> int:
     """The most tensor memory that the call holds at once, its result included."""
-    if _device(device) == "cpu":
-        return _peak(_events(call))
-    torch.cuda.synchronize()
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
+    if device_in_use(device) == "cpu":
+        return peak_of(events(call))
+    before = sum(map(torch.cuda.memory_allocated, _gpus()))
+    for gpu in _gpus():
+        torch.cuda.reset_peak_memory_stats(gpu)
     call()
-    torch.cuda.synchronize()
-    return torch.cuda.max_memory_allocated() - before
+    return sum(map(torch.cuda.max_memory_allocated, _gpus())) - before
 
 
 def operator_count(call: Call) -> int:
     """The operators that the call makes itself. Those within them vary with torch's version."""
-    return len(_outermost(_events(call)))
+    return len(outermost(events(call)))
 
 
 def graph_breaks(call: Call) -> int:
@@ -210,7 +212,7 @@ def graph_breaks(call: Call) -> int:
     torch.compiler.reset()
     sys.modules["torch._dynamo.utils"].counters.clear()
     call()
-    return _breaks_so_far()
+    return breaks_so_far()
 
 
 def compile_time(call: Call) -> float:
@@ -262,17 +264,20 @@ def track(probe: Callable[[Call], float], method: Callable[..., object]) -> Call
 
 def ran_compiled(call: Call) -> bool:
     """Whether the call runs Inductor's code. `torch.compile` can quietly leave it eager."""
-    return any("CompiledFxGraph" in event.name() for event in _events(call))
+    return any("CompiledFxGraph" in event.name() for event in events(call))
 
 
 def fallbacks() -> list[str]:
     """The ATen kernels that Inductor's code calls, where it wrote no kernel of its own."""
     # Comments quote the source graph, so match only assignments to buffers.
-    calls = re.findall(r"(?m)^\s*buf\d+ = torch\.ops\.aten\.(\w+)", "\n".join(_inductor_code()))
+    calls = re.findall(r"(?m)^\s*buf\d+ = torch\.ops\.aten\.(\w+)", "\n".join(inductor_code()))
     return sorted(set(calls))
 
 
-def _inductor_code() -> list[str]:
+# What the probes are made of. torchpace counts and explains with these too.
+
+
+def inductor_code() -> list[str]:
     cache = sys.modules.get("torch._inductor.codecache")
     modules = cache.PyCodeCache.modules if cache else []
     return [Path(module.__file__).read_text(encoding="utf-8") for module in modules]
@@ -283,7 +288,7 @@ def _dynamo(group: str) -> dict[str, int]:
     return dict(utils.counters[group]) if utils else {}
 
 
-def _breaks_so_far() -> int:
+def breaks_so_far() -> int:
     # Dynamo's own counter has a break again for each function that leads to it.
     reasons = getattr(sys.modules.get("torch._dynamo.utils"), "graph_break_reasons", [])
     lines = {(at.filename, at.lineno) for reason in reasons for at in reason.user_stack[-1:]}
@@ -292,7 +297,7 @@ def _breaks_so_far() -> int:
     return len(lines) + frames.get("total", 0) - frames.get("ok", 0)
 
 
-def _events(call: Call, trace: str | None = None, **options: Any) -> list[Any]:
+def events(call: Call, trace: str | None = None, **options: Any) -> list[Any]:
     """The profiler's events for one call, in order."""
     # torch.profiler wraps this class, and imports Inductor to do it, which takes seconds.
     run: Any = torch.autograd.profiler.profile(profile_memory=True, use_kineto=True, **options)
@@ -301,10 +306,10 @@ def _events(call: Call, trace: str | None = None, **options: Any) -> list[Any]:
         call()
     finally:
         _quietly(lambda: run.__exit__(None, None, None))
-    events = sorted(run.kineto_results.events(), key=lambda e: (e.start_ns(), -e.end_ns()))
+    found = sorted(run.kineto_results.events(), key=lambda e: (e.start_ns(), -e.end_ns()))
     if trace:
         run.export_chrome_trace(trace)
-    return events
+    return found
 
 
 def _quietly(call: Call) -> None:
@@ -319,7 +324,7 @@ def _quietly(call: Call) -> None:
         os.close(kept)
 
 
-def _outermost(events: list[Any]) -> list[list[Any]]:
+def outermost(events: list[Any]) -> list[list[Any]]:
     """For each outermost operator, its own event and then the host's events within it."""
     found: list[list[Any]] = []
     running: dict[int, list[Any]] = {}
@@ -335,7 +340,7 @@ def _outermost(events: list[Any]) -> list[list[Any]]:
     return found
 
 
-def _peak(events: list[Any]) -> int:
+def peak_of(events: list[Any]) -> int:
     sizes = (event.nbytes() for event in events if event.name() == "[memory]")
     return max(itertools.accumulate(sizes, initial=0))
 
@@ -370,7 +375,7 @@ def needs(
 
     `memory` is in bytes, on the device. `compiler` is all that Inductor needs for the device.
     """
-    device = _device(device)
+    device = device_in_use(device)
     if device == "cuda":
         _need_gpus(gpus)
     found = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

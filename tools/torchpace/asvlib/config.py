@@ -79,9 +79,12 @@ class _Keys(pydantic.BaseModel):
     uv_extras: list[str] = []
 
 
-def load(path: Path, note: Callable[[str], None]) -> Any:
-    """asv's `Config`. asv would move to the config's folder; here its paths are made absolute."""
-    text = files.read(path, MAX_BYTES)
+def load(path: Path, note: Callable[[str], None], text: str | None = None) -> Any:
+    """asv's `Config`, from the file or from the `text` that it has at some commit.
+
+    asv would move to the config's folder; here its paths are made absolute.
+    """
+    text = files.read(path, MAX_BYTES) if text is None else text
     if path.suffix != ".toml":
         return _checked(_parse(path, text), path, text, note)
     project = pyproject.parse(path, text)
@@ -100,9 +103,13 @@ def default(folder: Path) -> Any:
 
 def is_kept_in(path: Path) -> bool:
     """Whether the file has our table. One that does not name us is none of our business."""
-    if not (path.is_file() and b"torchpace" in path.read_bytes()):
-        return False
-    return _table(pyproject.load(path)) is not None
+    return (
+        path.is_file() and b"torchpace" in path.read_bytes() and has_table(path, files.read(path))
+    )
+
+
+def has_table(path: Path, text: str) -> bool:
+    return _table(pyproject.parse(path, text)) is not None
 
 
 def _table(project: Mapping[str, Any]) -> object:

@@ -8,10 +8,14 @@ from torchpace.checkout.workspace import Workspace
 from torchpace.compare import verdict
 from torchpace.compare.options import Options
 from torchpace.errors import BrokenError, UsageError
+from torchpace.options.requests import Bisect
 from torchpace.records import Bisection, Comparison
 
 
-def bisect(workspace: Workspace, good: str, bad: str, options: Options) -> Bisection:
+def bisect(workspace: Workspace, request: Bisect) -> Bisection:
+    good, bad = request.good, request.bad
+    if "==" in good + bad:
+        raise UsageError("bisect takes commits. For releases, see: torchpace run --releases")
     first = workspace.resolve(good)
     line = line_between(workspace.repository, first, workspace.resolve(bad))
     if len(line) == 1:
@@ -21,7 +25,7 @@ def bisect(workspace: Workspace, good: str, bad: str, options: Options) -> Bisec
             f"{good} is not an ancestor of {bad}; starting from their merge base, {start[:8]}"
         )
     with sides.reserve_one(workspace) as environment:
-        return _follow(Search(workspace, environment, options, line))
+        return _follow(Search(workspace, environment, Options.of(request), line))
 
 
 def _follow(search: Search) -> Bisection:

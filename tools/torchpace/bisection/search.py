@@ -68,7 +68,7 @@ class Search:
         rule = Rule(threshold=abs(half) / 2, floor=0, alpha=_PROBE_ALPHA)
 
         def past_half(rounds: Sequence[Round]) -> procedure.Finding:
-            found = procedure.judge([one.shifted(-half) for one in rounds], rule, worse=0, screen=0)
+            found = procedure.judge([one.shifted(-half) for one in rounds], rule, worse=0)
             return dataclasses.replace(found, settled=found.settled or len(rounds) >= _MOST_ROUNDS)
 
         probing = dataclasses.replace(self.only(label), question=past_half, explain=False)

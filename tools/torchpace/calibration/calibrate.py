@@ -5,7 +5,6 @@ import dataclasses
 import itertools
 import json
 import random
-import shutil
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -26,36 +25,24 @@ from torchpace.errors import BrokenError, UsageError
 from torchpace.measure import single
 from torchpace.measure.hardware import hardware
 from torchpace.measure.launcher import Launcher
+from torchpace.options.requests import Calibrate
 from torchpace.records import Calibration, Trials
 
-
-@dataclasses.dataclass(frozen=True)
-class Design:
-    trials: int
-    slowdowns: Sequence[float]
-    # With None, the whole suite.
-    cases: int | None
-    # Trials of identical code.
-    identical: int
-    # A slowdown falls on every so many calls.
-    every: int
-    busy: bool
-    asv_trials: int
+_CASES = 20
 
 
 def calibrate(
-    workspace: Workspace, design: Design, options: Options, deliver: Callable[[Calibration], None]
+    workspace: Workspace, request: Calibrate, deliver: Callable[[Calibration], None]
 ) -> None:
     """Trials take long, so `deliver` gets those that finished however the command ends."""
-    start = time.perf_counter()
-    if (
-        design.asv_trials
-        and workspace.settings.python
-        and not workspace.settings.python[0].isdigit()
-    ):
+    start, options = time.perf_counter(), Options.of(request)
+    if request.whole_suite and request.cases:
+        raise UsageError("--whole-suite takes every case, so it cannot go with --cases")
+    if request.against_asv and workspace.python and not workspace.python[0].isdigit():
         raise UsageError("asv continuous builds its own environment. Leave out --python")
-    if design.asv_trials and workspace.pytest:
+    if request.against_asv and workspace.pytest:
         raise UsageError("asv continuous cannot run a pytest suite. Leave out --against-asv")
+    count = None if request.whole_suite else request.cases or _CASES
     base = workspace.working_tree()
     twin = workspace.source.detached_commit(base + "^{tree}", base, "Identical code")
     with contextlib.ExitStack() as reporting, contextlib.ExitStack() as stack:
@@ -64,46 +51,47 @@ def calibrate(
         built = stack.enter_context(
             sides.built(workspace, Target("base", base), Target("twin", twin))
         )
-        chosen = _choose(built, options.selection, design.cases, step)
+        chosen = _choose(built, options.selection, count, step)
         site = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="torchpace-")))
-        shutil.copy(Path(worker.__file__).with_name("plant.py"), site / "sitecustomize.py")
-        if design.busy:
+        (site / "sitecustomize.py").symlink_to(Path(worker.__file__).with_name("plant.py"))
+        if request.busy:
             stack.enter_context(busy_neighbours())
-        runner = _Runner(chosen, twin, design, step)
-        paired = Paired(workspace, built, site, chosen if design.cases else None, options)
-        reporting.callback(_report, runner, paired, design, start, deliver)
-        runner.run({"torchpace": paired.verdicts}, design.trials, design.identical)
-        if design.asv_trials:
+        runner = _Runner(chosen, twin, request, step)
+        paired = Paired(workspace, built, site, chosen if count else None, options)
+        reporting.callback(_report, runner, paired, request, start, deliver)
+        identical = request.trials if request.identical is None else request.identical
+        runner.run({"torchpace": paired.verdicts}, request.trials, identical)
+        if request.against_asv:
             asv = Continuous(
                 workspace.conf,
                 workspace.scratch / "asv",
                 workspace.repository.path,
-                workspace.settings.python,
+                workspace.python,
             )
             step("building for asv", 0, 1, "")
             stock = Stock(asv, (base, twin), site, chosen, workspace.source.object_folders[-1])
             methods = stock.methods(runner.rows()[0].median_seconds or 0)
-            runner.run(methods, design.asv_trials, design.asv_trials)
+            runner.run(methods, *[request.asv_trials or request.trials] * 2)
 
 
 def _report(
     runner: "_Runner",
     paired: Paired,
-    design: Design,
+    request: Calibrate,
     start: float,
     deliver: Callable[[Calibration], None],
 ) -> None:
     if not runner.seen:
         return
     result = Calibration(
-        rows=runner.rows() + paired.replayed(design.slowdowns),
+        rows=runner.rows() + paired.replayed(runner.slowdowns),
         cases=[case.label for case in runner.chosen],
-        busy=design.busy,
+        busy=request.busy,
         hardware=hardware(),
         seconds=time.perf_counter() - start,
         recorded={label: [r.typical for r in rounds] for label, rounds in paired.recorded.items()},
-        whole_suite=design.cases is None,
-        every=design.every,
+        whole_suite=request.whole_suite,
+        every=request.every,
         rule=paired.rule,
     )
     deliver(result)
@@ -135,14 +123,18 @@ def _choose(
 class _Runner:
     chosen: Sequence[Case]
     head: str
-    design: Design
+    request: Calibrate
     step: Step
     # The finished trials, by method and slowdown.
     seen: dict[tuple[str, float], list[rates.Trial]] = dataclasses.field(default_factory=dict)
 
+    @property
+    def slowdowns(self) -> list[float]:
+        return [percent / 100 for percent in self.request.slowdown if percent]
+
     def run(self, methods: Mapping[str, Method], trials: int, identical: int) -> None:
         # The methods and kinds of trial take turns, so that they meet the same noise.
-        kinds = enumerate([0.0, *self.design.slowdowns])
+        kinds = enumerate([0.0, *self.slowdowns])
         schedule = itertools.product(range(max(trials, identical)), methods, kinds)
         for trial, name, (number, slowdown) in schedule:
             if trial >= (trials if slowdown else identical):
@@ -162,7 +154,7 @@ class _Runner:
             "values": case.values,
             "commit": self.head,
             "slowdown": slowdown,
-            "every": self.design.every,
+            "every": self.request.every,
         }
         start = time.perf_counter()
         verdicts = method({"TORCHPACE_PLANT": json.dumps(plant)} if slowdown else {})

@@ -6,10 +6,8 @@ import statistics
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from scipy.stats import binomtest
-
 from torchpace.records import Rate, Rule, Trials
-from torchpace.stats import procedure
+from torchpace.stats import procedure, quantiles
 from torchpace.stats.estimate import Round
 from torchpace.stats.procedure import Finding
 
@@ -19,9 +17,7 @@ _TWO_SPEEDS = math.log(1.2)
 
 
 def rate(hits: int, total: int) -> Rate:
-    """With Clopper and Pearson's 95% interval."""
-    low, high = binomtest(hits, total).proportion_ci()
-    return Rate(hits=hits, total=total, interval=(low, high))
+    return Rate(hits=hits, total=total, interval=quantiles.proportion(hits, total))
 
 
 class Trial(NamedTuple):

@@ -128,6 +128,11 @@ class Repository:
         fields = (line.split(" ", 2) for line in lines.split("\n") if line)
         return [Commit(name, int(date) * 1000, subject) for name, date, subject in fields]
 
+    def text(self, commit: str, path: Path) -> str | None:
+        """A file of the checkout, as a commit has it."""
+        found = self.ask("cat-file", "blob", f"{commit}:{os.path.relpath(path, self.path)}")
+        return found and found.removeprefix("\ufeff")
+
     def commit(self, name: str) -> Commit:
         return self.commits("-1", name)[0]
 

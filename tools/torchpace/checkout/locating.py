@@ -6,7 +6,7 @@ from pathlib import Path
 from torchpace.asvlib import config
 from torchpace.errors import UsageError, nearest
 
-_NAMES = ("asv.conf.json", "asv.conf.jsonc")
+NAMES = ("asv.conf.json", "asv.conf.jsonc")
 NEXT_STEP = (
     "Name a config with --config, or pytest-benchmark tests with --pytest, or start with:"
     " torchpace init"
@@ -16,19 +16,19 @@ NEXT_STEP = (
 def search(start: Path, note: Callable[[str], None]) -> Path | None:
     """Here or above; failing that, the one config in a folder just below."""
     for folder in _upwards(start):
-        found = [folder / name for name in _NAMES if (folder / name).is_file()]
+        found = [folder / name for name in NAMES if (folder / name).is_file()]
         if config.is_kept_in(folder / config.PYPROJECT):
             if found:
                 note(f"using [tool.torchpace]; to use {found[0].name}, name it with --config")
             return folder / config.PYPROJECT
         if found:
             return found[0]
-    below = [path for name in _NAMES for path in start.glob(f"*/{name}")]
+    below = [path for name in NAMES for path in start.glob(f"*/{name}")]
     return below[0] if len(below) == 1 and (start / ".git").exists() else None
 
 
 def subject(path: Path, name: str) -> Path:
-    subjects = {p.parent.name: p for p in path.parent.glob(f"subjects/*/{_NAMES[0]}")}
+    subjects = {p.parent.name: p for p in path.parent.glob(f"subjects/*/{NAMES[0]}")}
     if name not in subjects:
         hint = nearest(name, subjects)
         raise UsageError(f"no subject {name} under {path.parent / 'subjects'}.{hint}")

@@ -116,10 +116,8 @@ def reserve(workspace: Workspace) -> Iterator[list[Environment]]:
     try:
         if copy > 1:
             workspace.note("another torchpace is using the environment, so this one gets its own")
-        folder, settings = plainly_named(workspace.scratch) / str(copy), workspace.settings
-        yield environments.choose(
-            workspace.conf, folder, settings.python, settings.size, workspace.note
-        )
+        folder, size = plainly_named(workspace.scratch) / str(copy), workspace.settings.size
+        yield environments.choose(workspace.conf, folder, workspace.python, size, workspace.note)
     finally:
         lock.release()
 

@@ -1,11 +1,10 @@
 """A project as one command sees it: its config, its folders and the repository that it measures."""
 
-import dataclasses
 import functools
 import hashlib
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,54 +12,39 @@ import filelock
 
 from torchpace.asvlib import config
 from torchpace.basics import files
-from torchpace.basics.progress import Step
+from torchpace.basics.progress import Progress, Step
 from torchpace.checkout import locating
 from torchpace.checkout.git import Repository
 from torchpace.checkout.pytest_setup import PytestSuite
 from torchpace.errors import UsageError
-
-
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    """The options that say which project a command works on, and how to build it."""
-
-    # Where the search for a config starts.
-    folder: Path = dataclasses.field(default_factory=Path.cwd)
-    config: Path | None = None
-    subject: str | None = None
-    repo: str | None = None
-    python: str | None = None
-    size: str = "quick"
-    # The tests of a pytest-benchmark suite, and further arguments for pytest.
-    pytest: Path | None = None
-    pytest_args: Sequence[str] = ()
+from torchpace.options import flags
+from torchpace.options.shared import Common
 
 
 class Workspace:
-    """`note` is told what the user should know, and `step` how far the work has come."""
+    """The search for a config starts in the folder `start`, as do the settings' relative paths."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        note: Callable[[str], None],
-        step: Step = lambda *_: None,
-        conf: Any = None,
-    ) -> None:
-        self.settings, self.note, self.step = settings, note, step
+    def __init__(self, start: Path, settings: Common, conf: Any = None) -> None:
+        self.start, self.settings = start, settings
+        # Told what the user should know.
+        self.note = settings.note or (lambda _: None)
+        self.step: Step = lambda *now: settings.progress and settings.progress(Progress(*now))
+        python, repo = os.fspath(settings.python or ""), os.fspath(settings.repo or "")
+        # "same", a path or a version.
+        self.python = str(start / python) if "/" in python else python or None
+        if repo and (start / repo).exists():
+            repo = os.path.abspath(start / repo)
         self.config: Path | None = None
-        repo = settings.repo
-        if repo and (settings.folder / repo).exists():
-            repo = os.path.abspath(settings.folder / repo)
         if conf is None:
-            self.config, conf = _configured(settings, note)
+            self.config, conf = _configured(start, settings, self.note)
         self.folder = Path(conf.conf_dir)
         self.conf: Any = conf
         self.conf.repo = repo or self.conf.repo
         self.name: str = self.conf.project
-        kept, arguments = conf.pytest and self.folder / conf.pytest, settings.pytest_args
-        self.pytest = PytestSuite.of(
-            self.folder, kept, settings.pytest, [*conf.pytest_args, *arguments]
-        )
+        kept = conf.pytest and self.folder / conf.pytest
+        given = start / settings.pytest if settings.pytest else None
+        arguments = flags.arguments("pytest-args", settings.pytest_args)
+        self.pytest = PytestSuite.of(self.folder, kept, given, [*conf.pytest_args, *arguments])
         if not self.pytest and (arguments or conf.pytest_args):
             raise UsageError("arguments for pytest need a pytest suite. Name one with --pytest")
         self.suite = self.pytest.extent if self.pytest else Path(self.conf.benchmark_dir)
@@ -83,11 +67,19 @@ class Workspace:
             return named or []
         return ["pytest>=7", *(self.pytest.requirements if named is None else named)]
 
-    @property
-    def is_narrowed(self) -> bool:
-        """Whether this command's options may hide from pytest a part of the suite."""
-        suite = self.pytest
-        return bool(suite and (suite.path != suite.extent or self.settings.pytest_args))
+    def configured_at(self, commit: str) -> "Workspace":
+        """The same project, under the config that a commit has in the place of ours."""
+        assert self.config
+        others = () if self.settings.config else (config.PYPROJECT, *locating.NAMES)
+        for path in (self.config, *map(self.config.with_name, others)):
+            text = self.repository.text(commit, path)
+            if text and (path.suffix != ".toml" or config.has_table(path, text)):
+                found = Workspace(self.start, self.settings, config.load(path, self.note, text))
+                found.config = path
+                return found
+        if self.settings.pytest is None:
+            raise UsageError(f"{commit[:8]} has no {self.config.name}")
+        return Workspace(self.start, self.settings, config.default(self.folder))
 
     def is_suite(self, suite: Path) -> bool:
         """Whether the checkout's suite, or a commit's copy of it, exists."""
@@ -209,14 +201,16 @@ def _is_clone_of(checkout: Repository, url: str) -> bool:
     return last_part(url) in map(last_part, [checkout.path.name, *remotes.splitlines()])
 
 
-def _configured(settings: Settings, note: Callable[[str], None]) -> tuple[Path | None, Any]:
+def _configured(
+    start: Path, settings: Common, note: Callable[[str], None]
+) -> tuple[Path | None, Any]:
     """The config's file, if there is one, and its contents."""
-    path = settings.config or locating.search(settings.folder, note)
+    path = start / settings.config if settings.config else locating.search(start, note)
     if path is None:
-        folder = None if settings.subject else _unconfigured(settings)
+        folder = None if settings.subject else _unconfigured(start.resolve(), settings)
         if folder is None:
             raise UsageError(
-                f"no asv.conf.json or [tool.torchpace] in {settings.folder}. {locating.NEXT_STEP}"
+                f"no asv.conf.json or [tool.torchpace] in {start}. {locating.NEXT_STEP}"
             )
         return None, config.default(folder)
     if settings.subject:
@@ -227,9 +221,8 @@ def _configured(settings: Settings, note: Callable[[str], None]) -> tuple[Path |
     return path, config.load(path, note)
 
 
-def _unconfigured(settings: Settings) -> Path | None:
-    here = settings.folder.resolve()
+def _unconfigured(here: Path, settings: Common) -> Path | None:
     if settings.pytest is None:
         return locating.stored(here)
-    beside = settings.pytest.resolve().parent
+    beside = (here / settings.pytest).resolve().parent
     return locating.project(beside if beside.is_relative_to(here) else here)

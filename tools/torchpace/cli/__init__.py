@@ -5,7 +5,7 @@ import signal
 import sys
 
 # Importing them registers their commands.
-from torchpace.cli import ci, compare, explain, history, init, publish, rank, regressions, workflow  # noqa: F401
+from torchpace.cli import ci, subcommands, workflow  # noqa: F401
 from torchpace.cli.app import app
 from torchpace.errors import Exit, UsageError
 

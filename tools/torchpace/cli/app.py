@@ -1,19 +1,27 @@
-"""The application, and the options that several commands share."""
+"""The application, and how a request's fields become a command's flags."""
 
 import contextlib
-import enum
-from collections.abc import Iterator
+import dataclasses
+import inspect
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-import torchpace
-from torchpace.errors import UsageError
+from torchpace.basics.version import VERSION
+from torchpace.options import flags
+from torchpace.options.flags import Names, Option, Param, Percent, StrPath
+from torchpace.options.shared import Common
 
 if TYPE_CHECKING:
     from torchpace.checkout.workspace import Workspace
-    from torchpace.project.api import Common, Project
+    from torchpace.project.api import Project
+
+# The options that were given, as the API's keywords.
+Keywords = dict[str, Any]
+# The flags of `Common` that only a command which builds and runs the suite has a use for.
+BUILDING = ("python", "pytest_args")
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -23,21 +31,14 @@ app = typer.Typer(
 )
 
 
-class Size(str, enum.Enum):
-    quick = "quick"
-    full = "full"
-
-
-class Allocator(str, enum.Enum):
-    steady = "steady"
-    stock = "stock"
-
-
-class Format(str, enum.Enum):
-    table = "table"
-    markdown = "markdown"
-    csv = "csv"
-    json = "json"
+# What the command line takes for a keyword of each type.
+_TYPED: dict[object, object] = {
+    Names: list[str],
+    Param | None: list[str],
+    Percent: str,
+    Percent | None: str,
+    StrPath | None: str,
+}
 
 
 def examples(*lines: str) -> str:
@@ -45,120 +46,77 @@ def examples(*lines: str) -> str:
     return "\b\nExamples:\n" + "\n".join(f"  torchpace {line}" for line in lines)
 
 
-def output(name: str, what: str) -> Any:
-    return typer.Option(name, metavar="FILE", help=what)
+def command(
+    request: type, *lines: str, without: Collection[str] = (), group: typer.Typer = app
+) -> Callable[[Callable[..., int | None]], None]:
+    """Registers a function of `Keywords`, and of flags of its own, that gives the exit status."""
+
+    def register(function: Callable[..., int | None]) -> None:
+        _, *own = inspect.signature(function).parameters.values()
+
+        def run(**given: Any) -> None:
+            showing = {one.name: given.pop(one.name) for one in own}
+            raise typer.Exit(function(keywords(given), **showing) or 0)
+
+        declared = [_parameter(one) for one in flags.options(request) if one.name not in without]
+        parameters = [one.replace(kind=one.KEYWORD_ONLY) for one in (*declared, *own)]
+        vars(run)["__signature__"] = inspect.Signature(parameters)
+        run.__annotations__ = {one.name: one.annotation for one in parameters}
+        group.command(function.__name__, help=function.__doc__, epilog=examples(*lines))(run)
+
+    return register
 
 
-def count(what: str, least: int = 1, most: int = 1_000_000) -> Any:
-    return typer.Option(min=least, max=most, metavar="N", help=what)
+def _parameter(option: Option) -> inspect.Parameter:
+    flag = option.flag
+    kind = flag.typed or _TYPED.get(option.type, option.type)
+    if option.positional:
+        info = typer.Argument(help=flag.help, metavar=flag.metavar)
+    else:
+        names = filter(None, [flag.short, flags.spelled(option.name)])
+        info = typer.Option(*names, help=flag.help, metavar=flag.metavar, hidden=not flag.help)
+    default = None if isinstance(option.default, tuple) else option.default
+    return inspect.Parameter(
+        option.name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=inspect.Parameter.empty if default is dataclasses.MISSING else default,
+        annotation=Annotated[kind, info],
+    )
 
 
-ConfigOption = Annotated[
-    Path | None, typer.Option("--config", metavar="FILE", help="The asv.conf.json to use.")
-]
-BenchOption = Annotated[
-    list[str] | None,
-    typer.Option("-b", "--bench", metavar="REGEX", help="Only matching cases. May be repeated."),
-]
-MachineOption = Annotated[
-    str | None, typer.Option("-m", "--machine", metavar="NAME", help="The results' machine name.")
-]
-SizeOption = Annotated[Size, typer.Option(help="The workloads' size.")]
-ShardOption = Annotated[
-    str | None, typer.Option(metavar="I/N", help="Only shard I of N, counting from 1.")
-]
-SubjectOption = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Measure a project under subjects/: ignite.")
-]
-RepoOption = Annotated[
-    str | None, typer.Option(metavar="PATH_OR_URL", help="The repository, instead of the config's.")
-]
-PythonOption = Annotated[
-    str | None,
-    typer.Option(metavar="same|PATH|X.Y", help="Use this interpreter as it is, or this version."),
-]
-BudgetOption = Annotated[
-    float | None,
-    typer.Option(min=0, metavar="SECONDS", help="Start no further pair after this long."),
-]
-AllocatorOption = Annotated[
-    Allocator, typer.Option(help="steady fixes glibc's malloc thresholds while timing.")
-]
-FailOnOption = Annotated[
-    list[str] | None,
-    typer.Option(metavar="LIST", help="Verdicts that also fail, such as inconclusive,removed."),
-]
-TimingsOption = Annotated[bool, typer.Option("--timings", help="Show where the time went.")]
-FormatOption = Annotated[Format, typer.Option("--format", help="What to print.")]
-JsonOption = Annotated[Path | None, output("--json", "Write the result as JSON.")]
-MarkdownOption = Annotated[Path | None, output("--markdown", "Write the result as Markdown.")]
-HtmlOption = Annotated[Path | None, output("--html", "Write the result as one offline page.")]
-ParamOption = Annotated[
-    list[str] | None,
-    typer.Option(metavar="NAME=VALUE", help="Only cases with this parameter. May be repeated."),
-]
-PytestOption = Annotated[
-    Path | None, typer.Option(metavar="PATH", help="Use these pytest-benchmark tests as the suite.")
-]
-PytestArgsOption = Annotated[
-    str | None, typer.Option(metavar="TEXT", help="Further arguments for pytest, in one string.")
-]
-ThresholdOption = Annotated[
-    str, typer.Option(metavar="PERCENT", help="`same` means shown to lie within this.")
-]
-FloorOption = Annotated[
-    str | None,
-    typer.Option(
-        metavar="PERCENT",
-        help="The smallest change that fails. Default: 2%, or half a smaller threshold.",
-    ),
-]
-MeasureAllOption = Annotated[
-    bool, typer.Option("--measure-all", help="Measure closely even what the change cannot reach.")
-]
-
-
-def params(given: list[str] | None) -> dict[str, list[str]]:
-    """A value may hold a comma, so several values take several `--param`."""
-    found: dict[str, list[str]] = {}
-    for text in given or ():
-        name, equals, value = text.partition("=")
-        if not (name and equals):
-            raise UsageError(f"--param takes NAME=VALUE, such as device=cpu; not {text!r}")
-        found.setdefault(name, []).append(value)
-    return found
+def keywords(parsed: Mapping[str, Any]) -> Keywords:
+    return {name: value for name, value in parsed.items() if value not in (None, (), [])}
 
 
 @contextlib.contextmanager
-def _common(context: typer.Context) -> Iterator["Common"]:
-    from torchpace.project.api import Common
+def telling() -> Iterator[Keywords]:
     from torchpace.render import terminal
 
-    given: Any = {k: v for k, v in context.params.items() if k in Common.__optional_keys__}
-    given = {k: v.value if isinstance(v, enum.Enum) else v for k, v in given.items()}
     with terminal.progress() as step:
-        yield given | {"progress": lambda now: step(*now), "note": terminal.note}
+        yield {"progress": lambda now: step(*now), "note": terminal.note}
 
 
 @contextlib.contextmanager
-def project(context: typer.Context) -> Iterator["Project"]:
-    """The project that the command's common options name, with its progress shown."""
-    with _common(context) as common:
-        yield torchpace.Project(**common)
+def project() -> Iterator["Project"]:
+    """The project in the working directory, with its progress and notes shown."""
+    from torchpace.project.api import Project
+
+    with telling() as callbacks:
+        yield Project(**callbacks)
 
 
 @contextlib.contextmanager
-def workspace(context: typer.Context) -> Iterator["Workspace"]:
+def workspace(request: Common) -> Iterator["Workspace"]:
     """The same, for the commands that `Project` does not have."""
-    from torchpace.project.api import Call
+    from torchpace.checkout.workspace import Workspace
 
-    with _common(context) as common:
-        yield Call(Path.cwd(), common).workspace()
+    with telling() as callbacks:
+        yield Workspace(Path.cwd(), dataclasses.replace(request, **callbacks))
 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"torchpace {torchpace.__version__}")
+        print(f"torchpace {VERSION}")
         raise typer.Exit
 
 

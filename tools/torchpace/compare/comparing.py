@@ -1,9 +1,9 @@
 """`torchpace compare`: a paired verdict for two refs or two pins."""
 
-import os
 import shlex
 import tempfile
 import time
+import typing
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,32 +14,58 @@ from torchpace.checkout.workspace import Workspace
 from torchpace.compare import acceptance, trailers, verdict
 from torchpace.compare.options import Options
 from torchpace.compare.suites import Suites
-from torchpace.errors import BrokenError, BuildError
+from torchpace.errors import BrokenError, BuildError, UsageError
+from torchpace.measure.process import Stopped
+from torchpace.options import flags
+from torchpace.options.requests import Compare
+from torchpace.options.shared import FORMATS
 from torchpace.reasons import why
-from torchpace.records import WORKING_TREE, Acceptance, Build, Comparison
+from torchpace.records import WORKING_TREE, Acceptance, Build, Comparison, Verdict
+
+# The options that choose cases, say how long to try or what to do with the verdicts.
+_NOT_REPEATED = (
+    "base", "head", "bench", "param", "shard", "budget", "measure_all", "accept", "fail_on",
+    "machine", *FORMATS,
+)  # fmt: skip
 
 
-def compare(
-    workspace: Workspace,
-    base: str | None,
-    head: str | None,
-    options: Options,
-    with_base_suite: bool,
-) -> Comparison:
-    start = time.perf_counter()
-    targets = sides.targets(workspace, base, head)
+def compare(workspace: Workspace, request: Compare) -> Comparison:
+    """A change must not pass by loosening the config that judges it, hence `config_of`."""
+    config, base = workspace.config, request.config_of
+    if not (config and base and workspace.repository.edited(base, "HEAD", config)):
+        return _compare(workspace, request)
+    try:
+        result = _compare(workspace.configured_at(base), request)
+        if result.verdict != "broken":
+            return result
+    except UsageError as error:
+        workspace.note(f"under the base's config: {error}")
+    result = _compare(workspace, request)
+    result.notes.append(
+        f"The base's {config.name} is missing or does not work for this change, so the change's"
+        " own was used. Review it."
+    )
+    return result
+
+
+def _compare(workspace: Workspace, request: Compare) -> Comparison:
+    start, options = time.perf_counter(), Options.of(request)
+    options.shard = cases.Shard.parse(request.shard) if request.shard else None
+    accept = flags.patterns("accept", request.accept)
+    fail_on = flags.words("fail-on", request.fail_on, typing.get_args(Verdict))
+    targets = sides.targets(workspace, request.base, request.head)
     try:
         with tempfile.TemporaryDirectory(prefix="torchpace-") as folder:
-            suites = Suites(workspace, targets, Path(folder), with_base_suite)
+            suites = Suites(workspace, targets, Path(folder), request.base_suite)
             result = _build_and_judge(suites, targets, options)
     except BrokenError as error:
         error.comparison = _failed(workspace, targets, options, error)
         raise
     result.notes += _notes(workspace, targets, result)
-    result.command = _arguments(workspace, targets, options, with_base_suite)
-    result.fail_on = list(options.fail_on)
+    result.command = _arguments(request, targets)
+    result.fail_on = fail_on
     result.accept = trailers.trailers(workspace.source, targets[0].commit, targets[1].commit)
-    result.accept += (Acceptance(pattern=pattern) for pattern in options.accept)
+    result.accept += (Acceptance(pattern=pattern) for pattern in accept)
     acceptance.apply(result)
     result.seconds = time.perf_counter() - start
     if result.shard and result.verdict == "broken":
@@ -80,34 +106,23 @@ def _notes(workspace: Workspace, targets: Sequence[Target], result: Comparison) 
         )
     if workspace.config and workspace.source.edited(base.commit, head.commit, workspace.config):
         notes.append(
-            f"This change edits {workspace.config.name}. Both sides were built with the checkout's"
-            " copy, so that edit was not judged."
+            f"This change edits {workspace.config.name}. Both sides were built with one"
+            " copy of it, so that edit was not judged."
         )
     if packages := why.packages(result.base, result.head):
         notes.append(f"Packages differ: {', '.join(packages[:8])}.")
     return notes
 
 
-def _arguments(
-    workspace: Workspace, targets: Sequence[Target], options: Options, with_base_suite: bool
-) -> list[str]:
+def _arguments(request: Compare, targets: Sequence[Target]) -> list[str]:
     """By commit, since a branch's name may have stood for its merge base."""
-    settings, usual = workspace.settings, Options()
-    named = [t.pin or t.commit[:12] for t in targets if t.label != WORKING_TREE]
-    flags = {
-        "--config": settings.config,
-        "--subject": settings.subject,
-        "--repo": settings.repo,
-        "--python": settings.python,
-        "--pytest": settings.pytest and os.path.relpath(settings.pytest, settings.folder),
-        "--pytest-args": shlex.join(settings.pytest_args),
-        "--size": settings.size != "quick" and settings.size,
-        "--threshold": options.threshold != usual.threshold and f"{options.threshold * 100:g}%",
-        "--floor": options.floor is not None and f"{options.floor * 100:g}%",
-        "--allocator": not options.steady and "stock",
-    }
-    given = [f"{flag}={value}" for flag, value in flags.items() if value]
-    return [*named, *given, *["--base-suite"] * with_base_suite]
+    found = [t.pin or t.commit[:12] for t in targets if t.label != WORKING_TREE]
+    for option in flags.options(Compare):
+        value = getattr(request, option.name)
+        if value and value != option.default and option.name not in _NOT_REPEATED:
+            text = shlex.join(value) if isinstance(value, list | tuple) else value
+            found.append(flags.spelled(option.name) + f"={text}" * (value is not True))
+    return found
 
 
 def _unbuilt(target: Target) -> Build:
@@ -119,5 +134,5 @@ def _failed(
 ) -> Comparison:
     base, head = map(_unbuilt, targets)
     what = cases.Case("build" if isinstance(error, BuildError) else "suite", (), {})
-    failure = verdict.unmeasured(what, None, ("failed", error.summary))
+    failure = verdict.unmeasured(what, None, Stopped("failed", error.summary))
     return options.result(base, head, workspace.settings.size, [failure])

@@ -1,13 +1,6 @@
 """One verdict for a case that two versions of its benchmark have judged."""
 
-from torchpace.compare import verdict
 from torchpace.records import CaseVerdict
-
-
-def base_ran(row: CaseVerdict) -> bool:
-    return row.verdict not in ("added", "skipped") and not str(row.reason).endswith(
-        verdict.BASE_TOO
-    )
 
 
 def sterner(new: CaseVerdict, old: CaseVerdict) -> CaseVerdict:
@@ -15,7 +8,7 @@ def sterner(new: CaseVerdict, old: CaseVerdict) -> CaseVerdict:
     lost = new.verdict in ("added", "skipped", "removed")
     compared = bool(old.pairs) or (old.basis == "identical" and new.verdict == "added")
     worse = (old.regression, old.suspect) > (new.regression, new.suspect)
-    if new.verdict == "skipped" and old.verdict in ("broken", "removed") and base_ran(old):
+    if new.verdict == "skipped" and old.verdict in ("broken", "removed") and not old.on_base:
         new.verdict = "removed"
         new.reason = f"its benchmark now skips ({new.reason}), and the base's stops: {old.reason}"
     if new.verdict == "broken" or not (worse or (lost and compared)):
@@ -37,7 +30,7 @@ def deleted(row: CaseVerdict) -> CaseVerdict:
 
 def instead(new: CaseVerdict, old: CaseVerdict | None) -> CaseVerdict:
     """The verdict of an edited benchmark, where the base's is broken on the head."""
-    if new.verdict == "skipped" and old and base_ran(old):
+    if new.verdict == "skipped" and old and not old.on_base:
         new.verdict = "removed"
     if old and new.verdict != "broken":
         why = f"judged by the edited benchmark; the base's stops: {old.reason}"

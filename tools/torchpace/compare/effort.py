@@ -59,7 +59,8 @@ class Effort:
             if owed and screened and self.change:
                 owed = self.change.may_reach(traces(measurement))
             if owed or not finding.settled:
-                found[measurement] = Need(owed or finding.of_total, screened, finding.suspect)
+                far = verdict.looks_far_worse(finding, rule)
+                found[measurement] = Need(owed or finding.of_total, screened, finding.suspect, far)
         if first:
             self.rule.family = sum(c.side_cases[1].case.better is not None for c in found)
         return found
@@ -76,9 +77,7 @@ class Effort:
 
     def verdict(self, measurement: Measurement) -> CaseVerdict:
         base, head = measurement.side_cases
-        stops = {
-            side_case: (stop.status, stop.reason) for side_case, stop in measurement.stopped.items()
-        }
+        stops = measurement.stopped
         rule, screened = self._rule_for(head.case), measurement in (self._screened or ())
         pairs = measurement.pairs(base, head)
         result = verdict.of_case(head.case, pairs, stops.get(base), stops.get(head), rule, screened)

@@ -61,7 +61,7 @@ class Matching:
         ):
             if not has:
                 error = inventory.import_error(case)
-                absent = Stopped("skipped", "this version has no such case")
+                absent = Stopped("skipped", "this version has no such case", {"absent": True})
                 found.stopped[one] = Stopped("failed", error) if error else absent
         found.clash = self._clash
         return found

@@ -4,26 +4,20 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 from torchpace.basics.version import VERSION
-from torchpace.cases import Case, Selection, Shard
+from torchpace.cases import Case, Shard
 from torchpace.compare import verdict
 from torchpace.compare.effort import Question
 from torchpace.measure.hardware import hardware
-from torchpace.records import Build, CaseVerdict, Comparison, Rule, Verdict
+from torchpace.options.shared import Judging
+from torchpace.records import Build, CaseVerdict, Comparison, Rule
 from torchpace.stats import procedure
 
 
-@dataclasses.dataclass
-class Options:
-    selection: Selection = dataclasses.field(default_factory=Selection)
+@dataclasses.dataclass(kw_only=True)
+class Options(Judging):
+    """The user's options, and what the command that holds the test adds to them."""
+
     shard: Shard | None = None
-    threshold: float = 0.05
-    floor: float | None = None
-    # Patterns of the cases whose regressions pass.
-    accept: Sequence[str] = ()
-    fail_on: Sequence[Verdict] = ()
-    budget: float | None = None
-    steady: bool = True
-    measure_all: bool = False
     explain: bool = True
     # The files of the suite that the change edits, by their paths in it.
     edited: Sequence[str] = ()
@@ -34,12 +28,16 @@ class Options:
     question: Question | None = None
     totals: bool = True
 
+    @classmethod
+    def of(cls, request: Judging) -> "Options":
+        return cls(**request.keywords(Judging))
+
     def rule(self) -> Rule:
         usual = Rule()
         return Rule(
-            threshold=self.threshold,
+            threshold=self.within,
             # At the threshold itself, a change of that size would be found one time in two at best.
-            floor=min(usual.floor, self.threshold / 2) if self.floor is None else self.floor,
+            floor=min(usual.floor, self.within / 2) if self.least is None else self.least,
             patience=usual.patience if self.budget is None else procedure.MOST_ROUNDS,
             parts=self.parts * (self.shard.total if self.shard else 1),
             family=0,
@@ -53,7 +51,7 @@ class Options:
             cases=found,
             rule=self.rule(),
             size=size,
-            allocator="steady" if self.steady else "stock",
+            allocator=self.allocator,
             hardware=[hardware()],
             seconds=0,
             shard=str(self.shard) if self.shard else None,

@@ -17,10 +17,11 @@ from torchpace.measure.launcher import Launcher
 from torchpace.measure.measurement import Measurement, Need, Plan
 from torchpace.measure.traces import SUITE
 from torchpace.reasons import profiling, why
-from torchpace.records import CaseVerdict, Comparison
+from torchpace.records import CaseVerdict, Comparison, Rule
 from torchpace.stats import estimate
 from torchpace.stats.estimate import Round
 
+_NOTHING = "nothing in the operators, allocations, Python calls or packages explains this"
 _WHY_LINES, _FUNCTIONS_NAMED = 3, 5
 # As a share of the threshold, or of 5% if that is less: below it, more pairs help and turns do not.
 _PAIR_ERROR = 0.25
@@ -43,7 +44,9 @@ class Pairing:
         change = self._change()
         directs = not options.measure_all
         trace = change.worth_tracing if directs else options.explain and bool(change.functions)
-        with Launcher(self._sides, options.steady, trace and not change.empty) as launcher:
+        with Launcher(
+            self._sides, options.allocator == "steady", trace and not change.empty
+        ) as launcher:
             matching = Matching(launcher, options)
             base, head, self.known = matching.base, matching.head, matching.known
             measurements = matching.measurements()
@@ -69,7 +72,7 @@ class Pairing:
             base.build, head.build, self._sides[1].variables["TORCHPACE_SIZE"], found
         )
         result.rule, result.suite_cases = effort.rule, len(matching.cases)
-        result.notes = [*launcher.notes, *remarks(measurements)]
+        result.notes = [*launcher.notes, *remarks(measurements), *_huge_floors(found)]
         changed = (one for one, row in zip(measurements, found, strict=True) if row.changed)
         # A case that changed out of the trace's sight has probably run the rest.
         if trace and not any(one.escaped for case in changed for one in traces(case)):
@@ -122,7 +125,7 @@ class Pairing:
         plan = Plan(
             needs,
             budget,
-            error=_PAIR_ERROR * max(options.threshold, Options.threshold),
+            error=_PAIR_ERROR * max(options.within, Rule().threshold),
             screen=options.question is None,
             trace=trace,
             counters=any(wanted.values()),
@@ -142,14 +145,18 @@ class Pairing:
         change: reach.Change,
         packages: list[str],
     ) -> None:
-        changed = [pair for pair in zip(measurements, found, strict=True) if pair[1].changed]
+        changed = [
+            pair
+            for pair in zip(measurements, found, strict=True)
+            if pair[1].changed or pair[1].gross
+        ]
         for done, (measurement, result) in enumerate(changed):
             self._step(f"{self._stage}explaining", done, len(changed), result.label)
             lines = [*result.why, *profiling.reasons(launcher, measurement.side_cases, packages)]
             if names := change.on_head(change.run_by(traces(measurement))):
                 ran = f"changed functions that it ran: {units.some(names, _FUNCTIONS_NAMED)}"
-                lines = [*[line for line in lines if line != why.NOTHING][: _WHY_LINES - 1], ran]
-            result.why = [line for line in lines if line != why.NOTHING][:_WHY_LINES] or lines
+                lines = [*lines[: _WHY_LINES - 1], ran]
+            result.why = lines[:_WHY_LINES] or [_NOTHING]
 
 
 def _name_ignored(chosen: Sequence[Case], note: Callable[[str], None]) -> None:
@@ -161,6 +168,16 @@ def _name_ignored(chosen: Sequence[Case], note: Callable[[str], None]) -> None:
     }
     if names:
         note(f"pairs are sampled as needed, so only `run` uses {', '.join(sorted(names))}")
+
+
+def _huge_floors(found: Sequence[CaseVerdict]) -> list[str]:
+    """`--floor 10` is 10%, but a benchmark's and asv's thresholds are fractions."""
+    floors = {row.name: row.floor for row in found if row.floor and row.floor >= 1}
+    return [
+        f"{name} has a regression threshold of {floor:g}, which lets a change of {floor:,.0%} pass."
+        f" For {floor:g}%, write {floor / 100:g}."
+        for name, floor in list(floors.items())[:5]
+    ]
 
 
 def _identical(measurement: Measurement, effort: Effort) -> CaseVerdict:

@@ -10,6 +10,7 @@ from torchpace.compare.verdict import ordered
 from torchpace.records import CaseVerdict, Comparison
 from torchpace.render import tables, terminal
 from torchpace.render.tables import Tone
+from torchpace.render.timings import table as timings_table
 
 # GitHub's limit is 65,536 characters; the rest is room for the comment's own marker and link.
 MARKDOWN_LIMIT = 60_000
@@ -75,7 +76,7 @@ def _skips(comparison: Comparison) -> list[str]:
     return tables.skips(case.reason for case in comparison.cases if case.verdict == "skipped")
 
 
-def show(comparison: Comparison, everything: bool = False) -> None:
+def show(comparison: Comparison, everything: bool = False, timings: bool = False) -> None:
     console = terminal.out()
     colour = "red" if outcome.fails(comparison) else ""
     console.print(terminal.text(outcome.headline(comparison), f"bold {colour}"))
@@ -113,6 +114,8 @@ def show(comparison: Comparison, everything: bool = False) -> None:
         console.print(terminal.text(line, "dim"))
     for line in (*outcome.remarks(comparison), *itertools.chain(*advice(comparison))):
         terminal.say(line)
+    if timings:
+        tables.show([timings_table(comparison.phases)])
 
 
 def markdown(comparison: Comparison) -> str:

@@ -21,7 +21,7 @@ from torchpace.compare.pairing import Pairing
 from torchpace.errors import BrokenError, UsageError
 from torchpace.measure import single
 from torchpace.measure.launcher import Launcher
-from torchpace.measure.process import Refused
+from torchpace.measure.process import Refused, Stopped
 from torchpace.records import Build, CaseVerdict, Comparison
 
 # The head's benchmarks, the base's, and each side's own: each test has its part of the error rate.
@@ -58,11 +58,12 @@ class Suites:
 
     @property
     def building(self) -> Workspace:
-        """The workspace to build in. A checkout of the base lacks a suite that the head adds."""
+        """The workspace to build in. The checkout may lack a suite that only one side has."""
         workspace = copy.copy(self._workspace)
         if not workspace.is_suite(workspace.suite):
-            workspace.suite = self._of_head
-            workspace.pytest = workspace.pytest and workspace.pytest.moved(self._of_head)
+            suite = self._of_head if workspace.is_suite(self._of_head) else self._of_base
+            workspace.suite = suite = suite or workspace.suite
+            workspace.pytest = workspace.pytest and workspace.pytest.moved(suite)
         return workspace
 
     def judge(self, sides: Sequence[Side], options: Options) -> Comparison:
@@ -96,7 +97,7 @@ class Suites:
     ) -> Comparison | None:
         """A further test, of the wanted cases. None if that suite does not import."""
         narrowed = dataclasses.replace(
-            options, selection=cases.Selection(), shard=None, parts=options.rule().parts,
+            options, bench=(), param=None, shard=None, parts=options.rule().parts,
             only=lambda case: options.selection.matches(case) and wanted(case),
         )  # fmt: skip
         try:
@@ -135,7 +136,7 @@ class Suites:
         for row in second.cases:
             if row.label in rows:
                 rows[row.label] = edited.sterner(rows[row.label], row)
-            elif edited.base_ran(row):
+            elif not row.on_base:
                 rows[row.label] = edited.deleted(row)
         self._each_its_own(sides, self._of_base, options, rows, second.cases)
         result.cases = list(rows.values())
@@ -168,7 +169,7 @@ class Suites:
         stage = "the edited benchmarks: "
         if broken and (second := self._again(sides, [self._of_head] * 2, options, wanted, stage)):
             for label, row in broken.items():
-                if edited.base_ran(row):
+                if not row.on_base:
                     rows[label] = edited.deleted(row.model_copy())
                 else:
                     del rows[label]
@@ -176,8 +177,8 @@ class Suites:
                 rows[row.label] = edited.instead(row, broken.get(row.label))
             self._each_its_own(sides, suite, options, rows, broken.values())
         for case, stop in self._once(sides[1], options)[0].items():
-            if stop and stop[0] == "failed":
-                failed = "failed", f"in the edited benchmarks: {stop[1]}"
+            if stop and stop.status == "failed":
+                failed = Stopped("failed", f"in the edited benchmarks: {stop.reason}")
                 rows[f"edited {case.label}"] = verdict.unmeasured(case, None, failed)
         result.cases = list(rows.values())
         return result
@@ -195,7 +196,7 @@ class Suites:
             row.label: row.reason
             for row in by_the_bases
             if row.verdict in ("broken", "removed")
-            and edited.base_ran(row)
+            and not row.on_base
             and rows[row.label].verdict == "added"
         }
         closely = dataclasses.replace(options, measure_all=True)
@@ -209,12 +210,12 @@ class Suites:
                     row.reason = "; ".join(filter(None, [row.reason, why]))
                     rows[row.label] = row
 
-    def _once(self, head: Side, options: Options) -> tuple[dict[Case, verdict.Stop | None], Build]:
+    def _once(self, head: Side, options: Options) -> tuple[dict[Case, Stopped | None], Build]:
         """How each of the head's own cases ends, when it is called once."""
         with Launcher([dataclasses.replace(head, suite=self._of_head)]) as launcher:
             inventory = launcher.inventory(0)
-            found: dict[Case, verdict.Stop | None] = {
-                Case(name or "suite", (), {}): ("failed", reason)
+            found: dict[Case, Stopped | None] = {
+                Case(name or "suite", (), {}): Stopped("failed", reason)
                 for name, reason in inventory.errors.items()
             }
             chosen = list(filter(options.selection.matches, inventory.cases))
@@ -223,14 +224,17 @@ class Suites:
                 self._workspace.step("trying the head's benchmarks", done, len(chosen), case.label)
                 outcome = single.run(launcher, case, once=True)
                 found[case] = (
-                    None if outcome.status == "ok" else (outcome.status, str(outcome.reason))
+                    None if outcome.status == "ok" else Stopped(outcome.status, str(outcome.reason))
                 )
         return found, inventory.build
 
     def without_base(self, base: Build, head: Side, options: Options, cause: str) -> Comparison:
         """The base does not build, so all that can be shown is that the head's cases run."""
         stops, build = self._once(head, options)
-        rows = [verdict.unmeasured(case, ("skipped", cause), stop) for case, stop in stops.items()]
+        rows = [
+            verdict.unmeasured(case, Stopped("skipped", cause), stop)
+            for case, stop in stops.items()
+        ]
         result = options.result(base, build, self._workspace.settings.size, rows)
         result.notes.append(f"The base does not build, so nothing was compared. {cause}")
         return result
@@ -245,7 +249,7 @@ def _edited(workspace: Workspace, base: str, head: str) -> list[str]:
     above = workspace.pytest.above if workspace.pytest else []
 
     def differs(name: str) -> bool:
-        old, new = (source.ask("cat-file", "blob", f"{commit}:{name}") for commit in (base, head))
+        old, new = (source.text(commit, source.path / name) for commit in (base, head))
         if name.endswith(".py"):
             return syntax.meaning((old or "!").encode()) != syntax.meaning((new or "!").encode())
         if source.path / name in above:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from torchpace.basics import units
 from torchpace.cases import Case
+from torchpace.measure.process import Stopped
 from torchpace.records import CaseVerdict, Comparison, Rule, Verdict
 from torchpace.stats import estimate, procedure
 from torchpace.stats.estimate import Pair, Round
@@ -16,17 +17,11 @@ from torchpace.stats.procedure import Finding
 # A screened case that reads further from 1 than this is measured closely after all. A regression
 # of 25% would have to read 14% too low in both of its pairs to slip by.
 _SCREEN_TYPICAL, _SCREEN_TOTAL, _SCREEN_PAIRS = math.log(1.08), math.log(1.12), 2
-# An undecided case is gross if it has read worse in every round, and beyond its floor either by
-# the first factor in all, or by the second in each of so many rounds.
-_GROSS, _GROSS_EACH, _GROSS_ROUNDS = 1.5, 1.1, 6
-# Values that no verdict depends on are not worth more.
-_UNGATED_ROUNDS = 20
-
+# An undecided case looks far worse if it has read worse in every round, and beyond its floor
+# either by the first factor in all, or by the second in each of so many rounds.
+_FAR, _FAR_EACH, _FAR_ROUNDS = 1.5, 1.1, 6
 _ORDER = typing.get_args(Verdict)
-BASE_TOO = " (on the base too)"
 
-# Why a side gave no value: "skipped" or "failed", and the reason.
-Stop = tuple[str, str]
 Measured = Sequence[Sequence[Pair]]
 
 
@@ -41,28 +36,29 @@ def passes_screen(case: Case, rounds: Sequence[Round], rule: Rule) -> bool:
 def find(case: Case, measured: Measured, rule: Rule, screened: bool = False) -> Finding:
     rounds = estimate.rounds(measured)
     logs = [one.typical for one in rounds]
-    ratio = math.exp(statistics.fmean(logs))
     if screened:
         enough = case.metric != "time" or len(rounds) >= _SCREEN_PAIRS
-        return Finding("same" if enough else "inconclusive", ratio, None, enough)
-    constant = False
-    if case.metric != "time":
-        # Memory and counts hardly vary. If a value had truly moved by the threshold, then
-        # whatever its noise, two pairs would both fall this close to 1 about once in 100 times.
-        near = min(math.log1p(rule.threshold) / 5, math.log1p(rule.floor))
-        close = len(logs) >= 2 and max(map(abs, logs)) <= near
-        if close or (case.metric != "peakmem" and not any(logs)):
-            return Finding("same", ratio, (math.exp(min(logs)), math.exp(max(logs))), True)
-        constant = len({pair for pairs in measured for pair in pairs}) == 1
-    if case.better is None:
-        # It can raise no alarm, and takes no share of the error rate.
-        alone = rule.model_copy(update={"family": 1, "parts": 1})
-        finding = procedure.judge(rounds, alone, worse=0, constant=constant)
-        return dataclasses.replace(finding, settled=finding.settled or len(logs) >= _UNGATED_ROUNDS)
-    return procedure.judge(rounds, rule, 1 if case.better == "lower" else -1, constant=constant)
+        return Finding("same" if enough else "inconclusive", logs, enough)
+    if case.metric == "time":
+        return procedure.judge(rounds, rule)
+    # Memory and counts hardly vary. If a value had truly moved by the threshold, then whatever its
+    # noise, two pairs would both fall this close to 1 about once in 100 times.
+    near = min(math.log1p(rule.threshold) / 5, math.log1p(rule.floor))
+    if max(map(abs, logs)) <= near * (len(logs) > 1) and (logs[1:] or case.metric != "peakmem"):
+        return Finding("same", logs, True, within=True)
+    # The first round chose the values that share the error rate, so it is no evidence.
+    later = rounds[1:] or rounds
+    if len({pair for pairs in measured for pair in pairs}) == 1:
+        # By chance, a round would repeat two given values at most one time in four, not in two.
+        later *= 2
+    if case.better:
+        return procedure.judge(later, rule, 1 if case.better == "lower" else -1)
+    # It can raise no alarm, so it takes no share of the error rate, and gets no long chase.
+    found = procedure.judge(later, rule.model_copy(update={"family": 1, "parts": 1}), worse=0)
+    return dataclasses.replace(found, settled=found.settled or len(logs) >= Rule().patience)
 
 
-def unmeasured(case: Case, base: Stop | None, head: Stop | None) -> CaseVerdict:
+def unmeasured(case: Case, base: Stopped | None, head: Stopped | None) -> CaseVerdict:
     """The verdict on a case that lacks a value on one side at least, or else `inconclusive`."""
     result = CaseVerdict(
         name=case.name,
@@ -74,26 +70,28 @@ def unmeasured(case: Case, base: Stop | None, head: Stop | None) -> CaseVerdict:
         better=case.better,
         verdict="inconclusive",
     )
-    if head and head[0] == "failed":
-        also = BASE_TOO if base and base[0] == "failed" else ""
-        result.verdict, result.reason = "broken", head[1] + also
+    if base:
+        result.on_base = "absent" if base.absent else base.status
+    if head and head.status == "failed":
+        also = " (on the base too)" * (result.on_base == "failed")
+        result.verdict, result.reason = "broken", head.reason + also
     elif head:
-        result.verdict, result.reason = "skipped" if base else "removed", head[1]
+        result.verdict, result.reason = "skipped" if base else "removed", head.reason
     elif base:
-        result.verdict = "added"
-        result.reason = f"{'broken' if base[0] == 'failed' else 'not run'} on the base: {base[1]}"
+        how = "broken" if base.status == "failed" else "not run"
+        result.verdict, result.reason = "added", f"{how} on the base: {base.reason}"
     return result
 
 
 def of_case(
     case: Case,
     measured: Measured,
-    base: Stop | None,
-    head: Stop | None,
+    base: Stopped | None,
+    head: Stopped | None,
     rule: Rule,
     screened: bool = False,
 ) -> CaseVerdict:
-    if not measured or (head and head[0] == "failed"):
+    if not measured or (head and head.status == "failed"):
         return unmeasured(case, base, head)
     result, finding = unmeasured(case, None, None), find(case, measured, rule, screened)
     words: dict[str, Verdict] = {"same": "same", "inconclusive": "inconclusive"}
@@ -111,7 +109,9 @@ def of_case(
         # The paired ratio is far steadier than the head's own median.
         result.head = result.base * finding.ratio
     if min(*bases, *heads) > 0 or bases == heads:
-        result.ratio, result.interval = finding.ratio, finding.interval
+        result.ratio, result.interval = finding.ratio, None if screened else finding.interval
+        if finding.within and not result.interval:
+            result.interval = math.exp(min(finding.logs)), math.exp(max(finding.logs))
     rounds = estimate.rounds(measured)
     if finding.of_total and result.changed:
         typical = math.exp(estimate.of([one.typical for one in rounds]).centre)
@@ -120,23 +120,26 @@ def of_case(
             f" together {units.ratio(finding.ratio)}×"
         ]
     if finding.outcome == "inconclusive":
-        result.suspect = finding.suspect
-        result.gross = finding.suspect and _is_gross(rounds, finding, rule)
+        result.suspect, result.cut_short = finding.suspect, not finding.settled
+        # It would have had the rounds to settle it, had its base not stopped.
+        result.gross = bool(base) and looks_far_worse(finding, rule)
         ran = units.count(len(rounds), "round")
         result.reason = (
             f"too noisy after {ran}" if finding.settled else f"the budget ended after {ran}"
         )
     if stop := base or head:
-        result.reason = f"the {'base' if base else 'head'} {stop[0]} in a later round: {stop[1]}"
+        side = "base" if base else "head"
+        result.reason = f"the {side} {stop.status} in a later round: {stop.reason}"
     return result
 
 
-def _is_gross(rounds: Sequence[Round], finding: Finding, rule: Rule) -> bool:
+def looks_far_worse(finding: Finding, rule: Rule) -> bool:
+    """Such a case is measured even past the budget. One good round ends that, or a verdict soon."""
     size, floor = math.log(finding.ratio), math.log1p(rule.floor)
-    sign = math.copysign(1, size)
-    least = min(sign * (one.total if finding.of_total else one.typical) for one in rounds)
-    steadily = len(rounds) >= _GROSS_ROUNDS and least >= math.log(_GROSS_EACH) + floor
-    return steadily or (least > 0 and abs(size) >= math.log(_GROSS) + floor)
+    least = min(math.copysign(1, size) * log for log in finding.logs)
+    steadily = len(finding.logs) >= _FAR_ROUNDS and least >= math.log(_FAR_EACH) + floor
+    far = least > floor and abs(size) >= math.log(_FAR) + floor
+    return finding.suspect and (steadily or far)
 
 
 def ordered(comparison: Comparison) -> list[CaseVerdict]:

@@ -6,8 +6,8 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
 
+from torchpace.basics import units
 from torchpace.checkout.git import Repository
 from torchpace.checkout.workspace import Workspace
 from torchpace.errors import UsageError
@@ -27,16 +27,17 @@ class ResultsBranch:
         self._repository, self._results, self._note = repository, workspace.results, workspace.note
         self._remote, self.ref = remote, f"refs/heads/{branch}"
 
-    def pull(self) -> int:
-        """Gives the number of result files that differed."""
+    def pull(self) -> str:
+        """Gives what was done, as `push` does."""
         with self._exported(self._tip()) as folder:
             ours = Store(self._results, self._note, repair=True)
-            return len(ours.take(Store(folder, self._note)))
+            taken = ours.take(Store(folder, self._note))
+        return f"Took {units.count(len(taken), 'result file')} from {self.ref}"
 
-    def push(self) -> Literal["no results", "nothing new", "pushed"]:
+    def push(self) -> str:
         """Merge case by case into the newest tip, and again if another run got there first."""
         if not (Store(self._results, self._note).paths() or rankings.paths(self._results)):
-            return "no results"
+            return "There are no results to push"
         tip = self._tip()
         for attempt in range(1, _ATTEMPTS + 1):
             with self._exported(tip) as folder:
@@ -45,7 +46,7 @@ class ResultsBranch:
                     folder, tip, "Add results", leave_out=Store.LOCK
                 )
             if commit == tip:
-                return "nothing new"
+                return f"{self.ref} has these results already"
             try:
                 self._repository.git("push", "--", self._remote, f"{commit}:{self.ref}")
             except UsageError:
@@ -55,7 +56,7 @@ class ResultsBranch:
                     raise
             else:
                 break
-        return "pushed"
+        return f"Pushed the results to {self.ref}"
 
     def _tip(self) -> str | None:
         listed = self._repository.git("ls-remote", "--", self._remote, self.ref)

@@ -15,8 +15,10 @@ from torchpace.checkout.workspace import Workspace
 from torchpace.errors import UsageError
 from torchpace.github import runner
 from torchpace.github.rest import Api, Json
+from torchpace.options import flags, requests
 from torchpace.records import Document
 from torchpace.records.regressions import Regression, State
+from torchpace.regressions import finding
 from torchpace.regressions import wording as words
 
 _START, _END = "<!-- torchpace regression ", "<!-- torchpace: write below this line -->"
@@ -42,6 +44,16 @@ class _Issue(NamedTuple):
     title: str
     body: str
     mark: _Mark
+
+
+def keep(workspace: Workspace, request: requests.Issues) -> Iterator[str]:
+    """Gives how the history stands, and then a line for each change to an issue."""
+    tracker = Issues(workspace, request.site, flags.names("label", request.label), request.dry_run)
+    result = finding.regressions(workspace, requests.Regressions())
+    yield words.headline(result)
+    yield from (
+        done + " (dry run)" * request.dry_run for done in tracker.update(result.regressions)
+    )
 
 
 class Issues:

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from torchpace.asvlib import results
 from torchpace.basics import units
-from torchpace.cases import Case, Selection, Shard
+from torchpace.cases import Case, Shard
 from torchpace.checkout import ranges, sides
 from torchpace.checkout.ranges import Revision
 from torchpace.checkout.sides import Target
@@ -24,30 +24,16 @@ from torchpace.history.visiting import Visitor
 from torchpace.measure import single
 from torchpace.measure.hardware import machine_name
 from torchpace.measure.single import Outcome
+from torchpace.options.requests import Run
 from torchpace.records import RunSummary
 from torchpace.store import listing
 from torchpace.store.store import Store
 
 
-@dataclasses.dataclass(frozen=True)
-class Request:
-    spec: str | None = None
-    releases: str | None = None
-    selection: Selection = dataclasses.field(default_factory=Selection)
-    steps: int | None = None
-    last: int | None = None
-    shard: Shard | None = None
-    machine: str | None = None
-    anchor: str | None = None
-    budget: float | None = None
-    force: bool = False
-    quick: bool = False
-    dry_run: bool = False
-
-
-def run(workspace: Workspace, request: Request) -> RunSummary:
+def run(workspace: Workspace, request: Run) -> RunSummary:
     start = time.perf_counter()
     machine = machine_name(request.machine)
+    shard = Shard.parse(request.shard) if request.shard else None
     unstored = request.quick or request.dry_run
     if unstored and request.anchor:
         raise UsageError("--anchor stores its ratios, so it cannot go with --quick or --dry-run")
@@ -62,7 +48,7 @@ def run(workspace: Workspace, request: Request) -> RunSummary:
         store = Store(Path(scratch) if unstored else folder, workspace.note, repair=True)
         store.settle()
         for environment in matrix:
-            part = machine, environment, request.selection.words, request.shard
+            part = machine, environment, request.selection.words, shard
             view, past = StoreView(store, *part), StoreView(Store(folder, workspace.note), *part)
             if revisions := _revisions(workspace, request, past):
                 with Visitor(workspace, view) as visitor:
@@ -73,12 +59,12 @@ def run(workspace: Workspace, request: Request) -> RunSummary:
     return summary
 
 
-def _revisions(workspace: Workspace, request: Request, view: StoreView) -> list[Revision]:
+def _revisions(workspace: Workspace, request: Run, view: StoreView) -> list[Revision]:
     if request.releases:
-        found = ranges.of_releases(workspace, request.releases, request.spec)
+        found = ranges.of_releases(workspace, request.releases, request.commits)
     else:
-        found = ranges.of_commits(workspace, request.spec, view)
-    if request.spec == "NEW" and (again := view.unbuilt()):
+        found = ranges.of_commits(workspace, request.commits, view)
+    if request.commits == "NEW" and (again := view.unbuilt()):
         wanted = again | {revision.commit.hash for revision in found}
         found = [r for r in ranges.of_commits(workspace, "ALL", view) if r.commit.hash in wanted]
     found = found[-request.last :] if request.last else found
@@ -93,7 +79,7 @@ class _Runner:
     """One environment's part of a run."""
 
     def __init__(
-        self, workspace: Workspace, request: Request, view: StoreView, visitor: Visitor
+        self, workspace: Workspace, request: Run, view: StoreView, visitor: Visitor
     ) -> None:
         self.workspace, self.request, self.view, self.visitor = workspace, request, view, visitor
         self.chosen: list[Case] = []
@@ -102,8 +88,10 @@ class _Runner:
         self.measured = False
         # A lone ref asks for that very commit to be measured.
         self._carries = bool(
-            request.spec
-            and not (request.force or request.releases or workspace.repository.find(request.spec))
+            request.commits
+            and not (
+                request.force or request.releases or workspace.repository.find(request.commits)
+            )
         )
 
     def measure(self, revisions: list[Revision]) -> None:
@@ -113,7 +101,7 @@ class _Runner:
         chosen = request.selection.take(found)
         if request.releases and not request.selection.words:
             chosen = [case for case in chosen if _is_about(case, request.releases)] or chosen
-        self.chosen = request.shard.take(chosen) if request.shard else chosen
+        self.chosen = self.view.shard.take(chosen) if self.view.shard else chosen
         # A skip is cheap to try again, but not worth building an old commit for.
         done = () if request.force else ("ok", "skipped") if revisions[1:] else ("ok",)
         anchoring = Anchoring(self.workspace, self.view, request.budget)

@@ -32,10 +32,6 @@ def hardware() -> Hardware:
     )
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else hardware().cores
-
-
 def machine_name(given: str | None) -> str:
     """CI runners have a new host name each time, which would start a new series each time."""
     in_ci = os.environ.get("CI", "").lower() in ("1", "true")

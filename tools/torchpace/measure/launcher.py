@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 
 from torchpace.checkout.sides import Side
+from torchpace.measure.forkers import Forkers
 from torchpace.measure.inventory import Inventory
-from torchpace.measure.parents import Parents
 from torchpace.measure.process import IMPORT_TIMEOUT, Child, Stopped
 from torchpace.measure.traces import Trace, trace_in
 from torchpace.measure.workers import SideCase, Workers
@@ -34,16 +34,16 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         # The families of which a lone worker has had to load Inductor.
         self.loaded_inductor: set[tuple[object, ...]] = set()
         self._folder = Path(tempfile.mkdtemp(prefix="torchpace-"))
-        self._parents = Parents(sides, self._folder, trace)
+        self._forkers = Forkers(sides, self._folder, trace)
         self._inventories: dict[int, Inventory] = {}
-        # The cases whose parents have torch's compiler.
+        # The cases whose forkers have torch's compiler.
         self._compiling: set[SideCase] = set()
         self._caches: dict[tuple[object, ...], tuple[Path, Trace] | Stopped] = {}
         self._checked: set[tuple[object, ...]] = set()
         self._skipping: dict[tuple[object, ...], Stopped] = {}
 
     def __exit__(self, *_: object) -> None:
-        self._parents.close()
+        self._forkers.close()
         shutil.rmtree(self._folder, ignore_errors=True)
 
     @contextlib.contextmanager
@@ -57,26 +57,26 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
 
     @property
     def start_up(self) -> float:
-        """The seconds that a round's parents take to start."""
-        return self._parents.seconds
+        """The seconds that a round's forkers take to start."""
+        return self._forkers.seconds
 
     @property
     def spawns(self) -> bool:
         """Whether each process imports the suite for itself."""
-        return self._parents.spawn
+        return self._forkers.spawn
 
     def _spawn_from_now(self) -> None:
-        self._parents.spawn = True
-        self._parents.renew()
+        self._forkers.spawn = True
+        self._forkers.renew()
 
     def keep_apart(self, clash: str) -> None:
-        """From now on no parent imports the suite, so one side's import need not meet another's."""
+        """From now on no forker imports the suite, so one side's import need not meet another's."""
         self.clash = clash
         self._spawn_from_now()
         self._inventories.clear()
 
     def inventory_alone(self, number: int) -> Inventory:
-        self._parents.renew()
+        self._forkers.renew()
         with self.phase("importing"), Launcher([self.sides[number]]) as alone:
             return alone.inventory(0)
 
@@ -92,7 +92,7 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
                 reply = child.ask("describe")
             self.notes += [note for note in reply.get("notes", ()) if note not in self.notes]
             # OpenBLAS ends its pool at a fork, and we have just forked. OpenMP's would hang.
-            threads = psutil.Process(self._parents.current()[number].pid).num_threads()
+            threads = psutil.Process(self._forkers.current()[number].pid).num_threads()
             if threads > 1 and side.launch != "forkserver":
                 self.notes.append(
                     "Importing the suite starts threads, so each process imports it anew. If it is"
@@ -121,14 +121,14 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         first, *others = (self.inventory(number) for number in range(len(self.sides)))
         if all(map(first.sets_like, others)):
             common = _common([one.dependencies for one in (first, *others)])
-            self._parents.share(common, first.variables)
+            self._forkers.share(common, first.variables)
 
     def new_round(self, side_cases: Sequence[SideCase]) -> None:
         names = sorted({side_case.case.function for side_case in side_cases})
         # Resident memory includes whatever is imported, so for that the whole suite always is.
         whole = len(names) > _MOST_NAMED or any(e.case.metric == "peakmem" for e in side_cases)
         with self.phase("importing"):
-            self._parents.renew([] if whole else names)
+            self._forkers.renew([] if whole else names)
 
     @contextlib.contextmanager
     def workers(
@@ -143,7 +143,7 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         With `trace` they note the files that they write, and if it is True their calls too. With
         `tripwire` they stop when they are about to import torch's compiler.
         """
-        self._parents.include(side_case.case.function for side_case in side_cases)
+        self._forkers.include(side_case.case.function for side_case in side_cases)
         compiler = not self._compiling.isdisjoint(side_cases)
         with self.phase("starting and ending processes"), contextlib.ExitStack() as stack:
             workers = Workers({}, stopped)
@@ -168,10 +168,10 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         self._learn(side_cases, stopped)
 
     def lend_compiler(self, side_cases: Sequence[SideCase]) -> None:
-        """From now on, fork these from parents that have imported torch's compiler."""
+        """From now on, fork these from forkers that have imported torch's compiler."""
         self._compiling.update(side_cases)
         with self.phase("importing"):
-            self._parents.load_compiler()
+            self._forkers.load_compiler()
 
     def _learn(self, side_cases: Sequence[SideCase], stopped: dict[SideCase, Stopped]) -> None:
         for side_case in side_cases:
@@ -253,8 +253,8 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
     ) -> Iterator[list[Child]]:
         """Children for these sides and timeouts, which start together and end together."""
         with self.phase("importing"):
-            parents = self._parents.current(compiler) if wanted else {}
-        children = [Child(parents[side], timeout) for side, timeout in wanted]
+            forkers = self._forkers.current(compiler) if wanted else {}
+        children = [Child(forkers[side], timeout) for side, timeout in wanted]
         stop = None
         try:
             yield children

@@ -57,6 +57,8 @@ class Need(NamedTuple):
     rough: bool = False
     # Whether it goes before all others where time is short.
     urgent: bool = False
+    # Whether it gets the round even though the budget is spent.
+    overtime: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The controller's ends of the worker processes: a parent for each side, a child for each case."""
+"""The controller's ends of the worker processes: a forker for each side, a child for each case."""
 
 import contextlib
 import json
@@ -41,7 +41,9 @@ class Stopped(Exception):
         self.status, self.reason = status, reason
         # Whether the class's other benchmarks would skip at the same parameters.
         self.whole_class = bool(reply and reply.get("whole_class"))
-        # Whether it only wants to start again from a parent that has torch's compiler.
+        # Whether this version has no such case at all.
+        self.absent = bool(reply and reply.get("absent"))
+        # Whether it only wants to start again from a forker that has torch's compiler.
         self.compiles = bool(reply and reply.get("compiles"))
 
 
@@ -55,17 +57,17 @@ class _Process:
         self._closed = False
         # 0 until it is known.
         self.pid = 0
-        self._origin: Parent | subprocess.Popen[bytes] | None = None
+        self._origin: Forker | subprocess.Popen[bytes] | None = None
         self._status: int | None = None
 
-    def _fork_from(self, parent: "Parent") -> None:
-        """The parent begins at once. Call `attach` on its forks in the order of their making."""
-        self._origin = parent
+    def _fork_from(self, forker: "Forker") -> None:
+        """The forker begins at once. Call `attach` on its forks in the order of their making."""
+        self._origin = forker
         with self._theirs:
-            parent.request(b"fork", [self._theirs.fileno(), self._output.fileno()])
+            forker.request(b"fork", [self._theirs.fileno(), self._output.fileno()])
 
     def attach(self) -> None:
-        if isinstance(self._origin, Parent):
+        if isinstance(self._origin, Forker):
             self.pid = self._origin.reply()["pid"]
         reaper.watch(self.pid)
 
@@ -111,7 +113,7 @@ class _Process:
             self._closed = True
             if self.pid:
                 reaper.end(self.pid)
-            # A fork that is cut off before it has made its own group is still in its parent's.
+            # A fork that is cut off before it has made its own group is still in its forker's.
             if self.pid and self._status is None:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(self.pid, signal.SIGKILL)
@@ -130,7 +132,7 @@ class _Process:
         return False
 
     def _wait(self) -> int:
-        if self._status is None and isinstance(self._origin, Parent):
+        if self._status is None and isinstance(self._origin, Forker):
             self._origin.request(b"%d" % self.pid)
             self._status = self._origin.reply()["status"]
         elif isinstance(self._origin, subprocess.Popen):
@@ -150,7 +152,7 @@ class _Process:
         return Stopped("failed", "; its last output: ".join([how, *last]))
 
 
-class Parent(_Process):
+class Forker(_Process):
     """Starts at once on its orders, which are the arguments of the worker's `_obey`."""
 
     def __init__(self) -> None:
@@ -161,7 +163,7 @@ class Parent(_Process):
     @classmethod
     def launch(
         cls, executable: str, variables: Mapping[str, str], folder: Path, **orders: object
-    ) -> "Parent":
+    ) -> "Forker":
         self = cls()
         with self._theirs:
             self._origin = subprocess.Popen(
@@ -179,9 +181,9 @@ class Parent(_Process):
         self._send(orders)
         return self
 
-    def fork(self, **orders: object) -> "Parent":
-        """Another parent, which starts with all that this one has imported."""
-        fork = Parent()
+    def fork(self, **orders: object) -> "Forker":
+        """Another forker, which starts with all that this one has imported."""
+        fork = Forker()
         self.wait_ready()
         fork._fork_from(self)
         fork.attach()
@@ -220,10 +222,10 @@ class Parent(_Process):
 class Child(_Process):
     """A fresh process, whose requests are the methods of the worker's `CaseRunner`."""
 
-    def __init__(self, parent: Parent, timeout: float) -> None:
+    def __init__(self, forker: Forker, timeout: float) -> None:
         super().__init__()
         self.timeout = timeout
-        self._fork_from(parent)
+        self._fork_from(forker)
 
     def send(self, request: str, **arguments: object) -> None:
         self._send({"request": request, **arguments})

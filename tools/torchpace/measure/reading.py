@@ -32,7 +32,7 @@ def take(launcher: Launcher, measurement: Measurement, plan: Plan, need: Need) -
         if not (measurement.rounds or measurement.least_rounds or measurement.clash)
         else None
     )
-    # A parent with the compiler would spare a first call its import.
+    # A forker with the compiler would spare a first call its import.
     cold = any(side_case.case.cold for side_case in side_cases)
     tripwire, measurement.probed = not (measurement.probed or cold or launcher.spawns), True
     taken: Readings = {}

@@ -1,4 +1,4 @@
-"""Measures in rounds. A round has new parents, so rounds are independent evidence."""
+"""Measures in rounds. A round has new forkers, so rounds are independent evidence."""
 
 import math
 import random
@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from torchpace.measure import reading
 from torchpace.measure.launcher import Launcher
-from torchpace.measure.measurement import Measurement, Need, Plan
+from torchpace.measure.measurement import Measurement, Need, Plan, Readings
 
 # Told the round's number, the measurements done and to do in it, and the measurement in hand.
 Watch = Callable[[int, int, int, "Measurement"], None]
@@ -27,7 +27,9 @@ def measure(
         number += 1
         limit = deadline if number > plan.assured else math.inf
         if time.perf_counter() > limit:
-            return
+            waiting = {one: need for one, need in waiting.items() if need.overtime}
+            if not waiting:
+                return
         # Under a budget, the urgent ones have three rounds in four to themselves.
         urgent = [
             c for c, need in waiting.items() if need.urgent and limit < math.inf and number % 4
@@ -45,12 +47,13 @@ def measure(
         repeats = _repeats(chosen, launcher.start_up) if number > 1 else 1
         for done, measurement in enumerate(chosen):
             watch(number, done, len(chosen), measurement)
-            taken = []
+            taken: list[Readings] = []
             for _ in range(repeats if measurement.timed and measurement.seconds < 1 else 1):
-                if measurement.running and time.perf_counter() < limit:
+                due = time.perf_counter() < limit or (waiting[measurement].overtime and not taken)
+                if measurement.running and due:
                     readings = reading.take(launcher, measurement, plan, waiting[measurement])
                     if readings is None:
-                        # The others go first, while its parent loads the compiler.
+                        # The others go first, while its forker loads the compiler.
                         chosen.append(measurement)
                         break
                     taken.append(readings)
@@ -68,6 +71,6 @@ def measure(
 
 
 def _repeats(waiting: Sequence[Measurement], start_up: float) -> int:
-    """Where parents are slow to start, repeat each measurement until that outweighs it."""
+    """Where forkers are slow to start, repeat each measurement until that outweighs it."""
     one_each = sum(measurement.seconds for measurement in waiting if measurement.timed)
     return max(1, min(MOST_REPEATS, int(start_up / one_each))) if one_each else 1

@@ -1,58 +1,137 @@
-"""Checks the values of the API's keywords, which are also the command line's flags."""
+"""How an option is declared, and how its value is checked and read."""
 
+import dataclasses
+import functools
+import json
+import math
+import numbers
 import os
 import re
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
+import shlex
+import typing
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeVar
 
-from torchpace.cases import Plain, Selection
+from torchpace.cases import Plain
 from torchpace.errors import UsageError
-
-if TYPE_CHECKING:
-    from torchpace.compare.options import Options
-    from torchpace.records import Verdict
 
 StrPath = str | os.PathLike[str]
 # One, or several.
 Names = str | Sequence[str]
-# For each parameter's name, the value or values to keep.
-Param = Mapping[str, Plain | Sequence[Plain]]
 Percent = float | str
-Size = Literal["quick", "full"]
-Allocator = Literal["steady", "stock"]
+# For each parameter's name, the value or values to keep; or NAME=VALUE, as on the command line.
+Param = Mapping[str, Plain | Sequence[Plain]] | Names
 
-_Number = TypeVar("_Number", int, float)
-
-
-def names(given: Names | None) -> list[str]:
-    return [given] if isinstance(given, str) else list(given or ())
+_Word = TypeVar("_Word", bound=str)
 
 
-def patterns(flag: str, given: Names) -> list[str]:
-    for pattern in names(given):
+class Flag(NamedTuple):
+    """In a field's `Annotated`, makes it a flag of the command line as well as a keyword."""
+
+    # With no help, it is hidden.
+    help: str
+    metavar: str | None = None
+    short: str | None = None
+    least: int | None = None
+    most: int | None = None
+    # What the command line takes, where that does not follow from the keyword's type.
+    typed: object = None
+
+
+class Option(NamedTuple):
+    name: str
+    type: Any
+    default: object
+    positional: bool
+    flag: Flag
+
+
+@dataclasses.dataclass(kw_only=True)
+class Request:
+    """What a command is asked. Making one checks it, so a mistake costs no measuring."""
+
+    def __post_init__(self) -> None:
+        kind: type = type(self)
+        for option in options(kind):
+            if (value := getattr(self, option.name)) is not None:
+                _check(option, value)
+
+    def keywords(self, part: type["Request"]) -> dict[str, Any]:
+        """The values of the fields that this request has from `part`."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(part)}
+
+
+@functools.cache
+def options(request: type) -> list[Option]:
+    """Its own come first, and then those that it inherits."""
+    fields = {field.name: field for field in dataclasses.fields(request)}
+    names = dict.fromkeys(
+        name for kind in request.__mro__ for name in vars(kind).get("__annotations__", ())
+    )
+    found = []
+    for field in (fields[name] for name in names if name in fields):
+        if typing.get_origin(field.type) is typing.Annotated:
+            kind, flag = typing.get_args(field.type)
+            found.append(Option(field.name, kind, field.default, not field.kw_only, flag))
+    return found
+
+
+def spelled(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _check(option: Option, value: Any) -> None:
+    name, flag = option.name if option.positional else spelled(option.name), option.flag
+    if typing.get_origin(option.type) is Literal and value not in typing.get_args(option.type):
+        raise UsageError(f"{name} is {' or '.join(typing.get_args(option.type))}, not {value!r}")
+    if option.type in (str, str | None) and not isinstance(value, str):
+        raise UsageError(f"{name} takes one text, not {value!r}")
+    if option.type == StrPath | None and not isinstance(value, str | os.PathLike):
+        raise UsageError(f"{name} takes one path, not {value!r}")
+    if flag.least is None:
+        return
+    whole = option.type in (int, int | None)
+    for one in value if isinstance(value, list | tuple) else [value]:
+        number = isinstance(one, numbers.Integral if whole else numbers.Real)
+        if not (number and flag.least <= one <= (flag.most or math.inf)):
+            limits = (
+                f"from {flag.least} to {flag.most:,}" if flag.most else f"of at least {flag.least}"
+            )
+            raise UsageError(f"{name} takes a {'whole ' * whole}number {limits}, not {one!r}")
+
+
+def names(flag: str, given: object) -> list[str]:
+    found = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if given is not None and not all(isinstance(one, str) for one in found):
+        raise UsageError(f"--{flag} takes a text or a list of texts, not {given!r}")
+    return [one for one in found if isinstance(one, str)]
+
+
+def words(flag: str, given: Names | None, known: Sequence[_Word]) -> list[_Word]:
+    """Those of the known words that are given, with commas or spaces between them."""
+    found = " ".join(names(flag, given)).replace(",", " ").split()
+    if unknown := [word for word in found if word not in known]:
+        raise UsageError(f"--{flag} takes {', '.join(known)}; not {unknown[0]}")
+    return [known[known.index(word)] for word in dict.fromkeys(found)]
+
+
+def arguments(flag: str, given: Names | None) -> list[str]:
+    """A text is split as a shell would."""
+    try:
+        return shlex.split(given) if isinstance(given, str) else list(map(str, given or ()))
+    except ValueError as error:
+        raise UsageError(f"cannot read --{flag} {given!r}: {str(error).lower()}") from None
+
+
+def patterns(flag: str, given: Names | None) -> list[str]:
+    for pattern in names(flag, given):
         try:
             re.compile(pattern)
         except re.error as error:
             raise UsageError(f"--{flag} {pattern!r} is no regular expression: {error}") from None
         if not pattern:
             raise UsageError(f"--{flag} is empty. To match every case, give it a dot")
-    return names(given)
-
-
-def one_of(flag: str, given: str, literal: Any) -> str:
-    if given not in get_args(literal):
-        raise UsageError(f"--{flag} is {' or '.join(get_args(literal))}, not {given!r}")
-    return given
-
-
-def at_least(flag: str, given: _Number | None, least: int) -> _Number | None:
-    if given is not None and not given >= least:
-        raise UsageError(f"--{flag} must be at least {least}, not {given}")
-    return given
-
-
-def is_steady(allocator: str) -> bool:
-    return one_of("allocator", allocator, Allocator) == "steady"
+    return names(flag, given)
 
 
 def fraction(flag: str, given: Percent) -> float:
@@ -70,40 +149,25 @@ def fraction(flag: str, given: Percent) -> float:
     return found
 
 
-def verdicts(lists: Names | None) -> "list[Verdict]":
-    from torchpace.records import Verdict
-
-    known = {str(verdict): verdict for verdict in get_args(Verdict)}
-    words = " ".join(names(lists)).replace(",", " ").split()
-    if unknown := [word for word in words if word not in known]:
-        raise UsageError(f"--fail-on: {unknown[0]} is no verdict. They are: {', '.join(known)}")
-    return [known[word] for word in dict.fromkeys(words)]
-
-
-def selection(bench: Names | None, param: Param | None) -> Selection:
-    wanted = {
-        name: [str(one) for one in (value if isinstance(value, list | tuple) else [value])]
-        for name, value in (param or {}).items()
-    }
-    return Selection(names(bench), wanted)
+def pairs(
+    flag: str, given: Param | None, example: str, read: Callable[[str], Plain] = str
+) -> list[tuple[str, Any]]:
+    """Names with their values, from a dictionary or from texts such as `example`."""
+    if isinstance(given, Mapping):
+        return list(given.items())
+    found = []
+    for text in names(flag, given):
+        name, equals, value = text.partition("=")
+        if not (name and equals):
+            raise UsageError(f"--{flag} takes NAME=VALUE, such as {example}; not {text!r}")
+        found.append((name, read(value)))
+    return found
 
 
-def paired(
-    bench: Names | None,
-    param: Param | None,
-    threshold: Percent,
-    floor: Percent | None,
-    budget: float | None,
-    allocator: str,
-    measure_all: bool,
-) -> "Options":
-    from torchpace.compare.options import Options
-
-    return Options(
-        selection=selection(bench, param),
-        threshold=fraction("threshold", threshold),
-        floor=None if floor is None else fraction("floor", floor),
-        budget=at_least("budget", budget, 0),
-        steady=is_steady(allocator),
-        measure_all=measure_all,
-    )
+def plain(text: str) -> Plain:
+    """A number, true or false as in JSON; any other value is text."""
+    try:
+        value = json.loads(text)
+    except ValueError:
+        return text
+    return value if isinstance(value, int | float | str) else text

@@ -1,21 +1,51 @@
 """What `rank` keeps of its first release, when it knew the five workloads by name."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any
 
+from torchpace.cases import Plain
 from torchpace.errors import UsageError
+from torchpace.options import flags
+from torchpace.options.flags import Flag, Request
 
-# Flags and keywords that each spell one `--param`.
-PARAMS = ("device", "dtype", "threads", "metric_device", "world_size")
-# Those that each spell one `--set`, with the least and the most that they take.
-SETTINGS = {
-    "seed": (0, 2**31),
-    "count": (1, 1000),
-    "batch_size": (1, 1_000_000),
-    "iterations": (1, 1_000_000),
-    "epochs": (1, 1_000_000),
-}
+_Values = Annotated[
+    Plain | Sequence[Plain],
+    Flag("--param with this name, for each value; or all.", "LIST", typed=str),
+]
+_SET = "--set with this name.", "N", None
+_Amount = Annotated[int | None, Flag(*_SET, 1, 1_000_000)]
 
+
+@dataclasses.dataclass(kw_only=True)
+class Spellings(Request):
+    """The flags and keywords that each spell one `--param` or `--set`."""
+
+    device: _Values = None
+    dtype: _Values = None
+    threads: _Values = None
+    metric_device: _Values = None
+    world_size: _Values = None
+    seed: Annotated[int | None, Flag(*_SET, 0, 2**31)] = None
+    count: Annotated[int | None, Flag(*_SET, 1, 1000)] = None
+    batch_size: _Amount = None
+    iterations: _Amount = None
+    epochs: _Amount = None
+
+    def spelled(self) -> tuple[dict[str, list[str]], dict[str, int]]:
+        """The parameters' values and the settings that they stand for."""
+        given = {k: v for k, v in self.keywords(Spellings).items() if v is not None}
+        params = {}
+        for name in (name for name in given if name not in _SETTINGS):
+            values = given[name] if isinstance(given[name], list | tuple) else [given[name]]
+            params[name] = " ".join(map(str, values)).replace(",", " ").split()
+            if not params[name]:
+                flag = flags.spelled(name)
+                raise UsageError(f"{flag} takes values with commas between them, or all")
+        return params, {name: given[name] for name in _SETTINGS if name in given}
+
+
+_SETTINGS = [option.name for option in flags.options(Spellings) if option.flag.least is not None]
 _EVERY_CLASS: dict[str, Any] = {
     "rank_params": {
         "device": "cpu",
@@ -24,7 +54,7 @@ _EVERY_CLASS: dict[str, Any] = {
         "metric_device": "device",
         "world_size": 1,
     },
-    "rank_settings": list(SETTINGS),
+    "rank_settings": _SETTINGS,
 }
 _BY_WORKLOAD: dict[str, dict[str, Any]] = {
     "matvec": {"rank_table": "listed"},
@@ -45,31 +75,6 @@ _BY_WORKLOAD: dict[str, dict[str, Any]] = {
         "rank_note": "dims: sparse+dense. It took {attempts:.1f} attempts per valid configuration.",
     },
 }
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def read(spelled: Mapping[str, object]) -> tuple[dict[str, list[str]], dict[str, int]]:
-    """The parameters' values and the settings that these keywords stand for."""
-    params, settings = {}, {}
-    for name, value in spelled.items():
-        if name not in (*PARAMS, *SETTINGS):
-            raise TypeError(f"got an unexpected keyword argument {name!r}")
-        if value is None:
-            continue
-        if name in PARAMS:
-            words = " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-            params[name] = words.replace(",", " ").split()
-            if not params[name]:
-                raise UsageError(f"{flag(name)} takes values with commas between them, or all")
-            continue
-        least, most = SETTINGS[name]
-        if not (isinstance(value, int) and least <= value <= most):
-            raise UsageError(f"{flag(name)} takes a whole number from {least} to {most:,}")
-        settings[name] = value
-    return params, settings
 
 
 def declarations(benchmarks: Iterable[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:

@@ -3,324 +3,134 @@
 Nothing here prints, changes directory or exits. A command's work is imported when it is called.
 """
 
-import os
-import shlex
-from collections.abc import Callable, Mapping
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from typing_extensions import Unpack
-
+from torchpace import records
 from torchpace.asvlib import config
-from torchpace.basics.progress import Progress
-from torchpace.cases import Plain, Shard
-from torchpace.checkout.workspace import Settings, Workspace
+from torchpace.checkout.workspace import Workspace
 from torchpace.errors import BrokenError, UsageError
-from torchpace.options import flags
-from torchpace.options.flags import Allocator, Names, Param, Percent, Size, StrPath
+from torchpace.options import requests
+from torchpace.options.flags import StrPath
+from torchpace.options.shared import Common
 from torchpace.project import outputs
-from torchpace.records import (
-    Bisection,
-    Comparison,
-    Publication,
-    Ranking,
-    Report,
-    Result,
-    RunSummary,
-)
 from torchpace.records.regressions import Regressions
 
-_Result = TypeVar("_Result", bound=Result)
+_Keywords = ParamSpec("_Keywords")
+_Request = TypeVar("_Request", bound=Common)
+_Result = TypeVar("_Result", bound=records.Result)
 
 
-class Common(TypedDict, total=False):
-    """The keywords that `Project` and each of its methods take. A method's own come first."""
+def _taking(
+    kind: Callable[_Keywords, _Request],
+) -> Callable[
+    [Callable[["Project", _Request], _Result]],
+    Callable[Concatenate["Project", _Keywords], _Result],
+]:
+    """Gives a method its request's fields as arguments, and writes the files that they ask for."""
 
-    config: StrPath | None
-    subject: str | None
-    repo: StrPath | None
-    python: StrPath | None
-    size: Size
-    pytest: StrPath | None
-    pytest_args: Names
-    progress: Callable[[Progress], None] | None
-    # Told each note as it arises. Without it, the notes are in the result's `notes`.
-    note: Callable[[str], None] | None
+    def decorate(work: Callable[["Project", _Request], _Result]) -> Any:
+        @functools.wraps(work)
+        def method(self: "Project", *arguments: Any, **keywords: Any) -> _Result:
+            notes: list[str] = []
+            given = {**self._common, **keywords}
+            given["note"] = given["note"] or notes.append
+            request = kind(*arguments, **given)
+            files = outputs.ready(request)
+            try:
+                result = work(self, request)
+            except BrokenError as error:
+                if error.comparison:
+                    outputs.write(error.comparison, files)
+                raise
+            result.notes = list(dict.fromkeys([*notes, *result.notes]))
+            return outputs.write(result, files)
+
+        own = inspect.signature(work)
+        parameters = [own.parameters["self"], *inspect.signature(kind).parameters.values()]
+        vars(method)["__signature__"] = own.replace(parameters=parameters)
+        return method
+
+    return decorate
 
 
 class Project:
     """The benchmark suite in or around the folder `path`.
 
+    `common` are the keywords that every method takes too, such as `config` and `python`.
+
     A regression or a broken case is a result, whose `exit_status` is not 0. Wrong usage raises
     `UsageError`; where nothing can be measured, that is a `BrokenError`.
     """
 
-    def __init__(self, path: StrPath = ".", **common: Unpack[Common]) -> None:
+    def __init__(self, path: StrPath = ".", **common: Any) -> None:
         self.path = Path(path).absolute()
         if not self.path.is_dir():
             raise UsageError(f"{self.path} is not a folder")
-        self._common = _checked(common)
+        self._common = Common(**common).keywords(Common)
 
     def __repr__(self) -> str:
         return f"Project({str(self.path)!r})"
 
-    def compare(
-        self,
-        base: str | None = None,
-        head: str | None = None,
-        *,
-        bench: Names = (),
-        param: Param | None = None,
-        threshold: Percent = 0.05,
-        floor: Percent | None = None,
-        budget: float | None = None,
-        fail_on: Names = (),
-        accept: Names = (),
-        measure_all: bool = False,
-        base_suite: bool = False,
-        allocator: Allocator = "steady",
-        shard: str | None = None,
-        json: StrPath | None = None,
-        markdown: StrPath | None = None,
-        html: StrPath | None = None,
-        **common: Unpack[Common],
-    ) -> Comparison:
+    @_taking(requests.Compare)
+    def compare(self, request: requests.Compare) -> records.Comparison:
         """Whether `head` is slower or bigger than `base`, and why.
 
         By default they are the working tree, and where it left the default branch.
         """
-        from torchpace.compare import comparing
+        from torchpace.compare.comparing import compare
 
-        files = outputs.ready(json=json, markdown=markdown, html=html)
-        options = flags.paired(bench, param, threshold, floor, budget, allocator, measure_all)
-        call = self._call(common)
-        options.shard = Shard.parse(shard) if shard else None
-        options.accept, options.fail_on = (
-            flags.patterns("accept", accept),
-            flags.verdicts(fail_on),
-        )
-        try:
-            result = call.noted(
-                comparing.compare(call.workspace(), base, head, options, base_suite)
-            )
-        except BrokenError as error:
-            if error.comparison:
-                outputs.write(error.comparison, files)
-            raise
-        return outputs.write(result, files)
+        return compare(Workspace(self.path, request), request)
 
-    def run(
-        self,
-        commits: str | None = None,
-        *,
-        bench: Names = (),
-        param: Param | None = None,
-        steps: int | None = None,
-        last: int | None = None,
-        releases: str | None = None,
-        anchor: str | None = None,
-        budget: float | None = None,
-        force: bool = False,
-        quick: bool = False,
-        dry_run: bool = False,
-        shard: str | None = None,
-        machine: str | None = None,
-        **common: Unpack[Common],
-    ) -> RunSummary:
+    @_taking(requests.Run)
+    def run(self, request: requests.Run) -> records.RunSummary:
         """Benchmark a ref or a range, HEAD by default, and store the results."""
-        from torchpace.history import run
+        from torchpace.history.run import run
 
-        request = run.Request(
-            spec=commits,
-            releases=releases,
-            selection=flags.selection(bench, param),
-            steps=flags.at_least("steps", steps, 1),
-            last=flags.at_least("last", last, 1),
-            shard=Shard.parse(shard) if shard else None,
-            machine=machine,
-            anchor=anchor,
-            budget=flags.at_least("budget", budget, 0),
-            force=force,
-            quick=quick,
-            dry_run=dry_run,
-        )
-        call = self._call(common)
-        return call.noted(run.run(call.workspace(), request))
+        return run(Workspace(self.path, request), request)
 
-    def rank(
-        self,
-        workload: str | None = None,
-        *,
-        bench: Names = (),
-        param: Param | None = None,
-        set: Mapping[str, Plain] | None = None,
-        repeats: int | None = None,
-        budget: float | None = None,
-        name: str | None = None,
-        allocator: Allocator = "stock",
-        store: bool = False,
-        machine: str | None = None,
-        json: StrPath | None = None,
-        markdown: StrPath | None = None,
-        csv: StrPath | None = None,
-        html: StrPath | None = None,
-        **more: Any,
-    ) -> Ranking:
-        """Which variant of a workload is fastest, in the working tree.
+    @_taking(requests.Rank)
+    def rank(self, request: requests.Rank) -> records.Ranking:
+        """Which variant of a workload is fastest, in the working tree."""
+        from torchpace.ranking.of_benchmarks import rank
 
-        `more` takes the common keywords, and those that spell one `param` or `set`, like `threads`.
-        """
-        from torchpace.ranking import of_benchmarks
+        return rank(Workspace(self.path, request), request)
 
-        files = outputs.ready(json=json, markdown=markdown, csv=csv, html=html)
-        common: Any = {key: more.pop(key) for key in Common.__optional_keys__ & more.keys()}
-        request = of_benchmarks.Request(
-            workload=workload,
-            selection=flags.selection(bench, param),
-            settings=dict(set or {}),
-            spelled=more,
-            repeats=flags.at_least("repeats", repeats, 2),
-            budget=flags.at_least("budget", budget, 0),
-            name=name,
-            steady=flags.is_steady(allocator),
-            store=store,
-            machine=machine,
-        )
-        call = self._call(common)
-        return outputs.write(call.noted(of_benchmarks.rank(call.workspace(), request)), files)
-
-    def bisect(
-        self,
-        good: str,
-        bad: str,
-        *,
-        bench: Names = (),
-        param: Param | None = None,
-        threshold: Percent = 0.05,
-        floor: Percent | None = None,
-        budget: float | None = None,
-        measure_all: bool = False,
-        allocator: Allocator = "steady",
-        json: StrPath | None = None,
-        **common: Unpack[Common],
-    ) -> Bisection:
+    @_taking(requests.Bisect)
+    def bisect(self, request: requests.Bisect) -> records.Bisection:
         """The commit between `good` and `bad` that made a case slower or bigger."""
-        from torchpace.bisection import bisect
+        from torchpace.bisection.bisect import bisect
 
-        if "==" in good + bad:
-            raise UsageError("bisect takes commits. For releases, see: torchpace run --releases")
-        files = outputs.ready(json=json)
-        options = flags.paired(bench, param, threshold, floor, budget, allocator, measure_all)
-        call = self._call(common)
-        return outputs.write(call.noted(bisect.bisect(call.workspace(), good, bad, options)), files)
+        return bisect(Workspace(self.path, request), request)
 
-    def report(
-        self,
-        commit: str | None = None,
-        *,
-        bench: Names = (),
-        param: Param | None = None,
-        machine: str | None = None,
-        **common: Unpack[Common],
-    ) -> Report:
+    @_taking(requests.Report)
+    def report(self, request: requests.Report) -> records.Report:
         """The stored results of a ref or a pin, HEAD by default."""
-        from torchpace.store import lookup
+        from torchpace.store.lookup import report
 
-        call, selection = self._call(common), flags.selection(bench, param)
-        return call.noted(lookup.report(call.workspace(), commit, selection, machine))
+        return report(Workspace(self.path, request), request)
 
-    def regressions(
-        self,
-        *,
-        bench: Names = (),
-        param: Param | None = None,
-        machine: str | None = None,
-        since: str | None = None,
-        threshold: Percent = 0.05,
-        fail_on: Names = (),
-        confirm: bool = False,
-        budget: float | None = None,
-        force: bool = False,
-        json: StrPath | None = None,
-        markdown: StrPath | None = None,
-        **common: Unpack[Common],
-    ) -> Regressions:
+    @_taking(requests.Regressions)
+    def regressions(self, request: requests.Regressions) -> Regressions:
         """What got worse in the stored history, one for each commit, and how each stands now."""
-        from torchpace.regressions import finding
+        from torchpace.regressions.finding import regressions
 
-        files = outputs.ready(json=json, markdown=markdown)
-        request = finding.Request(
-            selection=flags.selection(bench, param),
-            machine=machine,
-            since=since,
-            threshold=flags.fraction("threshold", threshold),
-            fail_on=" ".join(flags.names(fail_on)).replace(",", " ").split(),
-            confirm=confirm,
-            budget=flags.at_least("budget", budget, 0),
-            force=force,
-        )
-        call = self._call(common)
-        return outputs.write(call.noted(finding.regressions(call.workspace(), request)), files)
+        return regressions(Workspace(self.path, request), request)
 
-    def publish(
-        self,
-        *,
-        html_dir: StrPath | None = None,
-        results: StrPath | None = None,
-        asv_pages: str = "always",
-        **common: Unpack[Common],
-    ) -> Publication:
+    @_taking(requests.Publish)
+    def publish(self, request: requests.Publish) -> records.Publication:
         """Build the static site. `results` may be any asv results folder, with no config."""
-        from torchpace.site import publish
+        from torchpace.site.publish import publish
 
-        call = self._call(common)
-        folder = Path(results).resolve() if results else None
+        folder = Path(request.results).resolve() if request.results else None
         if folder and not folder.is_dir():
             raise UsageError(f"the results folder {folder} does not exist")
-        configless = folder and not (call.settings.config or call.settings.subject)
-        workspace = call.workspace(
-            config.bare(folder, self.path) if folder and configless else None
-        )
+        configless = folder and not (request.config or request.subject)
+        conf = config.bare(folder, self.path) if folder and configless else None
+        workspace = Workspace(self.path, request, conf)
         workspace.results = folder or workspace.results
-        workspace.html = Path(html_dir).resolve() if html_dir else workspace.html
-        return call.noted(publish.publish(workspace, asv_pages))
-
-    def _call(self, common: Common) -> "Call":
-        return Call(self.path, {**self._common, **_checked(common)})
-
-
-def _checked(common: Common) -> Common:
-    if unknown := common.keys() - Common.__optional_keys__:
-        raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
-    return common
-
-
-class Call:
-    """One command's workspace, and the notes that it gives."""
-
-    def __init__(self, folder: Path, common: Common) -> None:
-        self._notes: list[str] = []
-        self._note = common.get("note") or self._notes.append
-        self._progress = common.get("progress") or (lambda _: None)
-        config, repo, tests = (common.get(key) for key in ("config", "repo", "pytest"))
-        python = os.fspath(common.get("python") or "")
-        arguments = common.get("pytest_args") or ()
-        self.settings = Settings(
-            folder=folder,
-            config=folder / str(config) if config else None,
-            subject=common.get("subject"),
-            repo=str(repo) if repo else None,
-            python=str(folder / python) if "/" in python else python or None,
-            size=flags.one_of("size", common.get("size", "quick"), Size),
-            pytest=folder / str(tests) if tests else None,
-            pytest_args=shlex.split(arguments) if isinstance(arguments, str) else list(arguments),
-        )
-
-    def workspace(self, conf: Any = None) -> Workspace:
-        return Workspace(
-            self.settings, self._note, lambda *now: self._progress(Progress(*now)), conf
-        )
-
-    def noted(self, result: _Result) -> _Result:
-        result.notes = list(dict.fromkeys([*self._notes, *result.notes]))
-        return result
+        workspace.html = Path(request.html_dir).resolve() if request.html_dir else workspace.html
+        return publish(workspace, request.asv_pages)

@@ -1,26 +1,37 @@
 """`torchpace merge`: joins the results, or the comparisons, of shards."""
 
 import collections
+import typing
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from torchpace.basics import files
+from torchpace.basics import files, units
 from torchpace.compare import acceptance, shards
-from torchpace.errors import BrokenError, UsageError
+from torchpace.errors import BrokenError, Exit, UsageError
+from torchpace.options import flags
+from torchpace.options.flags import Names, StrPath
 from torchpace.records import Comparison, Verdict
+from torchpace.render import terminal
 from torchpace.store.store import Store
 
 
 class Merged(NamedTuple):
     files: int
+    into: Path
     problems: list[str]
 
+    def show(self) -> Exit:
+        terminal.say(f"Merged {units.count(self.files, 'result file')} into {self.into}")
+        for problem in self.problems:
+            terminal.error(problem)
+        return Exit.BROKEN if self.problems else Exit.FINE
 
-def find(paths: Sequence[Path], note: Callable[[str], None]) -> tuple[list[Path], list[Path]]:
+
+def find(paths: Sequence[StrPath], note: Callable[[str], None]) -> tuple[list[Path], list[Path]]:
     """The results folders under these paths, and the comparisons. Only one kind may be there."""
     folders, comparisons = [], []
-    for path in paths:
+    for path in (Path(one).resolve() for one in paths):
         indexes = sorted(path.rglob("benchmarks.json")) if path.is_dir() else []
         found = [path] if path.is_file() else sorted(path.rglob("*.json"))
         if not found:
@@ -37,9 +48,10 @@ def find(paths: Sequence[Path], note: Callable[[str], None]) -> tuple[list[Path]
     return folders, comparisons
 
 
-def comparisons(paths: Sequence[Path], fail_on: Sequence[Verdict]) -> Comparison:
+def comparisons(paths: Sequence[Path], fail_on: Names) -> Comparison:
+    failing = flags.words("fail-on", fail_on, typing.get_args(Verdict))
     joined = shards.join([files.load(path, Comparison) for path in paths])
-    joined.fail_on = list(dict.fromkeys([*joined.fail_on, *fail_on]))
+    joined.fail_on = list(dict.fromkeys([*joined.fail_on, *failing]))
     acceptance.apply(joined)
     return joined
 
@@ -57,4 +69,4 @@ def results(folders: Sequence[Path], destination: Path, note: Callable[[str], No
         for shard in sorted(stored.sidecar.missing_shards()) if stored else ():
             lacking[shard].append(place.name[:8])
     missing = [f"shard {s} is missing for {', '.join(found[:10])}" for s, found in lacking.items()]
-    return Merged(len(places), missing + damaged)
+    return Merged(len(places), destination, missing + damaged)

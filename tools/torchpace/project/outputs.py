@@ -7,7 +7,8 @@ from typing import TypeVar
 from torchpace.basics import files
 from torchpace.compare import report
 from torchpace.errors import UsageError
-from torchpace.options.flags import StrPath
+from torchpace.options.flags import Request
+from torchpace.options.shared import FORMATS
 from torchpace.ranking import ranking_tables
 from torchpace.records import Comparison, Document, Ranking, Report
 from torchpace.records.regressions import Regressions
@@ -18,9 +19,9 @@ from torchpace.store import stored_tables
 _Document = TypeVar("_Document", bound=Document)
 
 
-def ready(**wanted: StrPath | None) -> dict[str, Path]:
+def ready(request: Request) -> dict[str, Path]:
     """The files to write, by format. A bad path fails now, not after minutes of measuring."""
-    paths = {form: Path(path) for form, path in wanted.items() if path}
+    paths = {form: Path(path) for form in FORMATS if (path := getattr(request, form, None))}
     for form, path in paths.items():
         if path.is_dir():
             raise UsageError(f"--{form} names a file to write, and {path} is a folder")

@@ -1,6 +1,5 @@
 """`torchpace rank`: which variant of a workload is fastest."""
 
-import dataclasses
 import json
 import math
 import time
@@ -16,7 +15,8 @@ from torchpace.measure.inventory import Inventory
 from torchpace.measure.launcher import Launcher
 from torchpace.measure.measurement import Measurement, Need, Plan
 from torchpace.measure.workers import SideCase
-from torchpace.options import released
+from torchpace.options import flags
+from torchpace.options.requests import Rank
 from torchpace.ranking import standings, variants
 from torchpace.ranking.shown import Ranking
 from torchpace.ranking.variants import VariantGroup
@@ -29,25 +29,11 @@ from torchpace.store.store import Store
 _DEFAULT_LIMITS = {"quick": (120.0, 16), "full": (1080.0, 40)}
 
 
-@dataclasses.dataclass(frozen=True)
-class Request:
-    workload: str | None
-    selection: Selection
-    settings: dict[str, Plain]
-    # The keywords that spell one `--param` or `--set`, such as `threads`.
-    spelled: Mapping[str, object]
-    repeats: int | None
-    budget: float | None
-    name: str | None
-    steady: bool
-    store: bool
-    machine: str | None = None
-
-
-def rank(workspace: Workspace, request: Request) -> Ranking:
+def rank(workspace: Workspace, request: Rank) -> Ranking:
     start = time.perf_counter()
-    spelled_params, spelled_settings = released.read(request.spelled)
-    settings = _settings(request, spelled_settings)
+    spelled_params, spelled_settings = request.spelled()
+    named = dict(flags.pairs("set", request.set, "seed=3", flags.plain))
+    settings = _settings(request, named, spelled_settings)
     if request.machine and not request.store:
         raise UsageError("--machine names the machine of a stored ranking, so it needs --store")
     machine = machine_name(request.machine) if request.store else ""
@@ -63,10 +49,10 @@ def rank(workspace: Workspace, request: Request) -> Ranking:
         (side,) = sides.build(workspace, environment, target)
         if not request.store:
             side = side.setting(TORCHPACE_ONE_OFF=json.dumps(settings))
-        with Launcher([side], request.steady) as launcher:
+        with Launcher([side], request.allocator == "steady") as launcher:
             inventory = launcher.inventory(0)
             chosen = _choose(workspace, inventory, request, spelled_params)
-            _check_read(workspace, settings, request, chosen)
+            _check_read(workspace, settings, named, chosen)
             measured = {
                 Measurement([SideCase(0, case) for case in group.cases.values()]): group
                 for group in chosen
@@ -82,7 +68,7 @@ def rank(workspace: Workspace, request: Request) -> Ranking:
         name=request.name or target.commit[:8],
         size=workspace.settings.size,
         settings=settings,
-        allocator="steady" if request.steady else "stock",
+        allocator=request.allocator,
         build=inventory.build,
         hardware=hardware(),
         seconds=time.perf_counter() - start,
@@ -92,10 +78,12 @@ def rank(workspace: Workspace, request: Request) -> Ranking:
     return result
 
 
-def _settings(request: Request, spelled: Mapping[str, int]) -> dict[str, Plain]:
-    if twice := [name for name in spelled if name in request.settings]:
+def _settings(
+    request: Rank, named: dict[str, Plain], spelled: Mapping[str, int]
+) -> dict[str, Plain]:
+    if twice := [name for name in spelled if name in named]:
         raise UsageError(f"{twice[0]} is set twice: by its own flag, and by --set")
-    settings = {**spelled, **request.settings}
+    settings = {**spelled, **named}
     for name, value in settings.items():
         if not isinstance(value, Plain) or (isinstance(value, float) and not math.isfinite(value)):
             raise UsageError(f"--set {name} takes a number, a text, true or false; not {value!r}")
@@ -107,7 +95,7 @@ def _settings(request: Request, spelled: Mapping[str, int]) -> dict[str, Plain]:
 
 
 def _choose(
-    workspace: Workspace, inventory: Inventory, request: Request, spelled: dict[str, list[str]]
+    workspace: Workspace, inventory: Inventory, request: Rank, spelled: dict[str, list[str]]
 ) -> list[VariantGroup]:
     for module, reason in inventory.errors.items():
         if not module or request.workload in (None, module.partition(".")[0]):
@@ -119,7 +107,7 @@ def _choose(
         if any(name in case.params for case in matching):
             params.setdefault(name, []).extend(values)
         else:
-            workspace.note(f"{released.flag(name)} does nothing: no case has that parameter")
+            workspace.note(f"{flags.spelled(name)} does nothing: no case has that parameter")
     selection = Selection(request.selection.patterns, params)
     return variants.choose(timed, inventory.benchmarks, selection, workspace.note)
 
@@ -127,19 +115,19 @@ def _choose(
 def _check_read(
     workspace: Workspace,
     settings: dict[str, Plain],
-    request: Request,
+    named: dict[str, Plain],
     chosen: Sequence[VariantGroup],
 ) -> None:
     """A released flag has always been allowed with any workload, so it gets only a note."""
     known = {name for group in chosen for name in group.declared.rank_settings}
     for name in sorted(settings.keys() - known):
         problem = f"no selected class lists {name} in its rank_settings"
-        if name in request.settings:
+        if name in named:
             raise UsageError(f"--set {name} would do nothing: {problem}.{nearest(name, known)}")
-        workspace.note(f"{released.flag(name)} may do nothing: {problem}")
+        workspace.note(f"{flags.spelled(name)} may do nothing: {problem}")
 
 
-def _plan(request: Request, size: str, measured: Mapping[Measurement, VariantGroup]) -> Plan:
+def _plan(request: Rank, size: str, measured: Mapping[Measurement, VariantGroup]) -> Plan:
     seconds, most = _DEFAULT_LIMITS[size]
 
     def undecided(measurement: Measurement) -> bool:
@@ -204,7 +192,7 @@ def _unplaced(measurement: Measurement, group: VariantGroup) -> Iterator[RankRow
         yield row
 
 
-def _layout(group: VariantGroup, request: Request) -> RankLayout:
+def _layout(group: VariantGroup, request: Rank) -> RankLayout:
     """A stored ranking gives every interval, which a table of the best and worst does not."""
     return group.layout.model_copy(update={"per": None} if request.store else {})
 

@@ -76,16 +76,14 @@ def _behind(rounds: Rounds, variants: Sequence[str]) -> tuple[str, dict[str, pro
 
     best = min(variants, key=level)
     others = (variant for variant in variants if variant != best)
-    return best, {v: procedure.judge(_against(rounds, v, best), _RULE, screen=0) for v in others}
+    return best, {v: procedure.judge(_against(rounds, v, best), _RULE) for v in others}
 
 
 def _standing(finding: procedure.Finding) -> Standing:
     if finding.outcome == "up":
         return "slower"
     # A gap of 3% is a tie all the same, while further rounds might yet show it to be real.
-    most = 1 + _RULE.threshold
-    near = finding.interval and finding.interval[0] >= 1 / most and finding.interval[1] <= most
-    return "tie" if finding.outcome == "same" or (near and finding.suspect) else "undecided"
+    return "tie" if finding.within else "undecided"
 
 
 def standings(rounds: Rounds, variants: Sequence[str]) -> dict[str, Standing]:
@@ -116,7 +114,3 @@ def unsettled(rounds: Rounds, variants: Sequence[str], racing: Sequence[str]) ->
         if rivals := [variant for variant, finding in findings.items() if not finding.settled]:
             wanted.update([best, *rivals])
     return [v for v in variants if wanted and (v in wanted or v == variants[0])]
-
-
-def settled(rounds: Rounds, variants: Sequence[str], racing: Sequence[str]) -> bool:
-    return not unsettled(rounds, variants, racing)

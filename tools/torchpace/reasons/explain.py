@@ -14,23 +14,12 @@ from torchpace.errors import BrokenError, UsageError
 from torchpace.measure.launcher import Launcher
 from torchpace.measure.process import Stopped
 from torchpace.measure.workers import SideCase
-from torchpace.options import released
+from torchpace.options import released, shared
+from torchpace.options.requests import Explain
 from torchpace.reasons import profiling, why
 from torchpace.records.profiles import Profile
 
 _LISTED = 12
-
-
-class Output(NamedTuple):
-    given: Path | None
-    default: Path
-
-    def folder(self, case: Case) -> Path:
-        if self.given:
-            return self.given
-        # Ignored by git, or the traces would become part of the working tree that is measured.
-        files.write(self.default / ".gitignore", "*\n")
-        return self.default / re.sub(r"[^\w.@-]+", "_", case.label).strip("_")[:120]
 
 
 class Explanation(NamedTuple):
@@ -42,9 +31,12 @@ class Explanation(NamedTuple):
     why: list[str]
 
 
-def explain(
-    workspace: Workspace, selection: Selection, base: str | None, head: str | None, output: Output
-) -> Explanation:
+def explain(workspace: Workspace, request: Explain) -> Explanation:
+    selection, base, head = (
+        shared.selection(request.case, request.param),
+        request.base,
+        request.head,
+    )
     targets = sides.targets(workspace, base, head) if base else (sides.target(workspace, None),)
     workspace.step("building", 0, 1, "")
     with (
@@ -60,7 +52,7 @@ def explain(
         if profiling.runs_elsewhere(case):
             raise UsageError(f"{case.label} cannot be profiled: {profiling.ELSEWHERE}")
         workspace.step("profiling", 0, 1, case.label)
-        folder = output.folder(case)
+        folder = Path(request.output).absolute() if request.output else _folder(case)
         folders = [folder / "base", folder / "head"] if base else [folder]
         for one in folders:
             one.mkdir(parents=True, exist_ok=True)
@@ -73,6 +65,12 @@ def explain(
         builds = [launcher.inventory(number).build for number in range(len(built))]
     lines = why.lines(found[0], found[1], why.packages(*builds), why.quantity(case)) if base else []
     return Explanation(case, [target.label for target in targets], found, lines)
+
+
+def _folder(case: Case) -> Path:
+    # Ignored by git, or the traces would become part of the working tree that is measured.
+    files.write(Path("explain/.gitignore"), "*\n")
+    return Path("explain", re.sub(r"[^\w.@-]+", "_", case.label).strip("_")[:120]).absolute()
 
 
 class _NoMatch(UsageError):

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 from torchpace.basics import units
 from torchpace.reasons import why
+from torchpace.reasons.explain import Explanation
 from torchpace.records.profiles import Operator, Profile
+from torchpace.render import tables, terminal
 from torchpace.render.tables import Table
 
 _OPERATORS, _FUNCTIONS = 20, 10
@@ -120,3 +122,19 @@ def difference(base: Profile, head: Profile) -> Iterator[Table]:
     old, new = _totals(base), _totals(head)
     rows = [[name, old.get(name, ""), new.get(name, "")] for name in old | new]
     yield Table("One call", ["", "base", "head"], rows, notes=[_PROFILED])
+
+
+def show(found: Explanation) -> None:
+    terminal.say(f"{found.case.label}    {' → '.join(found.labels)}\n", "bold")
+    if found.profiles[1:]:
+        for line in [f"why: {line}" for line in found.why[:8]] or [
+            "No difference that a profile shows."
+        ]:
+            terminal.say(line)
+        terminal.say("")
+        tables.show(difference(*found.profiles))
+    else:
+        tables.show(single(found.profiles[0]))
+    for file in (file for one in found.profiles for file in one.files):
+        viewer = " (open it at https://ui.perfetto.dev)" * file.endswith("trace.json")
+        terminal.say(f"Wrote {file}{viewer}")

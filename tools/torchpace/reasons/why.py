@@ -12,7 +12,6 @@ from torchpace.reasons import growth
 from torchpace.records import Build
 from torchpace.records.profiles import Function, Operator, Placed, Profile, Quantity
 
-NOTHING = "nothing in the operators, allocations, Python calls or packages explains this"
 _SAME_BREAKS = "the call itself breaks at the same lines; look at what `setup` compiles"
 # Installed by asv, and not used by the benchmarks.
 _TOOLING = {"pip", "wheel", "setuptools", "build", "hatchling"}
@@ -85,15 +84,15 @@ def lines(base: Profile, head: Profile, changed_packages: list[str], of: Quantit
     """Every line, in order. Only what can move the quantity is named."""
     found = package_line(changed_packages)
     if of == "result":
-        return found + _ranked(_result(base, head)) or [NOTHING]
+        return found + _ranked(_result(base, head))
     if of == "breaks":
         return found + list(_compiler(base, head)) or [_SAME_BREAKS]
     if of == "tensors":
-        return found + _tensors(base, head) or [NOTHING]
+        return found + _tensors(base, head)
     if of in ("resident", "bytes"):
         # A `track_` value may count tensors that are too few to move the resident memory.
         held = _resident(base, head) or (_tensors(base, head) if of == "bytes" else [])
-        return found + held or [NOTHING]
+        return found + held
     operators = list(_operators(base, head, memory=False))
     python = list(_python(base, head, bool(operators), timed=of == "time"))
     found += [*_compiler(base, head), *_dtypes(base, head), *_synchronisations(base, head)]
@@ -101,7 +100,7 @@ def lines(base: Profile, head: Profile, changed_packages: list[str], of: Quantit
     # The total is among the first three, unless that would push out a line with a place.
     at = 2 if {line for _, line in python}.issuperset(found[2:3]) else 3
     found[at:at] = _sizes("allocated", base.allocated, head.allocated)
-    return found or [NOTHING]
+    return found
 
 
 def package_line(changed_packages: list[str]) -> list[str]:

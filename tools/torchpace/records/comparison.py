@@ -56,6 +56,10 @@ class CaseVerdict(Record):
     # For an undecided case: whether it looks worse, and whether by so much that it cannot pass.
     suspect: bool = False
     gross: bool = False
+    # Whether more rounds could have decided it, had there been time.
+    cut_short: bool = False
+    # Why the base gave no value, if it gave none. "absent": it has no such case.
+    on_base: Literal["absent", "skipped", "failed"] | None = None
     # The case's own floor, if it has one.
     floor: float | None = None
     ratio: pydantic.PositiveFloat | None = None
@@ -85,8 +89,7 @@ class CaseVerdict(Record):
     @property
     def not_compared(self) -> bool:
         """Whether one side could run it and the other could not, other than by its being new."""
-        new = "has no such" in str(self.reason)
-        return self.verdict == "removed" or (self.verdict == "added" and not new)
+        return self.verdict == "removed" or (self.verdict == "added" and self.on_base != "absent")
 
     @property
     def worse(self) -> bool:

@@ -9,7 +9,7 @@ from torchpace.compare import trailers
 from torchpace.records import Acceptance
 from torchpace.records.regressions import LATER_TRAILER
 from torchpace.regressions.tracking import Tracked
-from torchpace.timeline.graph import Graph
+from torchpace.timeline.ancestry import Ancestry
 
 _LATER = re.compile(r"([0-9a-fA-F]{7,64})(?:\s+(.+))?")
 
@@ -18,7 +18,11 @@ class Acceptances:
     """The trailers of one branch."""
 
     def __init__(
-        self, repository: Repository, graph: Graph, tips: Sequence[str], note: Callable[[str], None]
+        self,
+        repository: Repository,
+        graph: Ancestry,
+        tips: Sequence[str],
+        note: Callable[[str], None],
     ) -> None:
         self._repository, self._graph, self._tips, self._note = repository, graph, tips, note
 

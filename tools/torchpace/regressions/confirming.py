@@ -16,11 +16,11 @@ from torchpace.checkout.workspace import Workspace
 from torchpace.compare.options import Options
 from torchpace.compare.pairing import Pairing
 from torchpace.errors import BrokenError
-from torchpace.records import CaseVerdict
+from torchpace.records import CaseVerdict, Rule
 from torchpace.regressions.tracking import Tracked
 from torchpace.store import checks
 from torchpace.store.checks import CaseCheck, Cause, Check
-from torchpace.timeline.graph import Graph
+from torchpace.timeline.ancestry import Ancestry
 
 # "Same" must rule the step out, so the threshold is at most this share of the smallest step.
 _SHARE_OF_STEP, _LEAST_THRESHOLD = 0.75, 0.01
@@ -44,7 +44,7 @@ class Confirming:
     workspace: Workspace
     # Gives the steps as they stand by the checks stored so far.
     tracked: Callable[[], list[Tracked]]
-    graph: Graph
+    graph: Ancestry
     budget: float | None
     force: bool
     checks: int = 0
@@ -57,7 +57,7 @@ class Confirming:
         if not self._jobs():
             return 0
         self._deadline = time.monotonic() + (math.inf if self.budget is None else self.budget)
-        size = self.workspace.settings.size
+        size: str = self.workspace.settings.size
         with sides.reserve(self.workspace) as matrix:
             here = {(machine, one.name, size): one for one in matrix}
             while True:
@@ -111,7 +111,7 @@ class Confirming:
 
     def _check(self, job: _Job, environment: Environment, steps: Sequence[Tracked]) -> None:
         self._tried |= {(job, one.step.key) for one in steps}
-        budget = None if self.budget is None else self._deadline - time.monotonic()
+        budget = None if self.budget is None else max(0, self._deadline - time.monotonic())
         ends, explain = (job.since, job.commit), job.kind == "step"
         found = self._compare(environment, ends, steps, budget, explain)
         if job.kind == "recovery":
@@ -148,7 +148,7 @@ class Confirming:
             if high - low > 1:
                 cause.remark = "the commits in this range before the last cannot be measured"
         # What the culprit leaves unexplained lies before it or after it.
-        least = math.log1p(self._options(steps, None).threshold)
+        least = math.log1p(self._options(steps, None).within)
         short = [
             one
             for one in steps
@@ -177,7 +177,7 @@ class Confirming:
         keys = {one.step.key for one in steps}
         share = math.expm1(_SHARE_OF_STEP * min(one.size for one in steps))
         return Options(
-            threshold=min(Options.threshold, max(_LEAST_THRESHOLD, share)),
+            threshold=min(Rule().threshold, max(_LEAST_THRESHOLD, share)),
             budget=budget,
             only=lambda case: case.key in keys,
             measure_all=True,
@@ -217,7 +217,7 @@ class Confirming:
         read = f" {units.ratio(ratio)}× {units.interval(case.interval)}".rstrip() if ratio else ""
         if case.verdict == "inconclusive":
             reason = f"{case.reason}{read and ', at' + read}"
-            cut = "budget" in str(case.reason)
+            cut = case.cut_short
             return CaseCheck(outcome="undecided", compared=ends, reason=reason, cut_short=cut)
         if case.worse:
             cause = Cause(

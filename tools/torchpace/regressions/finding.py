@@ -1,68 +1,38 @@
 """`torchpace regressions`: what got worse in the stored history, and how each stands now."""
 
-import dataclasses
 import typing
-from collections.abc import Sequence
 
-from torchpace.cases import Selection
 from torchpace.checkout.workspace import Workspace
 from torchpace.errors import BrokenError, UsageError, nearest
 from torchpace.measure.hardware import machine_name
+from torchpace.options import flags, requests
 from torchpace.records.regressions import Failure, Regressions
-from torchpace.regressions.survey import CREEP, Survey
-from torchpace.timeline.ancestry import Ancestry
+from torchpace.regressions.confirming import Confirming
+from torchpace.regressions.survey import Survey
 from torchpace.timeline.gathering import gather
 from torchpace.timeline.series import Series, Timeline
 
-_FAILURES = typing.get_args(Failure)
 
-
-@dataclasses.dataclass(frozen=True)
-class Request:
-    selection: Selection = dataclasses.field(default_factory=Selection)
-    machine: str | None = None
-    # For creep: the ref to count from in place of the last tag, and how much is too much.
-    since: str | None = None
-    threshold: float = CREEP
-    fail_on: Sequence[str] = ()
-    confirm: bool = False
-    # In seconds, for all that is confirmed.
-    budget: float | None = None
-    # Whether to ask again about the steps that were not confirmed.
-    force: bool = False
-
-    def __post_init__(self) -> None:
-        if unknown := set(self.fail_on).difference(_FAILURES):
-            raise UsageError(f"--fail-on takes {' and '.join(_FAILURES)} here, not {min(unknown)}")
-        if not self.confirm and (self.force or self.budget is not None):
-            raise UsageError("--budget and --force are for --confirm")
-
-
-def find(
-    workspace: Workspace, timelines: Sequence[Timeline], ancestry: Ancestry | None
-) -> Regressions:
-    """The regressions of timelines that are at hand."""
-    return Survey(workspace, timelines, ancestry).result()
-
-
-def regressions(workspace: Workspace, request: Request) -> Regressions:
+def regressions(workspace: Workspace, request: requests.Regressions) -> Regressions:
+    threshold = flags.fraction("threshold", request.threshold)
+    fail_on = flags.words("fail-on", request.fail_on, typing.get_args(Failure))
+    if not request.confirm and (request.force or request.budget is not None):
+        raise UsageError("--budget and --force are for --confirm")
     survey = _survey(workspace, request)
     # Before any measuring too, so that a wrong `since` costs no time.
-    result = survey.result(request.since, request.threshold)
+    result = survey.result(request.since, threshold)
     if request.confirm:
-        from torchpace.regressions.confirming import Confirming
-
         if survey.graph is None:
             raise UsageError("--confirm builds commits, so it needs the project's repository")
         work = Confirming(workspace, survey.tracked, survey.graph, request.budget, request.force)
         waiting = work.run(machine_name(request.machine))
-        result = survey.result(request.since, request.threshold)
+        result = survey.result(request.since, threshold)
         result.checks, result.waiting = work.checks, waiting
-    result.fail_on = [kind for kind in _FAILURES if kind in request.fail_on]
+    result.fail_on = sorted(fail_on)
     return result
 
 
-def _survey(workspace: Workspace, request: Request) -> Survey:
+def _survey(workspace: Workspace, request: requests.Regressions) -> Survey:
     """Reads the results. With none to look at, "no regression" would be a pass for nothing."""
     history = gather(workspace)
     for notice in history.notices:

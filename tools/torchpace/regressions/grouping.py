@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 
 from torchpace.records.regressions import Confirmation, Regression, State
 from torchpace.regressions.tracking import Tracked
-from torchpace.timeline.graph import Graph
+from torchpace.timeline.ancestry import Ancestry
 from torchpace.timeline.series import Point
 
 _STATES, _CONFIRMATIONS = typing.get_args(State), typing.get_args(Confirmation)
 
 
-def join(tracked: Sequence[Tracked], graph: Graph) -> None:
+def join(tracked: Sequence[Tracked], graph: Ancestry) -> None:
     """Let each case's steps on several timelines, which one commit may have caused, agree."""
     by_case = collections.defaultdict(list)
     for one in tracked:
@@ -24,7 +24,7 @@ def join(tracked: Sequence[Tracked], graph: Graph) -> None:
                 _learn_from(others, one, graph)
 
 
-def _learn_from(others: Sequence[Tracked], one: Tracked, graph: Graph) -> None:
+def _learn_from(others: Sequence[Tracked], one: Tracked, graph: Ancestry) -> None:
     step = one.step
     inside = graph.between(step.since, step.commit)
     others = [o for o in others if graph.between(o.step.since, o.step.commit) <= inside]
@@ -47,7 +47,7 @@ def _learn_from(others: Sequence[Tracked], one: Tracked, graph: Graph) -> None:
 
 
 def regressions(
-    tracked: Sequence[Tracked], points: Mapping[str, Point], graph: Graph | None
+    tracked: Sequence[Tracked], points: Mapping[str, Point], graph: Ancestry | None
 ) -> list[Regression]:
     """The most pressing state first, and then the newest first."""
     groups = collections.defaultdict(list)

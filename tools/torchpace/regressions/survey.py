@@ -13,7 +13,6 @@ from torchpace.regressions.course import Course
 from torchpace.regressions.tracking import Tracked, Tracker
 from torchpace.store import checks
 from torchpace.timeline.ancestry import Ancestry
-from torchpace.timeline.graph import Graph
 from torchpace.timeline.series import Point, Series, Timeline
 
 CREEP = 0.05
@@ -29,8 +28,7 @@ class Survey:
         ancestry: Ancestry | None,
         wanted: Callable[[Timeline, Series], bool] = lambda *_: True,
     ) -> None:
-        self._workspace, self._ancestry, self._wanted = workspace, ancestry, wanted
-        self.graph = Graph(ancestry.parents) if ancestry else None
+        self._workspace, self.graph, self._wanted = workspace, ancestry, wanted
         self._trackers = [Tracker(one, self.graph) for one in timelines if not one.package]
         thresholds = workspace.thresholds
         self._courses = [
@@ -78,14 +76,14 @@ class Survey:
 
     def _is_of_a_branch(self, timeline: Timeline) -> bool:
         """The lines of HEAD and of the tags share their start with a branch, and end sooner."""
-        return not self._ancestry or bool(self._ancestry.branches.keys() & timeline.branches)
+        return not self.graph or bool(self.graph.branches.keys() & timeline.branches)
 
     def _judged(self, tracked: list[Tracked]) -> list[Tracked]:
         """What takes more than one series to see."""
-        if self.graph and self._ancestry:
+        if self.graph:
             tracked = self._without_repeats(tracked)
             grouping.join(tracked, self.graph)
-            self._accept(tracked, self.graph, self._ancestry)
+            self._accept(tracked, self.graph)
         return [one for one in tracked if self._wanted(one.timeline, one.series)]
 
     def _without_repeats(self, tracked: Sequence[Tracked]) -> list[Tracked]:
@@ -100,7 +98,7 @@ class Survey:
             or (one.step.seen_at or one.step.commit) not in covered[_where(one.timeline)]
         ]
 
-    def _accept(self, tracked: Sequence[Tracked], graph: Graph, ancestry: Ancestry) -> None:
+    def _accept(self, tracked: Sequence[Tracked], ancestry: Ancestry) -> None:
         """By the trailers of each line's branch, since its newest point may be old."""
         known = {**ancestry.branches, "HEAD": ancestry.head}
         by_tips = collections.defaultdict(list)
@@ -112,7 +110,7 @@ class Survey:
         listed = {one.step.commit for steps in by_tips.values() for one in steps}
         repository, note = self._workspace.repository, self._workspace.note
         for tips, steps in by_tips.items():
-            Acceptances(repository, graph, tips, note).apply(steps, listed)
+            Acceptances(repository, ancestry, tips, note).apply(steps, listed)
 
     def _starts(self, since: str | None) -> dict[Tracker, tuple[str | None, int]]:
         """For each timeline, the last tag before its newest point, and the point that it has."""
@@ -123,9 +121,9 @@ class Survey:
             named[self._workspace.resolve(since)] = since
             if not named.keys() <= self.graph.order.keys():
                 raise UsageError(f"{since} is on none of the branches, HEAD or a tag")
-        elif self._ancestry:
-            tags = self._ancestry.tags
-            named = {name: tags[name][-1] for name in self._ancestry.parents if name in tags}
+        elif self.graph:
+            tags = self.graph.tags
+            named = {name: tags[name][-1] for name in self.graph.parents if name in tags}
         found: dict[Tracker, tuple[str | None, int]] = {}
         for tracker in self._trackers:
             newest = len(tracker.timeline.points) - 1

@@ -10,7 +10,7 @@ import numpy as np
 from torchpace.records.regressions import CaseStep, Creep, Failing
 from torchpace.regressions.course import Course, Move
 from torchpace.store.checks import Answer, Cause
-from torchpace.timeline.graph import Graph
+from torchpace.timeline.ancestry import Ancestry
 from torchpace.timeline.series import Series, Timeline
 
 # Noise can put a step this many points from its true place.
@@ -50,7 +50,7 @@ class Tracked:
 
 
 class Tracker:
-    def __init__(self, timeline: Timeline, graph: Graph | None) -> None:
+    def __init__(self, timeline: Timeline, graph: Ancestry | None) -> None:
         self.timeline = timeline
         self._hashes = [point.hash for point in timeline.points]
         self._own = {name: place for place, name in enumerate(self._hashes)}

@@ -23,7 +23,6 @@ from torchpace.store import rankings
 from torchpace.store.store import Store
 from torchpace.timeline import gathering
 from torchpace.timeline.gathering import History
-from torchpace.timeline.graph import Graph
 from torchpace.timeline.series import Point
 
 
@@ -73,7 +72,7 @@ def _site(workspace: Workspace, history: History, has_asv: bool, built: str | No
         tags={c: ancestry.tags[c] for c in ancestry.parents if c in ancestry.tags}
         if ancestry
         else {},
-        graph=Graph(ancestry.parents) if ancestry else None,
+        graph=ancestry,
     )
     return writer.Site(
         project=workspace.name,

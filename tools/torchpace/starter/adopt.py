@@ -14,6 +14,7 @@ import jinja2
 
 from torchpace.asvlib import config
 from torchpace.basics import files
+from torchpace.checkout import locating
 from torchpace.checkout.git import Repository
 from torchpace.errors import UsageError
 from torchpace.starter import library, new_repository
@@ -23,7 +24,6 @@ from torchpace.starter.library import Library
 # has this runs nobody's code.
 UNKNOWN_ADDRESS = "TORCHPACE_OWNER/torchpace@COMMIT"
 
-_CONFIGS = ("asv.conf.json", "asv.conf.jsonc")
 _WORKFLOWS = ("benchmark-pr.yml", "benchmark-comment.yml", "benchmark-history.yml")
 _PIP_CPU_TORCH = "PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu"
 _UV_CPU_TORCH = "UV_TORCH_BACKEND=cpu"
@@ -80,7 +80,7 @@ class _Plan:
         path = self._existing_config(start)
         if path is None:
             folder = self._library_folder(start)
-            path = self._existing_config(folder) or folder / _CONFIGS[0]
+            path = self._existing_config(folder) or folder / locating.NAMES[0]
         if os.path.lexists(path):
             self._keep(path, pytest)
         else:
@@ -116,9 +116,9 @@ class _Plan:
         for folder in self._up_from(start):
             if config.is_kept_in(folder / config.PYPROJECT):
                 return folder / config.PYPROJECT
-            if nearest := next(filter(os.path.lexists, map(folder.joinpath, _CONFIGS)), None):
+            if nearest := next(filter(os.path.lexists, map(folder.joinpath, locating.NAMES)), None):
                 return nearest
-        patterns = (f":(glob)**/{name}" for name in _CONFIGS)
+        patterns = (f":(glob)**/{name}" for name in locating.NAMES)
         listed = Repository(start).git("ls-files", "-zco", "--exclude-standard", "--", *patterns)
         below = [start / name for name in listed.split("\0") if name and (start / name).exists()]
         if below[1:]:
@@ -165,7 +165,7 @@ class _Plan:
             self._note(
                 f"{usual.name}/ has pytest-benchmark tests. To judge those as they are, run:"
                 f" torchpace compare --pytest {usual.name}. To have the workflows do so too, add"
-                f' "pytest": "{usual.name}" to {_CONFIGS[0]}'
+                f' "pytest": "{usual.name}" to {locating.NAMES[0]}'
             )
         return free
 

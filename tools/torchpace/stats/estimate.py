@@ -1,11 +1,12 @@
-"""Robust estimates of a ratio, with intervals that stay valid however often they are looked at."""
+"""From turns and pairs to a round's log ratio, and from rounds to a robust estimate."""
 
 import dataclasses
-import functools
 import math
 import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
+
+from torchpace.stats import quantiles
 
 
 class Reading(NamedTuple):
@@ -38,10 +39,6 @@ Pair = tuple[Reading, Reading]
 # Each process's samples, with the processes in the order in which they took their turns.
 Turns = Sequence[Sequence[float]]
 
-FIRST_LOOK = 4
-# An interval that is looked at after every round, up to hundreds, misses in one run of twenty if
-# each look misses this often.
-_ALPHA_A_LOOK = 0.003
 # Five turns outvote two disturbances, and meet every fifth call.
 FEWEST_TURNS = 5
 # For normal noise, of a median over ratios that share their turns with their neighbours.
@@ -62,29 +59,16 @@ class Estimate:
     def margin(self, alpha: float) -> float:
         """Half the width of an interval that misses with chance `alpha`, looked at once."""
         return (
-            _quantile(self.degrees_of_freedom, alpha) * self.error
+            quantiles.student(self.degrees_of_freedom, alpha) * self.error
             if self.degrees_of_freedom
             else math.inf
         )
-
-    @property
-    def anytime_margin(self) -> float:
-        """Half the width of a 95% interval that may be looked at after every round."""
-        return self.margin(_ALPHA_A_LOOK) if self.count >= FIRST_LOOK else math.inf
 
     def ratios(self, margin: float) -> tuple[float, float] | None:
         """The interval as ratios, where the values are log ratios."""
         if margin > 50:
             return None
         return math.exp(self.centre - margin), math.exp(self.centre + margin)
-
-
-@functools.cache
-def _quantile(degrees_of_freedom: int, alpha: float) -> float:
-    # It takes a third of a second, which a verdict of identical code need not wait for.
-    from scipy.special import stdtrit
-
-    return float(-stdtrit(degrees_of_freedom, alpha / 2))
 
 
 def of(values: Sequence[float]) -> Estimate:
@@ -108,7 +92,7 @@ def log_ratio(base: float, head: float) -> float:
 
 
 def rounds(measured: Sequence[Sequence[Pair]]) -> list[Round]:
-    """One for each round's pairs: they share their parents, so they are not separate evidence."""
+    """One for each round's pairs: they share their forkers, so they are not separate evidence."""
     return [
         Round(
             _midmean([log_ratio(base.value, head.value) for base, head in pairs]),

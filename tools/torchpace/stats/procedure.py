@@ -1,9 +1,9 @@
-"""The one sequential procedure: from a case's rounds so far, what is known and whether to go on.
+"""The one decision rule: from a case's rounds so far, what is known and whether to go on.
 
-Which side gets which place is drawn at random, so for identical code a round's log ratio is as
-likely to be positive as negative, whatever shape the noise has. A gambler who bets on its sign
-cannot expect to gain, and multiplies the stake by N with a chance of at most 1/N, however long the
-game goes on (Ville's inequality). A change is called only when that has happened.
+1. It is a change if its estimate is beyond the floor, and a bet on that has won the rule's odds.
+2. It is the same if the same bets put its 95% interval within the threshold.
+3. Otherwise it goes on, up to `MOST_ROUNDS`. After `patience` rounds it is given up if it is
+   very noisy, and shows no sign of a change.
 """
 
 import dataclasses
@@ -11,82 +11,79 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
-import numpy as np
-
 from torchpace.records import Interval, Rule
-from torchpace.stats import estimate
+from torchpace.stats import betting, estimate
 from torchpace.stats.estimate import Round
 
 Outcome = Literal["up", "down", "same", "inconclusive"]
 
-# The most rounds for a case that looks worse, for any other, and for one within the threshold.
-MOST_ROUNDS, _MOST_UNSUSPECTED, _MOST_WITHIN = 400, 100, 40
-_ROUNDS_TO_SHOW_A_SIGN = 8
+MOST_ROUNDS = 400
 # Two builds can differ a little for good, so a change must be shown to come this near the floor.
 _LASTING_BIAS = 0.01
 # Means are noisier than medians, and a smaller gap between them is not followed up.
 _LEAST_EXCESS = 0.025
 
-# The stake is spread over gamblers. Each bets up to a share of its wealth, and less on a value
-# that is small beside its scale. The first bets all on the sign, and decides clear cases soonest.
-_SCALES = (1e-9, 0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32)
-_GAMBLERS = np.array([(1, 1e-9), *((share, scale) for share in (0.95, 0.6) for scale in _SCALES)])
-_STAKES = np.array([0.5, *[0.5 / (len(_GAMBLERS) - 1)] * (len(_GAMBLERS) - 1)])
-
 
 @dataclasses.dataclass(frozen=True)
 class Finding:
     outcome: Outcome
-    ratio: float
-    interval: Interval | None
+    # The log ratios that it rests on.
+    logs: Sequence[float]
     # False while more rounds could change the outcome.
     settled: bool
     # Whether it is undecided and looks worse.
     suspect: bool = False
+    # Whether its interval lies within the threshold.
+    within: bool = False
     # Whether this is of the total, which has moved apart from the typical call.
     of_total: bool = False
 
+    @property
+    def ratio(self) -> float:
+        return math.exp(estimate.of(self.logs).centre)
 
-def judge(
-    rounds: Sequence[Round], rule: Rule, worse: int = 1, screen: int = 1, constant: bool = False
-) -> Finding:
+    @property
+    def interval(self) -> Interval | None:
+        ends = betting.interval(self.logs)
+        return ends and (math.exp(ends[0]), math.exp(ends[1]))
+
+
+def judge(rounds: Sequence[Round], rule: Rule, worse: int = 1) -> Finding:
     """`worse` is the sign of the bad direction.
 
-    The first `screen` rounds chose the cases that share the error rate, so they are no evidence of
-    a change. `constant` says that each side has given one and the same value in every process.
+    The typical call decides, unless a few calls have moved the total apart from it.
     """
-    # Half the error rate is for the typical call, and half for the total or for constant values.
-    odds = 2 * rule.parts * max(1, rule.family) / rule.alpha
-    logs = [one.typical for one in rounds]
-    if constant and len(logs) > screen:
-        return _judge_constant(logs[0], len(logs) - screen, rule, worse, odds)
-    typical = _judge(logs, logs[screen:], rule, worse, odds)
+    typical = _judge([one.typical for one in rounds], rule, worse)
     excess = _excess(rounds)
-    if abs(excess) <= max(rule.threshold / 2, _LEAST_EXCESS):
+    if abs(excess) <= max(rule.threshold / 2, _LEAST_EXCESS, abs(math.log(typical.ratio)) / 2):
         return typical
-    totals = [one.total for one in rounds if one.long] or [one.total for one in rounds]
-    evidence = [one.total for one in rounds[screen:] if one.long]
-    total = dataclasses.replace(_judge(totals, evidence, rule, worse, odds), of_total=True)
-    if typical.outcome == "up":
-        return total if total.outcome == "up" and excess > 0 else typical
-    if total.outcome == "same" or (excess < 0 and total.settled and total.outcome != "down"):
-        return typical
-    if excess < 0 and total.outcome != "down":
-        # The total looks better than the typical call, which must not hide that call's doubts.
-        patient = len(totals) < rule.patience
-        return dataclasses.replace(
-            typical, settled=typical.settled and not patient, of_total=patient
-        )
-    return typical if total.outcome == "down" and typical.suspect else total
+    totals = [one.total for one in rounds if one.long] or [rounds[-1].total]
+    total = dataclasses.replace(_judge(totals, rule, worse), of_total=True)
+    # A better total excuses no typical call that is worse, and casts no doubt on a decided one.
+    spared = excess < 0 and (typical.suspect or (total.settled and total.outcome != "down"))
+    return typical if spared or typical.outcome == "up" != total.outcome else total
 
 
-def pin_down(rounds: Sequence[Round], within: float, most: int) -> Finding:
-    """Whether the typical ratio is known `within` a fraction: whether it is the same as itself."""
-    logs = [one.typical for one in rounds]
-    centre = estimate.of(logs).centre
-    about = [Round(log - centre, log - centre) for log in logs]
-    finding = judge(about, Rule(threshold=within, floor=within))
-    return dataclasses.replace(finding, settled=finding.settled or len(rounds) >= most)
+def _judge(logs: Sequence[float], rule: Rule, worse: int) -> Finding:
+    found = estimate.of(logs)
+    centre = found.centre
+    sign, floor = math.copysign(1, centre), math.log1p(rule.floor)
+    moved = abs(centre) > floor
+    # The error rate is shared by the cases, the two directions, and the typical call and the total.
+    odds = 4 * rule.parts * max(1, rule.family) / rule.alpha
+    if moved and betting.above(logs, floor - min(floor / 2, _LASTING_BIAS), sign) >= odds:
+        return Finding("up" if sign > 0 else "down", logs, True)
+
+    edge = math.log1p(max(rule.threshold, rule.floor))
+    within = all(betting.above(logs, -edge, side) >= betting.INTERVAL_ODDS for side in (1, -1))
+    worrying = moved and sign == worse
+    # Rounds that scatter by three times the gap that they must show would take hundreds to show it.
+    noisy = found.error * math.sqrt(len(logs)) > 3 * max(edge, abs(centre))
+    hopeless = len(logs) >= rule.patience and noisy and abs(centre) < found.error
+    settled = (within and not moved) or hopeless or len(logs) >= MOST_ROUNDS
+    same = within and (settled or not worrying)
+    suspect = worrying and not (same or hopeless)
+    return Finding("same" if same else "inconclusive", logs, settled, suspect, within)
 
 
 def _excess(rounds: Sequence[Round]) -> float:
@@ -98,41 +95,9 @@ def _excess(rounds: Sequence[Round]) -> float:
     return max([*long, sum(one.total - one.typical for one in rounds) / len(rounds)], key=abs)
 
 
-def _judge(
-    logs: Sequence[float], evidence: Sequence[float], rule: Rule, worse: int, odds: float
-) -> Finding:
-    found = estimate.of(logs)
-    margin, size, sign = found.anytime_margin, abs(found.centre), math.copysign(1, found.centre)
-    ratio, interval = math.exp(found.centre), found.ratios(margin)
-    floor, tolerance = math.log1p(rule.floor), math.log1p(max(rule.threshold, rule.floor))
-    null = floor - min(floor / 2, _LASTING_BIAS)
-    # Each direction has half of the odds' error rate.
-    if size > floor and _wins([sign * log - null for log in evidence], 2 * odds):
-        return Finding("up" if sign > 0 else "down", ratio, interval, True)
-    moving = size > floor and (len(logs) < _ROUNDS_TO_SHOW_A_SIGN or size - found.error > null)
-    if size + margin <= tolerance:
-        settled = not moving or len(logs) >= _MOST_WITHIN
-        suspect = not settled and sign == worse
-        return Finding("inconclusive" if suspect else "same", ratio, interval, settled, suspect)
-    suspect = moving and sign == worse
-    hopeless = size <= floor and margin * math.sqrt(len(logs) / _MOST_UNSUSPECTED) > tolerance
-    most = MOST_ROUNDS if suspect else rule.patience if hopeless else _MOST_UNSUSPECTED
-    return Finding("inconclusive", ratio, interval, len(logs) >= max(most, rule.patience), suspect)
-
-
-def _wins(values: Sequence[float], odds: float) -> bool:
-    """Whether betting that each value is positive has multiplied the stake by `odds`."""
-    if len(values) < math.log2(odds):
-        return False
-    shares, scales = _GAMBLERS.T[:, :, None]
-    return bool(_STAKES @ np.prod(1 + shares * np.tanh(np.array(values) / scales), axis=1) >= odds)
-
-
-def _judge_constant(log: float, repeats: int, rule: Rule, worse: int, odds: float) -> Finding:
-    """If the two values came at random, a round would repeat them at most one time in four."""
-    ratio = math.exp(log)
-    if abs(log) < math.log1p(rule.floor) - 1e-12:
-        return Finding("same", ratio, (ratio, ratio), repeats >= estimate.FIRST_LOOK - 1)
-    if 4.0**repeats >= odds:
-        return Finding("up" if log > 0 else "down", ratio, (ratio, ratio), True)
-    return Finding("inconclusive", ratio, None, False, log * worse > 0)
+def pin_down(rounds: Sequence[Round], within: float, most: int) -> Finding:
+    """Goes on until the typical ratio is known `within` a fraction. It gives no verdict."""
+    logs = [one.typical for one in rounds]
+    # Stricter than the 95% that is reported, since a small spread may be luck.
+    known = len(logs) >= 4 and estimate.of(logs).margin(0.003) <= math.log1p(within)
+    return Finding("inconclusive", logs, known or len(logs) >= most)

@@ -7,15 +7,15 @@ from torchpace.cases import Benchmark, Selection
 from torchpace.checkout import ranges, sides
 from torchpace.checkout.workspace import Workspace
 from torchpace.errors import UsageError
+from torchpace.options import requests
 from torchpace.records import Report
 from torchpace.store import listing
 from torchpace.store.merging import Stored
 from torchpace.store.store import Store
 
 
-def report(
-    workspace: Workspace, ref: str | None, selection: Selection, machine: str | None
-) -> Report:
+def report(workspace: Workspace, request: requests.Report) -> Report:
+    ref, selection, machine = request.commit, request.selection, request.machine
     size = workspace.settings.size
     release = bool(ref and sides.PIN.fullmatch(ref))
     store = Store(workspace.release_results if release else workspace.results, workspace.note)

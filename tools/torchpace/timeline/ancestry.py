@@ -1,6 +1,7 @@
-"""Sorts measured commits into lines of descent. A step between two lines is nobody's doing."""
+"""The commits' graph: ranges of it, and the lines of descent that measured commits lie on."""
 
 import dataclasses
+import heapq
 from collections.abc import Collection, Mapping, Sequence
 
 from torchpace.checkout.git import Repository
@@ -8,13 +9,15 @@ from torchpace.checkout.git import Repository
 
 @dataclasses.dataclass
 class Line:
+    """A step between two lines is nobody's doing, so each has a timeline of its own."""
+
     # Its own name, then those of the branches whose measured commits it has all of.
     names: list[str]
     # Oldest first.
     commits: list[str]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Ancestry:
     # Each commit's parents. They come before it.
     parents: Mapping[str, Sequence[str]]
@@ -23,6 +26,10 @@ class Ancestry:
     head: str | None = None
     # The names of each tagged commit's tags.
     tags: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.order = {commit: number for number, commit in enumerate(self.parents)}
+        self._ranges: dict[tuple[str, str], set[str]] = {}
 
     @classmethod
     def of(cls, repository: Repository, branches: Sequence[str]) -> "Ancestry":
@@ -40,18 +47,6 @@ class Ancestry:
             if target in parents:
                 tags.setdefault(target, []).append(name)
         return cls(parents, tips, head, tags)
-
-    def arrivals(self, line: Sequence[str]) -> list[list[str]]:
-        """For each commit of a line: itself, then its ancestors that no earlier one has."""
-        seen, found = set(), []
-        for commit in line:
-            seen.add(commit)
-            found.append(new := [commit])
-            for child in new:
-                unseen = [parent for parent in self.parents[child] if parent not in seen]
-                seen.update(unseen)
-                new += unseen
-        return found
 
     def lines(self, measured: Collection[str]) -> list[Line]:
         """One for each branch, and for HEAD and the tags if they have commits that those lack."""
@@ -102,3 +97,48 @@ class Ancestry:
             fork.setdefault(commit, max((fork[parent] for parent in parents), default=-1))
         tagged = (commit for commit in self.parents if commit in self.tags and commit in measured)
         return sorted(tagged, key=fork.__getitem__)
+
+    def between(self, since: str, commit: str) -> set[str]:
+        """The commits of git's `since..commit`."""
+        if (since, commit) not in self._ranges:
+            excluded = {commit: False, since: True}
+            waiting = sorted((-self.order[name], name) for name in excluded)
+            wanted, found = int(since != commit), set()
+            while wanted:
+                _, name = heapq.heappop(waiting)
+                if not excluded[name]:
+                    found.add(name)
+                    wanted -= 1
+                for parent in self.parents[name]:
+                    if parent not in excluded:
+                        excluded[parent] = excluded[name]
+                        wanted += not excluded[name]
+                        heapq.heappush(waiting, (-self.order[parent], parent))
+                    elif excluded[name] and not excluded[parent]:
+                        excluded[parent] = True
+                        wanted -= 1
+            self._ranges[since, commit] = found
+        return self._ranges[since, commit]
+
+    def count(self, since: str, commit: str) -> int:
+        """How many commits a bisection has to choose from. A merge counts as one."""
+        inside, number = self.between(since, commit), 0
+        while commit in inside:
+            commit, number = next(iter(self.parents[commit]), ""), number + 1
+        return number
+
+    def merged_with(self, commit: str, tip: str) -> set[str]:
+        """A merge and all that it brought, if `commit` reached `tip` through one."""
+        while self.order[tip] > self.order[commit] and (parents := self.parents[tip]):
+            if parents[1:] and commit in (brought := self.between(parents[0], tip)):
+                return brought
+            tip = parents[0]
+        return set()
+
+    def places(self, line: Sequence[str]) -> dict[str, int]:
+        """For every commit, the place of the newest of `line` that it has; -1 if it has none."""
+        found = {commit: place for place, commit in enumerate(line)}
+        for commit, parents in self.parents.items():
+            if commit not in found:
+                found[commit] = max((found[parent] for parent in parents), default=-1)
+        return found

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from torchpace.cases import Case
 from torchpace.timeline import anchors, steps
-from torchpace.timeline.chains import Chain
+from torchpace.timeline.anchors import Chain
 from torchpace.timeline.steps import Floats
 
 # The least change worth listing. Raw times and resident memory also move with the machine.
@@ -203,7 +203,7 @@ def _paired_steps(
 
     def holds(start: int, at: int, end: int) -> bool:
         change = float(np.median(logs[at:end]) - np.median(logs[start:at]))
-        spread = anchors.error_between(levels, places[start:at], places[at:end], noise)
+        spread = chain.error_between(places[start:at], places[at:end], noise)
         return abs(change) >= _LINK_Z * spread
 
     edges = [0, *(step.at for step in found), len(places)]

@@ -14,7 +14,7 @@ from torchpace.cases import Benchmark, Case
 from torchpace.store import listing
 from torchpace.timeline import series as history
 from torchpace.timeline.ancestry import Ancestry, Line
-from torchpace.timeline.chains import Chain
+from torchpace.timeline.anchors import Chain
 from torchpace.timeline.extracts import HIGH, RUN, SOURCE, STATUS, VALUE, Extract, Layout
 from torchpace.timeline.series import Point, Series, Status, Timeline
 from torchpace.timeline.steps import Floats

@@ -9,6 +9,7 @@ import inspect
 import os
 import pickle
 import pkgutil
+import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -16,7 +17,8 @@ from typing import Any
 from asv_runner._aux import update_sys_path
 from asv_runner.discovery import disc_benchmarks, get_benchmark_from_name
 
-from .suite import Ready, Reply, Skipped, Suite, keep_bytecode_out, located, reason, spelled
+from .failures import Skipped, reason
+from .suite import Ready, Reply, Suite, keep_bytecode_out, located, spelled
 
 # Attributes that torchpace reads and asv does not, from a method, its class or its module.
 _DECLARED = {
@@ -79,10 +81,11 @@ class AsvSuite(Suite):
         self, name: str, values: list[str], places: list[int], measure: Callable[[Ready], None]
     ) -> None:
         benchmark = self._get(name)
-        facts = getattr(getattr(benchmark.func, "__self__", None), "facts", None)
+        owner = getattr(benchmark.func, "__self__", None)
+        facts, checked = getattr(owner, "facts", None), _is_checked(owner, name)
         try:
             self._set_up(benchmark, values, places)
-            measure(Ready(benchmark, facts if callable(facts) else dict))
+            measure(Ready(benchmark, facts if callable(facts) else dict, checked=checked))
         except BaseException:
             # The first failure is the one to report.
             try:
@@ -122,6 +125,15 @@ class AsvSuite(Suite):
         if benchmark.do_setup():
             raise Skipped("skipped by skip_params")
         benchmark._setups, self._to_tear_down = setups, benchmark
+
+
+def _is_checked(owner: object, name: str) -> bool:
+    """Whether the kit holds the timed method's answer against a `check_` method."""
+    modules = {kind.__module__.rpartition(".")[2] for kind in type(owner).__mro__}
+    check = name.rpartition(".")[2].replace("time_", "check_", 1)
+    # Suites that `init DIR` made before there was a kit check every case, in this module.
+    early = sys.modules.get(type(owner).__module__.rpartition(".")[0] + "._case")
+    return ("kit" in modules and hasattr(owner, check)) or hasattr(early, "checked_first")
 
 
 def _axes(benchmark: Any) -> list[list[str]]:

@@ -10,8 +10,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from . import compiler, inspection, system
-from .suite import Ready, Reply, Skipped, Suite
+from . import compiler, inspection, system, timing
+from .failures import Skipped
+from .suite import Ready, Reply, Suite
 from .tracing import Tracer
 
 _SECONDS_A_FAULT, _SETTLE = 1e-6, 0.4
@@ -183,21 +184,14 @@ class CaseRunner:
         benchmark = self._benchmark
         if self._timer is None:
             self._timer = benchmark._get_timer(*benchmark._build_params())
-        if benchmark._setups and benchmark._setup_isolates_timed_calls:
-            batches = [1] * number
-        else:
-            batches = [number]
-        timed = waited = 0.0
-        for calls in batches:
-            # Set up first, so that the timer's own `redo_setup` has nothing left to do.
+        apart = benchmark._setups and benchmark._setup_isolates_timed_calls
+
+        def set_up() -> None:
+            # Then the timer's own `redo_setup` has nothing left to do.
             benchmark.redo_setup()
             benchmark._redo_setup_next = False
-            start, queued = time.perf_counter(), system.seconds_queued()
-            seconds = self._timer.timeit(calls)
-            queued = system.seconds_queued() - queued
-            # Only as much of the wait as cannot have fallen outside the timed calls.
-            waited += max(0.0, queued - (time.perf_counter() - start - seconds))
-            timed += seconds
+
+        timed, waited = timing.sample(self._timer, [1] * number if apart else [number], set_up)
         if getattr(benchmark, "timer", None) is not time.perf_counter:
             waited = 0.0
         return {"seconds": timed / number, "waited": waited / number}
@@ -210,7 +204,7 @@ class CaseRunner:
             # The first call compiles and fills caches, which later calls do not.
             self._fresh()()
             self._end_trace()
-        return inspection.counters(self._fresh)
+        return {**inspection.counters(self._fresh), "checked": self._ready.checked}
 
     def profile(self, **arguments: Any) -> Reply:
         return {"profile": inspection.profile(self._fresh, **arguments)}

@@ -1,4 +1,4 @@
-"""torch's compiler takes seconds to load, so a parent loads it for the cases that turn out to."""
+"""torch's compiler takes seconds to load, so a forker loads it for the cases that turn out to."""
 
 from __future__ import annotations
 

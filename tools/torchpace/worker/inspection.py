@@ -26,9 +26,9 @@ _WARM_UPS, _REPEATS, _SECONDS = 2, 7, 1.0
 def counters(fresh: Fresh) -> dict[str, Any]:
     """What a timed case reports beside its time. `peak_bytes` is absent where it cannot be had."""
     if "torch" not in sys.modules:
-        return {"graph_breaks": 0, "checked": False}
+        return {"graph_breaks": 0}
     kit = _kit()
-    found = {"graph_breaks": kit._breaks_so_far(), "checked": _checked()}
+    found = {"graph_breaks": kit.breaks_so_far()}
     # Profilers do not nest, so first see whether the case runs one.
     with operators.overheard() as profilers:
         fresh()()
@@ -38,16 +38,6 @@ def counters(fresh: Fresh) -> dict[str, Any]:
         with contextlib.suppress(Exception):
             found["peak_bytes"] = int(kit.peak_bytes(call))
     return found
-
-
-def _checked() -> bool:
-    """Whether the suite's own copy of the kit has a check for this process's timed method."""
-    return any(
-        (name.rpartition(".")[2] == "kit" and vars(module).get("_covered") is True)
-        # Suites that `init DIR` made before there was a kit check every case with this.
-        or (name.endswith("._case") and "checked_first" in vars(module))
-        for name, module in list(sys.modules.items())
-    )
 
 
 def profile(fresh: Fresh, suite: str, quantity: str, folder: str | None) -> dict[str, Any]:
@@ -84,16 +74,16 @@ def profile(fresh: Fresh, suite: str, quantity: str, folder: str | None) -> dict
 def _torch(
     fresh: Fresh, kit: Any, places: Places, profiles_itself: bool, folder: str | None
 ) -> dict[str, Any]:
-    device = kit._device(None)
+    device = kit.device_in_use()
     options = {"record_shapes": True, "use_device": "cuda" if device == "cuda" else None}
 
     def record(call: Callable[[], object]) -> list[Any]:
-        return operators.overhear(call) if profiles_itself else kit._events(call, **options)
+        return operators.overhear(call) if profiles_itself else kit.events(call, **options)
 
     # This run also pays for the profiler's start.
-    peak = kit._peak(record(fresh())) if profiles_itself else kit.peak_bytes(fresh())
+    peak = kit.peak_of(record(fresh())) if profiles_itself else kit.peak_bytes(fresh())
     recording = operators.Recording(fresh(), record, places)
-    outermost = kit._outermost(recording.events)
+    outermost = kit.outermost(recording.events)
     names = (event.name() for event in recording.events)
     found = {
         "operators": recording.grouped(outermost),
@@ -107,8 +97,8 @@ def _torch(
     if folder:
         traces = [] if profiles_itself else [os.path.join(folder, "trace.json")]
         for trace in traces:
-            kit._events(fresh(), trace, **options)
-        found["files"] = [*traces, *_write_code(folder, kit._inductor_code())]
+            kit.events(fresh(), trace, **options)
+        found["files"] = [*traces, *_write_code(folder, kit.inductor_code())]
     return found
 
 

@@ -1,4 +1,4 @@
-"""Makes one case really slower, for `calibrate`. It is loaded as `sitecustomize`.
+"""Makes one case really slower, for `calibrate`. A link loads it as `sitecustomize`.
 
 That reaches torchpace's workers and stock asv's alike, and leaves the suite as it is.
 """
@@ -8,21 +8,20 @@ from __future__ import annotations
 import itertools
 import json
 import os
+import runpy
 import time
 from collections.abc import Callable
 from typing import Any
 
-_STATISTICS = "/proc/self/schedstat"
-
-
-def _clock(statistics: int | None) -> float:
-    """The time, less what this process has spent waiting for a core."""
-    queued = int(os.pread(statistics, 128, 0).split()[1]) if statistics else 0
-    return time.perf_counter() - queued / 1e9
-
 
 def _plant(name: str, values: list[str], commit: str, slowdown: float, every: int) -> None:
     from asv_runner.benchmarks.time import TimeBenchmark
+
+    timing = os.path.join(os.path.dirname(os.path.realpath(__file__)), "timing.py")
+    queued: Callable[[], float] = runpy.run_path(timing)["seconds_queued"]
+
+    def clock() -> float:
+        return time.perf_counter() - queued()
 
     choose = TimeBenchmark.set_param_idx
     set_up = TimeBenchmark.do_setup
@@ -30,19 +29,18 @@ def _plant(name: str, values: list[str], commit: str, slowdown: float, every: in
     def slowed(original: Callable[..., object]) -> Callable[..., None]:
         # The base gets the wrapper too, with nothing to wait for.
         extra = slowdown if os.environ.get("ASV_COMMIT") == commit else 0.0
-        statistics = os.open(_STATISTICS, os.O_RDONLY) if os.path.exists(_STATISTICS) else None
         calls, owed = 0, 0.0
 
         def call(*params: object) -> None:
             nonlocal calls, owed
-            start = _clock(statistics)
+            start = clock()
             original(*params)
-            now = _clock(statistics)
+            now = clock()
             calls, owed = calls + 1, owed + (now - start) * extra
             if calls % every == 0:
                 end, owed = now + owed, 0.0
                 while now < end:
-                    now = _clock(statistics)
+                    now = clock()
 
         return call
 

@@ -16,7 +16,8 @@ from typing import Any
 
 from asv_runner.benchmarks._base import code_fingerprint
 
-from .suite import NO_SUCH_CASE, Reply, Skipped, located, spelled
+from .failures import Absent
+from .suite import Reply, located, spelled
 
 _LONGEST_VALUE = 80
 # asv stores every combination of the axes. Past this many that no test has, one axis is better.
@@ -54,7 +55,7 @@ class Test:
         axes = self._axes
         row = tuple(axis[place] for axis, place in zip(axes, located(axes, values, places)))
         if len(values) != len(axes) or row not in self._table[1]:
-            raise Skipped(NO_SUCH_CASE)
+            raise Absent()
         return self.items[self._table[1].index(row)]
 
     def describe(self, selected: Collection[object], in_suite: Callable[[str], bool]) -> Reply:

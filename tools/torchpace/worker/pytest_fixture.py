@@ -13,7 +13,8 @@ from typing import Any
 from asv_runner.benchmarks.time import TimeBenchmark
 
 from . import seeding
-from .suite import Failed, Ready
+from .failures import Failed
+from .suite import Ready
 
 # Keywords of the mark that say how much to sample. torchpace decides that, and names them.
 SAMPLING = (

@@ -11,10 +11,11 @@ import pytest
 from _pytest.assertion import rewrite
 
 from . import pytest_options, seeding
+from .failures import Failed, Skipped, reason
 from .pytest_cases import Test
 from .pytest_fixture import SAMPLING, BenchmarkFixture, Unsupported
 from .pytest_tree import Tree
-from .suite import Failed, Ready, Skipped, reason
+from .suite import Ready
 
 _Wrapper = Generator[None, Any, None]
 # Other plugins that would run tests elsewhere, trace them or seed the sides differently.

@@ -1,4 +1,4 @@
-"""A pytest-benchmark suite. pytest collects it once in a parent, and each child runs one test."""
+"""A pytest-benchmark suite. pytest collects it once in a forker, and each child runs one test."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import origins, pytest_options, seeding
+from .failures import Absent, Failed
 from .pytest_tree import Tree
-from .suite import NO_SUCH_CASE, Failed, Ready, Reply, Skipped, Suite, keep_bytecode_out
+from .suite import Ready, Reply, Suite, keep_bytecode_out
 
 if TYPE_CHECKING:
     from .pytest_plugin import Plugin
@@ -158,7 +159,7 @@ class PytestSuite(Suite):
         if name not in plugin.tests or plugin.session is None:
             errors = (why for m, why in plugin.errors.items() if not m or name.startswith(f"{m}."))
             error = next(errors, self._refusal)
-            raise Failed(error) if error else Skipped(NO_SUCH_CASE)
+            raise Failed(error) if error else Absent()
         self._tree.furnish(Path.cwd())
         # `tmp_path` then goes when the worker's folder does.
         os.environ["PYTEST_DEBUG_TEMPROOT"] = os.getcwd()

@@ -1,6 +1,6 @@
-"""A parent imports once, then forks a fresh child, or another parent, for each request.
+"""A forker imports once, then forks a fresh child, or another forker, for each request.
 
-Replies, a parent's orders and a child's requests are lines of JSON on a private socket.
+Replies, a forker's orders and a child's requests are lines of JSON on a private socket.
 """
 
 from __future__ import annotations
@@ -21,10 +21,11 @@ from . import compiler as torch_compiler
 from . import origins, system
 from .asv_suite import AsvSuite
 from .case_runner import CaseRunner
+from .failures import Absent, Skipped, reason
 from .pytest_suite import PytestSuite
-from .suite import Reply, Skipped, Suite, reason
+from .suite import Reply, Suite
 
-# A parent's requests are of one length, so that several can wait in its socket.
+# A forker's requests are of one length, so that several can wait in its socket.
 _MESSAGE_BYTES = 16
 
 
@@ -75,13 +76,16 @@ def _stop(suite: Suite, error: BaseException) -> Reply:
     if isinstance(error, origins.Shadowed):
         return {"shadowed": str(error)}
     if isinstance(error, (Skipped, SkipNotImplemented)):
-        whole_class = getattr(error, "whole_class", False)
-        return {"skipped": str(error) or "skipped with no reason given", "whole_class": whole_class}
+        return {
+            "skipped": str(error) or "skipped with no reason given",
+            "whole_class": getattr(error, "whole_class", False),
+            "absent": isinstance(error, Absent),
+        }
     traceback.print_exc()
     return {"failed": reason(error)}
 
 
-def _be_parent(control: socket.socket) -> None:
+def _be_forker(control: socket.socket) -> None:
     _obey(control, **json.loads(control.makefile("rb").readline()))
 
 
@@ -95,7 +99,7 @@ def _obey(
     preload: list[str] | None = None,
     compiler: bool = False,
 ) -> None:
-    """Carry out a parent's orders. One with no suite imports only what both sides depend on."""
+    """Carry out a forker's orders. One with no suite imports only what both sides depend on."""
     # Collecting during the import only costs time, and afterwards it would copy every page.
     gc.disable()
     if become:
@@ -120,7 +124,7 @@ def _obey(
 
 
 def _fork_on_request(control: socket.socket, suite: Suite | None, spawn: bool) -> None:
-    """Two descriptors ask for a child or a parent, and a number for how that process ended."""
+    """Two descriptors ask for a child or a forker, and a number for how that process ended."""
     while True:
         message, descriptors, _, _ = socket.recv_fds(control, _MESSAGE_BYTES, 2)
         if not message:
@@ -139,7 +143,7 @@ def _fork_on_request(control: socket.socket, suite: Suite | None, spawn: bool) -
                 os.close(output)
                 os.set_inheritable(channel, spawn)
                 if suite is None:
-                    _be_parent(socket.socket(fileno=channel))
+                    _be_forker(socket.socket(fileno=channel))
                 elif spawn:
                     os.execv(
                         sys.executable, [sys.executable, sys.argv[0], str(channel), suite.root]
@@ -162,4 +166,4 @@ def main(descriptor: str, suite: str | None = None) -> None:
     if suite:
         _serve(_suite(suite), channel)
     else:
-        _be_parent(channel)
+        _be_forker(channel)

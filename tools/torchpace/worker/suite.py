@@ -9,6 +9,7 @@ from __future__ import annotations
 import abc
 import collections
 import importlib.machinery
+import os
 import platform
 import re
 import sys
@@ -16,20 +17,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from . import origins
+from .failures import Absent
 from .tracing import Tracer
 
 Reply = dict[str, Any]
-
-
-class Skipped(Exception):
-    def __init__(self, reason: str, whole_class: bool = False) -> None:
-        super().__init__(reason)
-        # Whether a `setup` that the class's other benchmarks share has raised it.
-        self.whole_class = whole_class
-
-
-class Failed(Exception):
-    """A failure that is already put into words."""
 
 
 class Ready(NamedTuple):
@@ -41,6 +32,8 @@ class Ready(NamedTuple):
     # How many samples one process may take, warming up included, if the case limits that.
     samples: int | None = None
     before_turns: Callable[[], None] = lambda: None
+    # Whether its answer is checked.
+    checked: bool = False
 
 
 class Suite(abc.ABC):
@@ -99,15 +92,12 @@ class Suite(abc.ABC):
         return finish
 
 
-def reason(error: BaseException) -> str:
-    text = " ".join(str(error).split())
-    if not isinstance(error, Failed):
-        text = f"{type(error).__name__}: {text}" if text else type(error).__name__
-    return text[:400]
-
-
 def spelled(reprs: Iterable[str]) -> list[str]:
-    """An axis as asv spells it, without the addresses that it leaves inside a repr."""
+    """An axis as asv spells it, without the addresses that it leaves inside a repr.
+
+    The side's folder is left out too. It has a new name in every round.
+    """
+    reprs = (text.replace(os.environ["ASV_ENV_DIR"], "{env_dir}") for text in reprs)
     texts = [re.sub(r" at 0x[0-9a-fA-F]+", "", t) if t[:1] not in "'\"" else t for t in reprs]
     counts, seen = collections.Counter(texts), collections.Counter[str]()
     for place, text in enumerate(texts):
@@ -117,15 +107,12 @@ def spelled(reprs: Iterable[str]) -> list[str]:
     return texts
 
 
-NO_SUCH_CASE = "this version has no such parameters"
-
-
 def located(axes: Sequence[list[str]], values: list[str], places: list[int]) -> list[int]:
     """Where a case's values are on this process's axes."""
     found = []
     for axis, value, place in zip(axes, values, places):
         if value not in axis and place >= len(axis):
-            raise Skipped(NO_SUCH_CASE)
+            raise Absent()
         found.append(axis.index(value) if value in axis else place)
     return found
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import mmap
 import os
 import platform
@@ -13,18 +12,6 @@ import time
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _MADV_HUGEPAGE, _HUGE_PAGE, _HEAP_AHEAD = 14, 2 << 20, 1 << 30
-
-
-@functools.cache
-def _scheduler_statistics() -> int | None:
-    path = "/proc/self/schedstat"
-    return os.open(path, os.O_RDONLY) if os.path.exists(path) else None
-
-
-def seconds_queued() -> float:
-    """How long this process has waited, ready to run, while another had its core."""
-    descriptor = _scheduler_statistics()
-    return int(os.pread(descriptor, 128, 0).split()[1]) / 1e9 if descriptor else 0.0
 
 
 def seconds_elsewhere() -> float:
@@ -50,7 +37,7 @@ _ballast: list[bytes] = []
 
 
 def disturb_heap() -> None:
-    """Move what is allocated next, so that forks of one parent do not all lie alike in memory."""
+    """Move what is allocated next, so that forks of one forker do not all lie alike in memory."""
     chance = random.Random()
     for size in (*range(16, 512, 16), *(chance.randrange(512, 4096) for _ in range(8))):
         _ballast.extend(bytes(size) for _ in range(chance.randrange(4)))

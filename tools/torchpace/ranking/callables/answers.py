@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from torchpace.ranking.callables import closeness, state, values
 from torchpace.ranking.callables.closeness import Incomparable, Tolerance
-from torchpace.ranking.callables.contender import Variant, reason
+from torchpace.ranking.callables.contender import Variant
+from torchpace.worker.failures import reason
 
 # Given an answer and the expected one. It raises, or returns False, if the answer is wrong.
 Check = Callable[[Any, Any], object]

@@ -11,6 +11,8 @@ from typing import Any
 from torchpace.measure import turns
 from torchpace.measure.turns import Sample, Sampler
 from torchpace.ranking.callables import closeness, state, values
+from torchpace.worker import dynamo, timing
+from torchpace.worker.failures import reason
 
 # Other threads that work for less than this share of the time do not count.
 _IDLE = 0.05
@@ -18,21 +20,6 @@ _IDLE = 0.05
 _WARM_CALLS, _MOST_WARM_CALLS, _WARM_SECONDS = 3, 20, 2.0
 # What the profiler calls a frame that runs the code of `torch.compile`, with any backend.
 _COMPILED_REGION = "Torch-Compiled Region"
-_SCHEDULER = "/proc/thread-self/schedstat"
-
-
-def reason(error: BaseException) -> str:
-    words = " ".join(str(error).split())
-    return (f"{type(error).__name__}: {words}" if words else type(error).__name__)[:400]
-
-
-def _seconds_queued() -> float:
-    """How long this thread has waited, ready to run, while another had its core."""
-    try:
-        with open(_SCHEDULER, "rb", buffering=0) as statistics:
-            return int(statistics.read().split()[1]) / 1e9
-    except OSError:
-        return 0.0
 
 
 class Variant:
@@ -86,10 +73,10 @@ class Variant:
 
     def _timed(self, arguments: tuple[Any, ...]) -> tuple[object, float, bool]:
         """One call's result and seconds, and whether it compiled."""
-        graphs, start = state.graphs(), self._clock()()
+        graphs, start = dynamo.graphs(), self._clock()()
         result = self._function(*arguments)
         seconds = self._clock()() - start
-        if compiled := state.graphs() > graphs:
+        if compiled := dynamo.graphs() > graphs:
             self.facts["compile_seconds"] = self.facts.get("compile_seconds", 0) + seconds
         self.facts.setdefault("first_call_seconds", seconds)
         return result, seconds, compiled
@@ -146,20 +133,17 @@ class Variant:
         return Sampler(functools.partial(self._sample, alone=alone), self._wall)
 
     def _sample(self, number: int, alone: bool) -> Sample | None:
-        clock, graphs = self._clock(), state.graphs()
-        timed = waited = 0.0
+        clock, graphs = self._clock(), dynamo.graphs()
         call: list[Callable[[], object]] = []
         timer = timeit.Timer("call()", "(call,) = calls", clock, {"calls": call})
+
+        def prepare() -> None:
+            call[:] = [functools.partial(self._function, *self._inputs())]
+
         with self._guarded():
-            for calls in [1] * number if self._fresh else [number]:
-                call[:] = [functools.partial(self._function, *self._inputs())]
-                start, queued = time.perf_counter(), alone and _seconds_queued()
-                seconds = timer.timeit(calls)
-                queued = alone and _seconds_queued() - queued
-                # Only as much of the wait as cannot have fallen outside the timed calls.
-                waited += max(0.0, queued - (time.perf_counter() - start - seconds))
-                timed += seconds
-            if state.graphs() > graphs:
+            timed, waited = timing.sample(timer, [1] * number if self._fresh else [number], prepare)
+            waited *= alone
+            if dynamo.graphs() > graphs:
                 self.notes.append(f"{self.name} compiled again while it was being timed.")
             return Sample((timed - waited) / number, waited / number)
         return None
@@ -180,15 +164,13 @@ class Variant:
 
         with self._guarded():
             if self._compiled or "compile_seconds" in self.facts:
-                names = (event.name() for event in kit._events(call()))
+                names = (event.name() for event in kit.events(call()))
                 self.facts["ran_eagerly"] = not any(_COMPILED_REGION in name for name in names)
             if others := kinds - {"cpu", "cuda"}:
                 self.notes.append(f"Memory is not measured on the device {min(others)}.")
                 return
-            gpu = next((device for device in self._devices if device.type == "cuda"), None)
             # A closure may work on the GPU, and neither take nor give a tensor there.
             if torch.cuda.is_initialized():
-                with torch.cuda.device(gpu):
-                    self.peak_bytes = kit.peak_bytes(call(), "cuda")
-            if not (gpu or self.peak_bytes):
+                self.peak_bytes = kit.peak_bytes(call(), "cuda")
+            if not ("cuda" in kinds or self.peak_bytes):
                 self.peak_bytes = kit.peak_bytes(call(), "cpu")

@@ -73,9 +73,3 @@ def preserved(threads: int | None) -> Iterator[Settings]:
     finally:
         settings.restore()
         generators.restore()
-
-
-def graphs() -> int:
-    """How many graphs `torch.compile` has made."""
-    utils = sys.modules.get("torch._dynamo.utils")
-    return int(utils.counters["stats"]["unique_graphs"]) if utils else 0

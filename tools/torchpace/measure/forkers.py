@@ -1,7 +1,7 @@
-"""The parents that a round's cases are forked from.
+"""The forkers that a round's cases are forked from.
 
-Children of one parent share its bias, so each round gets new ones. Where the sides have the same
-dependencies, one ancestor imports those and forks both sides' parents. Its bias is then common to
+Children of one forker share its bias, so each round gets new ones. Where the sides have the same
+dependencies, one ancestor imports those and forks both sides' forkers. Its bias is then common to
 the pair and cancels, and a round costs only the import of the project and the suite.
 """
 
@@ -14,21 +14,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from torchpace.checkout.sides import Side
-from torchpace.measure.process import Parent
+from torchpace.measure.process import Forker
 
 
-class Parents:
+class Forkers:
     def __init__(self, sides: Sequence[Side], folder: Path, trace: bool) -> None:
         self._sides, self._folder, self._trace = sides, folder, trace
         self.spawn = sides[0].launch == "spawn"
         # By whether they also have torch's compiler. The first are interpreters of the sides' own.
-        self._current: dict[bool, dict[int, Parent]] = {}
-        self._ancestors: dict[bool, Parent] = {}
+        self._current: dict[bool, dict[int, Forker]] = {}
+        self._ancestors: dict[bool, Forker] = {}
         self._first = True
         # The benchmarks to import; none stands for the whole suite.
         self._names: Sequence[str] = ()
         self._shared_variables: dict[str, str] = {}
-        # What the newest parents took to start.
+        # What the newest forkers took to start.
         self.seconds = 0.0
 
     def close(self) -> None:
@@ -37,17 +37,17 @@ class Parents:
             _end(self._ancestors.pop(compiler, None))
 
     def renew(self, names: Sequence[str] = ()) -> None:
-        for parents in self._current.values():
-            _end(*parents.values())
+        for forkers in self._current.values():
+            _end(*forkers.values())
         self._current, self._names, self._first = {}, names, False
 
     def include(self, names: Iterable[str]) -> None:
-        """A parent that imported only its round's benchmarks cannot run another."""
+        """A forker that imported only its round's benchmarks cannot run another."""
         if self._names and not set(names) <= set(self._names):
             self.renew()
 
-    def current(self, compiler: bool = False) -> dict[int, Parent]:
-        """This round's parent for each side."""
+    def current(self, compiler: bool = False) -> dict[int, Forker]:
+        """This round's forker for each side."""
         ancestor = self._ancestors.get(False)
         if self._first and ancestor and (compiler or not ancestor.importing()):
             self.renew()
@@ -55,16 +55,16 @@ class Parents:
             ancestor = self._ancestor(compiler)
             start = time.perf_counter()
             order = random.sample(range(len(self._sides)), len(self._sides))
-            parents = self._current[compiler] = {}
+            forkers = self._current[compiler] = {}
             for number in order:
-                parents[number] = self._start(self._sides[number], ancestor, compiler)
-            for parent in parents.values():
-                parent.wait_ready()
+                forkers[number] = self._start(self._sides[number], ancestor, compiler)
+            for forker in forkers.values():
+                forker.wait_ready()
             self.seconds = time.perf_counter() - start
         return self._current[compiler]
 
     def share(self, dependencies: Sequence[str], variables: Mapping[str, str]) -> None:
-        """Begin to import these modules, under these variables, for all later parents."""
+        """Begin to import these modules, under these variables, for all later forkers."""
         first, *_ = self._sides
         beneath = {side.layer.beneath.executable for side in self._sides}
         # A dependency may look for plugins while it is imported, and would not find the project's.
@@ -75,7 +75,7 @@ class Parents:
         paths = first.variables["PYTHONPATH"].split(os.pathsep)
         shared = first.variables | {"PYTHONPATH": os.pathsep.join(p for p in paths if own not in p)}
         self._shared_variables = shared
-        self._ancestors[False] = Parent.launch(
+        self._ancestors[False] = Forker.launch(
             str(beneath.pop()), shared | dict(variables), self._folder, preload=dependencies
         )
 
@@ -84,7 +84,7 @@ class Parents:
         if True not in self._ancestors and (plain := self._ancestor(False)):
             self._ancestors[True] = plain.fork(compiler=True)
 
-    def _ancestor(self, compiler: bool) -> Parent | None:
+    def _ancestor(self, compiler: bool) -> Forker | None:
         """None if it failed, or if what it imported looks for a module that a side provides."""
         ancestor = self._ancestors.get(compiler)
         if ancestor is None:
@@ -94,8 +94,8 @@ class Parents:
         provided.discard(self._sides[0].suite.name)
         return ancestor if ready and provided.isdisjoint(ready["sought"]) else None
 
-    def _start(self, side: Side, ancestor: Parent | None, compiler: bool) -> Parent:
-        # Each parent reaches its side under a new name, so that no folder's name stays with a side.
+    def _start(self, side: Side, ancestor: Forker | None, compiler: bool) -> Forker:
+        # Each forker reaches its side under a new name, so that no folder's name stays with a side.
         own, alias = str(side.layer.folder), tempfile.mktemp(dir=self._folder)
         os.symlink(own, alias)
         variables = {name: value.replace(own, alias) for name, value in side.variables.items()}
@@ -104,7 +104,7 @@ class Parents:
         orders = {"suite": str(side.suite), "names": self._names, "spawn": self.spawn}
         if ancestor is None:
             trace = self._trace and self._first and not compiler
-            return Parent.launch(
+            return Forker.launch(
                 executable, variables, self._folder, **orders, compiler=compiler, trace=trace
             )
         become = {
@@ -123,8 +123,8 @@ class Parents:
         return json.dumps([sorted(own), sorted(others)])
 
 
-def _end(*parents: Parent | None) -> None:
-    for parent in filter(None, parents):
-        parent.close()
-    for parent in filter(None, parents):
-        parent.collect()
+def _end(*forkers: Forker | None) -> None:
+    for forker in filter(None, forkers):
+        forker.close()
+    for forker in filter(None, forkers):
+        forker.collect()

@@ -1,0 +1,248 @@
+"""The commands: each hands its options on, and shows what comes back."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from torchpace.cli.app import BUILDING, Keywords, command, project, workspace
+from torchpace.errors import UsageError
+from torchpace.options import requests
+
+Format = Annotated[
+    Literal["table", "markdown", "csv", "json"], typer.Option("--format", help="What to print.")
+]
+Timings = Annotated[bool, typer.Option("--timings", help="Show where the time went.")]
+
+
+@command(
+    requests.Init,
+    "init                        in your library: a config, an example and the workflows",
+    "init --pytest benchmarks    the same for the pytest-benchmark tests that it has",
+    "init my-benchmarks          a new repository with the five workloads",
+)
+def init(keywords: Keywords) -> None:
+    """Set up benchmarks in this library, or in a new repository. Nothing is overwritten."""
+    from torchpace.starter import adopt, new_repository, next_steps
+
+    request = requests.Init(**keywords)
+    if request.folder is None:
+        notes: list[str] = []
+        tests = Path(request.pytest) if request.pytest else None
+        next_steps.in_library(adopt.adopt(Path.cwd(), request.uses, tests, notes.append), notes)
+    elif request.uses or request.pytest:
+        raise UsageError("--uses and --pytest are for init in a library. Leave out DIR")
+    else:
+        folder = Path(request.folder).resolve()
+        next_steps.in_new_repository(folder, new_repository.init(folder))
+
+
+@command(
+    requests.Compare,
+    "compare                               the default branch against the working tree",
+    "compare main...HEAD --markdown pr.md  from the merge base",
+    "compare --floor 10% --fail-on inconclusive,removed",
+    "compare torch==2.13.0 torch==2.14.1",
+    "compare master my-branch --subject ignite --repo ~/ignite",
+)
+def compare(
+    keywords: Keywords,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Also list unchanged memory and counters.")
+    ] = False,
+    timings: Timings = False,
+) -> int:
+    """Say whether HEAD is slower or bigger than BASE, and why."""
+    from torchpace.compare import report
+
+    with project() as here:
+        result = here.compare(**keywords)
+    report.show(result, everything, timings)
+    return result.exit_status
+
+
+@command(
+    requests.Explain,
+    "explain Softmax --param variant=by_hand",
+    "explain 'Model.time_forward.*compile' --output traces",
+    "explain 'model.Model.time_forward(eager, cpu)' main HEAD",
+)
+def explain(keywords: Keywords) -> None:
+    """Show a case's operators, memory and Python calls, or how they differ."""
+    from torchpace.reasons import explain, profile_tables
+
+    request = requests.Explain(**keywords)
+    with workspace(request) as here:
+        found = explain.explain(here, request)
+    profile_tables.show(found)
+
+
+@command(
+    requests.Bisect,
+    "bisect v1.0 main -b 'knn.*time.*eager'",
+    "bisect v0.4.4 v0.4.5 --subject ignite -b 'Metrics.time.*accuracy'",
+)
+def bisect(keywords: Keywords) -> int:
+    """Find the commit that made a case slower or bigger."""
+    from torchpace.bisection import bisection_report
+
+    with project() as here:
+        result = here.bisect(**keywords)
+    bisection_report.show(result)
+    return result.exit_status
+
+
+@command(
+    requests.Calibrate,
+    "calibrate",
+    "calibrate --whole-suite --slowdown 5 --busy",
+    "calibrate --threshold 2% --slowdown 2",
+    "calibrate --slowdown 20 --every 50",
+    "calibrate --against-asv",
+    without=["measure_all"],
+)
+def calibrate(keywords: Keywords) -> None:
+    """Measure compare's false-alarm and detection rates on this machine."""
+    from torchpace.calibration import calibrate, rate_table
+    from torchpace.project import outputs
+    from torchpace.records import Calibration
+
+    request = requests.Calibrate(**keywords)
+    files = outputs.ready(request)
+    finished: list[Calibration] = []
+    try:
+        with workspace(request) as here:
+            calibrate.calibrate(here, request, finished.append)
+    finally:
+        for result in finished:
+            rate_table.show(outputs.write(result, files))
+
+
+@command(
+    requests.Rank,
+    "rank",
+    "rank WORKLOAD --size full --param device=cuda",
+    "rank WORKLOAD --set seed=3 --html ranking.html",
+    "rank --store",
+)
+def rank(keywords: Keywords, form: Format = "table") -> int:
+    """Rank a workload's variants, measured taking turns in the working tree."""
+    from torchpace.project import outputs
+    from torchpace.ranking import ranking_tables
+    from torchpace.render import tables, terminal
+
+    with project() as here:
+        result = here.rank(**keywords)
+    if form == "table":
+        tables.show(ranking_tables.report(result))
+    else:
+        terminal.emit(outputs.text(result, form))
+    if not any(row.seconds for row in result.rows):
+        terminal.error("nothing was measured")
+    return result.exit_status
+
+
+@command(
+    requests.Run,
+    "run                                  HEAD",
+    "run NEW --anchor v1.0                new commits, each also paired against v1.0",
+    "run v1.0..main --steps 10 -b knn",
+    "run --releases pytorch-ignite 0.4.10..0.5.5",
+)
+def run(keywords: Keywords, timings: Timings = False) -> int:
+    """Benchmark commits and store the results. What is stored is not measured again."""
+    from torchpace.history import summary
+
+    with project() as here:
+        result = here.run(**keywords)
+    summary.show(result, timings)
+    return result.exit_status
+
+
+@command(
+    requests.Report,
+    "report",
+    "report v1.0 --size full --format csv",
+    "report pytorch-ignite==0.5.5",
+    without=BUILDING,
+)
+def report(keywords: Keywords, form: Format = "table") -> None:
+    """Show stored results as tables."""
+    from torchpace.project import outputs
+    from torchpace.render import tables, terminal
+    from torchpace.store import stored_tables
+
+    with project() as here:
+        result = here.report(**keywords)
+    if form == "table":
+        tables.show(stored_tables.of_report(result))
+    else:
+        terminal.emit(outputs.text(result, form))
+
+
+@command(
+    requests.Regressions,
+    "regressions                            what is open, accepted or recovered",
+    "regressions --confirm --budget 900     measure new steps in pairs, and bisect them",
+    "regressions --since v1.0 --fail-on creep",
+)
+def regressions(
+    keywords: Keywords,
+    everything: Annotated[bool, typer.Option("--all", help="Leave nothing out.")] = False,
+) -> int:
+    """List the history's regressions. Exits 1 while one is open."""
+    from torchpace.regressions import wording
+
+    with project() as here:
+        result = here.regressions(**keywords)
+    wording.show(result, everything)
+    return result.exit_status
+
+
+@command(
+    requests.Publish,
+    "publish --serve",
+    "publish --asv-pages 1d",
+    "publish --results ~/their-results -o site",
+    without=[*BUILDING, "size"],
+)
+def publish(
+    keywords: Keywords,
+    serve: Annotated[bool, typer.Option("--serve", help="Then serve it on this machine.")] = False,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="For --serve; 0 is any free one.")
+    ] = 0,
+) -> None:
+    """Build the static site."""
+    from torchpace.site import viewing
+
+    with project() as here:
+        published = here.publish(**keywords)
+    viewing.show(Path(published.folder), port if serve else None)
+
+
+@command(
+    requests.Merge,
+    "merge shard-1/results shard-2/results     into this project's results",
+    "merge shards/ --markdown comment.md       the files of compare --shard I/N --json",
+    without=[*BUILDING, "size", "repo"],
+)
+def merge(keywords: Keywords) -> int:
+    """Join the results, or the comparisons, of shards."""
+    from torchpace.compare import report
+    from torchpace.project import merge, outputs
+    from torchpace.render import terminal
+
+    request = requests.Merge(**keywords)
+    files = outputs.ready(request)
+    folders, comparisons = merge.find(request.paths, terminal.note)
+    if comparisons:
+        result = merge.comparisons(comparisons, request.fail_on)
+        report.show(outputs.write(result, files))
+        return result.exit_status
+    if files or request.fail_on:
+        raise UsageError(
+            "--json, --markdown, --html and --fail-on are for merging comparisons, not results"
+        )
+    with workspace(request) as here:
+        return merge.results(folders, here.results, here.note).show()

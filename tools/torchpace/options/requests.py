@@ -1,0 +1,195 @@
+"""A request for each command. A field is its keyword in the API and, with a `Flag`, its flag."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
+
+from torchpace.cases import Plain
+from torchpace.options import shared
+from torchpace.options.flags import Flag, Names, Percent, Request, StrPath
+from torchpace.options.released import Spellings
+from torchpace.options.shared import Choosing, Common, Judging
+
+_Head = Annotated[str | None, Flag("Default: the working tree.")]
+
+
+@dataclass
+class Compare(Judging, Common):
+    base: Annotated[str | None, Flag("A ref, A...B, or a pin.")] = None
+    head: _Head = None
+    _: KW_ONLY
+    fail_on: shared.FailOn = ()
+    accept: Annotated[
+        Names, Flag("Let the matching regressions pass. May be repeated.", "REGEX")
+    ] = ()
+    base_suite: Annotated[bool, Flag("Judge with the base's benchmarks, not the checkout's.")] = (
+        False
+    )
+    shard: shared.ShardOf = None
+    json: shared.Json = None
+    markdown: shared.Markdown = None
+    html: shared.Html = None
+    # The workflows' alone: a commit whose config is to judge, if it will do.
+    config_of: str | None = None
+    # Nothing is stored, so it has no effect. Scripts that give it to every command keep working.
+    machine: Annotated[str | None, Flag("", short="-m")] = None
+
+
+@dataclass
+class Bisect(Judging, Common):
+    good: Annotated[str, Flag("A commit from before the regression.")]
+    bad: Annotated[str, Flag("A commit that has it.")]
+    _: KW_ONLY
+    json: shared.Json = None
+
+
+@dataclass(kw_only=True)
+class Calibrate(Judging, Common):
+    trials: Annotated[
+        int, Flag("Trials of identical code, and of each slowdown.", "N", least=1)
+    ] = 5
+    slowdown: Annotated[
+        Sequence[float],
+        Flag("Default: 2, 5, 10 and 20.", "PERCENT", least=0, most=1000, typed=list[float]),
+    ] = (2, 5, 10, 20)
+    identical: Annotated[
+        int | None, Flag("Trials of identical code, if not --trials.", "N", least=0)
+    ] = None
+    every: Annotated[int, Flag("Put a slowdown into one call in N.", "N", least=1)] = 1
+    cases: Annotated[int | None, Flag("Timed cases in each trial. Default: 20.", "N", least=1)] = (
+        None
+    )
+    whole_suite: Annotated[bool, Flag("Every case in each trial, as in compare.")] = False
+    busy: Annotated[bool, Flag("Run two busy processes beside it.")] = False
+    against_asv: Annotated[bool, Flag("Put `asv continuous` to the same trials.")] = False
+    asv_trials: Annotated[
+        int | None, Flag("Fewer trials for asv, which is slow.", "N", least=1)
+    ] = None
+    json: shared.Json = None
+
+
+@dataclass
+class Explain(Common):
+    case: Annotated[str, Flag("A case's name, or a regular expression for it.")]
+    base: Annotated[str | None, Flag("With BASE, show the difference.")] = None
+    head: _Head = None
+    _: KW_ONLY
+    param: shared.Params = None
+    output: Annotated[StrPath | None, Flag("For the trace and generated code.", "DIR", "-o")] = None
+
+
+@dataclass
+class Run(Choosing, Common):
+    commits: Annotated[
+        str | None, Flag("A ref, A..B, NEW, ALL, EXISTING, TAGS or HASHFILE:F.", "[RANGE]")
+    ] = None
+    _: KW_ONLY
+    steps: Annotated[int | None, Flag("Only N, evenly spread.", "N", "-s", least=1)] = None
+    last: Annotated[int | None, Flag("Only the newest N.", "N", least=1)] = None
+    releases: Annotated[str | None, Flag("RANGE is of this package's releases.", "PACKAGE")] = None
+    anchor: Annotated[
+        str | None, Flag("Also measure in pairs against REF; auto keeps the last.", "REF")
+    ] = None
+    budget: shared.Budget = None
+    force: Annotated[bool, Flag("Measure stored cases again.")] = False
+    quick: Annotated[bool, Flag("Call each case once, and store nothing.", short="-q")] = False
+    dry_run: Annotated[bool, Flag("Store nothing.", short="-n")] = False
+    shard: shared.ShardOf = None
+    machine: shared.Machine = None
+
+
+@dataclass
+class Report(Choosing, Common):
+    commit: Annotated[str | None, Flag("A ref or a pin. Default: HEAD.")] = None
+    _: KW_ONLY
+    machine: shared.Machine = None
+
+
+@dataclass
+class Merge(Common):
+    paths: Annotated[Sequence[StrPath], Flag("What the shards wrote.", "DIR...", typed=list[str])]
+    _: KW_ONLY
+    json: shared.Json = None
+    markdown: shared.Markdown = None
+    html: shared.Html = None
+    fail_on: shared.FailOn = ()
+
+
+@dataclass
+class Rank(Choosing, Common, Spellings):
+    workload: Annotated[str | None, Flag("Default: all of them.")] = None
+    _: KW_ONLY
+    set: Annotated[
+        Mapping[str, Plain] | Names | None,
+        Flag("A one-off setting. May be repeated.", "NAME=VALUE", typed=list[str]),
+    ] = None
+    repeats: Annotated[int | None, Flag("Exactly this many rounds.", "N", least=2)] = None
+    budget: shared.Budget = None
+    name: Annotated[str | None, Flag("The run's name in the tables.")] = None
+    allocator: shared.Allocator = "stock"
+    store: Annotated[bool, Flag("Rank HEAD's suite, and keep the result for the site.")] = False
+    machine: shared.Machine = None
+    json: shared.Json = None
+    markdown: shared.Markdown = None
+    csv: Annotated[StrPath | None, Flag("Write the result as CSV.", "FILE")] = None
+    html: shared.Html = None
+
+
+@dataclass(kw_only=True)
+class Regressions(Choosing, Common):
+    machine: shared.Machine = None
+    since: Annotated[str | None, Flag("Count creep from here, not the last tag.", "REF")] = None
+    threshold: Annotated[
+        Percent, Flag("Report creep that adds up to more than this.", "PERCENT")
+    ] = "5%"
+    fail_on: Annotated[Names, Flag("Also exit 1 for creep or failing.", "LIST")] = ()
+    confirm: Annotated[bool, Flag("First measure new steps in pairs, and bisect them.")] = False
+    budget: Annotated[
+        float | None, Flag("Start no further check after this long.", "SECONDS", least=0)
+    ] = None
+    force: Annotated[bool, Flag("Measure dismissed and undecided steps again.")] = False
+    json: shared.Json = None
+    markdown: shared.Markdown = None
+
+
+@dataclass(kw_only=True)
+class Publish(Common):
+    html_dir: Annotated[StrPath | None, Flag("Default: the config's.", "DIR", "-o")] = None
+    results: Annotated[StrPath | None, Flag("Any asv results folder.", "DIR")] = None
+    asv_pages: Annotated[
+        str,
+        Flag(
+            "When to build asv's own pages, which is slow: always, never, or when they are older"
+            " than an age such as 12h or 1d.",
+            "WHEN",
+        ),
+    ] = "always"
+
+
+@dataclass(kw_only=True)
+class Results(Common):
+    """`ci pull` and `ci push`."""
+
+    branch: Annotated[str, Flag("The branch that holds the results.")] = "results"
+    remote: Annotated[str, Flag("A remote's name or URL.")] = "origin"
+
+
+@dataclass(kw_only=True)
+class Issues(Common):
+    site: Annotated[str | None, Flag("The published site, to link to.", "URL")] = None
+    label: Annotated[Names, Flag("For new issues. May be repeated.", "NAME")] = ()
+    dry_run: Annotated[bool, Flag("Say what would change, and change nothing.", short="-n")] = False
+
+
+@dataclass
+class Init(Request):
+    folder: Annotated[StrPath | None, Flag("A new repository to make.", "[DIR]")] = None
+    _: KW_ONLY
+    uses: Annotated[
+        str | None,
+        Flag(
+            "torchpace on GitHub, for the workflows. Default: where it was installed from.",
+            "OWNER/REPO@REF",
+        ),
+    ] = None
+    pytest: shared.Pytest = None
