@@ -75,6 +75,7 @@ class _Keys(pydantic.BaseModel):
     pytest: str = pydantic.Field("", min_length=1)
     pytest_args: list[str] | str = []
     requirements: list[str] | str = []
+    threads: int = pydantic.Field(1, ge=1)
     uv_groups: list[str] = []
     uv_extras: list[str] = []
 
@@ -207,8 +208,9 @@ def is_url(repo: str) -> bool:
 
 def _place_in(conf: Any, folder: Path) -> None:
     conf.conf_dir = str(folder)
-    for key, absent in (("pytest", None), ("pytest_args", ()), ("requirements", None)):
-        vars(conf).setdefault(key, absent)
+    for key in ("pytest", "requirements", "threads"):
+        vars(conf).setdefault(key, None)
+    vars(conf).setdefault("pytest_args", ())
     for key in ("benchmark_dir", "results_dir", "html_dir", "env_dir"):
         setattr(conf, key, str((folder / getattr(conf, key)).resolve()))
     if not is_url(conf.repo):

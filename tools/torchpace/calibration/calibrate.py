@@ -5,13 +5,13 @@ import dataclasses
 import itertools
 import json
 import random
-import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from torchpace import worker
 from torchpace.asvlib.continuous import Continuous
+from torchpace.basics import scratch
 from torchpace.basics.progress import Step
 from torchpace.calibration import rates
 from torchpace.calibration.methods import Method, Paired, Stock
@@ -52,7 +52,7 @@ def calibrate(
             sides.built(workspace, Target("base", base), Target("twin", twin))
         )
         chosen = _choose(built, options.selection, count, step)
-        site = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="torchpace-")))
+        site = stack.enter_context(scratch.folder())
         (site / "sitecustomize.py").symlink_to(Path(worker.__file__).with_name("plant.py"))
         if request.busy:
             stack.enter_context(busy_neighbours())

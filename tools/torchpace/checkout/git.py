@@ -5,10 +5,10 @@ import dataclasses
 import functools
 import os
 import subprocess
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from torchpace.basics import scratch
 from torchpace.basics.variables import inherited
 from torchpace.errors import UsageError
 
@@ -230,5 +230,5 @@ def _quoted(folder: Path) -> str:
 
 @contextlib.contextmanager
 def _spare_index() -> Iterator[dict[str, str]]:
-    with tempfile.TemporaryDirectory() as folder:
-        yield {"GIT_INDEX_FILE": os.path.join(folder, "index")}
+    with scratch.folder() as folder:
+        yield {"GIT_INDEX_FILE": str(folder / "index")}

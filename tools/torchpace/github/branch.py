@@ -2,12 +2,11 @@
 
 import contextlib
 import random
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from torchpace.basics import units
+from torchpace.basics import scratch, units
 from torchpace.checkout.git import Repository
 from torchpace.checkout.workspace import Workspace
 from torchpace.errors import UsageError
@@ -67,8 +66,7 @@ class ResultsBranch:
 
     @contextlib.contextmanager
     def _exported(self, tip: str | None) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory(prefix="torchpace-") as name:
-            folder = Path(name)
+        with scratch.folder() as folder:
             if tip:
                 self._repository.export(tip, folder)
                 if not (folder / "benchmarks.json").exists():

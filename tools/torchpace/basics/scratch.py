@@ -1,0 +1,43 @@
+"""Temporary folders. What a killed run leaves behind, the next one clears.
+
+A folder is locked while it is in use, and the system drops a lock when its process ends.
+"""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+_PREFIX, _SUFFIX = "torchpace-", ".scratch"
+
+
+@contextlib.contextmanager
+def folder(within: Path | None = None) -> Iterator[Path]:
+    """An empty folder, in the system's temporary one unless another is named."""
+    within = within or Path(tempfile.gettempdir())
+    for left in within.glob(f"{_PREFIX}*{_SUFFIX}"):
+        with contextlib.suppress(OSError), _locked(left, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            shutil.rmtree(left, ignore_errors=True)
+    with contextlib.ExitStack() as stack:
+        while True:
+            made = tempfile.TemporaryDirectory(_SUFFIX, _PREFIX, within, ignore_cleanup_errors=True)
+            path = Path(stack.enter_context(made))
+            with contextlib.suppress(FileNotFoundError):
+                stack.enter_context(_locked(path, fcntl.LOCK_SH))
+            # Another run may have cleared it before it was locked.
+            if path.exists():
+                break
+        yield path
+
+
+@contextlib.contextmanager
+def _locked(path: Path, how: int) -> Iterator[None]:
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, how)
+        yield
+    finally:
+        os.close(descriptor)
