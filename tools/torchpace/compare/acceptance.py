@@ -1,14 +1,75 @@
 """Which of a comparison's failures were intended, and how to say that the others are."""
 
+import functools
+import re
+import string
+from collections.abc import Iterable
+
 from torchpace import cases
+from torchpace.errors import UsageError
+from torchpace.options import flags
 from torchpace.records import ACCEPT_TRAILER, Acceptance, CaseVerdict, Comparison
 
 _MOST_LINES = 10
+_EVERYTHING = ".", ".*"
+# No name is like these. What finds one, as `a|`, `...` and `[load, save]` do, finds most names.
+_NO_NAMES = "", *(character * 20 for character in string.ascii_lowercase + "_.")
+# In `load_l*`, `load_l?` and `load_[ls]*` the end is optional, so they find all that `load_` does.
+_GLOB = re.compile(r"(?<!\\)\w\*|((?<![\\.])[\w\]]|\\\W)[*?]+(\)|\||$)")
 
 
-def _finds(acceptance: Acceptance, case: CaseVerdict) -> bool:
-    key = cases.key(case.name, [repr(value) for value in case.params.values()])
-    return cases.finds([acceptance.pattern], key, case.label)
+def parse(text: str, commit: str | None = None) -> Acceptance:
+    """From `PATTERN`, or `PATTERN -- reason`."""
+    pattern, *reason = re.split(r"(?:^|\s+)--(?:\s+|$)", text, maxsplit=1)
+    return Acceptance(pattern=pattern, reason="".join(reason).strip() or None, commit=commit)
+
+
+def of_flag(texts: Iterable[str]) -> list[Acceptance]:
+    found = [parse(text) for text in texts]
+    for pattern in flags.patterns("accept", [one.pattern for one in found]):
+        if problem := flaw(pattern):
+            raise UsageError(f"--accept {pattern!r} {problem}")
+    return found
+
+
+@functools.cache
+def flaw(pattern: str) -> str | None:
+    """Why a pattern is unlikely to find what its author meant, if it is."""
+    try:
+        search = re.compile(pattern).search
+    except re.error as error:
+        return f"is no regular expression: {error}"
+    if pattern not in _EVERYTHING and (any(map(search, _NO_NAMES)) or "||" in pattern):
+        what = "would match nearly any name" if pattern else "is empty"
+        return f"{what}. Write a|b for either of two cases, or a dot for every case"
+    if _GLOB.search(pattern):
+        return "reads as a glob, but is a regular expression. Write .* for any text"
+    return None
+
+
+def covering(accept: Iterable[Acceptance], *names: str) -> Acceptance | None:
+    """The first acceptance that counts and finds one of the names. A whole name always does."""
+    for one in accept:
+        usable = not one.ignored and (one.pattern in names or not flaw(one.pattern))
+        if usable and cases.finds([one.pattern], *names):
+            return one
+    return None
+
+
+def idle(one: Acceptance, otherwise: str, trailer: str = ACCEPT_TRAILER) -> str:
+    """A sentence about an acceptance that covers nothing."""
+    said = f"{trailer} in {one.commit[:8]}" if one.commit else "--accept"
+    if one.ignored:
+        return f"{said} does not count, as {one.ignored}: {one.pattern}"
+    if problem := flaw(one.pattern):
+        return f'{said} accepts nothing: "{one.pattern}" {problem}.'
+    prose = not one.reason and re.search(r"\w \w", one.pattern)
+    hint = ' (a reason goes after " -- ")' * bool(prose)
+    return f"{said} accepts nothing {otherwise}: {one.pattern}{hint}"
+
+
+def _names(case: CaseVerdict) -> tuple[str, str]:
+    return cases.key(case.name, [repr(value) for value in case.params.values()]), case.label
 
 
 def _acceptable(comparison: Comparison) -> list[CaseVerdict]:
@@ -18,13 +79,17 @@ def _acceptable(comparison: Comparison) -> list[CaseVerdict]:
 
 def apply(comparison: Comparison) -> None:
     for case in _acceptable(comparison):
-        if found := next((one for one in comparison.accept if _finds(one, case)), None):
+        if found := covering(comparison.accept, *_names(case)):
             case.accepted, case.accepted_by = True, found.commit
+            case.accepted_reason = found.reason
 
 
-def unused(comparison: Comparison) -> list[Acceptance]:
-    accepted = [case for case in comparison.cases if case.accepted]
-    return [one for one in comparison.accept if not any(_finds(one, case) for case in accepted)]
+def unused(comparison: Comparison) -> list[str]:
+    """A sentence for each acceptance that let nothing pass."""
+    names = [name for case in comparison.cases if case.accepted for name in _names(case)]
+    return [
+        idle(one, "that fails here") for one in comparison.accept if not covering([one], *names)
+    ]
 
 
 def trailers(comparison: Comparison) -> list[str]:
@@ -33,4 +98,6 @@ def trailers(comparison: Comparison) -> list[str]:
     patterns = [cases.exactly(case.label) for case in failing]
     if len(patterns) > _MOST_LINES:
         patterns = [cases.exactly(case.name)[:-1] + r"(\(|$)" for case in failing]
+    # In a name, " -- " must not start a reason.
+    patterns = [pattern.replace(" -- ", r" -\- ") for pattern in patterns]
     return [f"{ACCEPT_TRAILER}: {pattern}" for pattern in dict.fromkeys(patterns)]

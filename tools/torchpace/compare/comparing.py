@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchpace import cases
+from torchpace.asvlib.site import web_address
 from torchpace.checkout import sides
 from torchpace.checkout.sides import Target
 from torchpace.checkout.workspace import Workspace
@@ -20,7 +21,7 @@ from torchpace.options import flags
 from torchpace.options.requests import Compare
 from torchpace.options.shared import FORMATS
 from torchpace.reasons import why
-from torchpace.records import WORKING_TREE, Acceptance, Build, Comparison, Verdict
+from torchpace.records import WORKING_TREE, Build, Comparison, Verdict
 
 # The options that choose cases, say how long to try or what to do with the verdicts.
 _NOT_REPEATED = (
@@ -51,7 +52,7 @@ def compare(workspace: Workspace, request: Compare) -> Comparison:
 def _compare(workspace: Workspace, request: Compare) -> Comparison:
     start, options = time.perf_counter(), Options.of(request)
     options.shard = cases.Shard.parse(request.shard) if request.shard else None
-    accept = flags.patterns("accept", request.accept)
+    accept = acceptance.of_flag(flags.names("accept", request.accept))
     fail_on = flags.words("fail-on", request.fail_on, typing.get_args(Verdict))
     targets = sides.targets(workspace, request.base, request.head)
     try:
@@ -65,7 +66,8 @@ def _compare(workspace: Workspace, request: Compare) -> Comparison:
     result.command = _arguments(request, targets)
     result.fail_on = fail_on
     result.accept = trailers.trailers(workspace.source, targets[0].commit, targets[1].commit)
-    result.accept += (Acceptance(pattern=pattern) for pattern in accept)
+    result.accept += accept
+    result.commit_url = web_address(workspace.conf.show_commit_url) or workspace.commit_url()
     acceptance.apply(result)
     result.seconds = time.perf_counter() - start
     if result.shard and result.verdict == "broken":

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from torchpace.basics import units
 from torchpace.compare import acceptance
 from torchpace.errors import Exit
-from torchpace.records import ACCEPT_TRAILER, Basis, CaseVerdict, Comparison, Verdict
+from torchpace.records import Basis, CaseVerdict, Comparison, Verdict
 
 _MOST_TO_SETTLE, _SECONDS_TO_SETTLE = 20, 600
 
@@ -95,9 +95,7 @@ def remarks(comparison: Comparison) -> list[str]:
         found.append(
             "This shard measured nothing." if comparison.shard else "Nothing was measured."
         )
-    for one in [] if comparison.shard else acceptance.unused(comparison):
-        said = f"{ACCEPT_TRAILER} in {one.commit[:8]}" if one.commit else "--accept"
-        found.append(f"{said} accepts nothing that fails here: {one.pattern}")
+    found += [] if comparison.shard else acceptance.unused(comparison)
     if comparison.not_benchmarked:
         found.append(f"Changed, but not benchmarked: {units.some(comparison.not_benchmarked, 12)}.")
     return found
@@ -106,7 +104,10 @@ def remarks(comparison: Comparison) -> list[str]:
 def accepting(comparison: Comparison) -> tuple[str, str] | None:
     """A sentence about what fails, and the lines that would let it pass."""
     lines = acceptance.trailers(comparison)
-    sentence = "If this is intended, add this to the message of one of the change's commits:"
+    sentence = (
+        "If this is intended, add this to the message of one of the change's commits."
+        ' A reason may follow " -- ":'
+    )
     return (sentence, "\n".join(lines)) if lines else None
 
 

@@ -47,6 +47,11 @@ def change(case: CaseVerdict) -> str:
     return f"{units.ratio(case.ratio)}× {words}"
 
 
+def excuse(case: CaseVerdict) -> list[str]:
+    """The reason that its acceptance gives, if it gives one."""
+    return [f"accepted: {case.accepted_reason}"] if case.accepted_reason else []
+
+
 def values(case: CaseVerdict) -> str:
     if case.base is None:
         return ""
@@ -100,6 +105,7 @@ def show(comparison: Comparison, everything: bool = False, timings: bool = False
             Text(values(case)),
         ]
         lines = [Text("  ").join(part for part in result if part)]
+        lines += map(terminal.text, excuse(case))
         lines += [terminal.text(f"why: {line}") for line in case.why]
         lines += [terminal.text(case.reason)] if case.reason else []
         for paragraph in lines:
@@ -129,7 +135,7 @@ def markdown(comparison: Comparison) -> str:
 
 def _markdown(comparison: Comparison, cases: list[CaseVerdict], shown: int) -> str:
     def row(case: CaseVerdict) -> str:
-        details = [*case.why[:3], *([case.reason] if case.reason else [])]
+        details = [*excuse(case), *case.why[:3], *([case.reason] if case.reason else [])]
         cells = [
             tables.code(case.title[:200]),
             f"**{change(case)}**" if tone(case) == "bad" else change(case),

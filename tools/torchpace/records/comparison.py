@@ -38,6 +38,10 @@ class Acceptance(Record):
     pattern: str
     # The commit whose trailer says so; None for `--accept`.
     commit: str | None = None
+    # Why it is worth it, in its author's words.
+    reason: str | None = None
+    # Why the trailer does not count, if it does not.
+    ignored: str | None = None
 
 
 class CaseVerdict(Record):
@@ -71,6 +75,7 @@ class CaseVerdict(Record):
     # Whether it would fail the check but for `--accept` or a trailer, and that trailer's commit.
     accepted: bool = False
     accepted_by: str | None = pydantic.Field(default=None, pattern="^[0-9a-f]+$")
+    accepted_reason: str | None = None
     # Each round's pairs, as (base, head).
     pairs: list[list[tuple[float, float]]] = []
 
@@ -118,6 +123,8 @@ class Comparison(Result):
     # The verdicts that fail the check besides regressions.
     fail_on: list[Verdict] = []
     accept: list[Acceptance] = []
+    # What goes before a hash to link to its commit.
+    commit_url: str = pydantic.Field(default="", pattern="(?i)^(https?://|$)")
     # The `-b` patterns, and how many cases the whole suite has.
     selection: list[str] = []
     suite_cases: int | None = None
