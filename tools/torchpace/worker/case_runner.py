@@ -6,7 +6,6 @@ import math
 import os
 import pickle
 import statistics
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -149,15 +148,15 @@ class CaseRunner:
         elif self._tracer and self._most_warm_ups() != 1:
             self.sample(number)
             self._end_trace()
-        begun, least = time.perf_counter(), seconds if declared < 0 else declared
+        begun, least = timing.now(), seconds if declared < 0 else declared
         elsewhere = system.seconds_elsewhere()
         most = (self._most_warm_ups() or math.inf) - (self._trace is not None)
         walls = []
         settled = usual = 0
         while True:
-            start, before = time.perf_counter(), system.pages()
+            start, before = timing.now(), system.pages()
             sample = self.sample(number)
-            now = time.perf_counter()
+            now = timing.now()
             walls.append((now - start) / number)
             self._end_trace()
             # Calls are slow while the heap still grows, which can take a dozen of them.
@@ -192,7 +191,7 @@ class CaseRunner:
             benchmark._redo_setup_next = False
 
         timed, waited = timing.sample(self._timer, [1] * number if apart else [number], set_up)
-        if getattr(benchmark, "timer", None) is not time.perf_counter:
+        if not timing.is_wall_clock(getattr(benchmark, "timer", None)):
             waited = 0.0
         return {"seconds": timed / number, "waited": waited / number}
 

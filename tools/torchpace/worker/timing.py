@@ -11,6 +11,13 @@ from collections.abc import Callable, Iterable
 
 _STATISTICS = "/proc/thread-self/schedstat"
 
+# freezegun and its like replace `perf_counter` in every module, but cannot see into a partial.
+now = functools.partial(time.perf_counter)
+
+
+def is_wall_clock(timer: object) -> bool:
+    return timer is now or timer is now.func
+
 
 @functools.cache
 def _statistics(thread: int) -> int | None:
@@ -31,10 +38,10 @@ def sample(
     timed = waited = 0.0
     for calls in batches:
         before()
-        start, queued = time.perf_counter(), seconds_queued()
+        start, queued = now(), seconds_queued()
         seconds = timer.timeit(calls)
         queued = seconds_queued() - queued
         # Only as much of the wait as cannot have fallen outside the timed calls.
-        waited += max(0.0, queued - (time.perf_counter() - start - seconds))
+        waited += max(0.0, queued - (now() - start - seconds))
         timed += seconds
     return timed, waited
