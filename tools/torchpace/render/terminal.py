@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from typing import TextIO
+from typing import TextIO, cast
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
@@ -22,6 +22,25 @@ WIDTH = 100
 # A log gets a line at least this often, and one for a new round at most this often.
 _LONGEST_SILENCE, _LEAST_BETWEEN_ROUNDS = 20.0, 5.0
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# GitHub's runner obeys a line of the log that starts with "::", or has "##[" anywhere.
+_COMMAND = re.compile(r"(^[^\S\n]*(?=::)|##(?=\[))", re.MULTILINE)
+
+
+def _inert(lines: str) -> str:
+    return _COMMAND.sub(r"\1\\", lines)
+
+
+class _Log:
+    """A stream on which no line is a command. Only here is it known where wrapped lines start."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, lines: str) -> int:
+        return self._stream.write(_inert(lines))
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._stream, name)
 
 
 class _Console(Console):
@@ -33,7 +52,7 @@ class _Console(Console):
 
 def _console(stream: TextIO) -> Console:
     return _Console(
-        file=stream,
+        file=cast(TextIO, _Log(stream)),
         width=min(WIDTH, shutil.get_terminal_size().columns) if stream.isatty() else WIDTH,
         color_system="auto" if stream.isatty() and not os.environ.get("NO_COLOR") else None,
         markup=False,
@@ -57,7 +76,10 @@ def text(words: str, style: str = "") -> Text:
 
 
 def emit(data: str) -> None:
-    """Write for another program, untouched."""
+    """Write for another program: untouched, unless a workflow's log may be the reader."""
+    if os.environ.get("GITHUB_ACTIONS"):
+        # JSON has a second spelling of each character, so it loses nothing.
+        data = data.replace("##[", r"##\u005b") if data.startswith("{") else _inert(data)
     try:
         print(data, end="", flush=True)
     except BrokenPipeError:
