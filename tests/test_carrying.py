@@ -57,6 +57,18 @@ def test_a_commit_with_the_same_code_is_carried_over(project, torchpace_run, row
     assert [row(commit)["carried_from"] for commit in (docs, lone, edited)] == [None] * 3
 
 
+def test_nothing_is_carried_across_an_edit_of_the_suite(project, torchpace_run):
+    suite = "from . import sizes\ndef track_n(): return sizes.N\ntrack_n.better = 'lower'"
+    project.commit("Small", {"benchmarks/suite.py": suite, "benchmarks/sizes.py": "N = 1"})
+    torchpace_run("HEAD")
+    project.commit("Comment", {"benchmarks/sizes.py": "N = 1  # One"})
+    assert "carried over" in torchpace_run("NEW")
+    larger = project.commit("Larger", {"benchmarks/sizes.py": "N = 3"})
+    assert not torchpace_run("NEW")
+    (one,) = torchpace.Project(project.path).regressions().regressions
+    assert (one.commit, "suite's files were edited" in one.cases[0].remark) == (larger, True)
+
+
 def test_new_tries_a_failed_build_again(project, torchpace_run, row):
     offline = project.path.parent / "offline"
     offline.touch()

@@ -1,21 +1,24 @@
-"""Gives a commit the results of its twins: commits that install the same code."""
+"""Gives a commit the results of its twins: those on which the same suite ran the same code."""
 
 import collections
 import hashlib
 import json
+import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from torchpace.cases import Benchmark, Case
+from torchpace.checkout import syntax
+from torchpace.checkout.sides import Side
+from torchpace.checkout.workspace import Workspace
 from torchpace.history.recording import Recording, StoreView
 from torchpace.store.merging import Stored
 from torchpace.store.sidecar import Anchored
 
 
 class Twins:
-    def __init__(self, view: StoreView, commit: str, fingerprint: str) -> None:
-        self._commit, self._fingerprint = commit, fingerprint
+    def __init__(self, view: StoreView, commit: str, fingerprint: str, suite: str) -> None:
+        self._commit, self._fingerprint, self._suite = commit, fingerprint, suite
         self._stored = [one for one in view.mentioning(fingerprint) if one.sidecar.commit != commit]
 
     def _having(self, case: Case) -> list[Stored]:
@@ -27,6 +30,7 @@ class Twins:
             and note.status == twin.status(case) == "ok"
             and note.version == case.version
             and twin.sidecar.runs[note.run].fingerprint == self._fingerprint
+            and twin.sidecar.runs[note.run].suite == self._suite
         ]
 
     def carry_values(self, cases: Iterable[Case], recording: Recording) -> dict[Case, str]:
@@ -73,12 +77,27 @@ class Twins:
         }
 
 
-def discovery(fingerprint: str, suite: Path, benchmarks: Mapping[str, Benchmark]) -> str:
+def suite_digest(workspace: Workspace) -> str:
+    """A benchmark's version does not cover the constants, helpers and data that it uses."""
+    arguments = workspace.pytest.arguments if workspace.pytest else ()
+    return _digest(_files(workspace, syntax.meaning), arguments)[:12]
+
+
+def discovery(side: Side, workspace: Workspace, benchmarks: Mapping[str, Benchmark]) -> str:
     """A digest of all that says "this suite, on this code, has these benchmarks"."""
-    contents = {
-        str(path.relative_to(suite)): hashlib.sha256(path.read_bytes()).hexdigest()
-        for path in suite.rglob("*")
-        if path.is_file() and path.parent.name != "__pycache__"
-    }
-    text = json.dumps([fingerprint, contents, benchmarks], sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    return _digest(side.fingerprint, _files(workspace, bytes), benchmarks)
+
+
+def _files(workspace: Workspace, meaning: Callable[[bytes], bytes]) -> dict[str, str]:
+    """A digest of each file of the suite; for Python, of the file's `meaning`."""
+    suite, found = workspace.suite, {}
+    above = workspace.pytest.above if workspace.pytest else ()
+    for path in (suite, *suite.rglob("*"), *above):
+        if path.is_file() and path.parent.name != "__pycache__":
+            content = meaning(path.read_bytes()) if path.suffix == ".py" else path.read_bytes()
+            found[os.path.relpath(path, suite)] = hashlib.sha256(content).hexdigest()
+    return found
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]

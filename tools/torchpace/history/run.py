@@ -86,6 +86,7 @@ class _Runner:
         self.problems: list[str] = []
         self.carried: list[str] = []
         self.measured = False
+        self._suite = carrying.suite_digest(workspace)
         # A lone ref asks for that very commit to be measured.
         self._carries = bool(
             request.commits
@@ -150,7 +151,8 @@ class _Runner:
     ) -> Collection[Case]:
         """Take what commits with the same code have. Gives the cases that got a value."""
         commit = revision.commit.hash
-        twins = carrying.Twins(self.view, commit, self.visitor.side(revision.target).fingerprint)
+        fingerprint = self.visitor.side(revision.target).fingerprint
+        twins = carrying.Twins(self.view, commit, fingerprint, self._suite)
         sources = twins.carry_values(pending, recording)
         self.carried += (
             f"{revision.target.label}: {units.count(count, 'case')} carried over from"
@@ -168,6 +170,7 @@ class _Runner:
         launcher, inventory = self.visitor.open(target)
         recording.run.packages = {n: v for n, v in inventory.build.packages.items() if "torch" in n}
         recording.run.fingerprint = self.visitor.side(target).fingerprint
+        recording.run.suite = self._suite
         # Timed cases go first: they leave the compilers' caches warm for the memory cases.
         for done, case in enumerate(sorted(pending, key=lambda case: case.metric != "time")):
             self.workspace.step(target.label, done, len(pending), case.label)

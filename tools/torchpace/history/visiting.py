@@ -94,4 +94,4 @@ class Visitor(contextlib.ExitStack):
     def _digest(self, target: Target) -> str:
         """A record that has this shows that importing the suite would give the stored cases."""
         known = self._view.store.benchmarks().get(self._workspace.settings.size, {})
-        return carrying.discovery(self.side(target).fingerprint, self._workspace.suite, known)
+        return carrying.discovery(self.side(target), self._workspace, known)

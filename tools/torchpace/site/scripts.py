@@ -86,7 +86,7 @@ def _step(step: Step) -> dict[str, Any]:
 
 
 def _series(view: View, series: Series) -> dict[str, Any]:
-    names = {"version": "new version", "hardware": "new hardware"}
+    names = {"version": "new version", "hardware": "new hardware", "suite": "suite edited"}
     anchored = np.flatnonzero(series.roots >= 0)
     new_roots = anchored[1:][np.diff(series.roots[anchored]) != 0].tolist()
     exact = series.case.unit != "seconds"

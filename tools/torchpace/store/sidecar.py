@@ -24,6 +24,8 @@ class Run(Record):
     tree: str | None = None
     # Equal for runs that installed the same code, data and packages.
     fingerprint: str | None = None
+    # Equal for runs whose benchmark files meant the same.
+    suite: str | None = None
 
 
 class CaseRecord(Record):

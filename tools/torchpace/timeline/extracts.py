@@ -31,8 +31,8 @@ class Extract:
     carried_from: str | None
     # The file's own commit, then those that `cells` and `links` name by their place here.
     commits: list[str]
-    # The hardware and the version of torch, which `cells` names by their place here.
-    runs: list[tuple[str | None, str | None]]
+    # The hardware, the version of torch and the suite, which `cells` names by their place here.
+    runs: list[tuple[str | None, ...]]
     # Why a case has no value, by its key.
     reasons: dict[str, str]
     layout: Layout
@@ -49,12 +49,12 @@ class Extract:
     def of(cls, stored: Stored) -> "Extract":
         result, sidecar = stored.result, stored.sidecar
         commits = {result.commit_hash: 0}
-        runs: list[tuple[str | None, str | None]] = [
-            (str(run.hardware), run.packages.get("torch")) for run in sidecar.runs
+        runs: list[tuple[str | None, ...]] = [
+            (str(run.hardware), run.packages.get("torch"), run.suite) for run in sidecar.runs
         ]
         # The last is for a value that bare asv wrote.
         cpu, torch = None if runs else result.params.get("cpu"), result.requirements.get("torch")
-        runs.append((None if cpu is None else str(cpu), str(torch) if torch else None))
+        runs.append((None if cpu is None else str(cpu), str(torch) if torch else None, None))
         layout: list[tuple[str, tuple[str, ...], str | None]] = []
         cells, links, reasons = [], [], {}
         for name, row in result.rows.items():

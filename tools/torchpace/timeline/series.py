@@ -63,7 +63,7 @@ class Series:
     anchored: Floats
     # The point that each anchored value is relative to, or -1.
     roots: NDArray[np.int64]
-    # By kind ("version", "hardware", "torch"): what it became at each point where it changed.
+    # By kind ("version", "hardware", "torch", "suite"): what it became where it changed.
     marks: dict[str, dict[int, str]]
     # Why the newest point that has a status has no value.
     reason: str | None

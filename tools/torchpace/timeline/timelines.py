@@ -19,7 +19,7 @@ from torchpace.timeline.extracts import HIGH, RUN, SOURCE, STATUS, VALUE, Extrac
 from torchpace.timeline.series import Point, Series, Status, Timeline
 from torchpace.timeline.steps import Floats
 
-_MARKS = ("version", "hardware", "torch")
+_MARKS = ("version", "hardware", "torch", "suite")
 _Key = TypeVar("_Key", bound=Hashable)
 
 
@@ -57,8 +57,8 @@ class _Table:
                 )
             case, version = known
             commits = self._commits.of(file.commits)
-            runs = labels.of(label for run in file.runs for label in run).reshape(-1, 2)
-            named = np.empty((len(case), 7), np.int32)
+            runs = labels.of(label for run in file.runs for label in run).reshape(-1, 3)
+            named = np.empty((len(case), 8), np.int32)
             named[:, 0], named[:, 1], named[:, 2] = case, number, commits[0]
             named[:, 3], named[:, 4] = commits[file.cells[:, SOURCE].astype(int)], version
             named[:, 5:] = runs[file.cells[:, RUN].astype(int)]
@@ -120,6 +120,9 @@ class _Table:
         reason = self._files[gathered.names[places.argmax(), 0]].reasons.get(case.key)
         series = Series(case, status, raw, anchored, roots, marks, reason, [], origins)
         series.changes = history.changes(series, chain, floor)
+        # Most edits of the suite are to other cases, so only those at a step are of interest.
+        stepped = {change.at for change in series.changes if not change.paired}
+        marks["suite"] = {at: label for at, label in marks["suite"].items() if at in stepped}
 
         def named(wanted: Iterable[int]) -> list[str]:
             return [self._hashes[np.argmax(place_of == place)] for place in wanted]
