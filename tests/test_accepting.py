@@ -8,6 +8,9 @@ from hypothesis import strategies as st
 
 from scratch import counter
 from torchpace import cases
+from torchpace.checkout.git import Repository
+from torchpace.compare import acceptance, trailers
+from torchpace.records import Acceptance
 
 PAIR = """
     import lib
@@ -18,14 +21,21 @@ PAIR = """
 
 
 def test_the_line_that_a_report_gives_accepts_that_case_alone(project):
+    project.configure(show_commit_url="https://example.invalid/c/")
     base = project.commit("Two", {"benchmarks/suite.py": PAIR, "lib.py": "A = AB = 10"})
     project.commit("Slower", {"lib.py": "A, AB = 20, 10"})
     (line,) = re.findall(
         "^Perf-Accept.*", project.torchpace("compare", base, status=1).stdout, re.M
     )
     # As GitHub's squash leaves it: in the middle, with CRLF.
-    said = project.commit(f"Meant\r\n\r\n{line}\r\n\r\n* Another commit")
-    report = project.torchpace("compare", base, "--accept", "zebra").stdout
+    said = project.commit(f"Meant\r\n\r\n{line} -- <b>safer</b>\r\n\r\n* Another commit")
+    written = "--markdown", "../out.md", "--html", "../out.html"
+    report = project.torchpace("compare", base, "--accept", "zebra -- why", *written).stdout
+    assert "accepted: <b>safer</b>" in report
+    assert "`accepted: <b>safer</b>`" in (project.path / "../out.md").read_text()
+    page = (project.path / "../out.html").read_text()
+    assert "accepted: &lt;b&gt;safer" in page
+    assert f'href="https://example.invalid/c/{said}"' in page
     assert "Passes, with 1 accepted regression" in report
     assert "--accept accepts nothing that fails here: zebra" in report
 
@@ -33,6 +43,7 @@ def test_the_line_that_a_report_gives_accepts_that_case_alone(project):
     _, found = project.compare(base, status=1)
     keys = "verdict", "regression", "accepted", "accepted_by"
     assert [found["track_a"][key] for key in keys] == ["larger", False, True, said]
+    assert found["track_a"]["accepted_reason"] == "<b>safer</b>"
     assert [found["track_ab"][key] for key in keys] == ["larger", True, False, None]
 
     project.write({"lib.py": "A = 40"})
@@ -45,8 +56,51 @@ def test_the_line_that_a_report_gives_accepts_that_case_alone(project):
 def test_an_exact_pattern_is_one_line_that_finds_only_its_name(name, more):
     pattern = cases.exactly(name)
     assert pattern.splitlines() == [pattern]
-    assert cases.finds([pattern], name)
+    assert acceptance.covering([Acceptance(pattern=pattern)], name)
     assert not cases.finds([pattern], name + more + "x", "x" + more + name)
+
+
+def test_a_pattern_that_finds_more_than_it_seems_to_accepts_nothing():
+    def covers(pattern, name="suite.track_norm(cpu)"):
+        return bool(acceptance.covering([acceptance.parse(pattern)], name))
+
+    globs = "track_l*", "track_l?", "track_[ls]*", "track_l*|save", "*norm*"
+    loose = "", "-- why", "load || save", "load|", "track_(load||save)", "[load, save]", "...", "^"
+    assert not any(map(covers, (*globs, *loose)))
+    assert all(map(covers, (".", ".*", "track_n.*", r"track_\w*", "load|norm", "norms?\\(")))
+    assert covers("t.test[a*](1", "t.test[a*](1"), "a whole name need not be a pattern"
+
+
+def counting(project):
+    found = trailers.trailers(Repository(project.path), None, "HEAD")
+    return [one.pattern for one in found if not one.ignored]
+
+
+def test_an_example_is_no_trailer_but_a_squashed_one_is(project):
+    examples = "    Perf-Accept: a\n> Perf-Accept: b\n```\nPerf-Accept: c\n```"
+    project.git("switch", "-c", "topic")
+    project.commit(f"Explain\n\n{examples}\nPerf-Accept: meant", {"a": ""})
+    project.commit("Try\n\nPerf-Accept: undone", {"b": ""})
+    project.git("revert", "--no-edit", "HEAD")
+    assert counting(project) == ["meant"]
+    project.git("switch", "main")
+    project.git("merge", "--squash", "topic")
+    project.git("commit", "--no-edit")
+    project.commit('On GitHub\n\n* Try\n\nPerf-Accept: undone\n\n* Revert "Try"\n\n* More')
+    assert counting(project) == ["meant"]
+
+
+def test_a_trailer_goes_with_its_commit(project):
+    project.git("switch", "-c", "topic")
+    project.commit("Slower\n\nPerf-Accept: merged", {"a": ""})
+    project.git("switch", "main")
+    project.git("merge", "--no-ff", "topic")
+    project.git("revert", "--no-edit", "--mainline=1", "HEAD")
+    assert counting(project) == []
+    project.git("revert", "--no-edit", "HEAD")
+    project.commit("Try\n\nPerf-Accept: rebased")
+    project.commit(f'Revert "Try"\n\nThis reverts commit {"0" * 40}.')
+    assert counting(project) == ["merged"]
 
 
 @pytest.mark.parametrize("flags", [[], ["--base-suite"]])

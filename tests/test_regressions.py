@@ -1,7 +1,9 @@
 """`regressions` on stored histories: one for each commit, and how each stands."""
 
 import json
+import os
 import random
+import re
 import subprocess
 
 import hypothesis
@@ -126,7 +128,54 @@ def test_a_step_that_has_landed_is_accepted_afterwards(history, project):
     history.add(message=f"Accept\n\n{line}\nPerf-Accept-Commit: {second} track_b")
     project.commit("Mistyped\n\nPerf-Accept-Commit: 0123456789\nPerf-Accept-Commit: track_a")
     assert history.states() == {first: "accepted", second: "open", third: "accepted"}
-    assert ["accepts nothing" in note for note in history.found().notes] == [True, True]
+    said = [line.rpartition(": ")[2] for line in history.found().idle_acceptances]
+    assert said == ["track_a", "0123456789", f"{second} track_b"]
+
+
+def test_a_trailer_accepts_no_step_of_another_change(history, project):
+    _, old = history.add(100), history.add(150)
+    project.commit("Only prose\n\nPerf-Accept: track_a", {"README": "Words"})
+    project.commit("Empty, but not just after it\n\nPerf-Accept: track_a")
+    history.add(150), history.add()
+    sparse = history.add(200, message="Not the only suspect\n\nPerf-Accept: track_a")
+    assert history.states() == {old: "open", sparse: "open"}
+    said = history.found().idle_acceptances
+    assert [f"did not cause {old[:8]}" in line for line in said] == [True] * 3
+
+
+def test_commits_that_were_rebased_together_are_one_change(history, project, monkeypatch):
+    _, old = history.add(100), history.add(120)
+    monkeypatch.setenv("GIT_AUTHOR_DATE", "2020-01-01T00:00:00Z")
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2020-01-02T00:00:00Z")
+    slow, _ = history.add(150), history.add(150, message="Tidy\n\nPerf-Accept: track_a")
+    assert history.states() == {old: "open", slow: "accepted"}
+
+
+def test_an_acceptance_gives_its_reason_until_it_is_reverted(history, project):
+    _, slow = (
+        history.add(100),
+        history.add(150, message="Check\n\nPerf-Accept: track_a, it is safer"),
+    )
+    project.commit(f"Keep\n\nPerf-Accept-Commit: {slow[:8]} -- @all <b>safer</b>", {"why": "1"})
+    shown = project.torchpace("regressions", "--markdown", "../out.md").stdout
+    assert "    reason: @all <b>safer</b>\n" in shown
+    assert 'matches no case: track_a, it is safer (a reason goes after " -- ")' in shown
+    assert "The reason given is `@all <b>safer</b>`." in (project.path / "../out.md").read_text()
+    project.git("revert", "--no-edit", "HEAD")
+    assert history.states() == {slow: "open"}
+
+
+def test_no_text_of_a_user_becomes_a_workflow_command(history, project):
+    history.add(100), history.add(150, message="::error::subject ##[error]old form")
+    shown = project.torchpace("regressions", status=1).stdout
+    assert "    \\::error::subject ##\\[error]old form" in shown
+    name = "suite.track_\n::error::##[error]"
+    history.store.save(stored(history.add(), {name: 1}))
+    for form in ("table", "markdown", "csv", "json"):
+        on_github = {**os.environ, "GITHUB_ACTIONS": "true"}
+        shown = project.torchpace("report", "--format", form, env=on_github).stdout
+        assert not re.search(r"^\s*::|##\[", shown, re.M), form
+    assert strict_json(shown)["results"][0]["rows"][0]["name"] == name
 
 
 def test_asvs_first_commits_and_thresholds_are_honoured(history, project):

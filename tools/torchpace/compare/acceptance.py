@@ -63,9 +63,9 @@ def idle(one: Acceptance, otherwise: str, trailer: str = ACCEPT_TRAILER) -> str:
         return f"{said} does not count, as {one.ignored}: {one.pattern}"
     if problem := flaw(one.pattern):
         return f'{said} accepts nothing: "{one.pattern}" {problem}.'
-    prose = not one.reason and re.search(r"\w \w", one.pattern)
+    prose = not one.reason and re.search(r"[,:;]\s+\w+ \w|\w \w+ \w", one.pattern)
     hint = ' (a reason goes after " -- ")' * bool(prose)
-    return f"{said} accepts nothing {otherwise}: {one.pattern}{hint}"
+    return f"{said} accepts nothing{otherwise}: {one.pattern}{hint}"
 
 
 def _names(case: CaseVerdict) -> tuple[str, str]:
@@ -88,7 +88,7 @@ def unused(comparison: Comparison) -> list[str]:
     """A sentence for each acceptance that let nothing pass."""
     names = [name for case in comparison.cases if case.accepted for name in _names(case)]
     return [
-        idle(one, "that fails here") for one in comparison.accept if not covering([one], *names)
+        idle(one, " that fails here") for one in comparison.accept if not covering([one], *names)
     ]
 
 

@@ -58,6 +58,7 @@ class CaseStep(OnTimeline):
     remaining: float | None = None
     why: list[str] = []
     accepted_by: str | None = None
+    accepted_reason: str | None = None
     recovered_at: str | None = None
     # What else a reader must know, such as that the case fails now.
     remark: str | None = None
@@ -84,6 +85,7 @@ class Regression(Record):
     ratio: float | None = None
     why: list[str] = []
     accepted_by: str | None = None
+    accepted_reason: str | None = None
     recovered_at: str | None = None
     # The most pressing state first, and then the worst first.
     cases: list[CaseStep]
@@ -120,6 +122,8 @@ class Regressions(Result):
     regressions: list[Regression] = []
     creep: list[Creep] = []
     failing: list[Failing] = []
+    # A sentence for each trailer that has failed to accept anything, the newest first.
+    idle_acceptances: list[str] = []
     # How many series were looked at: those of commits, whose case has a good direction.
     series: int = 0
     # How many of them have too few comparable values for a step at their newest to show.

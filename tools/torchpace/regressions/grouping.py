@@ -76,6 +76,7 @@ def _regression(point: Point, group: Sequence[Tracked], order: Mapping[str, int]
         ratio=first.ratio,
         why=next((step.why for step in leading if step.why), []),
         accepted_by=first.accepted_by,
+        accepted_reason=first.accepted_reason,
         recovered_at=max(recoveries, key=order.__getitem__, default=None),
         cases=[one.step for one in group],
     )

@@ -60,13 +60,13 @@ class Survey:
             for series in tracker.timeline.series
             if series.standing == "failing" and self._wanted(tracker.timeline, series)
         ]
-        tracked = self._judged(tracked)
+        tracked, result.idle_acceptances = self._judged(tracked)
         result.regressions = grouping.regressions(tracked, self._points(tracked), self.graph)
         return result
 
     def tracked(self) -> list[Tracked]:
         """Each case's steps, by the checks that are stored now."""
-        return self._judged([one for _, _, steps in self._steps() for one in steps])
+        return self._judged([one for _, _, steps in self._steps() for one in steps])[0]
 
     def _steps(self) -> Iterator[tuple[Tracker, Course, list[Tracked]]]:
         answers = checks.answers(self._workspace.results, self._workspace.note)
@@ -78,13 +78,14 @@ class Survey:
         """The lines of HEAD and of the tags share their start with a branch, and end sooner."""
         return not self.graph or bool(self.graph.branches.keys() & timeline.branches)
 
-    def _judged(self, tracked: list[Tracked]) -> list[Tracked]:
-        """What takes more than one series to see."""
+    def _judged(self, tracked: list[Tracked]) -> tuple[list[Tracked], list[str]]:
+        """What takes more than one series to see, and the acceptances that accept nothing."""
+        idle = []
         if self.graph:
             tracked = self._without_repeats(tracked)
             grouping.join(tracked, self.graph)
-            self._accept(tracked, self.graph)
-        return [one for one in tracked if self._wanted(one.timeline, one.series)]
+            idle = self._accept(tracked, self.graph)
+        return [one for one in tracked if self._wanted(one.timeline, one.series)], idle
 
     def _without_repeats(self, tracked: Sequence[Tracked]) -> list[Tracked]:
         covered: dict[tuple[str, str, str], set[str]] = collections.defaultdict(set)
@@ -98,19 +99,23 @@ class Survey:
             or (one.step.seen_at or one.step.commit) not in covered[_where(one.timeline)]
         ]
 
-    def _accept(self, tracked: Sequence[Tracked], ancestry: Ancestry) -> None:
+    def _accept(self, tracked: Sequence[Tracked], ancestry: Ancestry) -> list[str]:
         """By the trailers of each line's branch, since its newest point may be old."""
-        known = {**ancestry.branches, "HEAD": ancestry.head}
-        by_tips = collections.defaultdict(list)
-        for one in tracked:
-            if one.step.state != "dismissed":
-                tips = tuple(filter(None, map(known.get, one.timeline.branches[:1])))
-                tips = tips or (one.timeline.points[-1].hash, *ancestry.branches.values())
-                by_tips[tips].append(one)
-        listed = {one.step.commit for steps in by_tips.values() for one in steps}
-        repository, note = self._workspace.repository, self._workspace.note
-        for tips, steps in by_tips.items():
-            Acceptances(repository, ancestry, tips, note).apply(steps, listed)
+        named = {**ancestry.branches, "HEAD": ancestry.head}
+        standing = [one for one in tracked if one.step.state != "dismissed"]
+        by_tip: dict[str, list[Tracked]] = collections.defaultdict(list)
+        for timeline in (tracker.timeline for tracker in self._trackers):
+            tips = [*filter(None, map(named.get, timeline.branches[:1]))]
+            for tip in tips or (timeline.points[-1].hash, *ancestry.branches.values()):
+                by_tip[tip] += (one for one in standing if one.timeline is timeline)
+        listed = {one.step.commit for one in standing}
+        known = {series.case for tracker in self._trackers for series in tracker.timeline.series}
+        idle: dict[str, str | None] = {}
+        for tip, steps in by_tip.items():
+            acceptances = Acceptances(self._workspace.repository, ancestry, tip)
+            for trailer, sentence in acceptances.apply(steps, listed, known):
+                idle[trailer] = idle.get(trailer, sentence) and sentence
+        return [*filter(None, reversed(idle.values()))]
 
     def _starts(self, since: str | None) -> dict[Tracker, tuple[str | None, int]]:
         """For each timeline, the last tag before its newest point, and the point that it has."""

@@ -40,14 +40,6 @@ class Tracked:
         asked = (self.answer.commit, self.answer.case.compared[1]) if self.answer else ()
         return {name for name in (self.step.seen_at, *asked) if name} - {self.step.commit}
 
-    def repeats_at(self, commit: str) -> bool:
-        """Whether this commit installs the same code as the measured one before it."""
-        origins, points = self.series.origins, self.timeline.points
-        return origins is not None and any(
-            at and points[at].hash == commit and origins[at] == origins[at - 1]
-            for at in self.series.carried
-        )
-
 
 class Tracker:
     def __init__(self, timeline: Timeline, graph: Ancestry | None) -> None:
@@ -163,6 +155,10 @@ class Tracker:
         if answer:
             step.confirmation = answer.case.outcome
             step.remark = cause.remark if cause else answer.case.reason
+        elif move.change and move.at in series.marks.get("suite", ()):
+            step.remark = (
+                "the suite's files were edited between the two runs, which may be the cause"
+            )
         if move.change:
             found.seen = self._hashes[move.change.since], self._hashes[move.at]
             found.around = self._around(series, move) if _is_noisy(move) else found.seen

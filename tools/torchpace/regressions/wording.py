@@ -40,8 +40,15 @@ def size(case: CaseStep | Creep) -> str:
     if case.ratio is None:
         return values(case) if isinstance(case, CaseStep) else ""
     if case.ratio < 1:
-        return f"{units.ratio(case.ratio)}×, smaller"
+        return f"{units.ratio(1 / case.ratio)}× smaller"
     return f"{units.ratio(case.ratio)}× {'slower' if case.metric == 'time' else 'larger'}"
+
+
+def interval(case: CaseStep) -> str:
+    """Of the number that `size` gives."""
+    if case.interval and case.ratio and case.ratio < 1 and case.interval[0] > 0:
+        return units.interval((1 / case.interval[1], 1 / case.interval[0]))
+    return units.interval(case.interval)
 
 
 def values(case: CaseStep) -> str:
@@ -59,6 +66,25 @@ def standing(one: Regression | CaseStep, name: Naming = _short) -> str:
     return f"{one.state}, {_CONFIRMATIONS[one.confirmation]}"
 
 
+def excuse(one: Regression | CaseStep, unless: Regression | None = None) -> str | None:
+    """The reason that its acceptance gives, unless its whole regression has given that."""
+    reason = one.accepted_reason if one.state == "accepted" else None
+    return (
+        f"reason: {reason}" if reason and not (unless and excuse(unless) == excuse(one)) else None
+    )
+
+
+def counted(cases: Sequence[OnTimeline]) -> str:
+    """One case on two machines is one case."""
+    return units.count(len({case.key for case in cases}), "case")
+
+
+def others(one: Regression) -> str:
+    """What follows the size of its first case."""
+    more = len({case.key for case in one.cases}) - 1
+    return f", and {units.count(more, 'more case')}" * bool(more)
+
+
 def is_range(one: Regression) -> bool:
     return one.commits != 1
 
@@ -73,8 +99,8 @@ def headline(result: Regressions) -> str:
     opened = states.pop("open", 0)
     parts = [units.count(opened, "open regression") if opened else "No open regression"]
     parts += (f"{states[state]} {state}" for state in typing.get_args(State) if states.get(state))
-    parts += [f"{units.count(len(result.creep), 'case')} creeping"] * bool(result.creep)
-    parts += [f"{units.count(len(result.failing), 'case')} failing"] * bool(result.failing)
+    parts += [f"{counted(result.creep)} creeping"] * bool(result.creep)
+    parts += [f"{counted(result.failing)} failing"] * bool(result.failing)
     return " · ".join(parts)
 
 
@@ -112,6 +138,13 @@ def _shown(result: Regressions, everything: bool) -> tuple[list[Regression], lis
     newest = {one.id for one in sorted(closed, key=lambda one: -(one.date or 0))[:_CLOSED]}
     rest = f"{len(closed) - _CLOSED:,} older ones that are not open are left out; --all lists them."
     return [*result.open, *(one for one in closed if one.id in newest)], [rest]
+
+
+def _idle(result: Regressions, everything: bool) -> list[str]:
+    found = result.idle_acceptances
+    if everything or len(found) <= _CASES:
+        return found
+    return [*found[:_CASES], f"And {len(found) - _CASES:,} more such lines; --all lists them."]
 
 
 def _tables(result: Regressions, everything: bool) -> list[tables.Table]:
@@ -166,38 +199,44 @@ def show(result: Regressions, everything: bool = False) -> None:
         terminal.say("")
         terminal.say(f"{one.id}  {standing(one)}", _STYLES[one.state])
         terminal.say(f"    {span(one) if is_range(one) else one.subject}")
+        if reason := excuse(one):
+            terminal.say(f"    {reason}")
         cases = one.cases[: None if everything else _CASES if one.state == "open" else 3]
         said = set()
         for case in cases:
-            parts = size(case), units.interval(case.interval), values(case) * bool(case.ratio)
+            parts = size(case), interval(case), values(case) * bool(case.ratio)
             terminal.say(f"    {place(case)}  {'  '.join(filter(None, parts))}")
             why = [f"why: {line}" for line in case.why if line not in said]
             said |= set(case.why)
-            for line in filter(None, [*why, *_remarks(case, one), case.remark]):
+            for line in filter(None, [*why, *_remarks(case, one), excuse(case, one), case.remark]):
                 terminal.say(f"        {line}")
         if more := len(one.cases) - len(cases):
             terminal.say(f"    and {units.count(more, 'more case')}", "dim")
     terminal.say("")
     tables.show(_tables(result, everything))
-    for line in itertools.chain(rest, *_advice(result)):
+    for line in itertools.chain(rest, _idle(result, everything), *_advice(result)):
         terminal.say(line)
 
 
 def _cases(one: Regression, place: Callable[[OnTimeline], str], name: Naming, most: int) -> str:
     rows = ["| Case | Change | 95% interval | Before → after | Why |", "|---|---|---|---|---|"]
     for case in one.cases[:most]:
-        said = filter(None, [*case.why[:3], case.remark])
+        said = filter(None, [*case.why[:3], excuse(case, one), case.remark])
         details = [*(tables.code(line[:200]) for line in said), *_remarks(case, one, name)]
-        cells = tables.code(place(case)[:200]), size(case), units.interval(case.interval)
+        cells = tables.code(place(case)[:200]), size(case), interval(case)
         rows.append(f"| {' | '.join([*cells, values(case), '<br>'.join(details)])} |")
     more = len(one.cases) - most
     return "\n".join(rows) + f"\n\nAnd {units.count(more, 'more case')}." * (more > 0)
 
 
+def _quoted_reason(one: Regression) -> str:
+    reason = one.accepted_reason if one.state == "accepted" else None
+    return f" The reason given is {tables.code(reason[:500])}." if reason else ""
+
+
 def _where(one: Regression, name: Naming) -> str:
-    if is_range(one):
-        return f"The cause is {span(one, name)}."
-    return f"The cause is {name(one.commit)}, {tables.code(one.subject[:200])}."
+    commit = f"{name(one.commit)}, {tables.code(one.subject[:200])}"
+    return f"The cause is {span(one, name) if is_range(one) else commit}.{_quoted_reason(one)}"
 
 
 def _pasted(sentence: str, text: str) -> list[str]:
@@ -210,8 +249,9 @@ def markdown(result: Regressions) -> str:
     for one in listed:
         parts += [f"#### {one.id}: {standing(one)}", _where(one, _short)]
         parts.append(_cases(one, place, _short, _CASES))
-    if others := _tables(result, False):
-        parts.append(tables.markdown(others).rstrip())
+    if found := _tables(result, False):
+        parts.append(tables.markdown(found).rstrip())
+    parts += (tables.escape(line[:1000]) for line in _idle(result, False))
     parts += [*rest, *(part for advice in _advice(result) for part in _pasted(*advice))]
     return "\n\n".join(parts) + "\n"
 
@@ -222,9 +262,9 @@ def issue_title(one: Regression) -> str:
     more = len({case.key for case in one.cases if case.state != "dismissed"} - {first.key})
     label = terminal.text(" ".join(first.label.split())).plain[:120]
     label = label.replace("@", "@\N{WORD JOINER}")
-    others = f" and {units.count(more, 'more case')}" * bool(more)
+    rest = f" and {units.count(more, 'more case')}" * bool(more)
     when = "since" if one.commits == 1 else "by"
-    return f"Performance regression {when} {one.id}: {label}{others}"
+    return f"Performance regression {when} {one.id}: {label}{rest}"
 
 
 def _linking(repository_url: str) -> Naming:
@@ -236,7 +276,7 @@ def issue_news(one: Regression, repository_url: str) -> str:
     link = _linking(repository_url)
     return {
         "open": "This regression is open again.",
-        "accepted": f"Accepted as intended by {link(one.accepted_by or '')}.",
+        "accepted": f"Accepted as intended by {link(one.accepted_by or '')}.{_quoted_reason(one)}",
         "recovered": f"Recovered at {link(one.recovered_at or '')}.",
         "dismissed": "A later paired comparison did not bear this out.",
     }[one.state]

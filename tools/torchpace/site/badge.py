@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from torchpace.basics import units
 from torchpace.records.regressions import Regressions
+from torchpace.regressions import wording
 from torchpace.render import templating
 from torchpace.timeline.series import Timeline
 
@@ -15,9 +16,9 @@ def status(found: Regressions, timelines: Sequence[Timeline]) -> tuple[str, str]
     if found.open:
         return units.count(len(found.open), "open regression"), "bad"
     if found.failing:
-        return f"{units.count(len(found.failing), 'case')} failing", "bad"
+        return f"{wording.counted(found.failing)} failing", "bad"
     if found.creep:
-        return f"{units.count(len(found.creep), 'case')} creeping", "warn"
+        return f"{wording.counted(found.creep)} creeping", "warn"
     if not found.series:
         return "not tracked", "dim"
     of_commits = (series for one in timelines if not one.package for series in one.series)
