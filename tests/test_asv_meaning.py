@@ -65,6 +65,45 @@ def test_any_asv_suite_works(project):
     assert project.compare("-b", "cached")[0]["verdict"] == "same"
 
 
+def test_what_a_call_leaves_to_its_caller_is_timed_and_no_stray_tracer_is(project):
+    suite = """
+        import asyncio, sys, tracemalloc, clock, lib
+        sys.settrace(lambda *_: None)
+        timer, repeat, number, warmup_time = clock.read, 2, 1, 0
+
+        class Async:
+            async def setup_cache(self):
+                return 2
+            async def setup(self, cost):
+                self.loop = asyncio.get_running_loop()
+            async def teardown(self, cost):
+                open(lib.LOG, "w").close()
+            async def time_call(self, cost):
+                assert asyncio.get_running_loop() is self.loop
+                clock.spend(cost)
+            async def time_items(self, cost):
+                yield await self.time_call(cost)
+            def time_returned(self, cost):
+                return asyncio.gather(self.time_call(1), self.time_call(1))
+            async def track_value(self, cost):
+                return cost
+
+        def time_generator():
+            return (clock.spend(1) for _ in "ab")
+        def time_map():
+            return map(clock.spend, [1, 1])
+        def track_tracers():
+            return 2 * tracemalloc.is_tracing() + bool(sys.gettrace())
+    """
+    log = project.path.parent / "torn down"
+    lib = f"import tracemalloc\ntracemalloc.start()\nLOG = {str(log)!r}"
+    project.commit("Suite", {"benchmarks/suite.py": suite, "lib.py": lib})
+    project.torchpace("run")
+    values = {name: row["value"] for name, row in project.stored().items()}
+    assert list(values.values()) == pytest.approx([2] * 7, rel=0.02), values
+    assert log.exists()
+
+
 def test_a_suite_that_asks_for_spawn_is_not_forked_after_import(project):
     project.configure(launch_method="spawn")
     project.commit(

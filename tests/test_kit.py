@@ -24,7 +24,7 @@ WITHOUT_INDUCTOR = "^(?!.*inductor)"
 @pytest.fixture(autouse=True)
 def _own_state(monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    for name, value in {"_current": None, "_covered": False, "_claims": {}}.items():
+    for name, value in {"_current": None, "_claims": {}}.items():
         monkeypatch.setattr(kit, name, value)
 
 
@@ -286,3 +286,24 @@ def test_the_manuals_examples_run_under_bare_asv(manual, tmp_path):
         "example3.Compile.track_compile_time",
         "example3.Compile.track_graph_breaks",
     ]
+
+
+@pytest.mark.parametrize("answer", [2, 3])
+def test_async_methods_are_set_up_checked_and_probed(answer):
+    class Later(kit.Benchmark):
+        async def setup(self):
+            self.x = torch.ones(4)
+
+        async def time_double(self):
+            return self.x * answer
+
+        async def check_double(self, doubled):
+            assert doubled.sum() == 8
+
+        track_operators = kit.track(kit.operator_count, time_double)
+
+    if answer == 2:
+        assert asv_runs(Later, "track_operators") == 1
+    else:
+        with pytest.raises(AssertionError, match="wrong answer"):
+            asv_runs(Later, "track_operators")

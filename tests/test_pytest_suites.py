@@ -97,7 +97,7 @@ def test_a_regression_is_explained_though_the_last_rounds_were_of_another_file(p
 
 
 FEATURES = """
-    import pathlib, random, pytest, clock
+    import asyncio, pathlib, random, pytest, pytest_codspeed, clock
     from pytest_benchmark.fixture import BenchmarkFixture
     AT_IMPORT = random.random()
 
@@ -161,10 +161,35 @@ FEATURES = """
             benchmark({}.pop, "key")
     def test_fixture(benchmark, missing): pass
     def test_weave(benchmark): benchmark.weave
-    def test_stats(benchmark): benchmark(int); benchmark.stats
+    def test_import(benchmark): import absent_here
     def test_twice(benchmark): benchmark(int); benchmark(int)
     @pytest.mark.benchmark(cprofile=True)
     def test_cprofile(benchmark): benchmark(int)
+
+    async def later(value):
+        await asyncio.sleep(0)
+        return clock.spend(0.004) or value
+    def lazily():
+        yield from (clock.spend(0.002) or item for item in (1, 2))
+    def test_whole_async(benchmark):
+        assert benchmark(later, 5) == 5
+        benchmark.extra_info["mean"] = benchmark.stats["mean"]
+        assert benchmark.stats.stats.min <= benchmark.stats.get("q1") <= benchmark.stats["max"]
+    def test_whole_within_a_loop(benchmark):
+        async def test(): assert await benchmark(later, 5) == 5
+        asyncio.run(test())
+    def test_whole_rounds(benchmark):
+        async def setup(): return (5,), {}
+        assert benchmark.pedantic(later, setup=setup, rounds=3) == 5
+    def test_whole_generator(benchmark): assert list(benchmark.pedantic(lazily)) == [1, 2]
+    def test_dropped(benchmark): benchmark(lambda: later(5) and None)
+
+    @pytest.mark.codspeed_benchmark(timer=clock.read, max_rounds=3)
+    async def test_whole_mark(log): await later(log)
+    @pytest.mark.benchmark
+    def test_bare_mark(): pass
+    def test_whole_codspeed(codspeed_benchmark: pytest_codspeed.BenchmarkFixture):
+        codspeed_benchmark.pedantic(clock.spend, (0.004,), setup=lambda seconds: None)
 """
 
 
@@ -172,8 +197,9 @@ FEATURES = """
 def featured(tmp_path_factory, python):
     files = {
         "pyproject.toml": '[tool.torchpace]\npytest = "bench"\npytest_args = "--scale 3"',
-        "pytest.ini": "[pytest]\naddopts = --benchmark-skip --strict-markers"
-        "\nfilterwarnings = error\nrequired_plugins = pytest-benchmark",
+        "pytest.ini": "[pytest]\naddopts = --benchmark-skip --strict-markers --codspeed"
+        "\nfilterwarnings = error\n  ignore::pytest_benchmark.logger.PytestBenchmarkWarning"
+        "\nrequired_plugins = pytest-benchmark",
         "bench/conftest.py": "def pytest_benchmark_update_json(config): pass",
         "bench/deep/test_all.py": FEATURES,
         "bench/test_broken.py": "import nothing_such",
@@ -213,7 +239,8 @@ def test_the_fixture_times_the_call_alone_and_returns_its_result(featured):
         ("caught", "failed", "KeyError"),
         ("fixture", "failed", "fixture 'missing' not found"),
         ("weave", "failed", "does not support benchmark.weave"),
-        ("stats", "failed", "does not support benchmark.stats"),
+        ("import", "failed", '(bench/deep/test_all.py:66). Add its package to "requirements"'),
+        ("dropped", "failed", "the coroutine later is never run"),
         ("twice", "failed", "a second use of benchmark"),
         ("cprofile", "failed", "does not support cprofile in the benchmark mark"),
     ],
@@ -224,13 +251,22 @@ def test_a_test_that_gives_no_value_says_why(featured, name, status, reason):
     assert reason in row["reason"]
 
 
+def test_async_and_lazy_calls_and_codspeeds_forms_are_timed_whole(featured):
+    _, rows, _ = featured
+    times = {name: row["value"] for name, row in rows.items() if "whole" in name}
+    assert list(times.values()) == pytest.approx([0.004] * 6, rel=0.02), times
+    assert rows["test_whole_async"]["facts"]["mean"] == pytest.approx(0.004, rel=0.02)
+    assert rows["test_bare_mark"]["status"] == "ok"
+
+
 def test_what_is_left_out_is_named(featured):
     project, rows, output = featured
     assert "test_plain" not in rows
     assert "were not run: bench/deep/test_all.py::test_plain." in output
     assert "test_broken does not import: ModuleNotFoundError" in output
+    assert "'nothing_such' (bench/test_broken.py:1). Add its package" in output
     assert "pytest skips these files: bench/test_optional.py" in output
-    assert "--benchmark-skip, pytest_benchmark_update_json, the mark's min_rounds." in output
+    assert "--benchmark-skip, pytest_benchmark_update_json, the mark's max_rounds," in output
     assert project.git("status", "--porcelain", "--ignored") == "!! .asv/"
 
 
@@ -365,6 +401,34 @@ def test_no_side_imports_the_working_trees_package(tmp_path, python, package, su
     output = " ".join((done.stdout + done.stderr).split())
     assert "assert [1, 1, 1] == []" in output
     assert ("is not judged: helper.py." in output) == (package == "pkg")
+
+
+DISTURBED = """
+    import coverage, freezegun, lib, pytest, signal, sys, tracemalloc
+    @pytest.fixture
+    def watched():
+        sys.settrace(lambda *_: None)
+        sys.setprofile(lambda *_: None)
+        tracemalloc.start()
+        with freezegun.freeze_time("2020-01-01"):
+            yield
+    @pytest.mark.timeout(50)
+    @pytest.mark.benchmark(group="on the real clock")
+    def test_it(benchmark, watched):
+        seen = []
+        benchmark(lambda: seen.append([sys.gettrace(), sys.getprofile(), tracemalloc.is_tracing()]))
+        assert seen[0] == [None, None, False] and all(seen[-1])
+        assert not coverage.Coverage.current() and not signal.alarm(0)
+"""
+
+
+def test_no_tracer_alarm_or_frozen_clock_reaches_the_timing(tmp_path):
+    python = interpreter(tmp_path / "python", "pytest-cov", "pytest-timeout", "freezegun")
+    files = {"pytest.ini": "[pytest]\naddopts = --cov=lib", "bench/test_it.py": DISTURBED}
+    project = create(tmp_path / "demo", files)
+    project.torchpace("run", "--pytest=bench", python)
+    assert project.stored()["test_it"]["value"] > 0
+    assert project.git("status", "--porcelain", "--ignored") == "!! .asv/"
 
 
 TENSORS = """

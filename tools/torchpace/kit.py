@@ -17,9 +17,11 @@ A suite carries its own copy of this file, which needs only torch and works unde
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import importlib.util
+import inspect
 import itertools
 import json
 import os
@@ -30,7 +32,8 @@ import sysconfig
 import tempfile
 import time
 import types
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 from typing import IO, Any, NoReturn, TypeVar
 
@@ -41,6 +44,8 @@ _Value = TypeVar("_Value")
 
 # The benchmark that this process has set up.
 _current: Benchmark | None = None
+# freezegun and its like replace `perf_counter` in every module, but cannot see into a partial.
+_now = functools.partial(time.perf_counter)
 
 
 class Benchmark:
@@ -83,7 +88,7 @@ class Benchmark:
             finally:
                 if not between_calls:
                     self._params = None
-                    teardown(*params)
+                    _awaited(teardown(*params))
 
         vars(self).update(setup=types.MethodType(once, self), teardown=finish)
         return self
@@ -94,7 +99,7 @@ class Benchmark:
         torch.default_generator.manual_seed(0)
         torch.cuda.manual_seed_all(0)
         with _no_accidental_skip():
-            setup(*params)
+            _awaited(setup(*params))
         # torchpace sets the variable where an earlier process has checked this case and build.
         _current, self._params, self._checked = self, params, "TORCHPACE_CHECKED" in os.environ
         if not hasattr(type(self), "timer"):
@@ -116,9 +121,11 @@ class Benchmark:
                 raise TypeError(f"{check} has no time_{name} to check")
             with _no_accidental_skip():
                 _before_call(self, self._params)
-                answer = method(*self._params)
+                answer = _awaited(method(*self._params))
+                if not inspect.iscoroutinefunction(getattr(self, check)):
+                    answer = _awaited(_listed(answer)) if inspect.isasyncgen(answer) else answer
                 try:
-                    returned = getattr(self, check)(answer)
+                    returned = _awaited(getattr(self, check)(answer))
                 except AssertionError as error:
                     problem = " ".join(str(error).split()) or f"{check} failed"
                     raise AssertionError(f"wrong answer: {problem}") from None
@@ -137,7 +144,39 @@ vars(_nothing)["pretty_source"] = ""
 
 def _before_call(benchmark: object, params: tuple[object, ...]) -> None:
     with _no_accidental_skip():
-        getattr(benchmark, "before_call", _nothing)(*params)
+        _awaited(getattr(benchmark, "before_call", _nothing)(*params))
+
+
+def _awaited(result: Any) -> Any:
+    """On the thread's loop, as torchpace awaits the timed call."""
+    if not inspect.isawaitable(result):
+        return result
+    import asyncio
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            loop = asyncio.get_event_loop()
+        except RuntimeError:
+            asyncio.set_event_loop(loop := asyncio.new_event_loop())
+    return loop.run_until_complete(result)
+
+
+async def _listed(items: AsyncIterator[object]) -> list[object]:
+    return [item async for item in items]
+
+
+async def _drained(items: AsyncIterator[object]) -> None:
+    async for _ in items:
+        pass
+
+
+def _whole(method: Callable[..., object], *params: object) -> object:
+    """A call, with the work that it leaves to its caller."""
+    result = _awaited(method(*params))
+    if inspect.isgenerator(result):
+        collections.deque(result, 0)
+    return _awaited(_drained(result)) if inspect.isasyncgen(result) else result
 
 
 def _before_timing(name: str) -> Callable[..., None]:
@@ -163,12 +202,12 @@ def setting(name: str, default: _Value) -> _Value:
 def device_timer(device: str | None = None) -> Callable[[], float]:
     """A clock that first waits for the GPU's work. By default, only if a GPU is in use by now."""
     if device_in_use(device) == "cpu":
-        return time.perf_counter
+        return _now.func
 
     def synchronised() -> float:
         for gpu in _gpus():
             torch.cuda.synchronize(gpu)
-        return time.perf_counter()
+        return _now()
 
     return synchronised
 
@@ -251,7 +290,7 @@ def track(probe: Callable[[Call], float], method: Callable[..., object]) -> Call
     @functools.wraps(method, updated=())
     def tracked(self: object, *params: object) -> float:
         # By name, since a subclass may have replaced the method.
-        call = functools.partial(getattr(self, method.__name__), *params)
+        call = functools.partial(_whole, getattr(self, method.__name__), *params)
         if probe in (peak_bytes, operator_count):
             # The first call may compile, or fill a cache.
             call()

@@ -14,10 +14,13 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import asv_runner.benchmarks.time
 from asv_runner._aux import update_sys_path
 from asv_runner.discovery import disc_benchmarks, get_benchmark_from_name
 
+from . import timing, whole_calls
 from .failures import Skipped, reason
+from .instruments import Instruments
 from .suite import Ready, Reply, Suite, keep_bytecode_out, located, spelled
 
 # Attributes that torchpace reads and asv does not, from a method, its class or its module.
@@ -33,6 +36,9 @@ _DECLARED = {
 # How much asv samples. A paired test decides that for itself.
 _SAMPLING = ("repeat", "rounds", "processes", "sample_time", "min_run_count")
 
+# asv's default timer, and the clock by which it stops sampling, must run where a case freezes time.
+asv_runner.benchmarks.time.wall_timer = timing.now
+
 
 class AsvSuite(Suite):
     def __init__(self, root: str) -> None:
@@ -40,6 +46,7 @@ class AsvSuite(Suite):
         self._benchmarks: dict[str, Any] = {}
         self._errors: dict[str, str] = {}
         self._to_tear_down: Any = None
+        self._instruments = Instruments(root)
         update_sys_path(root)
         keep_bytecode_out(lambda file: file.startswith(os.path.join(root, "")))
 
@@ -54,6 +61,7 @@ class AsvSuite(Suite):
             finish()
             found = disc_benchmarks(self.root, ignore_import_errors=True)
             self._benchmarks = {benchmark.name: benchmark for benchmark in found}
+        self._instruments.switch_off()
         then()
 
     def _import(self, name: str) -> Iterator[tuple[str, str]]:
@@ -75,16 +83,23 @@ class AsvSuite(Suite):
         return self._benchmarks.get(name) or get_benchmark_from_name(self.root, name)
 
     def setup_cache(self, name: str) -> object:
-        return self._get(name).do_setup_cache()
+        benchmark = self._get(name)
+        setups = filter(benchmark._is_parameter_free_setup, benchmark._setups)
+        benchmark._setups = list(map(whole_calls.synchronous, setups))
+        return whole_calls.awaited(benchmark.do_setup_cache())
 
     def hold(
         self, name: str, values: list[str], places: list[int], measure: Callable[[Ready], None]
     ) -> None:
+        self._instruments.spare()
         benchmark = self._get(name)
+        # As under asv, one that `setup` starts is a part of the benchmark.
+        self._instruments.switch_off()
         owner = getattr(benchmark.func, "__self__", None)
         facts, checked = getattr(owner, "facts", None), _is_checked(owner, name)
         try:
             self._set_up(benchmark, values, places)
+            whole_calls.complete(benchmark)
             measure(Ready(benchmark, facts if callable(facts) else dict, checked=checked))
         except BaseException:
             # The first failure is the one to report.
@@ -104,7 +119,7 @@ class AsvSuite(Suite):
         def telling(setup: Callable[..., object]) -> Callable[..., None]:
             def wrapped(*params: object) -> None:
                 try:
-                    setup(*params)
+                    whole_calls.awaited(setup(*params))
                 except NotImplementedError as error:
                     # As in asv, `teardown` follows a skip.
                     self._to_tear_down = benchmark
@@ -120,11 +135,13 @@ class AsvSuite(Suite):
         if benchmark.setup_cache_key is not None:
             with open("cache.pickle", "rb") as stream:
                 benchmark.set_cache(pickle.load(stream))
+        benchmark._teardowns = list(map(whole_calls.synchronous, benchmark._teardowns))
         # asv_runner swallows the reason for a skip.
         setups, benchmark._setups = benchmark._setups, list(map(telling, benchmark._setups))
         if benchmark.do_setup():
             raise Skipped("skipped by skip_params")
-        benchmark._setups, self._to_tear_down = setups, benchmark
+        benchmark._setups = list(map(whole_calls.synchronous, setups))
+        self._to_tear_down = benchmark
 
 
 def _is_checked(owner: object, name: str) -> bool:

@@ -1,5 +1,12 @@
 """The ways in which a case gives no value."""
 
+import json
+import os
+import sys
+import traceback
+
+_INSTALL = 'Add its package to "requirements" in the config, or with --python, pip install it there'
+
 
 class Skipped(Exception):
     def __init__(self, reason: str, whole_class: bool = False) -> None:
@@ -17,8 +24,31 @@ class Failed(Exception):
     """A failure that is already put into words."""
 
 
-def reason(error: BaseException) -> str:
+def in_words(error: BaseException) -> str:
     text = " ".join(str(error).split())
     if not isinstance(error, Failed):
         text = f"{type(error).__name__}: {text}" if text else type(error).__name__
     return text[:400]
+
+
+def reason(error: BaseException) -> str:
+    """In a worker. For a missing module, it says which file wants it, and how to add it."""
+    if not isinstance(error, ModuleNotFoundError) or not error.name:
+        return in_words(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = "<", os.path.dirname(__file__), sys.modules["importlib"].__path__[0]
+    places = [
+        f" ({_short(at.filename)}:{at.lineno})" for at in frames if not at.filename.startswith(ours)
+    ]
+    own, others = json.loads(os.environ["TORCHPACE_MODULES"])
+    package = error.name.partition(".")[0]
+    installed = package in sys.modules or package in (*own, *others)
+    return in_words(error) + "".join(places[-1:]) + ("" if installed else f". {_INSTALL}")
+
+
+def _short(file: str) -> str:
+    """A name that is the same on both sides."""
+    for variable in ("TORCHPACE_ROOT", "TORCHPACE_REPOSITORY"):
+        file = file.removeprefix(os.path.join(os.environ[variable], ""))
+    file = file.rpartition("site-packages/")[2]
+    return os.path.basename(file) if os.path.isabs(file) else file

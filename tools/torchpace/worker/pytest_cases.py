@@ -23,6 +23,26 @@ _LONGEST_VALUE = 80
 # asv stores every combination of the axes. Past this many that no test has, one axis is better.
 _MOST_GAPS = 2000
 _NAMED_BY_REPR = ("torch.dtype", "torch.device", "torch.layout", "torch.memory_format")
+# pytest-codspeed's names, and pytest-benchmark's, for the mark and the fixture alike.
+NAMES = ("codspeed_benchmark", "benchmark")
+_CODSPEED_KEYWORDS = {"group", "min_time", "max_time", "max_rounds"}
+_USUAL_TIMEOUT = 60
+
+
+def mark_of(item: Any) -> Any:
+    return next(filter(None, map(item.get_closest_marker, NAMES)), None)
+
+
+def takes_fixture(item: Any) -> bool:
+    return any(name in getattr(item, "fixturenames", ()) for name in NAMES)
+
+
+def is_timed_whole(item: Any) -> bool:
+    """pytest-codspeed times a marked test that takes no fixture. pytest-benchmark does not."""
+    mark = mark_of(item) if hasattr(item, "function") and not takes_fixture(item) else None
+    return mark is not None and (
+        mark.name != "benchmark" or mark.kwargs.keys() <= _CODSPEED_KEYWORDS
+    )
 
 
 class Test:
@@ -75,7 +95,7 @@ class Test:
         chosen = [row for row, item in zip(rows, self.items) if item in selected]
         if len(chosen) < math.prod(map(len, axes)):
             found["combinations"] = chosen
-        mark = first.get_closest_marker("benchmark")
+        mark = mark_of(first)
         if mark and mark.kwargs.get("group") is not None:
             found["group"] = str(mark.kwargs["group"])
         if timeout := max(map(_timeout, self.items)):
@@ -84,10 +104,13 @@ class Test:
 
 
 def _timeout(item: Any) -> float:
-    """What pytest-timeout's mark allows it."""
+    """What pytest-timeout allows it. Its setting for all tests can only lengthen the usual time."""
     mark = item.get_closest_marker("timeout")
     seconds = mark and next(iter(mark.args), mark.kwargs.get("timeout"))
-    return seconds if isinstance(seconds, (int, float)) else 0
+    if isinstance(seconds, (int, float)):
+        return seconds
+    general = getattr(item.config, "_env_timeout", None) or 0
+    return general if general > _USUAL_TIMEOUT else 0
 
 
 def _column(name: str, calls: Sequence[Any]) -> list[str]:

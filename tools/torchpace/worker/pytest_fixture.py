@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import json
-import time
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from asv_runner.benchmarks.time import TimeBenchmark
 
-from . import seeding
+from . import pytest_cases, seeding, timing, whole_calls
 from .failures import Failed
+from .pytest_stats import Metadata
 from .suite import Ready
 
 # Keywords of the mark that say how much to sample. torchpace decides that, and names them.
 SAMPLING = (
     "min_rounds", "min_time", "max_time", "warmup", "warmup_iterations", "calibration_precision",
-    "precision", "confidence",
+    "precision", "confidence", "max_rounds",
 )  # fmt: skip
 # The collector is always off while timing.
 _HONOURED = ("group", "timer", "disable_gc")
@@ -35,14 +36,14 @@ class Unsupported(Failed, AttributeError):
 
 
 class BenchmarkFixture:
-    """pytest-benchmark's fixture, for the case that asv would call `name` at `values`."""
+    """Both plugins' fixture, for the case that asv would call `name` at `values`."""
 
-    enabled, disabled = True, False
+    enabled, disabled, skipped, has_error = True, False, False, False
 
     def __init__(
         self, item: Any, name: str, values: list[str], measure: Callable[[Ready], None]
     ) -> None:
-        mark, call = item.get_closest_marker("benchmark"), getattr(item, "callspec", None)
+        mark, call = pytest_cases.mark_of(item), getattr(item, "callspec", None)
         options = mark.kwargs if mark else {}
         if mark and mark.args:
             raise Unsupported("positional arguments in the benchmark mark")
@@ -52,12 +53,13 @@ class BenchmarkFixture:
         self.param, self.params = call and call.id, call and call.params
         self.group: object = options.get("group")
         self.extra_info: dict[str, object] = {}
+        self.stats: Metadata | None = None
         self.used = False
         # What went wrong while it was measured, which the test may have caught.
         self.error: BaseException | None = None
         self._rounds: _Rounds | None = None
         self._case, self._values, self._measure = name, values, measure
-        self._timer = options.get("timer", time.perf_counter)
+        self._timer = options.get("timer", timing.now)
 
     def __repr__(self) -> str:
         return "benchmark"
@@ -71,23 +73,28 @@ class BenchmarkFixture:
         return self._rounds is not None and self._rounds.left < 0
 
     def __call__(self, function_to_benchmark: Any, /, *args: object, **kwargs: object) -> Any:
-        self._use(function_to_benchmark)
+        self._use()
         call = functools.partial(function_to_benchmark, *args, **kwargs)
-        self._hand_over(self._benchmark(call))
-        return call()
+        benchmark = self._benchmark(call)
+        timed = whole_calls.Timed(benchmark)
+        self._hand_over(benchmark)
+        start = self._timer()
+        result = _for_test(call())
+        self._summarise(timed, self._timer() - start, 1)
+        return result
 
     def pedantic(
         self,
         target: Any,
         args: Sequence[object] = (),
         kwargs: Mapping[str, object] | None = None,
-        setup: Callable[[], Any] | None = None,
+        setup: Callable[..., Any] | None = None,
         teardown: Callable[..., object] | None = None,
         rounds: int = 1,
         warmup_rounds: int = 0,
         iterations: int = 1,
     ) -> Any:
-        self._use(target)
+        self._use()
         least = {"rounds": (rounds, 1), "iterations": (iterations, 1)}
         for name, (count, lowest) in {**least, "warmup_rounds": (warmup_rounds, 0)}.items():
             if not isinstance(count, int) or count < lowest:
@@ -110,15 +117,28 @@ class BenchmarkFixture:
         )
         if setup or teardown:
             benchmark._setups, benchmark._teardowns = [own.set_up], [own.tear_down]
+        timed = whole_calls.Timed(benchmark)
+        timed.whole.awaits = whole_calls.is_async(target)
         self._hand_over(benchmark, samples, draws=bool(setup))
         benchmark.do_teardown()
-        return own.finish(iterations)
+        own.finish(iterations)
+        self._summarise(timed, own.seconds, iterations)
+        return (
+            _as_awaitable(own.result)
+            if timed.whole.awaits and whole_calls.loop_is_running()
+            else own.result
+        )
 
-    def _use(self, function: object) -> None:
+    def _summarise(self, timed: whole_calls.Timed, last: float, iterations: int) -> None:
+        """The first sample warms up. A worker that only counts has none but the `last` call."""
+        samples = list(timed.samples)
+        names = "name", "fullname", "group", "param", "params", "extra_info"
+        described = {name: getattr(self, name) for name in names}
+        self.stats = Metadata(samples[1:] or samples or [last], iterations, **described)
+
+    def _use(self) -> None:
         if self.used:
             raise Unsupported("a second use of benchmark in one test, nor does pytest-benchmark")
-        if inspect.iscoroutinefunction(function):
-            raise Unsupported("an async function in benchmark: calling one runs none of it")
         self.used = True
 
     def _benchmark(self, call: Callable[[], object], **attributes: object) -> Any:
@@ -147,6 +167,23 @@ class BenchmarkFixture:
         return dict(json.loads(text, parse_constant=str))
 
 
+def _for_test(result: object) -> object:
+    """An async test awaits the result for itself."""
+    return result if whole_calls.loop_is_running() else whole_calls.awaited(result)
+
+
+async def _as_awaitable(result: object) -> object:
+    return result
+
+
+def _needs_arguments(function: Callable[..., object]) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except (TypeError, ValueError) as error:
+        return isinstance(error, TypeError)
+    return False
+
+
 class _Rounds:
     """A pedantic test's calls. `left` counts down those that it allows."""
 
@@ -155,49 +192,67 @@ class _Rounds:
         target: Callable[..., object],
         args: Sequence[object],
         kwargs: Mapping[str, object],
-        setup: Callable[[], Any] | None,
+        setup: Callable[..., Any] | None,
         teardown: Callable[..., object] | None,
         left: int,
     ) -> None:
+        # pytest-codspeed gives it the arguments, and pytest-benchmark none.
+        if setup and _needs_arguments(setup):
+            setup = functools.partial(setup, *args, **kwargs)
         self._target, self._setup, self._teardown = target, setup, teardown
         self._given = self._args, self._kwargs = args, kwargs
         self.left = left
-        self._result: object = None
+        # Of the last call.
+        self.result: object = None
+        self.seconds = 0.0
+        self._whole = whole_calls.Whole(self.call)
 
     def set_up(self) -> None:
         # The last round's arguments must not be alive beside the next's.
         self._args, self._kwargs = self._given
-        if self._setup and (made := self._setup()):
+        if self._setup and (made := whole_calls.awaited(self._setup())):
             if any(map(len, self._given)):
                 raise TypeError("give pedantic args and kwargs, or a setup that returns them")
             self._args, self._kwargs = made
 
     def tear_down(self) -> None:
         if self._teardown:
-            self._teardown(*self._args, **self._kwargs)
+            whole_calls.awaited(self._teardown(*self._args, **self._kwargs))
 
-    def call(self) -> None:
+    def call(self) -> object:
         self.left -= 1
         # A result that is kept would be freed within the next call, and lower its peak.
         if self.left:
-            self._target(*self._args, **self._kwargs)
-        else:
-            self._result = self._target(*self._args, **self._kwargs)
+            return self._target(*self._args, **self._kwargs)
+        start = timing.now()
+        lazy, self.result = whole_calls.judged(self._target, *self._args, **self._kwargs)
+        self.seconds = timing.now() - start
+        return self._shared(self.result) if lazy else None
+
+    def _shared(self, lazy: Any) -> object:
+        """The last call's work is done like any other's, and the test still gets what it gave."""
+        if isinstance(lazy, Iterator):
+            self.result, own = itertools.tee(lazy)
+            return own
+
+        async def keep() -> None:
+            self.result = await whole_calls.completed(lazy, keep=True)
+
+        return keep()
 
     def round(self, calls: int) -> None:
         self.set_up()
         for _ in range(calls):
-            self.call()
+            self._whole()
         self.tear_down()
 
-    def finish(self, iterations: int) -> object:
-        """The result. A test may count its calls, so the rest are made too if they are quick."""
+    def finish(self, iterations: int) -> None:
+        """A test may count its calls, so the rest are made too if they are quick."""
         if self.left > 0:
-            start, rest = time.perf_counter(), self.left - 1
+            start, rest = timing.now(), self.left - 1
             self.left = 1
             self.round(1)
-            if (time.perf_counter() - start) * rest < _SECONDS_TO_FINISH:
+            if (timing.now() - start) * rest < _SECONDS_TO_FINISH:
                 self.left = rest
                 while self.left:
                     self.round(min(iterations, self.left))
-        return self._result

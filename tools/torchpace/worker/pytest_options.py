@@ -1,7 +1,8 @@
-"""pytest-benchmark's options, hooks and modules, which a project's files may name."""
+"""The options, hooks and modules of pytest-benchmark and pytest-codspeed, which a suite names."""
 
 from __future__ import annotations
 
+import importlib.machinery
 import importlib.util
 import sys
 import types
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .pytest_fixture import BenchmarkFixture
+from .pytest_stats import Metadata, Stats
 
 _PREFIX = "--benchmark-"
 _FLAG: dict[str, object] = {"action": "store_true"}
@@ -31,14 +33,24 @@ _REFUSED = {
     **dict.fromkeys(("cprofile", "cprofile-loops", "cprofile-top"), _VALUE),
     **dict.fromkeys(("compare", "histogram", "netrc", "cprofile-dump"), _EITHER),
 }
+_CODSPEED = [f"--codspeed-{name}" for name in ("mode", "warmup-time", "max-time", "max-rounds")]
 _HOOKS = "pytest_benchmark_"
 # Each of these has a `benchmark` fixture of its own.
-BLOCKED = ("benchmark", "pytest_benchmark", "pytest_benchmark.plugin", "codspeed")
+BLOCKED = (
+    "benchmark",
+    "pytest_benchmark",
+    "pytest_benchmark.plugin",
+    "codspeed",
+    "pytest_codspeed.plugin",
+)
 
 
 def add_to(parser: Any) -> None:
     for name, how in {**_MET, **_UNUSED, **_REFUSED}.items():
         parser.addoption(_PREFIX + name, **how)
+    parser.addoption("--codspeed", **_FLAG)
+    for name in _CODSPEED:
+        parser.addoption(name)
 
 
 def refused(arguments: Sequence[str]) -> list[str]:
@@ -48,7 +60,8 @@ def refused(arguments: Sequence[str]) -> list[str]:
 
 def unused(config: Any) -> list[str]:
     """Those that are set, here or in the project's `addopts`, and have no effect."""
-    return [_PREFIX + name for name in (*_UNUSED, *_REFUSED) if config.getoption(_PREFIX + name)]
+    names = (*(_PREFIX + name for name in (*_UNUSED, *_REFUSED)), *_CODSPEED, "--session-timeout")
+    return [name for name in names if config.getoption(name, None)]
 
 
 def excuse_hooks(plugin: object, manager: Any) -> list[str]:
@@ -60,14 +73,30 @@ def excuse_hooks(plugin: object, manager: Any) -> list[str]:
     return names
 
 
-def stand_in() -> None:
-    """Suites import the fixture's class for their annotations."""
-    if "pytest_benchmark" not in sys.modules and not importlib.util.find_spec("pytest_benchmark"):
-        package = types.ModuleType("pytest_benchmark")
-        for name in ("fixture", "plugin"):
-            module = types.ModuleType(f"pytest_benchmark.{name}")
-            vars(module)["BenchmarkFixture"] = BenchmarkFixture
-            vars(package)[name] = sys.modules[module.__name__] = module
-        package.__path__ = []
-        package.__spec__ = importlib.util.spec_from_loader("pytest_benchmark", None)
-        sys.modules["pytest_benchmark"] = package
+def stand_in(warning: type[Warning]) -> None:
+    """Suites name these in annotations, in `except` clauses and in filters of warnings."""
+    fixture = {"BenchmarkFixture": BenchmarkFixture}
+
+    def classes(base: type, *names: str) -> dict[str, type]:
+        return {name: type(name, (base,), {}) for name in names}
+
+    packages: dict[str, dict[str, Any]] = {
+        "pytest_codspeed": {"": fixture, ".plugin": fixture},
+        "pytest_benchmark": {
+            "": {},
+            ".plugin": fixture,
+            ".fixture": {**fixture, **classes(Exception, "FixtureAlreadyUsed")},
+            ".logger": classes(warning, "PytestBenchmarkWarning"),
+            ".session": classes(Exception, "PerformanceRegression")
+            | classes(object, "BenchmarkSession"),
+            ".stats": {"Metadata": Metadata, "Stats": Stats},
+        },
+    }
+    for package, modules in packages.items():
+        if package not in sys.modules and not importlib.util.find_spec(package):
+            for suffix, contents in modules.items():
+                spec = importlib.machinery.ModuleSpec(package + suffix, None, is_package=not suffix)
+                module = sys.modules[spec.name] = types.ModuleType(spec.name)
+                vars(module).update(contents, __spec__=spec, __path__=[])
+                if suffix:
+                    setattr(sys.modules[package], suffix[1:], module)

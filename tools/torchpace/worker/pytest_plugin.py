@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
@@ -10,16 +11,16 @@ from typing import Any
 import pytest
 from _pytest.assertion import rewrite
 
-from . import pytest_options, seeding
-from .failures import Failed, Skipped, reason
+from . import pytest_cases, pytest_options, seeding
+from .failures import Failed, Skipped, in_words, reason
 from .pytest_cases import Test
 from .pytest_fixture import SAMPLING, BenchmarkFixture, Unsupported
 from .pytest_tree import Tree
 from .suite import Ready
 
 _Wrapper = Generator[None, Any, None]
-# Other plugins that would run tests elsewhere, trace them or seed the sides differently.
-_TAMING = {"xdist": "-n0", "pytest_cov": "--no-cov", "randomly": "--randomly-seed=0"}
+# Other plugins that would run tests elsewhere, or seed the sides differently.
+_TAMING = {"xdist": "-n0", "randomly": "--randomly-seed=0"}
 
 
 class Plugin:
@@ -29,6 +30,7 @@ class Plugin:
         self._tree, self._suite = tree, tree.suite
         self._names, self._collected = names, collected
         self.session: Any = None
+        self._items: list[Any] = []
         self.tests: dict[str, Test] = {}
         # By module, where "" is the whole suite: why it cannot be collected, or is skipped.
         self.errors: dict[str, str] = {}
@@ -57,6 +59,8 @@ class Plugin:
         args += [
             flag for name, flag in _TAMING.items() if early_config.pluginmanager.hasplugin(name)
         ]
+        # pytest-cov reads this before the arguments are parsed again, and starts at once.
+        early_config.known_args_namespace.cov_source = []
         # pytest has put a finder of its own first.
         self._tree.find_first()
         yield
@@ -66,7 +70,8 @@ class Plugin:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: Any) -> None:
-        config.addinivalue_line("markers", "benchmark: the settings of one benchmark")
+        for name in pytest_cases.NAMES:
+            config.addinivalue_line("markers", f"{name}: a benchmark, and its settings")
         # pytest empties that folder first, and the other side is using it.
         config.option.basetemp = None
         self.unused += pytest_options.unused(config)
@@ -113,17 +118,24 @@ class Plugin:
             self.errors[self._dotted(node.path) or ""] = _cause(call.excinfo.value)
 
     def pytest_itemcollected(self, item: Any) -> None:
+        self._items.append(item)
+
+    def _enter(self, item: Any) -> None:
         module = self._dotted(item.path)
-        if module is not None and "benchmark" in getattr(item, "fixturenames", ()):
+        timed = pytest_cases.takes_fixture(item) or pytest_cases.is_timed_whole(item)
+        if module is not None and timed:
             classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
             name = ".".join([module, *classes, item.originalname])
             self.tests.setdefault(name, Test(name)).items.append(item)
-            for mark in item.iter_markers("benchmark"):
+            for mark in (mark for mark in item.iter_markers() if mark.name in pytest_cases.NAMES):
                 self.unused += (f"the mark's {key}" for key in SAMPLING if key in mark.kwargs)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> bool:
         self.session = session
+        # Only now, since a conftest may add the marks.
+        for item in self._items:
+            self._enter(item)
         self._collected()
         return True
 
@@ -155,16 +167,41 @@ class Plugin:
         self._tree.put_side_first()
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_call(self) -> None:
+    def pytest_runtest_call(self, item: Any) -> None:
         self._tree.put_side_first()
+        if not pytest_cases.is_timed_whole(item):
+            return
+        fixture = self._new_fixture(item)
+        if type(item) is not pytest.Function or "anyio_backend" in item.fixturenames:
+            # unittest, or a plugin for async tests, calls it in its own way.
+            item.runtest = functools.partial(fixture, item.runtest)
+            return
+        test = item.obj
 
-    @pytest.fixture
-    def benchmark(self, request: Any) -> BenchmarkFixture:
+        def timed(**arguments: object) -> None:
+            fixture(test, **arguments)
+
+        item.obj = timed
+
+    @pytest.hookimpl(tryfirst=True, optionalhook=True)
+    def pytest_timeout_set_timer(self) -> bool:
+        """Its alarm would count the other side's turns too. torchpace limits each step instead."""
+        return True
+
+    def _new_fixture(self, item: Any) -> BenchmarkFixture:
         # A plugin may run a failed test again, but a worker measures once.
         if self._fixture is not None or self._make_fixture is None:
             pytest.skip("it has been measured")
-        self._fixture = self._make_fixture(request.node)
+        self._fixture = self._make_fixture(item)
         return self._fixture
+
+    @pytest.fixture
+    def codspeed_benchmark(self, request: Any) -> BenchmarkFixture:
+        return self._new_fixture(request.node)
+
+    @pytest.fixture
+    def benchmark(self, codspeed_benchmark: BenchmarkFixture) -> BenchmarkFixture:
+        return codspeed_benchmark
 
     @pytest.fixture
     def benchmark_weave(self, benchmark: BenchmarkFixture) -> None:
@@ -203,7 +240,9 @@ def _failure(item: Any, call: Any, report: Any) -> str:
     """What was raised, and the line of the test's file that led to it."""
     if call.excinfo is None:
         return str(report.longreprtext)
+    if isinstance(call.excinfo.value, ModuleNotFoundError):
+        return reason(call.excinfo.value)
     lookup = getattr(report.longrepr, "errorstring", "").partition("\n")[0]
     lines = [entry.lineno + 1 for entry in call.excinfo.traceback if entry.path == item.path]
     place = f" ({os.path.basename(item.path)}:{lines[-1]})" if lines else ""
-    return (lookup or reason(call.excinfo.value))[:300] + place
+    return (lookup or in_words(call.excinfo.value))[:300] + place

@@ -1,7 +1,8 @@
-"""A pytest-benchmark suite. pytest collects it once in a forker, and each child runs one test."""
+"""A suite of pytest tests. pytest collects it once in a forker, and each child runs one test."""
 
 from __future__ import annotations
 
+import faulthandler
 import importlib.util
 import json
 import os
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import origins, pytest_options, seeding
 from .failures import Absent, Failed
+from .instruments import Instruments
 from .pytest_tree import Tree
 from .suite import Ready, Reply, Suite, keep_bytecode_out
 
@@ -42,6 +44,7 @@ class PytestSuite(Suite):
         # It lasts as long as the command, and both sides have it.
         self._scratch = Path.cwd() / "pytest"
         self._plugin: Plugin | None = None
+        self._instruments = Instruments(root)
         self._refusal = self._cannot_start()
         keep_bytecode_out(self._tree.holds)
 
@@ -62,6 +65,7 @@ class PytestSuite(Suite):
 
         def collected() -> None:
             finish()
+            self._instruments.switch_off()
             os.chdir(here)
             waiting.pop()()
 
@@ -79,7 +83,7 @@ class PytestSuite(Suite):
         self._tree.find_first()
         sys.meta_path.insert(0, seeding.OnImport())
         seeding.seed()
-        pytest_options.stand_in()
+        pytest_options.stand_in(pytest.PytestWarning)
         pytest_plugin.cache_bytecode_in(self._scratch / "bytecode")
         # As `python -m pytest` does.
         os.chdir(self._start)
@@ -107,7 +111,7 @@ class PytestSuite(Suite):
         ]
         notes = list(self._notes(plugin, selected))
         if not benchmarks and not plugin.errors:
-            none = "pytest selects no test that takes the benchmark fixture."
+            none = "pytest selects no test that has the benchmark fixture or mark."
             return {"benchmarks": [], "errors": {"": " ".join([none, *notes])}}
         return {"benchmarks": benchmarks, "errors": plugin.errors, "notes": notes}
 
@@ -130,6 +134,7 @@ class PytestSuite(Suite):
     def hold(
         self, name: str, values: list[str], places: list[int], measure: Callable[[Ready], None]
     ) -> None:
+        self._instruments.spare()
         if self._plugin:
             self._run(self._plugin, name, values, places, measure)
             return
@@ -163,7 +168,14 @@ class PytestSuite(Suite):
         self._tree.furnish(Path.cwd())
         # `tmp_path` then goes when the worker's folder does.
         os.environ["PYTEST_DEBUG_TEMPROOT"] = os.getcwd()
-        plugin.run(plugin.tests[name].item(values, places), name, values, measure)
+
+        def undisturbed(ready: Ready) -> None:
+            # pytest's `faulthandler_timeout` would count the other side's turns too.
+            faulthandler.cancel_dump_traceback_later()
+            with self._instruments.switch_off():
+                measure(ready)
+
+        plugin.run(plugin.tests[name].item(values, places), name, values, undisturbed)
 
     def abandon(self) -> None:
         if self._plugin and self._plugin.session:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from torchpace.ranking.callables import closeness, state, values
 from torchpace.ranking.callables.closeness import Incomparable, Tolerance
 from torchpace.ranking.callables.contender import Variant
-from torchpace.worker.failures import reason
+from torchpace.worker.failures import in_words
 
 # Given an answer and the expected one. It raises, or returns False, if the answer is wrong.
 Check = Callable[[Any, Any], object]
@@ -34,7 +34,7 @@ def comparison(check: bool | Check, tolerance: Tolerance) -> Comparison | None:
             verdict = check(found, *values.copied((expected,)))
             return None if verdict is None or verdict else "the check returned False"
         except Exception as error:
-            return reason(error).removeprefix("AssertionError: ")
+            return in_words(error).removeprefix("AssertionError: ")
 
     return by_user
 

@@ -12,7 +12,7 @@ from torchpace.measure import turns
 from torchpace.measure.turns import Sample, Sampler
 from torchpace.ranking.callables import closeness, state, values
 from torchpace.worker import dynamo, timing
-from torchpace.worker.failures import reason
+from torchpace.worker.failures import in_words
 
 # Other threads that work for less than this share of the time do not count.
 _IDLE = 0.05
@@ -46,7 +46,7 @@ class Variant:
         try:
             yield
         except (Exception, SystemExit) as error:
-            self.broken = reason(error)
+            self.broken = in_words(error)
         finally:
             self._settings.restore()
 
