@@ -37,6 +37,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, text):
         (CLEAN.replace("build_command", "build_comand"), 'line 6: .*Did you mean "build_command"'),
         (json.dumps({**CONFIG, "branches": "main"}), 'line 1: "branches": .*list'),
         (json.dumps({**CONFIG, "regressions_thresholds": {"(": 0.1}}), "regular expression"),
+        (json.dumps({**CONFIG, "threads": 0}), '"threads": .*equal to 1'),
         ('{"version": 1}', '"repo": field required'),
         ("[]", "expected an object"),
         ("", "is empty"),
@@ -44,7 +45,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, text):
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (" " * 200_000, "limit of 128 KiB"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_bad_file_gets_one_line_with_the_cause(tmp_path, content, message):
     with pytest.raises(UsageError, match=message) as caught:
@@ -110,6 +111,21 @@ def test_pyproject_keeps_the_suite_its_needs_and_asvs_keys(tmp_path, saved):
 def test_a_bad_table_gets_its_line_and_the_cause(tmp_path, text, message):
     with pytest.raises(UsageError, match=message):
         workspace(tmp_path, text)
+
+
+def test_only_a_project_with_nothing_to_build_gets_its_requirements_file_unasked(tmp_path):
+    (tmp_path / "requirements.txt").touch()
+    assert workspace(tmp_path, KEPT).requirements == ["pytest>=7"]
+    found = workspace(tmp_path, "", pytest="speed")
+    assert found.requirements == ["pytest>=7", tmp_path / "requirements.txt"]
+    assert found.conf.threads is None
+
+
+def test_a_relative_folder_for_models_is_the_same_wherever_a_side_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HF_HOME", "models")
+    (environment,) = environments.choose(load(tmp_path, CLEAN), tmp_path, None, "quick", print)
+    assert environment.variables(building=False)["HF_HOME"] == str(tmp_path / "models")
 
 
 def test_a_part_of_the_kept_suite_keeps_its_names(tmp_path):

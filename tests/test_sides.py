@@ -151,6 +151,22 @@ def test_the_suites_requirements_are_installed_once_for_both_sides(packaged, env
     assert len(list(Path(env_dir).rglob("tp_ref.py"))) == 1
 
 
+def test_the_project_may_need_a_package_beside_it_and_constraints_hold_for_both(packaged):
+    config = json.loads((packaged.path / "asv.conf.json").read_text())
+    packaged.configure(**config, requirements="benchmarks/needs.txt")
+    backend = wheels.BACKEND.replace("tp_demo", "tp_core").replace("lib.py", "core.py")
+    system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
+    files = {"backend.py": backend, "pyproject.toml": system, "needs.txt": "", "core.py": "N = 10"}
+    Scratch(packaged.path / "libs/core").write(files)
+    packaged.write({"benchmarks/needs.txt": "-e ./libs/core\n-c ../pins.txt"})
+    lib = "import core, tp_dep\nN = core.N * tp_dep.N"
+    packaged.commit("Two", {"needs.txt": "tp_core tp_dep", "lib.py": lib, "pins.txt": "tp_dep<2"})
+    packaged.write({"libs/core/core.py": "N = 30"})
+    case = packaged.compare(status=1)[1]["track_n"]
+    packaged.git("reset", "--hard", packaged.free)
+    assert (case["base"], case["head"]) == (10, pytest.approx(30))
+
+
 def test_a_dependency_that_moves_without_a_new_version_is_judged(packaged, tmp_path):
     commits = []
     for number in (10, 20):

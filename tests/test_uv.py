@@ -54,6 +54,7 @@ def shared(tmp_path_factory):
     for name in ("tp_dev", "tp_bench", "tp_extra", "tp_held"):
         for version in (1, 2):
             publish(folder / "public", name, version, {f"{name}.py": f"N = {version}"})
+    publish(folder / "public", "tp_top", 1, {}, ["tp_dep"])
     publish(folder / "public", "tp_dep", 9, {"tp_dep.py": "N = 9"})
     for version in (1, 2):
         publish(folder / "private", "tp_dep", version, {"tp_dep.py": f"N = {version}"})
@@ -97,6 +98,26 @@ def test_a_change_to_the_lock_file_alone_is_judged(library):
     data, found = library.compare("HEAD^", "HEAD", "-b", "tp_dep")
     assert found["track_n(tp_dep)"]["ratio"] == 2
     assert data["notes"] == ["Packages differ: tp-dep 1 → 2."]
+
+
+def test_a_group_may_name_the_projects_own_extra_and_uvs_variables_are_obeyed(library, monkeypatch):
+    groups = 'dev = [{ include-group = "all" }]\n    all = ["tp_demo[fast]"]'
+    library.commit("Own", {"pyproject.toml": library.pyproject.replace('dev = ["tp-dev"]', groups)})
+    for resolution, version in ("highest", 2), ("lowest", 1):
+        monkeypatch.setenv("UV_RESOLUTION", resolution)
+        library.torchpace("run", "--force", "-b", "tp_extra")
+        assert values(library) == [version]
+
+
+def test_the_lock_gives_each_releases_index_and_the_matrix_still_wins(library):
+    """tp-dep is needed through tp-top, and has its source by way of an extra that is left out."""
+    text = library.pyproject.replace('["tp-dep", ', '["tp-top", ').replace("tp-extra", "tp-dep")
+    library.write({"pyproject.toml": text})
+    run(["uv", "lock", "--python", sys.executable], library.path)
+    # As `uv sync` does, it heeds an edit that is not yet locked.
+    library.commit("Lock", {"pyproject.toml": text.replace('"tp-dev"', '"tp-dev==1"')})
+    library.torchpace("run")
+    assert values(library) == [3, 2, 1, -1, -1, 1]
 
 
 def test_each_side_has_its_own_copy_of_a_dependency_in_the_repository(library):

@@ -24,9 +24,9 @@ def wheel(folder, name, version, files, needs=(), scripts=""):
     return filename
 
 
-def publish(index, name, version, files):
+def publish(index, name, version, files, needs=()):
     index.mkdir(exist_ok=True)
-    return index / wheel(index, name, version, files)
+    return index / wheel(index, name, version, files, needs)
 
 
 # Packages lib.py, with the requirements that needs.txt lists. A script, and a build backend too.

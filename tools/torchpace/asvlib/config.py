@@ -20,6 +20,7 @@ from torchpace.errors import UsageError
 
 MAX_BYTES = 128 << 10
 PYPROJECT = "pyproject.toml"
+REQUIREMENTS = "requirements.txt"
 # A project that has no asv.conf.json gets all our files in this one folder.
 FOLDER = ".asv"
 
@@ -92,14 +93,22 @@ def load(path: Path, note: Callable[[str], None], text: str | None = None) -> An
     table = _table(project)
     if not isinstance(table, dict):
         raise UsageError(f"{path} has no table [tool.torchpace]")
-    return _checked({**_defaults(path.parent, project), **table}, path, text, note)
+    return _implying(_checked({**_defaults(path.parent, project), **table}, path, text, note))
 
 
 def default(folder: Path) -> Any:
     """The config of a project that has none."""
     path = folder / PYPROJECT
     project = pyproject.load(path)
-    return _checked(_defaults(folder, project), path, "", lambda _: None)
+    return _implying(_checked(_defaults(folder, project), path, "", lambda _: None))
+
+
+def _implying(conf: Any) -> Any:
+    """A project with nothing to build says in its requirements.txt what it needs."""
+    listed = Path(conf.conf_dir, REQUIREMENTS)
+    if not conf.build_command and listed.is_file():
+        conf.implied_requirements = [listed]
+    return conf
 
 
 def is_kept_in(path: Path) -> bool:
@@ -158,6 +167,8 @@ def _checked(data: dict[str, Any], path: Path, text: str, note: Callable[[str], 
         raise UsageError(f'{place(key)}: "{key}": {first["msg"].lower()}') from None
 
     conf = Config.from_json({**data, "branches": data.get("branches") or [None]})
+    # asv fills `pythons` with the current one.
+    conf.named_pythons = data.get("pythons", [])
     conf.environment_type = conf.environment_type or "virtualenv"
     if conf.build_command is None:
         conf.build_command = BUILD
@@ -210,7 +221,8 @@ def _place_in(conf: Any, folder: Path) -> None:
     conf.conf_dir = str(folder)
     for key in ("pytest", "requirements", "threads"):
         vars(conf).setdefault(key, None)
-    vars(conf).setdefault("pytest_args", ())
+    for key in ("pytest_args", "implied_requirements", "named_pythons"):
+        vars(conf).setdefault(key, ())
     for key in ("benchmark_dir", "results_dir", "html_dir", "env_dir"):
         setattr(conf, key, str((folder / getattr(conf, key)).resolve()))
     if not is_url(conf.repo):

@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import functools
+import hashlib
 import logging
 import os
 import shutil
@@ -15,8 +17,8 @@ import asv_runner
 from asv import environment, util
 from asv.console import log
 
-from torchpace.basics import reaper
-from torchpace.basics.variables import inherited
+from torchpace.basics import files, reaper
+from torchpace.basics.variables import choosing_releases, inherited
 from torchpace.errors import UsageError, failed_command
 
 _MATRIX_KINDS = ("req", "env", "env_nobuild")
@@ -27,6 +29,11 @@ RUNNER = asv_runner.__version__
 # call of pip would take seconds more.
 _OUR_PYTHON = "{}.{}".format(*sys.version_info)
 _NO_BYTECODE = "PYTHONDONTWRITEBYTECODE"
+# Where models are kept. A relative path would give each process a download of its own.
+_DOWNLOADS = (
+    "HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_DATASETS_CACHE", "TRANSFORMERS_CACHE",
+    "SENTENCE_TRANSFORMERS_HOME", "TORCH_HOME",
+)  # fmt: skip
 
 
 class Command(NamedTuple):
@@ -77,27 +84,59 @@ class Environment:
 
     def _uv_setup(self) -> None:
         """uv would download the very Python that we run on, unless it is on the PATH."""
-        if self.python == _OUR_PYTHON:
-            self._env._python = sys.executable
-        try:
-            type(self._env)._setup(self._env)
-        finally:
-            self._env._python = self.python
+        python = sys.executable if self.python == _OUR_PYTHON else self.python
+        self._uv(["venv", f"--python={python}", "--no-project", "--seed", str(self.path)], True)
+        self._env._install_requirements()
 
     def _uv_pip(self, arguments: list[str], **_: object) -> None:
-        command = ["uv", "pip", *(a for a in arguments if a != "-v"), "--compile-bytecode"]
-        variables = {**os.environ, **self.build_variables, "UV_PYTHON": str(self.executable)}
-        util.check_call(command, env=variables, timeout=self._env._install_timeout)
+        ours = not arguments[-1].startswith(self._users)
+        options = "--compile-bytecode", f"--python={self.executable}"
+        self._uv(["pip", *(word for word in arguments if word != "-v"), *options], ours)
+
+    def _uv(self, arguments: list[str], ours: bool) -> None:
+        """The project's indexes and cut-off date are for its packages, and may hide our tools."""
+        variables = {**os.environ, **self.build_variables}
+        run = functools.partial(
+            util.check_call, ["uv", *arguments], env=variables, timeout=self._env._install_timeout
+        )
+        if ours:
+            variables["UV_RESOLUTION"] = "highest"
+        try:
+            run()
+        except util.ProcessError:
+            if not ours:
+                raise
+            variables.pop("UV_EXCLUDE_NEWER", None)
+            variables["UV_VENV_CLEAR"] = "1"
+            run(cwd="/")
+
+    @property
+    def _users(self) -> tuple[str, ...]:
+        """The matrix's packages, but for the runner that we add."""
+        names = (name.removeprefix("pip+") for name in self.requirements)
+        return tuple(name for name in names if "asv_runner" not in name.replace("-", "_"))
 
     def create(self) -> None:
+        """Anew, if other variables chose the releases of the matrix's packages."""
         problem = f"cannot create the environment {self.name}"
+        mark, chosen = self.path / "chosen-by", repr(choosing_releases())
+        chosen = hashlib.sha256(chosen.encode()).hexdigest()
+        if self._users and mark.exists() and mark.read_text() != chosen:
+            # asv takes an environment without this file for a broken one.
+            (self.path / "asv-env-info.json").unlink(missing_ok=True)
         with _explained(problem), _watching_subprocesses(self._conf_dir):
             self._env.create()
+        if self._users and not mark.exists():
+            files.write(mark, chosen)
 
     def variables(self, building: bool) -> dict[str, str]:
         """What asv would give a build command, or a benchmark's process."""
         matrix = self.build_variables if building else self.matrix_variables
         variables = {**inherited(), **matrix, **self._env._global_env_vars, "PIP_USER": "false"}
+        for name in filter(variables.get, _DOWNLOADS):
+            start = self._conf_dir if name in matrix else os.getcwd()
+            if not variables[name].startswith(("~", "$")):
+                variables[name] = os.path.join(start, variables[name])
         theirs = variables.pop("PYTHONPATH", "")
         paths = variables.pop("ASV_PYTHONPATH", ""), theirs if self.borrowed else ""
         if any(paths):

@@ -1,6 +1,7 @@
 """Reading and writing files so that a kill or a bad file loses nothing."""
 
 import contextlib
+import errno
 import os
 import uuid
 from collections.abc import Iterator
@@ -24,6 +25,11 @@ def naming(path: Path) -> Iterator[None]:
         if error.errno and not error.filename:
             error.filename = str(path)
         raise
+
+
+def is_full(message: str) -> bool:
+    """Whether an error, ours or another program's, is that of a full disk."""
+    return any(os.strerror(number) in message for number in (errno.ENOSPC, errno.EDQUOT))
 
 
 def write(path: Path, text: str) -> None:

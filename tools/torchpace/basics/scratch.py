@@ -8,6 +8,7 @@ import fcntl
 import os
 import shutil
 import tempfile
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -31,6 +32,17 @@ def folder(within: Path | None = None) -> Iterator[Path]:
             if path.exists():
                 break
         yield path
+
+
+def hold(path: Path, user: object) -> None:
+    """Keep a folder that runs share for as long as `user` lives. The first to come empties it."""
+    path.mkdir(exist_ok=True)
+    with contextlib.suppress(OSError), _locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB):
+        for inner in path.iterdir():
+            shutil.rmtree(inner, ignore_errors=True)
+    stack = contextlib.ExitStack()
+    stack.enter_context(_locked(path, fcntl.LOCK_SH))
+    weakref.finalize(user, stack.close)
 
 
 @contextlib.contextmanager

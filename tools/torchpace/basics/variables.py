@@ -2,13 +2,31 @@
 
 import functools
 import os
+import re
 import subprocess
 from collections.abc import Mapping
+from pathlib import Path
+
+_OF_INSTALLERS = re.compile(r"(PIP|UV)_")
+# These change how packages are fetched or reported, and never which.
+_HARMLESS = re.compile(
+    r"CACHE|PROGRESS|QUIET|VERBOSE|COLOR|LOG|TIMEOUT|RETRIES|CONCURRENT|LINK_MODE|OFFLINE|COMPILE"
+    r"|USERNAME|PASSWORD|TOKEN|CERT|TLS|PROXY|VERSION_CHECK|ROOT_USER|^UV_(RUN|TOOL|PYTHON|PROJECT)"
+)
 
 
 def inherited(given: Mapping[str, str] = os.environ) -> dict[str, str]:
     """Without the repository and index that git names to a hook: builds would write to them."""
     return {name: value for name, value in given.items() if name not in _of_a_repository()}
+
+
+def choosing_releases() -> list[tuple[str, str, list[bytes]]]:
+    """The variables that may change what pip or uv installs, with the files that they name."""
+    return [
+        (name, value, [Path(word).read_bytes() for word in value.split() if os.path.isfile(word)])
+        for name, value in sorted(os.environ.items())
+        if _OF_INSTALLERS.match(name) and not _HARMLESS.search(name)
+    ]
 
 
 @functools.cache

@@ -1,18 +1,21 @@
 """Builds a commit into layers: the matrix's environment, dependencies, a pin, then the project.
 
-What the suite itself requires lies between the dependencies and the pin.
+What the config's `requirements` name lies between the dependencies and the pin.
 
 Each layer is made from nothing and named after its recipe, so what was built before changes how
 long a build takes and never what it gives. Commits with the same dependencies share that layer.
 """
 
 import contextlib
+import dataclasses
 import functools
+import hashlib
 import json
 import os
 import re
 import shlex
 import shutil
+from collections.abc import Iterable, Sequence
 from importlib.metadata import Distribution
 from pathlib import Path
 
@@ -20,10 +23,13 @@ from packaging.utils import canonicalize_name
 
 from torchpace.asvlib import config, environments
 from torchpace.asvlib.environments import Environment
-from torchpace.checkout import dependencies, layers, uv, wheels
+from torchpace.basics import files, pyproject, scratch
+from torchpace.basics.variables import choosing_releases
+from torchpace.checkout import dependencies, layers, requirements, uv, wheels
 from torchpace.checkout.commands import Commands, is_pip, literal
 from torchpace.checkout.contents import Contents
 from torchpace.checkout.layers import Interpreter, Layer
+from torchpace.checkout.requirements import Line, Requirements
 from torchpace.checkout.workspace import Workspace
 from torchpace.errors import UsageError
 
@@ -68,10 +74,9 @@ class Builder:
         self._pinned = canonicalize_name(pin.partition("==")[0]) if pin else None
         self._conf = conf = workspace.conf
         recipe = (
-            commit, pin, conf.repo_subdir, environment.build_variables, dependencies.index(),
+            commit, pin, conf.repo_subdir, environment.build_variables, choosing_releases(),
             conf.build_command, conf.install_command, conf.uninstall_command,
             *(getattr(conf, key, None) for key in environments.UV_KEYS),
-            environment.uses_uv and dependencies.of_suite(workspace.requirements),
         )  # fmt: skip
         # A short path, since it is in the first line of every command that the project installs.
         copy = environment.path.parent
@@ -86,7 +91,8 @@ class Builder:
 
     def make(self) -> None:
         """Check out and build. This shares nothing, so two builders may do it at once."""
-        if self.layer.complete:
+        mark = self.layer.folder / "installed"
+        if self.layer.complete and (not mark.exists() or mark.read_text() == self._mark):
             return
         with self.layer.making():
             self.workspace.source.check_out(self.commands.commit, self._checkout)
@@ -113,11 +119,22 @@ class Builder:
         return [uv.BUILD] if self.environment.uses_uv and commands == config.BUILD else commands
 
     @functools.cached_property
+    def _required(self) -> Requirements:
+        return Requirements(self.workspace, self.commands.commit, self._checkout)
+
+    @property
+    def _mark(self) -> str:
+        """Of what the requirements add to the build. Only its checkout can tell what that is."""
+        lines = self._required.lines if self.environment.uses_uv else self._required.own
+        texts = [self._required.portable(line) for line in lines]
+        return hashlib.sha256(repr(texts).encode()).hexdigest()
+
+    @functools.cached_property
     def _uv(self) -> uv.Dependencies | None:
         """With uv, the dependencies are in place before the config's own install commands run."""
         if not self.environment.uses_uv or self._is_release:
             return None
-        return uv.Dependencies(self.workspace, self.commands, self._checkout)
+        return uv.Dependencies(self.workspace, self.commands, self._checkout, self._required)
 
     @functools.cached_property
     def wheel(self) -> wheels.Wheel | None:
@@ -142,10 +159,76 @@ class Builder:
         needs = self.wheel and self.wheel.requirements and not self.environment.borrowed
         return [_INSTALL_WITH_DEPENDENCIES] if needs and not self._uv else []
 
-    @functools.cached_property
+    @property
     def asked_for(self) -> object:
+        return self._shared_recipe, self._listed_recipe
+
+    @functools.cached_property
+    def _listed_recipe(self) -> object:
+        return dependencies.listed(self._required, self._listed), choosing_releases()
+
+    @functools.cached_property
+    def _listed(self) -> list[Line]:
+        lines = self._required.lines
+        if not self.wheel:
+            return lines
+        # Beside a wheel nothing is editable, so that all of the side's code lies in one place.
+        lines = [
+            dataclasses.replace(one, text=one.text.removeprefix("-e ")) if one.path else one
+            for one in lines
+        ]
+        # Constraints hold for the project's own dependencies too.
+        limited = any(line.constrains for line in lines)
+        return [*lines, *map(Line, self.wheel.requirements if limited else ())]
+
+    @functools.cached_property
+    def _siblings(self) -> list[Line]:
+        """The checkout's packages that the requirements name, but for the one that is built."""
+        built = self._source if self.wheel or self._install_commands else None
+        packages = (line for line in self._listed if not (line.is_option or line.constrains))
+        return [line for line in packages if line.path not in (None, built)]
+
+    @property
+    def wanted(self) -> set[Line]:
+        """What the commit asks for from outside its checkout."""
+        project = pyproject.table(pyproject.load(self._source / config.PYPROJECT), "project")
+        texts = self.wheel.requirements if self.wheel else project.get("dependencies", ())
+        return {*map(Line, texts)} | {
+            Line(line.text.partition(" --hash")[0].strip(), line.constrains)
+            for line in self._required.lines
+            if not line.path
+        }
+
+    @property
+    def unread(self) -> dict[str, bytes]:
+        """The commit's lists of dependencies from which nothing is installed."""
+        paths = [] if self._uv else uv.settings(self._source, self._checkout, ["uv.lock"])
+        commands = [*self._conf.build_command, *self._conf.install_command]
+        if self.environment.borrowed:
+            named = dependencies.named_in(self._source, commands)
+            paths += (path for path in named if path.suffix in (".txt", ".in"))
+        elif re.search(r"\buv\b", str(commands)):
+            paths = []
+        if not self.wheel and (self.environment.borrowed or not self._install_commands):
+            paths.append(self._source / "requirements.txt")
+        found = dependencies.texts(paths).items()
+        names = {os.path.relpath(path, self._checkout): text for path, text in found}
+        top = self.workspace.repository.path
+        return {
+            name: text for name, text in names.items() if top / name not in self._required.files
+        }
+
+    @functools.cached_property
+    def _shared_recipe(self) -> object:
         commands = self._install_commands
-        asked = dependencies.asked_for(self._source, self.wheel, commands)
+        asked = (
+            dependencies.asked_for(self._source, self.wheel, commands)
+            if commands or self._uv
+            else None,
+            dependencies.listed(
+                self._required, self._required.lines if self._uv else self._siblings
+            ),
+        )
         if self._uv:
             return asked, self._uv.recipe
         if re.search(r"\buv\b|--group", str(commands)):
@@ -169,21 +252,20 @@ class Builder:
         ):
             return None
         view = self.environment.path / "dependencies"
-        return Layer(view, foundation(self.environment), self.asked_for)
+        return Layer(view, foundation(self.environment), self._shared_recipe)
 
     @functools.cached_property
-    def _suites(self) -> Layer | None:
-        """The layer for what the suite requires. uv installs that with the dependencies."""
-        arguments, recipe = dependencies.of_suite(self.workspace.requirements)
-        if not arguments or self.environment.borrowed or self._uv:
+    def _listed_layer(self) -> Layer | None:
+        """The layer for the config's `requirements`. uv installs those with the dependencies."""
+        if not self._required.lines or self.environment.borrowed or self._uv:
             return None
         beneath = self._shared or foundation(self.environment)
-        return Layer(self.environment.path / "requirements", beneath, recipe)
+        return Layer(self.environment.path / "requirements", beneath, self._listed_recipe)
 
     def provide(self) -> None:
         """Lay the dependencies and the pin beneath the build."""
         beneath = foundation(self.environment)
-        for layer in filter(None, (self._shared, self._suites)):
+        for layer in self._beneath:
             layer.use(dependencies.LAYERS_KEPT)
             # pip left out of a layer whatever the one beneath had then.
             renewed = isinstance(beneath, Layer) and beneath.folder in _resolved
@@ -196,13 +278,14 @@ class Builder:
 
     def _fill(self, layer: Layer) -> None:
         with layer.making():
-            if layer is self._suites:
-                arguments = literal(dependencies.of_suite(self.workspace.requirements)[0])
-                problem = "the suite's requirements do not install"
-                self.commands.install(layer, [f"pip install {arguments}"], problem)
+            if layer is self._listed_layer:
+                self._pip(layer, self._listed)
             else:
                 if self._uv:
                     self._uv.install(layer)
+                else:
+                    # The project may depend on these, which no index has.
+                    self._pip(layer, self._siblings)
                 self.commands.install(layer, self._install_commands)
             if own := self.own_packages(layer):
                 self.commands.run(layer, [f"pip uninstall --yes {' '.join(own)}"])
@@ -210,12 +293,37 @@ class Builder:
             (layer.site / "easy-install.pth").unlink(missing_ok=True)
         _resolved.add(layer.folder)
 
-    def forget_releases(self, shared_too: bool) -> bool:
-        """Discard the layers in which an earlier command chose releases. Gives whether any were."""
+    def _pip(self, layer: Layer, lines: Sequence[Line], *options: str) -> None:
+        """Install some of the requirements, from the indexes that any of them names."""
+        indexes = [line for line in self._required.lines if line.is_option]
+        limits = [line for line in lines if line.constrains and not line.is_option]
+        lines = [line for line in lines if not line.constrains and not line.is_option]
+        hashed = [line for line in lines if "--hash" in line.text]
+        problem = f"the requirements of commit {self.commands.commit[:8]} do not install"
+        # pip takes hashes for all or for none.
+        for part in filter(None, (hashed, [line for line in lines if line not in hashed])):
+            with scratch.folder() as folder:
+                named = requirements.arguments([*indexes, *limits, *part], folder)
+                self.commands.install(
+                    layer, [f"pip install {literal([*options, *named])}"], problem
+                )
+
+    @property
+    def _beneath(self) -> list[Layer]:
+        return [layer for layer in (self._shared, self._listed_layer) if layer]
+
+    def forget_releases(self, builders: Iterable["Builder"]) -> bool:
+        """Discard the layers in which an earlier command chose releases. Gives whether any were.
+
+        One that all the builders share makes no difference between them.
+        """
+        common = set.intersection(*({layer.folder for layer in one._beneath} for one in builders))
         exact = self.wheel and all("==" in text for text in self.wheel.requirements)
         exact = exact and all("{wheel_file}" in text for text in self._install_commands)
-        found = [self._shared] if self._shared and shared_too and not exact else []
-        found += [self._suites] if self._suites and shared_too else []
+        found = [self._shared] if self._shared and not exact else []
+        pinned = all("==" in line.text or line.is_option for line in self._listed)
+        found += [self._listed_layer] if self._listed_layer and not pinned else []
+        found = [layer for layer in found if layer.folder not in common]
         found += [self.layer] if self._foreign_packages() else []
         stale = [layer for layer in found if layer.folder not in _resolved]
         for layer in stale:
@@ -241,10 +349,12 @@ class Builder:
         if not (self.layer.folder / "installed").exists():
             with self.layer.changing():
                 self._install()
-                (self.layer.folder / "installed").touch()
+                files.write(self.layer.folder / "installed", self._mark)
         own, site = self.own_packages(self.layer), self.layer.site
         origins = [json.loads(one.read_text("direct_url.json") or "{}") for one in own.values()]
-        in_place = not own or any(one.get("dir_info", {}).get("editable") for one in origins)
+        built = self.wheel or self._install_commands or (self.layer.folder / "has-tools").exists()
+        editable = any(one.get("dir_info", {}).get("editable") for one in origins)
+        in_place = not own or not built or editable
         leave_out = {
             site / file
             for package in self._foreign_packages().values()
@@ -272,6 +382,8 @@ class Builder:
         alone = self.environment.borrowed or (self._shared and not hidden)
         if self._uv and not alone:
             self._uv.install(self.layer)
+        elif not self._uv:
+            self._pip(self.layer, self._siblings, "--no-deps", "--force-reinstall")
         self.commands.run(self.layer, self._install_commands, "install" if alone else None)
         if self.wheel and self.wheel.name not in layers.packages_in([self.layer.site]):
             self.commands.run(self.layer, [uv.INSTALL_ALONE if self._uv else _INSTALL_ALONE])

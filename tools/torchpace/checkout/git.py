@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from torchpace.basics import scratch
+from torchpace.basics import files, scratch
 from torchpace.basics.variables import inherited
 from torchpace.errors import UsageError
 
@@ -48,8 +48,10 @@ class Repository:
         if self.own_objects:
             variables["GIT_OBJECT_DIRECTORY"] = str(self.own_objects)
             variables["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = _quoted(self.object_folders[0])
+        # Our own objects last for one command, and may be of a large checkpoint.
+        settings = [*_HANDS_OFF, *["core.compression=0"] * bool(self.own_objects)]
         done = subprocess.run(
-            ["git", *(f for setting in _HANDS_OFF for f in ("-c", setting)), *arguments],
+            ["git", *(f for setting in settings for f in ("-c", setting)), *arguments],
             cwd=self.path,
             env={**inherited(), "GIT_TERMINAL_PROMPT": "0", **variables},
             stdin=subprocess.DEVNULL,
@@ -58,7 +60,9 @@ class Repository:
             errors="replace",
         )
         if done.returncode:
-            raise UsageError(f"git {arguments[0]}: {done.stderr.strip() or done.stdout.strip()}")
+            said = done.stderr.strip() or done.stdout.strip()
+            where = f" in {self.own_objects or self.path}" * files.is_full(said)
+            raise UsageError(f"git {arguments[0]}{where}: {said}")
         return done.stdout.rstrip("\n")
 
     def ask(self, *arguments: str) -> str | None:
@@ -194,8 +198,7 @@ class Repository:
         Repository(self.path).git("clone", "--shared", "--no-checkout", ".", str(folder))
         # git ignores --shared for a shallow clone, and knows nothing of our own objects.
         alternates = folder / ".git/objects/info/alternates"
-        alternates.parent.mkdir(parents=True, exist_ok=True)
-        alternates.write_text("".join(f"{f}\n" for f in self.object_folders), encoding="utf-8")
+        files.write(alternates, "".join(f"{f}\n" for f in self.object_folders))
         clone = Repository(folder)
         clone.git("checkout", "--force", "--detach", commit)
         for name, (pinned, inner) in self._submodules(commit).items():

@@ -19,7 +19,7 @@ from pathlib import Path
 import platformdirs
 
 from torchpace.asvlib.environments import Command
-from torchpace.basics import reaper
+from torchpace.basics import files, reaper
 from torchpace.basics.variables import inherited
 from torchpace.errors import BuildError, UsageError, failed_command
 
@@ -84,7 +84,7 @@ class Layer(Interpreter):
         self._lie_on(beneath)
         folders = [str(site) for site in beneath.sites]
         line = f"import site; [*map(site.addsitedir, {folders!a})]\n"
-        (self.site / LINK).write_text(line, encoding="ascii")
+        files.write(self.site / LINK, line)
 
     @property
     def complete(self) -> bool:
@@ -102,7 +102,7 @@ class Layer(Interpreter):
         # The pip of a layer beneath would install there.
         for name in ("pip", "pip3", self.site.parent.name.replace("python", "pip")):
             shim = self.executable.with_name(name)
-            shim.write_text(f'#!/bin/sh\nexec {shlex.quote(str(self.executable))} -m pip "$@"\n')
+            files.write(shim, f'#!/bin/sh\nexec {shlex.quote(str(self.executable))} -m pip "$@"\n')
             shim.chmod(0o755)
         with self.changing():
             yield

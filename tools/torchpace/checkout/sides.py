@@ -18,7 +18,7 @@ from packaging.utils import canonicalize_name
 from torchpace.asvlib import environments
 from torchpace.asvlib.environments import Environment
 from torchpace.basics import reaper
-from torchpace.checkout import dependencies
+from torchpace.checkout import unmeasured
 from torchpace.checkout.building import Builder
 from torchpace.checkout.contents import Contents
 from torchpace.checkout.git import Repository
@@ -151,10 +151,9 @@ def build(workspace: Workspace, environment: Environment, *wanted: Target) -> li
     asked = {repr(builder.asked_for) for builder in builders.values()}
     if len(asked) > 1 or any(side.origins != first.origins for side in others):
         # Releases that were chosen on different days would differ by more than the change.
-        stale = [builder.forget_releases(len(asked) > 1) for builder in builders.values()]
+        stale = [builder.forget_releases(builders.values()) for builder in builders.values()]
         found = sides() if any(stale) else found
-    if environment.borrowed:
-        _check_requirements(workspace, list(builders.values()))
+    unmeasured.check(list(builders.values()))
     for one, other in itertools.pairwise(found):
         share_libraries(one.layer.sites, other.layer.sites, environment.path.parents[1])
     return found
@@ -172,31 +171,6 @@ def _install(builders: Sequence[Builder]) -> list[Contents]:
             # Otherwise the pool would wait for the builds.
             reaper.end_all()
             raise
-
-
-def _check_requirements(workspace: Workspace, builders: Sequence[Builder]) -> None:
-    """A borrowed interpreter has one set of packages, whatever each side asks for."""
-    asked = [set(builder.wheel.requirements if builder.wheel else ()) for builder in builders]
-    changed = set.union(*asked) - set.intersection(*asked)
-    unmet = {
-        requirement
-        for one in builders
-        for requirement in dependencies.unmet(one.wheel, one.layer, one.environment.python)
-    }
-    if changed & unmet:
-        raise UsageError(
-            f"only one side needs {min(changed & unmet)}, which this interpreter lacks. Leave out"
-            " --python, and each side gets its own dependencies"
-        )
-    if changed:
-        workspace.note(
-            f"the sides' requirements differ ({min(changed)}), but --python gives both"
-            " the same packages"
-        )
-    if unmet:
-        workspace.note(
-            f"the project asks for {', '.join(sorted(unmet))}, which this interpreter lacks"
-        )
 
 
 def _side(target: Target, builder: Builder, contents: Contents) -> Side:

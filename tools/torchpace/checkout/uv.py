@@ -1,18 +1,22 @@
 """Has uv install one commit's dependencies, as that commit's own files describe them.
 
-`uv pip install` reads the project's indexes and sources, as `uv sync` does. Unlike `uv sync` it
-also obeys UV_TORCH_BACKEND, so uv.lock is given to it as constraints.
+With a uv.lock that is `uv sync`. Without one it is `uv pip install`, which reads the same indexes
+and sources, but resolves for this machine alone and around the matrix's pins.
 """
 
-from collections.abc import Sequence
+import contextlib
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from torchpace.basics import pyproject
-from torchpace.checkout import dependencies, layers
+from torchpace.basics import files, pyproject, scratch
+from torchpace.checkout import layers, requirements
 from torchpace.checkout.commands import Commands, literal
 from torchpace.checkout.layers import Layer
+from torchpace.checkout.requirements import Line, Requirements
 from torchpace.checkout.workspace import Workspace
 
 BUILD = "uv build --wheel --out-dir {build_cache_dir} {build_dir}"
@@ -22,20 +26,24 @@ INSTALL_ALONE = f"{_INSTALL} --no-deps {{wheel_file}}"
 
 _SETTINGS = ("pyproject.toml", "uv.toml", "uv.lock")
 _PACKAGING = ("pyproject.toml", "setup.py", "setup.cfg")
+# What UV_TORCH_BACKEND chooses a build of.
+_OF_TORCH = ("torch", "torchao", "torchaudio", "torchcodec", "torchvision", "xformers")
 
 
-def settings(source: Path, checkout: Path) -> list[Path]:
+def settings(source: Path, checkout: Path, names: Sequence[str] = _SETTINGS) -> list[Path]:
     """The files that uv may read for the project in `source`. A workspace's lie above it."""
     folders = [one for one in (source, *source.parents) if one.is_relative_to(checkout)]
-    return [folder / name for folder in folders for name in _SETTINGS if (folder / name).is_file()]
+    return [folder / name for folder in folders for name in names if (folder / name).is_file()]
 
 
 class Dependencies:
     """The config's `uv_groups` and `uv_extras` are None where it does not name them."""
 
-    def __init__(self, workspace: Workspace, commands: Commands, checkout: Path) -> None:
+    def __init__(
+        self, workspace: Workspace, commands: Commands, checkout: Path, required: Requirements
+    ) -> None:
         self._commands, self._note = commands, workspace.note
-        self._suites, self._suites_recipe = dependencies.of_suite(workspace.requirements)
+        self._required = required
         self._groups = getattr(workspace.conf, "uv_groups", None)
         self._extras = getattr(workspace.conf, "uv_extras", None) or []
         self._files = settings(commands.source, checkout)
@@ -44,7 +52,7 @@ class Dependencies:
 
     @property
     def recipe(self) -> object:
-        return self._options, self._suites_recipe, [path.read_bytes() for path in self._files]
+        return self._options, [path.read_bytes() for path in self._files]
 
     @property
     def from_checkout(self) -> bool:
@@ -56,7 +64,9 @@ class Dependencies:
             for entry in pyproject.table(data, "tool.uv.sources").values()
             for source in (entry if isinstance(entry, list) else [entry])
         ]
-        return any({"path", "workspace"} & set(source) for source in sources)
+        members = "project" not in self._own and pyproject.table(self._own, "tool.uv.workspace")
+        local = any({"path", "workspace"} & set(source) for source in sources)
+        return bool(local or members or self._required.own)
 
     def _chosen(self) -> list[str]:
         """Older commits may lack a group or an extra, and must still build."""
@@ -82,21 +92,90 @@ class Dependencies:
         return [f"--{kind}={name}" for name in found]
 
     def install(self, layer: Layer) -> None:
-        source = self._commands.source
-        names = _PACKAGING if "project" in self._own else (*_PACKAGING[1:], _PACKAGING[0])
-        packaging = [f"--requirements={name}" for name in names if (source / name).is_file()][:1]
-        if not packaging and not self._suites:
-            return
-        held, locked = self._held(layer), layer.folder / "constraints.txt"
-        if "project" in self._own and any(path.name == "uv.lock" for path in self._files):
-            export = "uv export --frozen --no-default-groups --no-hashes --no-emit-local"
-            self._run(layer, export, *self._options, f"--output-file={locked}")
-        lines = locked.read_text(encoding="utf-8").splitlines() if locked.exists() else []
-        lines = [line for line in lines if line.partition("==")[0] not in held]
-        lines += (f"{name}=={version}" for name, version in held.items())
-        locked.write_text("\n".join(lines), encoding="utf-8")
-        wanted = *packaging, *self._options, *self._suites
-        self._run(layer, _INSTALL, "--no-editable", f"--constraints={locked}", *wanted)
+        held = self._held(layer)
+        managed = "project" in self._own or pyproject.table(self._own, "tool.uv.workspace")
+        with scratch.folder() as folder:
+            if managed and any(path.name == "uv.lock" for path in self._files):
+                with self._keeping_the_lock():
+                    lines, options = self._sync(layer, held, folder), []
+            else:
+                lines, options = [], self._unlocked(folder)
+            lines += self._required.lines
+            if options or any(not line.constrains for line in lines):
+                lines += (Line(f"{name}=={number}", True) for name, number in held.items())
+                options += requirements.arguments(lines, folder)
+                self._run(layer, _INSTALL, "--no-editable", *options)
+
+    def _sync(self, layer: Layer, held: Iterable[str], folder: Path) -> list[Line]:
+        """Gives what is left to install, and the lock's releases as constraints.
+
+        `uv sync` ignores UV_TORCH_BACKEND. So unless the lock names a build, torch is left out.
+        """
+
+        def locked(*pruned: str) -> list[tuple[str, str]]:
+            export = "uv export --project=. --format=requirements-txt --no-hashes --no-emit-local"
+            pruning = (f"--prune={name}" for name in pruned)
+            self._run(layer, export, *chosen, *pruning, f"--output-file={folder / 'locked.txt'}")
+            found = re.finditer(r"^(\w[\w.-]*).*", files.read(folder / "locked.txt"), re.MULTILINE)
+            return [(line[1], line[0]) for line in found]
+
+        chosen = "--no-default-groups", *self._options
+        whole = locked()
+        names, later = {name for name, _ in whole}, set()
+        if self._commands.variables(layer, building=True).get("UV_TORCH_BACKEND"):
+            built = {name for name, text in whole if re.search("[+@]", text)}
+            later = names.intersection(_OF_TORCH).difference(built, held)
+        pruned = later | names.intersection(held)
+        left_out = names - {name for name, _ in locked(*pruned)} if pruned else ()
+        sync = "uv sync --project=. --inexact --no-install-project --no-editable --compile-bytecode"
+        self._run(layer, sync, *chosen, *(f"--no-install-package={name}" for name in left_out))
+        return [Line(text, name not in later) for name, text in whole if name not in held]
+
+    @contextlib.contextmanager
+    def _keeping_the_lock(self) -> Iterator[None]:
+        """uv brings a lock up to date with pyproject.toml. The checkout must stay the commit's."""
+        locks = {path: path.read_bytes() for path in self._files if path.name == "uv.lock"}
+        try:
+            yield
+        finally:
+            (self._commands.source / "uv.lock").unlink(missing_ok=True)
+            for path, content in locks.items():
+                with files.naming(path):
+                    path.write_bytes(content)
+
+    def _unlocked(self, folder: Path) -> list[str]:
+        """The arguments that name the project's dependencies."""
+        last = _PACKAGING[:1] if "build-system" in self._own else ()
+        names = _PACKAGING if "project" in self._own else (*_PACKAGING[1:], *last)
+        found = [name for name in names if (self._commands.source / name).is_file()]
+        options = [*(f"--requirements={name}" for name in found[:1]), *self._options]
+        if extras := self._own_extras():
+            # uv would look for the project itself on the index.
+            files.write(folder / "itself.txt", f"{self._own['project']['name']}; os_name == 'none'")
+            options += [f"--overrides={folder / 'itself.txt'}"]
+            options += (f"--extra={name}" for name in sorted(extras - {""}))
+        return options
+
+    def _own_extras(self) -> set[str]:
+        """Those that the chosen groups ask of the project itself. "" is the project with none."""
+        name = canonicalize_name(pyproject.table(self._own, "project").get("name", ""))
+        tables = pyproject.table(self._own, "dependency-groups").items()
+        groups: dict[str, list[object]] = {canonicalize_name(key): list(one) for key, one in tables}
+        older = pyproject.table(self._own, "tool.uv").get("dev-dependencies", [])
+        groups["dev"] = groups.get("dev", []) + older
+        chosen = (one.removeprefix("--group=") for one in self._options if one[2] == "g")
+        waiting: list[object] = [{"include-group": group} for group in chosen]
+        found = set()
+        while waiting:
+            match waiting.pop():
+                case {"include-group": str(group)}:
+                    waiting += groups.pop(canonicalize_name(group), [])
+                case str(text):
+                    with contextlib.suppress(InvalidRequirement):
+                        wanted = Requirement(text)
+                        if canonicalize_name(wanted.name) == name:
+                            found |= {"", *wanted.extras}
+        return found
 
     def _held(self, layer: Layer) -> dict[str, str]:
         """The matrix's pins, and its torch, which an extension may have been compiled against.

@@ -11,7 +11,7 @@ from typing import Any
 import filelock
 
 from torchpace.asvlib import config
-from torchpace.basics import files
+from torchpace.basics import files, scratch
 from torchpace.basics.progress import Progress, Step
 from torchpace.checkout import locating
 from torchpace.checkout.git import Repository
@@ -61,11 +61,14 @@ class Workspace:
 
     @property
     def requirements(self) -> list[str | Path]:
-        """The packages, and the files that list packages, which the suite needs on every side."""
+        """The packages, and the files that list packages, which every side needs."""
         named: list[str | Path] | None = self.conf.requirements
-        if not self.pytest:
-            return named or []
-        return ["pytest>=7", *(self.pytest.requirements if named is None else named)]
+        if named is None:
+            named = [
+                *self.conf.implied_requirements,
+                *(self.pytest.requirements if self.pytest else ()),
+            ]
+        return ["pytest>=7", *named] if self.pytest else named
 
     def configured_at(self, commit: str) -> "Workspace":
         """The same project, under the config that a commit has in the place of ours."""
@@ -109,8 +112,8 @@ class Workspace:
         """Our own environments and mirrors. All of it can be made again."""
         self._hide_from_git()
         folder = self.environments / "torchpace"
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / ".gitignore").write_text("*\n")
+        if not (folder / ".gitignore").exists():
+            files.write(folder / ".gitignore", "*\n")
         return folder
 
     @functools.cached_property
@@ -128,9 +131,9 @@ class Workspace:
     @functools.cached_property
     def source(self) -> Repository:
         """The repository, together with the commits that we make of its working tree."""
-        objects = self.scratch / "objects"
-        objects.mkdir(exist_ok=True)
-        return Repository(self.repository.path, objects)
+        found = Repository(self.repository.path, self.scratch / "objects")
+        scratch.hold(self.scratch / "objects", found)
+        return found
 
     @functools.cached_property
     def branches(self) -> list[str]:
