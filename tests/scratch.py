@@ -71,7 +71,8 @@ FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
     [
         "mpmath",
-        "torchpace.cli",
+        "torchpace.cli.subcommands",
+        "torchpace.cli.workflow",
         "torchpace.compare.comparing",
         "torchpace.history.run",
         "torchpace.project.api",

@@ -1,28 +1,51 @@
 """The command line. Commands import their work when they run, which keeps start-up quick."""
 
 import io
+import os
 import signal
 import sys
 
-# Importing them registers their commands.
-from torchpace.cli import ci, subcommands, workflow  # noqa: F401
-from torchpace.cli.app import app
 from torchpace.errors import Exit, UsageError
 
 
 def main() -> None:
     # A cancelled CI job cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        _run()
+    except KeyboardInterrupt:
+        # Typer gives the same status, once it has started.
+        sys.exit(128 + signal.SIGINT)
+
+
+def _run() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
+        # Importing them registers their commands.
+        from torchpace.cli import ci, subcommands, workflow  # noqa: F401
+        from torchpace.cli.app import app
+
         app(prog_name="torchpace")
     except (UsageError, OSError) as error:
         from torchpace.render import terminal
 
-        terminal.error(str(error))
+        terminal.error(_with_room(str(error)))
         sys.exit(error.status if isinstance(error, UsageError) else Exit.USAGE)
     except Exception:
         # Python's own status for a traceback, 1, would read as a confirmed regression.
         sys.excepthook(*sys.exc_info())
         sys.exit(Exit.BROKEN)
+
+
+def _with_room(message: str) -> str:
+    """A write to a full disk fails without a path, in any library and in any program."""
+    import shutil
+
+    from torchpace.basics import files, units
+
+    if not files.is_full(message):
+        return message
+    folders = filter(os.path.isdir, (os.getcwd(), os.getenv("TMPDIR") or "/tmp"))
+    free = (f"{units.size(shutil.disk_usage(folder).free)} in {folder}" for folder in folders)
+    return f"{message}\nFree: {', '.join(free)}. Make room, and run the command again"
