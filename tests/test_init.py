@@ -7,7 +7,7 @@ import pytest
 import actions
 import wheels
 from scratch import Scratch
-from torchpace.starter import library, new_repository
+from torchpace.starter import library, new_repository, pythons
 
 PYPROJECT = """
     [build-system]
@@ -107,6 +107,7 @@ def test_a_library_in_a_folder_with_pytest_benchmarks_and_uv(own):
             {"pyproject.toml": "[project]\noptional-dependencies.cpu = ['torch']\n[tool.uv]\na=1"},
             {"torch_extras": ["cpu"], "uses_uv": True},
         ),
+        ({"pyproject.toml": "[project]\nname = 'a'", "uv.lock": ""}, {"is_built": False}),
         (
             {"setup.py": "from torch.utils.cpp_extension import CppExtension"},
             {"build_tools": ["setuptools", "torch", "wheel"]},
@@ -121,7 +122,7 @@ def test_each_kind_of_packaging_is_read_without_running_it(tmp_path, files, fact
 @pytest.mark.parametrize(
     ("files", "arguments", "message"),
     [
-        ({"pyproject.toml": "[tool.ruff]"}, [], "torchpace init DIR"),
+        ({"pyproject.toml": "[project]\nrequires-python = 'new'"}, [], "no Python meets"),
         ({"pyproject.toml": "[project"}, [], "not valid TOML"),
         ({".github": ""}, [], "is a file"),
         ({}, ["--uses", "https://example.invalid"], "OWNER/REPOSITORY@REF"),
@@ -133,6 +134,65 @@ def test_a_refusal_names_its_cause_and_writes_nothing(own, files, arguments, mes
     before = contents(own)
     assert message in own.torchpace("init", *arguments, status=2).stderr
     assert contents(own) == before
+
+
+def test_a_repository_without_code_is_refused(own):
+    own.git("rm", "pyproject.toml", "lib.py", "backend.py")
+    assert "torchpace init DIR" in own.torchpace("init", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("allowed", "chosen"),
+    [
+        ("", "3.11"),
+        (">=3.9", "3.11"),
+        (">=3.12.2", "3.12"),
+        (">=3.8,<3.11", "3.10"),
+        ("==3.13.1", "3.13.1"),
+        ("~=3.9.0", "3.9"),
+        ("^3.12", "3.12"),
+        ("~3.10", "3.10"),
+        (">=3.12 <3.14 || 3.8", "3.12"),
+    ],
+)
+def test_the_python_is_one_that_the_project_allows(allowed, chosen):
+    assert pythons.choose(allowed, pythons.DEFAULT) == chosen
+
+
+def test_the_projects_python_reaches_the_config_and_the_workflows(own):
+    def versions():
+        jobs = (workflow(own, name)["jobs"].values() for name in ("pr", "history"))
+        return {job["with"]["python-version"] for (job,) in jobs}
+
+    own.write({"pyproject.toml": PYPROJECT + '    requires-python = ">=3.20"'})
+    own.write({".python-version": "3.21.4\n"})
+    assert "python3.21" in own.torchpace("init").stderr
+    assert (config(own)["pythons"], versions()) == (["3.21"], {"3.21"})
+    own.git("clean", "-fd", ".github")
+    own.configure(pythons=["3.22"])
+    own.torchpace("init")
+    assert versions() == {"3.22"}
+
+
+def test_torch_is_installed_only_for_a_project_that_uses_it_and_never_in_silence(own):
+    bare = PYPROJECT.replace('"torch>=2"', "")
+    own.commit("No torch", {"pyproject.toml": bare, "perf/requirements.txt": "six"})
+    assert "TORCH" not in own.torchpace("init").stdout
+    assert "torch" not in json.dumps(config(own))
+    assert not (own.path / "benchmarks/kit.py").exists()
+    own.git("clean", "-fd")
+    own.write({"lib.py": "def f():\n    from torch.nn import Linear"})
+    assert "installs torch" in own.torchpace("init", "--pytest", "perf").stderr
+    assert config(own)["requirements"] == ["torch", "perf/requirements.txt"]
+
+
+def test_an_application_is_neither_built_nor_imported(own):
+    own.git("rm", "pyproject.toml")
+    own.commit("Application", {"requirements.txt": "packaging", "lib.py": "raise SystemExit"})
+    own.torchpace("init")
+    wanted = {"build_command": [], "requirements": ["requirements.txt"], "threads": 1}
+    assert wanted.items() <= config(own).items()
+    own.torchpace("run", "--python=same", "--quick", "-b", "256")
 
 
 def test_the_address_is_that_of_the_clone_once_github_has_its_commit(own, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
-"""`torchpace init` in an existing library: adds what it lacks, and overwrites nothing."""
+"""`torchpace init` in an existing project: adds what it lacks, and overwrites nothing."""
 
+import contextlib
 import dataclasses
 import importlib.resources
 import itertools
@@ -16,8 +17,9 @@ from torchpace.asvlib import config
 from torchpace.basics import files
 from torchpace.checkout import locating
 from torchpace.checkout.git import Repository
+from torchpace.checkout.pytest_setup import PytestSuite
 from torchpace.errors import UsageError
-from torchpace.starter import library, new_repository
+from torchpace.starter import library, new_repository, pythons
 from torchpace.starter.library import Library
 
 # No account with public repositories can have an underscore in its name. So a workflow that still
@@ -29,6 +31,9 @@ _PIP_CPU_TORCH = "PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu"
 _UV_CPU_TORCH = "UV_TORCH_BACKEND=cpu"
 _DEPLOYS = re.compile(r"deploy-pages|gh-pages|gh-deploy|github-pages")
 _PYTEST_BENCHMARK = re.compile(rb"def test\w*\([^)]*\bbenchmark\b")
+_IMPORTS_TORCH = (
+    r"^[[:space:]]*(from|import)[[:space:]]+([[:alnum:]_.]+, *)*torch([.,;[:space:]]|$)"
+)
 
 
 @dataclasses.dataclass
@@ -73,6 +78,7 @@ class _Plan:
         self._texts: dict[Path, str] = {}
         self._ignored: list[Path] = []
         self._result = Adoption()
+        self._python = pythons.DEFAULT
 
     def suite(self, start: Path, pytest: Path | None) -> None:
         if pytest and not (pytest.exists() and self._root in pytest.parents):
@@ -93,23 +99,82 @@ class _Plan:
         conf = config.load(path, self._note)
         # The results are left to the user: many asv projects commit them.
         self._ignored = [Path(conf.env_dir), Path(conf.html_dir)]
+        if conf.named_pythons:
+            self._python, *more = conf.named_pythons
+            if more:
+                self._note(f"of the config's Pythons, the workflows set up only {self._python}")
+        else:
+            # asv runs a project whose packaging cannot be read from here.
+            with contextlib.suppress(UsageError):
+                folder = self._root / conf.repo_subdir
+                self._choose_python(library.read(folder), folder)
         if pytest:
             self._result.options += ["--pytest", pytest.relative_to(self._root).as_posix()]
 
     def _start(self, path: Path, pytest: Path | None) -> None:
         folder, found = path.parent, library.read(path.parent)
         self._ignored = [folder / config.FOLDER]
-        self._result.cpu_torch = _UV_CPU_TORCH if found.uses_uv else _PIP_CPU_TORCH
+        imports = "grep", "--untracked", "-qE", _IMPORTS_TORCH, "--", "*.py"
+        uses_torch = bool(found.needs_torch or found.torch_extras or found.build_tools)
+        uses_torch = uses_torch or Repository(folder).ask(*imports) is not None
+        if uses_torch:
+            self._result.cpu_torch = _UV_CPU_TORCH if found.uses_uv else _PIP_CPU_TORCH
+        settings = self._needs(found, folder, pytest, uses_torch)
         if pytest:
-            suite = {"pytest": os.path.relpath(pytest, folder)}
-            self._texts[path] = self._config(found, folder, suite)
-            return
-        free = self._free_folder(folder)
-        self._texts[path] = self._config(found, folder, {"benchmark_dir": free.name})
-        self._texts[free / "__init__.py"] = ""
-        self._texts[free / "kit.py"] = _resource("kit.py")
-        self._texts[free / "example.py"] = _filled("example.py", module=found.module)
-        self._result.example = (free / "example.py").relative_to(self._root)
+            settings["pytest"] = os.path.relpath(pytest, folder)
+        else:
+            free = self._free_folder(folder)
+            settings["benchmark_dir"] = free.name
+        self._texts[path] = self._config(found, folder, settings)
+        if not pytest:
+            self._texts[free / "__init__.py"] = ""
+            if uses_torch:
+                self._texts[free / "kit.py"] = _resource("kit.py")
+            example = "example.py" if uses_torch else "plain_example.py"
+            self._texts[free / "example.py"] = _filled(example, module=found.module)
+            self._result.example = (free / "example.py").relative_to(self._root)
+
+    def _choose_python(self, found: Library, folder: Path) -> None:
+        preferred = *pythons.pinned(folder, self._root), pythons.DEFAULT, pythons.CURRENT
+        self._python = pythons.choose(found.pythons, *preferred)
+
+    def _needs(
+        self, found: Library, folder: Path, pytest: Path | None, uses_torch: bool
+    ) -> dict[str, object]:
+        """The config's keys for the Python, and for the packages that no build brings."""
+        settings: dict[str, object] = {}
+        self._choose_python(found, folder)
+        if not pythons.choose(found.pythons, pythons.CURRENT).startswith(pythons.CURRENT):
+            minor = ".".join(self._python.split(".")[:2])
+            settings["pythons"] = [minor]
+            self._note(
+                f"the project needs Python {found.pythons}, so the config names {minor}."
+                + f" python{minor} must be on the PATH" * (not found.uses_uv)
+            )
+        listed = []
+        if not found.is_built and not (folder / "uv.lock").exists():
+            if (folder / config.REQUIREMENTS).is_file():
+                listed.append(config.REQUIREMENTS)
+            elif not found.uses_uv:
+                self._note(
+                    f"found no packaging and no {config.REQUIREMENTS}. Name what the project needs"
+                    ' in the config, as "requirements": ["numpy", "requirements/base.txt"]'
+                )
+        extras = sorted(found.torch_extras, key=lambda name: name != "cpu")[: not found.needs_torch]
+        if found.uses_uv and extras:
+            settings["uv_extras"] = extras
+        elif uses_torch and not found.needs_torch and not found.build_tools:
+            listed.append("torch")
+            self._note(
+                "the project uses torch but does not seem to require it, so the config installs"
+                ' torch, which is 1 to 6 GB. To do without, take it out of "requirements"'
+            )
+        if listed:
+            # The key takes the place of a pytest suite's own file.
+            suite = PytestSuite.of(folder, None, pytest, ())
+            own = (os.path.relpath(path, folder) for path in (suite.requirements if suite else ()))
+            settings["requirements"] = [*listed, *own]
+        return settings
 
     def _existing_config(self, start: Path) -> Path | None:
         """The nearest at or above `start`; failing that, the one that lies below it."""
@@ -134,6 +199,11 @@ class _Plan:
     def _library_folder(self, start: Path) -> Path:
         if nearest := next(filter(library.is_packaged, self._up_from(start)), None):
             return nearest
+        listing = [one for one in self._up_from(start) if (one / config.REQUIREMENTS).is_file()]
+        # The outermost, since tests and docs have such files too.
+        application = listing[-1] if listing else self._root
+        if listing and any(next(application.glob(code), None) for code in ("*.py", "src/**/*.py")):
+            return application
         below = [folder for folder in sorted(start.glob("[!.]*")) if library.is_packaged(folder)]
         if len(below) == 1:
             return below[0]
@@ -142,9 +212,11 @@ class _Plan:
                 f"{below[0].name}/ and {below[1].name}/ both package a library. Run init in the"
                 " folder of the one to measure"
             )
+        if Repository(application).git("ls-files", "-co", "--exclude-standard", "--", "*.py"):
+            return application
         raise UsageError(
-            f"found no pyproject.toml, setup.cfg or setup.py that packages a library in {start}."
-            " Run init in your library's folder, or make a new repository with: torchpace init DIR"
+            f"found no Python code and no packaging in {application}. Run init in your project's"
+            " folder, or make a new repository with: torchpace init DIR"
         )
 
     def _free_folder(self, folder: Path) -> Path:
@@ -169,16 +241,12 @@ class _Plan:
             )
         return free
 
-    def _config(self, found: Library, folder: Path, suite: dict[str, str]) -> str:
+    def _config(self, found: Library, folder: Path, more: dict[str, object]) -> str:
         requirements = {f"pip+{name}": [""] for name in found.build_tools}
-        build, install = list(config.BUILD), list(config.INSTALL)
+        build = list(config.BUILD)
         if found.build_tools:
             # An isolated build would download torch for each commit, and perhaps another release.
             build[0] = build[0].replace("--no-deps", "--no-deps --no-build-isolation")
-        extras = sorted(found.torch_extras, key=lambda name: name != "cpu")[: not found.needs_torch]
-        if not found.needs_torch and not (found.uses_uv and extras):
-            # The kit needs torch. In one command, pip keeps it within the library's limits.
-            install[-1] += " torch"
         settings: dict[str, object] = {
             "version": 1,
             "project": found.name,
@@ -186,15 +254,15 @@ class _Plan:
             "repo_subdir": folder != self._root and folder.relative_to(self._root).as_posix(),
             "branches": [self._branch],
             "environment_type": "uv" if found.uses_uv else "virtualenv",
-            "uv_extras": found.uses_uv and extras,
             "matrix": {"req": requirements} if requirements else None,
             "install_timeout": 1800,
-            "build_command": build,
-            "install_command": install,
-            **suite,
+            "build_command": build if found.is_built else [],
+            "install_command": config.INSTALL if found.is_built else [],
+            "threads": 1,
+            **more,
             **{f"{kind}_dir": f"{config.FOLDER}/{kind}" for kind in ("env", "results", "html")},
         }
-        wanted = {key: value for key, value in settings.items() if value}
+        wanted = {key: value for key, value in settings.items() if value or value == []}
         return json.dumps(wanted, indent=4, ensure_ascii=False) + "\n"
 
     def workflows(self, address: str | None) -> None:
@@ -206,12 +274,16 @@ class _Plan:
         # In a workflow's filter these characters make a pattern.
         branch = re.sub(r"[!+]", r"\\\g<0>", self._branch)
         values = {"repository": repository, "ref": ref, "branch": branch, "has_pages": has_pages}
+        python = self._python if self._python != pythons.DEFAULT else None
+        if python and not pythons.runs_torchpace(python):
+            self._note(f"torchpace cannot run on Python {python}, so the runner must have it too")
+            python = None
         for name in _WORKFLOWS:
             if os.path.lexists(folder / name):
                 self._result.kept.append((folder / name).relative_to(self._root))
             else:
                 args = shlex.join(self._result.options)
-                self._texts[folder / name] = _filled(name, args=args, **values)
+                self._texts[folder / name] = _filled(name, args=args, python=python, **values)
         if has_pages and folder / _WORKFLOWS[2] in self._texts:
             self._note(
                 "this repository seems to use GitHub Pages already, so the history workflow has"

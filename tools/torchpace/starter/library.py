@@ -1,4 +1,4 @@
-"""What a library's packaging says of it. Nothing of the library is run, not even setup.py."""
+"""What a project's packaging says of it. Nothing of it is run, not even setup.py."""
 
 import ast
 import configparser
@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from torchpace.asvlib import config
 from torchpace.basics import files, pyproject
 from torchpace.errors import UsageError
 
@@ -27,6 +28,10 @@ class Library:
     # What its build needs, if torch is among that.
     build_tools: list[str]
     uses_uv: bool
+    # Otherwise it is an application, which is run from its checkout.
+    is_built: bool
+    # The Pythons that it allows, such as ">=3.12".
+    pythons: str
 
 
 def is_packaged(folder: Path) -> bool:
@@ -52,13 +57,29 @@ def read(folder: Path) -> Library:
     ]
     extras = pyproject.table(project, "optional-dependencies")
     tools = _names(pyproject.table(data, "build-system").get("requires", ["setuptools", "wheel"]))
+    uv = pyproject.table(data, "tool.uv")
+    uses_uv = (folder / "uv.lock").exists() or bool(uv)
+    # uv builds no project that has no build system.
+    backend = "build-system" in data or (folder / "setup.py").is_file() or not uses_uv
+    is_built = is_packaged(folder) and uv.get("package", poetry.get("package-mode", backend))
+    listed = folder / config.REQUIREMENTS
+    if not is_built and listed.is_file():
+        required += listed.read_text("utf-8", "replace").splitlines()
+    allowed = (
+        project.get("requires-python"),
+        pyproject.table(poetry, "dependencies").get("python"),
+        *(source.get("python_requires") for source in (cfg, script)),
+    )
     return Library(
-        name=name or module or folder.name,
-        module=module,
+        name=name or (is_built and module) or folder.name,
+        # Importing an application may start it.
+        module=module if is_built else None,
         needs_torch="torch" in _names(required),
         torch_extras=[extra for extra, texts in extras.items() if "torch" in _names(texts)],
         build_tools=sorted({*tools, "torch"}) if "torch" in (*tools, *imports) else [],
-        uses_uv=(folder / "uv.lock").exists() or bool(pyproject.table(data, "tool.uv")),
+        uses_uv=uses_uv,
+        is_built=bool(is_built),
+        pythons=next((one for one in allowed if isinstance(one, str)), ""),
     )
 
 

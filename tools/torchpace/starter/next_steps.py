@@ -20,7 +20,8 @@ def in_library(done: Adoption, notes: Sequence[str]) -> None:
         terminal.say(f"  export {done.cpu_torch}   # optional: the small CPU torch")
     terminal.say(f"  {shlex.join(['torchpace', 'compare', *done.options])}")
     if done.example:
-        terminal.say(f"\n{done.example} times a matrix product. Put your own call in its place.")
+        what = "a matrix product" if done.cpu_torch else "a sort"
+        terminal.say(f"\n{done.example} times {what}. Put your own call in its place.")
 
 
 def in_new_repository(folder: Path, requirement: str | None) -> None:
