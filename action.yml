@@ -26,6 +26,9 @@ inputs:
   shard:
     description: Only shard I/N of the cases. Join the shards' artifacts with `torchpace merge`.
     default: ""
+  timeout-minutes:
+    description: The job's own time limit. The verdict is given within four fifths of it.
+    default: "360"
   artifact:
     description: The name of the artifact that takes the report or the results.
     default: comparison
@@ -78,6 +81,7 @@ runs:
         COMMAND: ${{ inputs.command }}
         CPU_TORCH: ${{ inputs.cpu-torch }}
         SHARD: ${{ inputs.shard }}
+        TORCHPACE_JOB_MINUTES: ${{ inputs.timeout-minutes }}
       run: |
         if [ "$CPU_TORCH" = true ]; then
           export PIP_EXTRA_INDEX_URL="${PIP_EXTRA_INDEX_URL:-} https://download.pytorch.org/whl/cpu"

@@ -50,15 +50,15 @@ def test_under_a_budget_a_suspect_leads_and_comes_with_the_command_that_settles_
     project.torchpace("compare", "--budget=0", "--fail-on=inconclusive", status=1)
 
 
-def test_a_gross_suspect_is_never_a_pass_and_a_part_of_the_suite_says_so(project, tmp_path):
+def test_a_case_far_worse_is_confirmed_past_the_budget_and_a_part_of_the_suite_says_so(
+    project, tmp_path
+):
     project.write(costs(a=99))
     page, comment = tmp_path / "report.html", tmp_path / "report.md"
     arguments = "--budget=0", "-b", "'a'", "--html", page, "--markdown", comment
     report = project.torchpace("compare", *arguments, status=1).stdout
     for text in (report, page.read_text(), comment.read_text()):
-        assert text.index("Fails: 1 case far worse") < text.index(
-            "Only part of the suite ran: 1 of 2"
-        )
+        assert text.index("Fails: 1 regression") < text.index("Only part of the suite ran: 1 of 2")
 
 
 def test_users_choose_what_fails(project):

@@ -89,7 +89,6 @@ def test_one_package_imports_asv_and_none_imports_torch():
         "torchpace",
         "asv_runner",
         "pytest",
-        "_pytest",
     }
 
 

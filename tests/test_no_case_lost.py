@@ -24,7 +24,7 @@ def test_a_case_is_the_same_case_however_its_parameters_print(project):
     rows = project.stored()
     assert [row["status"] for row in rows.values()] == ["ok"] * 4
     assert not any("0x" in label for label in rows)
-    assert "track_n({env_dir}/project/lib.py)" in rows.keys() & found.keys()
+    assert f"track_n({project.path}/lib.py)" in rows.keys() & found.keys()
 
 
 def test_cases_that_print_alike_keep_their_own_verdicts(project):

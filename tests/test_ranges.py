@@ -5,12 +5,13 @@ import io
 import pytest
 
 from torchpace.checkout import ranges
+from torchpace.checkout.workspace import Workspace
 from torchpace.errors import UsageError
-from torchpace.project.api import Call
+from torchpace.options.shared import Common
 
 
 def covered(project, spec):
-    workspace = Call(project.path, {}).workspace()
+    workspace = Workspace(project.path, Common())
     return [one.commit.subject for one in ranges.of_commits(workspace, spec, None)]
 
 

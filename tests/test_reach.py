@@ -1,6 +1,7 @@
 """Which cases a change reaches. The values never change here, so `basis` shows the guess itself."""
 
 import json
+import re
 
 import pytest
 
@@ -86,7 +87,7 @@ def test_what_a_change_may_reach_is_measured(library, change, reached):
     edit(library, change)
     found = library.compare()[1]
     assert {name for name in found if found[name]["basis"] == "measured"} >= reached | UNTRACEABLE
-    assert reached == EVERY or found["track_apart"]["basis"] == "screened"
+    assert reached == EVERY or found["track_apart"]["basis"] != "measured"
 
 
 def test_prose_is_not_timed_unless_all_is_asked_for(library):
@@ -112,9 +113,21 @@ def test_the_report_names_the_changed_functions_that_ran_and_those_that_did_not(
         ("lib.py", "return 0", "return None"),
     )
     report = library.torchpace("compare", status=1).stdout
-    assert "3 measured · 1 screened" in report
+    assert "3 measured · 1 identical" in report
     assert "changed functions that it ran: inner" in report
     assert "not benchmarked: Metric.reset." in report
+
+
+def test_a_function_whose_benchmark_is_left_out_is_not_called_unbenchmarked(library):
+    edit(library, ("lib.py", "def inner(): return 1", "def inner(): return 2 - 1"))
+    assert library.compare("-b", "apart")[0]["not_benchmarked"] == []
+
+
+def test_the_list_names_what_the_change_reaches_and_times_nothing(library):
+    edit(library, ("lib.py", "def inner(): return 1", "def inner(): return 2"))
+    listed = library.torchpace("compare", "--list").stdout
+    assert re.search(r"suite.track_work +measure +runs inner\n", listed), listed
+    assert re.search(r"suite.track_apart +leave *\n", listed), listed
 
 
 def test_a_function_that_ran_out_of_the_traces_sight_is_not_called_unbenchmarked(project):
@@ -166,7 +179,7 @@ def test_code_that_a_compiler_reads_counts_as_run(project):
     assert {name: case["basis"] for name, case in project.compare()[1].items()} == {
         "track_script": "measured",
         "track_compile": "measured",
-        "track_other": "screened",
+        "track_other": "identical",
     }
 
 

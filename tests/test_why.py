@@ -172,8 +172,8 @@ FIRST_LINES = {
 ONLY_LINES = {
     "Memory.peakmem_objects": "resident memory added by the call: … at <objects>",
     "Held.peakmem_setup": "memory before the call, from imports and setup: …",
-    "timeraw_import": "could not be profiled: a timeraw_ case …",
-    "time_fails": "could not be profiled: ValueError: no good",
+    "timeraw_import": "a timeraw_ case …",
+    "time_fails": "ValueError: no good",
 }
 
 
@@ -221,9 +221,14 @@ def reasons(planted):
             known = {
                 case.label.removeprefix("suite."): case for case in launcher.inventory(1).cases
             }
-            yield lambda label: profiling.reasons(
-                launcher, [SideCase(n, known[label]) for n in (0, 1)], []
-            )
+
+            def lines(label):
+                found = profiling.attempt(launcher, [SideCase(n, known[label]) for n in (0, 1)])
+                if isinstance(found, str):
+                    return [found]
+                return why.lines(*found, [], why.quantity(known[label]))[:3]
+
+            yield lines
 
 
 @pytest.mark.parametrize("label", FIRST_LINES)

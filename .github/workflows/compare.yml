@@ -70,6 +70,7 @@ jobs:
           args: ${{ inputs.args }}
           python-version: ${{ inputs.python-version }}
           cpu-torch: ${{ inputs.cpu-torch }}
+          timeout-minutes: ${{ inputs.timeout-minutes }}
           shard: ${{ matrix.shard }}/${{ inputs.shards }}
           artifact: torchpace-shard-${{ matrix.shard }}
 

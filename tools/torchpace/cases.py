@@ -32,11 +32,6 @@ class Case:
         """The text that asv's `-b` searches."""
         return key(self.name, self.values)
 
-    @property
-    def function(self) -> str:
-        """The benchmark that a worker runs for it. A counter of a timed case names that case's."""
-        return str(self.benchmark.get("counter_of", self.name))
-
     @functools.cached_property
     def params(self) -> dict[str, Plain]:
         names = itertools.chain(

@@ -12,6 +12,7 @@ class Exit(enum.IntEnum):
     REGRESSION = 1
     USAGE = 2
     BROKEN = 3
+    INTERRUPTED = 130
 
 
 class UsageError(Exception):
@@ -36,6 +37,14 @@ class BrokenError(UsageError):
 
 class BuildError(BrokenError):
     """One commit or release did not build or install."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during `compare`, with the `Comparison` of what was known by then."""
+
+    def __init__(self, comparison: Any) -> None:
+        super().__init__()
+        self.comparison = comparison
 
 
 def failed_command(problem: str, arguments: Sequence[str], how: str, output: str) -> str:

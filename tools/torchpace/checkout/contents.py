@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 from torchpace.checkout import layers, syntax
+from torchpace.checkout.git import Repository
 
 # Of a checkout that is imported as it is, these are for people and for GitHub.
 _PROSE = re.compile(
@@ -16,10 +17,12 @@ _PROSE = re.compile(
 )
 # The layer's own files. Of a package's metadata, only the entry points change what runs.
 _BOOKKEEPING = re.compile(
-    r"complete|installed|has-tools|asv-build-cache|pyvenv\.cfg|lib64|\.gitignore"
+    r"tree|complete|installed|has-tools|asv-build-cache|pyvenv\.cfg|lib64|\.gitignore"
     r"|bin/(python|pypy|pip|[Aa]ctivate)[\d.]*(csh|fish|ps1)?|bin/.thon"
     rf"|.*/(__pycache__|\.git|{layers.LINK}|[^/]*\.(dist|egg)-info/(?!entry_points\.txt).*)"
 )
+# A build may write its commit into such a file.
+_VERSION_FILE = re.compile(r"(.*/)?_*(version|build_info)_*\.py")
 _MODULE = re.compile(r"((?:\w+/)*\w+)(?:\.py|(?:\.[\w-]+)?\.so)")
 
 
@@ -50,22 +53,57 @@ class Contents:
         beside = _PROSE.fullmatch(path.removeprefix(f"{self.root}/")) and self.is_checkout
         return not (path in self.leave_out or _BOOKKEEPING.fullmatch(inner) or prose or beside)
 
+    @property
+    def checkout(self) -> Path:
+        return self.folder / "project"
+
+    @functools.cached_property
+    def tracked(self) -> dict[str, str]:
+        """git's hash of each file of the commit, by its path in the repository."""
+        listed = Repository(self.checkout).git("ls-files", "--stage", "--recurse-submodules", "-z")
+        entries = (entry.partition("\t") for entry in listed.split("\0") if entry)
+        return {path: about.split()[1] for about, _, path in entries}
+
+    def name(self, path: str) -> str:
+        """What a file of the repository is called among `files`, whether or not it is one."""
+        return os.path.relpath(self.checkout / path, self.root)
+
+    def source(self, name: str) -> str:
+        """Where in the repository an installed file comes from."""
+        own = os.path.relpath(self.root / name, self.checkout)
+        found = (path for path in self.tracked if f"/{path}".endswith(f"/{name}"))
+        return min(found, key=len, default=name) if own.startswith("../") else own
+
+    def _is_generated(self, name: str, content: bytes) -> bool:
+        source = self.source(name)
+        return source not in self.tracked or (self.checkout / source).read_bytes() != content
+
     def read(self, name: str) -> bytes | None:
-        path = self.files.get(name)
-        if path is None:
+        path, place = self.files.get(name), os.path.relpath(self.root / name, self.checkout)
+        if path is None and place in self.tracked:
+            path = self.checkout / place
+        if path is None or not os.path.lexists(path):
             return None
         if path.is_symlink() and not path.is_file():
             return bytes(path.readlink())
-        return path.read_bytes().replace(bytes(self.folder), b"")
+        content = path.read_bytes()
+        if _VERSION_FILE.fullmatch(name) and self._is_generated(name, content):
+            content = syntax.without_versions(content)
+        return content.replace(bytes(self.folder), b"")
 
     def differences(self, other: "Contents") -> list[str]:
         """The files that differ in more than docstrings, comments and layout."""
-        return [
-            name
-            for name in sorted(self.files.keys() | other.files.keys())
-            if (ours := self.read(name)) != (theirs := other.read(name))
-            and _meaning(name, ours) != _meaning(name, theirs)
-        ]
+        names = sorted(self.files.keys() | other.files.keys())
+        return [name for name in names if self._differs(other, name)]
+
+    def edits(self, other: "Contents") -> list[str]:
+        """The same of the commits' files, installed or not, by their paths in the repository."""
+        paths = sorted({path for path, _ in self.tracked.items() ^ other.tracked.items()})
+        return [path for path in paths if self._differs(other, self.name(path))]
+
+    def _differs(self, other: "Contents", name: str) -> bool:
+        ours, theirs = self.read(name), other.read(name)
+        return ours != theirs and _meaning(name, ours) != _meaning(name, theirs)
 
     @property
     def has_plugins(self) -> bool:
@@ -77,6 +115,12 @@ class Contents:
     def digest(self) -> str:
         meanings = [(name, _meaning(name, self.read(name))) for name in sorted(self.files)]
         return hashlib.sha256(repr(meanings).encode()).hexdigest()
+
+    @functools.cached_property
+    def exact_digest(self) -> str:
+        """Far quicker than `digest`, and changed by a comment."""
+        hashes = [(name, _meaning("", self.read(name))) for name in sorted(self.files)]
+        return hashlib.sha256(repr(hashes).encode()).hexdigest()
 
     @functools.cached_property
     def modules(self) -> list[str]:

@@ -1,7 +1,6 @@
 """Where a pytest-benchmark suite lies, and how pytest is to be started on it."""
 
 import dataclasses
-import hashlib
 import json
 import os
 import re
@@ -70,14 +69,6 @@ class PytestSuite:
         root = extent.parents[len(self.extent.relative_to(self.root).parts) - 1]
         return dataclasses.replace(self, root=root, path=self.within(extent), extent=extent)
 
-    @property
-    def digest(self) -> str:
-        """Of all that decides which tests are collected, beside the files in the suite's folder."""
-        found = [path for path in (self.path, *self.above) if path.is_file()]
-        texts = [settings_in(path.name, path.read_text("utf-8", "replace")) for path in found]
-        asked = os.path.relpath(self.path, self.extent), list(self.arguments)
-        return hashlib.sha256(repr((asked, texts)).encode()).hexdigest()
-
     def require_apart(self, modules: Iterable[str]) -> None:
         """The suite is the same on every side, so it must not hold a package that is measured."""
         for name in modules:
@@ -85,15 +76,11 @@ class PytestSuite:
             if (inner / "__init__.py").is_file() and not _OF_TESTS.match(name):
                 raise UsageError(f"{self.extent} holds the package {name}, {_NOT_APART}")
 
-    def to_json(self, code: Path, is_checkout: bool) -> str:
-        """For workers. Paths start at the suite, so that they hold in any commit's copy of it.
-
-        `code` is the folder that is built. With `is_checkout`, a side imports its own copy of that.
-        """
-        code = code if self.extent.is_relative_to(code) else self.root
-        places = {"root": self.root, "path": self.path, "code": code}
+    def to_json(self) -> str:
+        """For workers. Paths start at the suite, so that they hold in any copy of it."""
+        places = {"root": self.root, "path": self.path}
         paths = {name: os.path.relpath(path, self.extent) for name, path in places.items()}
-        return json.dumps({**paths, "arguments": list(self.arguments), "is_checkout": is_checkout})
+        return json.dumps({**paths, "arguments": list(self.arguments)})
 
 
 def settings_in(name: str, text: str) -> object:

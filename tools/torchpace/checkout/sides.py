@@ -18,7 +18,7 @@ from packaging.utils import canonicalize_name
 from torchpace.asvlib import environments
 from torchpace.asvlib.environments import Environment
 from torchpace.basics import reaper
-from torchpace.checkout import unmeasured
+from torchpace.checkout import tree, unmeasured
 from torchpace.checkout.building import Builder
 from torchpace.checkout.contents import Contents
 from torchpace.checkout.git import Repository
@@ -29,6 +29,11 @@ from torchpace.errors import UsageError
 from torchpace.records import WORKING_TREE
 
 PIN = re.compile(r"([A-Za-z0-9][\w.-]*)==([\w.+!]+)")
+
+# torch takes its threads from the first. The others are its libraries', NumPy's and tokenizers'.
+_THREAD_VARIABLES = [
+    f"{name}_NUM_THREADS" for name in ("OMP", "MKL", "OPENBLAS", "NUMEXPR", "NUMBA", "RAYON")
+]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +64,11 @@ class Side:
     default_timeout: float
     # asv's `launch_method`.
     launch: str | None
+    # The working tree's repository, and `Workspace.suite_places` in it.
+    repository: Repository
+    suite_places: Sequence[str]
+    # Where the records of work are kept, for all the sides of its environment.
+    records: Path
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -66,14 +76,18 @@ class Side:
         parts = self.contents.digest, sorted(self.origins.items())
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
-    def source(self, path: str) -> str:
-        """Where in the repository an installed file comes from."""
-        found = (name for name in self._tracked if f"/{name}".endswith(f"/{path}"))
-        return min(found, key=len, default=path)
-
     @functools.cached_property
-    def _tracked(self) -> list[str]:
-        return Repository(self.layer.folder / "project").git("ls-files", "-z").split("\0")
+    def placed_suite(self) -> Path:
+        """The copy of the suite that workers run. One from outside the repository runs as it is."""
+        if not self.suite_places:
+            return self.suite
+        place, folder = self.suite_places[0], Path(self.variables["TORCHPACE_TREE"])
+        top = self.suite.parents[place.count("/")]
+        others = "ls-files", "--others", "--ignored", "--exclude-standard", "--directory", "-z"
+        ignored = list(filter(None, self.repository.git(*others).split("\0")))
+        own = {name: top / name for name in self.suite_places}
+        tree.lay(folder, self.contents, own, self.repository.path, ignored)
+        return folder / place
 
     def setting(self, **variables: str) -> "Side":
         return dataclasses.replace(self, variables={**self.variables, **variables})
@@ -198,15 +212,20 @@ def _side(target: Target, builder: Builder, contents: Contents) -> Side:
     variables.pop("TORCHPACE_ONE_OFF", None)
     variables.pop("TORCHPACE_CHECKED", None)
     # For the commands that a case starts, whichever layer's interpreter they name.
-    paths = [layer.site, *[contents.root] * contents.is_checkout, variables.get("PYTHONPATH")]
+    laid = layer.folder / "tree" if workspace.suite_places else contents.checkout
+    source = laid / workspace.conf.repo_subdir
+    roots = [source, *[source / "src"] * (contents.root / "src").is_dir()] * contents.is_checkout
+    paths = [layer.site, *roots, variables.get("PYTHONPATH")]
+    variables["TORCHPACE_TREE"] = str(laid)
+    if threads := workspace.conf.threads:
+        variables |= dict.fromkeys(_THREAD_VARIABLES, str(threads))
     variables["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, paths)))
     variables["TORCHPACE_ROOT"] = str(contents.root)
     variables["TORCHPACE_REPOSITORY"] = str(workspace.source.path)
     variables.pop("TORCHPACE_PYTEST", None)
     if suite := workspace.pytest:
         suite.require_apart(() if contents.is_checkout else contents.modules)
-        code = workspace.repository.path / workspace.conf.repo_subdir
-        variables["TORCHPACE_PYTEST"] = suite.to_json(code, contents.is_checkout)
+        variables["TORCHPACE_PYTEST"] = suite.to_json()
     variables["TORCHPACE_SIZE"] = workspace.settings.size
     # Otherwise a suite that asks torch.cuda.is_available() on import loses CUDA in every fork.
     variables.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
@@ -224,4 +243,7 @@ def _side(target: Target, builder: Builder, contents: Contents) -> Side:
         suite=workspace.suite,
         default_timeout=workspace.conf.default_benchmark_timeout,
         launch=workspace.conf.launch_method,
+        repository=workspace.repository,
+        suite_places=workspace.suite_places,
+        records=builder.environment.path / "records",
     )

@@ -2,11 +2,13 @@
 
 import ast
 import dataclasses
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _BLOCKS = ("body", "handlers", "orelse", "finalbody")
+_VERSION = re.compile("version|commit|revision|git|sha|hash|date|time", re.IGNORECASE)
 # These bind names or choose among statements, and do nothing else.
 _QUIET = (ast.Import, ast.ImportFrom, ast.ClassDef, ast.If, ast.Try, ast.ExceptHandler, ast.Pass)
 
@@ -47,6 +49,17 @@ def meaning(source: bytes) -> bytes:
     """Equal for files that differ only in docstrings, comments and layout."""
     tree = _tree(source)
     return ast.dump(tree).encode() if tree else source
+
+
+def without_versions(source: bytes) -> bytes:
+    """A generated file, with the constants that name a version or a commit left blank."""
+    tree = _tree(source)
+    for node in tree.body if tree else ():
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value and not _reads(node.value):
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            if all(_VERSION.search(ast.unparse(target)) for target in targets):
+                node.value = ast.Constant(None)
+    return ast.unparse(tree).encode() if tree else source
 
 
 def parse(source: bytes) -> Module | None:

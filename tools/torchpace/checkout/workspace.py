@@ -11,8 +11,8 @@ from typing import Any
 import filelock
 
 from torchpace.asvlib import config
-from torchpace.basics import files, scratch
-from torchpace.basics.progress import Progress, Step
+from torchpace.basics import files, progress, scratch
+from torchpace.basics.progress import Step
 from torchpace.checkout import locating
 from torchpace.checkout.git import Repository
 from torchpace.checkout.pytest_setup import PytestSuite
@@ -28,7 +28,7 @@ class Workspace:
         self.start, self.settings = start, settings
         # Told what the user should know.
         self.note = settings.note or (lambda _: None)
-        self.step: Step = lambda *now: settings.progress and settings.progress(Progress(*now))
+        self.step: Step = functools.partial(progress.tell, settings.progress or (lambda _: None))
         python, repo = os.fspath(settings.python or ""), os.fspath(settings.repo or "")
         # "same", a path or a version.
         self.python = str(start / python) if "/" in python else python or None
@@ -83,6 +83,13 @@ class Workspace:
         if self.settings.pytest is None:
             raise UsageError(f"{commit[:8]} has no {self.config.name}")
         return Workspace(self.start, self.settings, config.default(self.folder))
+
+    @functools.cached_property
+    def suite_places(self) -> list[str]:
+        """The suite's place in the measured repository, then the files above it that steer it."""
+        top, above = self.repository.path, self.pytest.above if self.pytest else []
+        found = [self.suite, *above] if top in self.suite.parents else []
+        return [str(path.relative_to(top)) for path in found if top in path.parents]
 
     def is_suite(self, suite: Path) -> bool:
         """Whether the checkout's suite, or a commit's copy of it, exists."""

@@ -93,7 +93,10 @@ def telling() -> Iterator[Keywords]:
     from torchpace.render import terminal
 
     with terminal.progress() as step:
-        yield {"progress": lambda now: step(*now), "note": terminal.note}
+        yield {
+            "progress": lambda now: step(now.stage, now.done, now.total, now.detail, now.outlook),
+            "note": terminal.note,
+        }
 
 
 @contextlib.contextmanager

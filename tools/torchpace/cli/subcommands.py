@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from torchpace.cli.app import BUILDING, Keywords, command, project, workspace
-from torchpace.errors import UsageError
+from torchpace.errors import Interrupted, UsageError
 from torchpace.options import requests
 
 Format = Annotated[
@@ -42,6 +42,7 @@ def init(keywords: Keywords) -> None:
     "compare                               the default branch against the working tree",
     "compare main...HEAD --markdown pr.md  from the merge base",
     "compare --floor 10% --fail-on inconclusive,removed",
+    "compare --list                        what the change reaches; nothing is timed",
     "compare torch==2.13.0 torch==2.14.1",
     "compare master my-branch --subject ignite --repo ~/ignite",
 )
@@ -55,8 +56,11 @@ def compare(
     """Say whether HEAD is slower or bigger than BASE, and why."""
     from torchpace.compare import report
 
-    with project() as here:
-        result = here.compare(**keywords)
+    try:
+        with project() as here:
+            result = here.compare(**keywords)
+    except Interrupted as error:
+        result = error.comparison
     report.show(result, everything, timings)
     return result.exit_status
 

@@ -52,9 +52,13 @@ def cache_key(environments: Path, key: str, restored: str = "") -> None:
 
 
 @ci.command(hidden=True)
-def check(args: str = "", shard: str = "") -> None:
+def check(
+    args: str = "",
+    shard: str = "",
+    minutes: Annotated[float | None, typer.Option(envvar="TORCHPACE_JOB_MINUTES")] = None,
+) -> None:
     with _job("compare", args, shard) as (job, showing):
-        raise typer.Exit(job.check(**showing))
+        raise typer.Exit(job.check(minutes, **showing))
 
 
 @ci.command(hidden=True)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from torchpace import cases
 from torchpace.errors import UsageError
 from torchpace.options import flags
-from torchpace.records import ACCEPT_TRAILER, Acceptance, CaseVerdict, Comparison
+from torchpace.records import ACCEPT_TRAILER, Acceptance, CaseVerdict, Comparison, WorkChange
 
 _MOST_LINES = 10
 _EVERYTHING = ".", ".*"
@@ -68,13 +68,16 @@ def idle(one: Acceptance, otherwise: str, trailer: str = ACCEPT_TRAILER) -> str:
     return f"{said} accepts nothing{otherwise}: {one.pattern}{hint}"
 
 
-def _names(case: CaseVerdict) -> tuple[str, str]:
+def _names(case: CaseVerdict | WorkChange) -> tuple[str, ...]:
+    if isinstance(case, WorkChange):
+        return (case.case,)
     return cases.key(case.name, [repr(value) for value in case.params.values()]), case.label
 
 
-def _acceptable(comparison: Comparison) -> list[CaseVerdict]:
+def _acceptable(comparison: Comparison) -> list[CaseVerdict | WorkChange]:
     """All that fail the check, but for the broken."""
-    return [case for case in comparison.cases if case.regression] + comparison.asked_to_fail
+    worse = (case for case in comparison.cases if case.regression)
+    return [*worse, *comparison.asked_to_fail, *comparison.failing_work]
 
 
 def apply(comparison: Comparison) -> None:
@@ -86,7 +89,8 @@ def apply(comparison: Comparison) -> None:
 
 def unused(comparison: Comparison) -> list[str]:
     """A sentence for each acceptance that let nothing pass."""
-    names = [name for case in comparison.cases if case.accepted for name in _names(case)]
+    rows: list[CaseVerdict | WorkChange] = [*comparison.cases, *comparison.work]
+    names = [name for row in rows if row.accepted for name in _names(row)]
     return [
         idle(one, " that fails here") for one in comparison.accept if not covering([one], *names)
     ]
@@ -95,9 +99,10 @@ def unused(comparison: Comparison) -> list[str]:
 def trailers(comparison: Comparison) -> list[str]:
     """The lines that accept what fails: one a case, or where they are many one a benchmark."""
     failing = _acceptable(comparison)
-    patterns = [cases.exactly(case.label) for case in failing]
+    labels = dict.fromkeys(_names(case)[-1] for case in failing)
+    patterns = list(map(cases.exactly, labels))
     if len(patterns) > _MOST_LINES:
-        patterns = [cases.exactly(case.name)[:-1] + r"(\(|$)" for case in failing]
+        patterns = [cases.exactly(label.partition("(")[0])[:-1] + r"(\(|$)" for label in labels]
     # In a name, " -- " must not start a reason.
     patterns = [pattern.replace(" -- ", r" -\- ") for pattern in patterns]
     return [f"{ACCEPT_TRAILER}: {pattern}" for pattern in dict.fromkeys(patterns)]

@@ -1,47 +1,45 @@
 """`torchpace compare`: a paired verdict for two refs or two pins."""
 
 import shlex
-import tempfile
 import time
-import typing
 from collections.abc import Sequence
-from pathlib import Path
 
 from torchpace import cases
 from torchpace.asvlib.site import web_address
+from torchpace.basics import deadline, scratch
 from torchpace.checkout import sides
 from torchpace.checkout.sides import Target
 from torchpace.checkout.workspace import Workspace
 from torchpace.compare import acceptance, trailers, verdict
 from torchpace.compare.options import Options
 from torchpace.compare.suites import Suites
-from torchpace.errors import BrokenError, BuildError, UsageError
+from torchpace.errors import BrokenError, BuildError, Interrupted, UsageError
 from torchpace.measure.process import Stopped
 from torchpace.options import flags
 from torchpace.options.requests import Compare
 from torchpace.options.shared import FORMATS
 from torchpace.reasons import why
-from torchpace.records import WORKING_TREE, Build, Comparison, Verdict
+from torchpace.records import FAILING, WORKING_TREE, Build, Comparison
 
 # The options that choose cases, say how long to try or what to do with the verdicts.
 _NOT_REPEATED = (
     "base", "head", "bench", "param", "shard", "budget", "measure_all", "accept", "fail_on",
-    "machine", *FORMATS,
+    "machine", "deadline", "list", *FORMATS,
 )  # fmt: skip
 
 
 def compare(workspace: Workspace, request: Compare) -> Comparison:
     """A change must not pass by loosening the config that judges it, hence `config_of`."""
-    config, base = workspace.config, request.config_of
+    config, base, start = workspace.config, request.config_of, time.perf_counter()
     if not (config and base and workspace.repository.edited(base, "HEAD", config)):
-        return _compare(workspace, request)
+        return _compare(workspace, request, start)
     try:
-        result = _compare(workspace.configured_at(base), request)
-        if result.verdict != "broken":
+        result = _compare(workspace.configured_at(base), request, start)
+        if result.verdict != "broken" or result.ended_by:
             return result
     except UsageError as error:
         workspace.note(f"under the base's config: {error}")
-    result = _compare(workspace, request)
+    result = _compare(workspace, request, start)
     result.notes.append(
         f"The base's {config.name} is missing or does not work for this change, so the change's"
         " own was used. Review it."
@@ -49,31 +47,44 @@ def compare(workspace: Workspace, request: Compare) -> Comparison:
     return result
 
 
-def _compare(workspace: Workspace, request: Compare) -> Comparison:
-    start, options = time.perf_counter(), Options.of(request)
+def _compare(workspace: Workspace, request: Compare, start: float) -> Comparison:
+    options = Options.of(request)
     options.shard = cases.Shard.parse(request.shard) if request.shard else None
+    options.listing = request.list
     accept = acceptance.of_flag(flags.names("accept", request.accept))
-    fail_on = flags.words("fail-on", request.fail_on, typing.get_args(Verdict))
+    fail_on = flags.words("fail-on", request.fail_on, FAILING)
     targets = sides.targets(workspace, request.base, request.head)
-    try:
-        with tempfile.TemporaryDirectory(prefix="torchpace-") as folder:
-            suites = Suites(workspace, targets, Path(folder), request.base_suite)
-            result = _build_and_judge(suites, targets, options)
-    except BrokenError as error:
-        error.comparison = _failed(workspace, targets, options, error)
-        raise
+    left = None if request.deadline is None else request.deadline + start - time.perf_counter()
+    with scratch.folder() as folder:
+        suites = Suites(workspace, targets, folder, request.base_suite)
+        try:
+            with deadline.within(left):
+                result = _build_and_judge(suites, targets, options)
+        except BrokenError as error:
+            what = "build" if isinstance(error, BuildError) else "suite"
+            error.comparison = _failed(workspace, targets, options, what, error.summary)
+            raise
+        except KeyboardInterrupt as error:
+            early = "it ended before the sides were built and the suite was imported"
+            result = suites.so_far() or _failed(workspace, targets, options, "suite", early)
+            result.ended_by = "deadline" if isinstance(error, deadline.OutOfTime) else "interrupt"
+            if all(case.not_reached or case.verdict == "skipped" for case in result.cases):
+                result.verdict = "broken"
     result.notes += _notes(workspace, targets, result)
     result.command = _arguments(request, targets)
-    result.fail_on = fail_on
+    result.fail_on = [] if request.list else fail_on
     result.accept = trailers.trailers(workspace.source, targets[0].commit, targets[1].commit)
     result.accept += accept
     result.commit_url = web_address(workspace.conf.show_commit_url) or workspace.commit_url()
     acceptance.apply(result)
     result.seconds = time.perf_counter() - start
-    if result.shard and result.verdict == "broken":
+    if result.shard and result.verdict == "broken" and not result.ended_by:
         # That nothing at all was measured is for `merge` to say.
         broken = any(case.verdict == "broken" for case in result.cases)
         result.verdict = "broken" if broken else "skipped"
+    if result.ended_by == "interrupt":
+        raise Interrupted(result)
+    result.ended_by = result.ended_by or ("list" if request.list else None)
     return result
 
 
@@ -132,9 +143,8 @@ def _unbuilt(target: Target) -> Build:
 
 
 def _failed(
-    workspace: Workspace, targets: Sequence[Target], options: Options, error: BrokenError
+    workspace: Workspace, targets: Sequence[Target], options: Options, what: str, cause: str
 ) -> Comparison:
     base, head = map(_unbuilt, targets)
-    what = cases.Case("build" if isinstance(error, BuildError) else "suite", (), {})
-    failure = verdict.unmeasured(what, None, Stopped("failed", error.summary))
+    failure = verdict.unmeasured(cases.Case(what, (), {}), None, Stopped("failed", cause))
     return options.result(base, head, workspace.settings.size, [failure])

@@ -1,16 +1,19 @@
 """The counters that a timed case has with no code of its own: peak tensor bytes and graph breaks.
 
-Its workers report them after their first turns, which costs two more calls. Only a counter that
-differs between the sides then needs workers of its own.
+Each is a case of its own in a report, whose rounds are the timed case's counts.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from torchpace.basics import units
 from torchpace.cases import Case
+from torchpace.compare import verdict
 from torchpace.measure.measurement import Measurement
+from torchpace.measure.process import Stopped
 from torchpace.measure.workers import SideCase
 from torchpace.reasons.profiling import runs_elsewhere
+from torchpace.records import CaseVerdict, WorkChange
 from torchpace.stats.estimate import Reading
 
 
@@ -21,6 +24,7 @@ class _Counter(NamedTuple):
 
 
 _COUNTERS = {"peak_bytes": _Counter("bytes", 4096), "graph_breaks": _Counter("breaks", 1)}
+_RETAINED = "retained_bytes"
 
 
 def of_suite(known: Sequence[Case]) -> dict[Case, list[Case]]:
@@ -36,23 +40,35 @@ def of_suite(known: Sequence[Case]) -> dict[Case, list[Case]]:
 def _case(timed: Case, counter: str) -> Case:
     name = f"{timed.name}:{counter}"
     own = {"name": name, "counter": counter, "counter_of": timed.name, "pretty_name": None}
-    kind = {"type": "track", "unit": _COUNTERS[counter].unit, "better": "lower"}
+    kind = {
+        "type": "track",
+        "unit": "bytes" if counter == _RETAINED else _COUNTERS[counter].unit,
+        "better": "lower",
+    }
     return Case(name, timed.values, timed.benchmark | own | kind)
 
 
-def alone(timed: Measurement, counter: str) -> Measurement:
-    """A counter's measurement, with nothing yet read."""
-    twins = {one: SideCase(one.side, _case(one.case, counter)) for one in timed.side_cases}
+def of(timed: Measurement, counter: Case, named: bool) -> Measurement | None:
+    """A counter's measurement so far. One that is too small to matter has none, unless `named`."""
+    name = counter.benchmark["counter"]
+    twins = {one: SideCase(one.side, _case(one.case, name)) for one in timed.side_cases}
     stopped = {twins[one]: stop for one, stop in timed.stopped.items()}
-    return Measurement(list(twins.values()), stopped=stopped, clash=timed.clash)
+    found = Measurement(list(twins.values()), stopped=stopped)
+    for counts in zip(*(timed.counts.get(one, ()) for one in twins), strict=False):
+        if all(name in one for one in counts):
+            readings = (Reading.of(one[name]) for one in counts)
+            found.rounds.append([dict(zip(twins.values(), readings, strict=True))])
+    first = [reading.value for taken in found.rounds[:1] for reading in taken[0].values()]
+    if named and not (found.rounds or stopped) and timed.begun:
+        found.stopped = dict.fromkeys(twins.values(), Stopped("skipped", "it cannot be counted"))
+    return found if named or max(first, default=0) >= _COUNTERS[name].least else None
 
 
-def reported(timed: Measurement, wanted: Sequence[Case]) -> Iterator[Measurement]:
-    """The counters that both of a timed case's workers reported, each with that first round."""
-    for counter in (case.benchmark["counter"] for case in wanted):
-        values = [timed.facts.get(one, {}).get(counter) for one in timed.side_cases]
-        read = [Reading.of(value) for value in values if value is not None]
-        if len(read) == len(values) and max(r.value for r in read) >= _COUNTERS[counter].least:
-            found = alone(timed, counter)
-            found.rounds.append([dict(zip(found.side_cases, read, strict=True))])
-            yield found
+def leak(timed: Case, row: WorkChange) -> CaseVerdict:
+    """The verdict on memory that each call leaves behind, and that has not stopped growing."""
+    result = verdict.unmeasured(_case(timed, _RETAINED), None, None)
+    result.verdict, result.base, result.head = "larger", row.base, row.head
+    result.ratio = row.head / row.base if row.base else None
+    where = f", from {row.place}" * bool(row.place)
+    result.why = [f"a leak: each call keeps {units.size(row.head)} of memory alive{where}"]
+    return result

@@ -1,6 +1,8 @@
 """One verdict for a case that two versions of its benchmark have judged."""
 
-from torchpace.records import CaseVerdict
+from collections.abc import Sequence
+
+from torchpace.records import CaseVerdict, WorkChange
 
 
 def sterner(new: CaseVerdict, old: CaseVerdict) -> CaseVerdict:
@@ -36,3 +38,12 @@ def instead(new: CaseVerdict, old: CaseVerdict | None) -> CaseVerdict:
         why = f"judged by the edited benchmark; the base's stops: {old.reason}"
         new.reason = "; ".join(filter(None, [new.reason, why]))
     return new
+
+
+def joined(first: Sequence[WorkChange], second: Sequence[WorkChange]) -> list[WorkChange]:
+    """Of the two versions' rows for one case and counter, the one that has grown more."""
+    rows = sorted([*first, *second], key=lambda row: row.head - row.base)
+    kept = {(row.case, row.counter): row for row in rows}
+    return [
+        kept[key] for key in dict.fromkeys((row.case, row.counter) for row in [*first, *second])
+    ]

@@ -1,20 +1,21 @@
 """Directs a comparison's rounds to where the doubt is."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 from torchpace.cases import Case
-from torchpace.compare import verdict
-from torchpace.compare.reach import Change
+from torchpace.compare import verdict, work
 from torchpace.measure.measurement import Measurement, Need
-from torchpace.measure.traces import Trace
-from torchpace.records import CaseVerdict, Rule
-from torchpace.stats import estimate
+from torchpace.records import Basis, CaseVerdict, Rule
+from torchpace.stats import estimate, procedure
 from torchpace.stats.estimate import Round
 from torchpace.stats.procedure import Finding
 
 # Puts another question to a case's rounds than whether it has changed.
 Question = Callable[[Sequence[Round]], Finding]
+# A case that does not look worse has its long pair by then, the last that `same` needs.
+_ROUNDS_BEFORE_LONG = 5
 
 
 @dataclasses.dataclass
@@ -22,68 +23,84 @@ class Effort:
     rule: Rule
     # asv's `regressions_thresholds`.
     thresholds: Mapping[str, float]
-    # With None, every case is measured closely.
-    change: Change | None
-    # Whether the sides' suites import different modules, which every `peakmem_` counts.
-    imports_differ: bool = False
+    # What gets a verdict, of a measurement and its counters.
+    judged: Callable[[Measurement], Sequence[Measurement]]
+    # One that is not in here is measured.
+    bases: dict[Measurement, Basis]
     question: Question | None = None
     # Whether to look for calls that are slow only now and then.
     totals: bool = True
-    _screened: set[Measurement] | None = None
 
     def needs(self, measurements: Sequence[Measurement]) -> dict[Measurement, Need]:
-        """After each round. The first settles which are screened and which share the error rate."""
-        alive = [
-            measurement
-            for measurement in measurements
-            if measurement.rounds and not measurement.stopped
-        ]
-        first = self._screened is None
-        if self._screened is None:
-            self._screened = {
-                measurement for measurement in alive if not self._reached(measurement)
-            }
-        found = {}
-        for measurement in alive:
-            case, pairs = measurement.side_cases[1].case, measurement.pairs(*measurement.side_cases)
-            rounds, rule = estimate.rounds(pairs), self._rule_for(case)
-            if not verdict.passes_screen(case, rounds, rule):
-                self._screened.discard(measurement)
-            screened = measurement in self._screened
-            finding = (
-                self.question(rounds)
-                if self.question
-                else verdict.find(case, pairs, rule, screened)
-            )
-            owed = self.totals and measurement.timed and not any(one.long for one in rounds)
-            if owed and screened and self.change:
-                owed = self.change.may_reach(traces(measurement))
-            if owed or not finding.settled:
-                far = verdict.looks_far_worse(finding, rule)
-                found[measurement] = Need(owed or finding.of_total, screened, finding.suspect, far)
-        if first:
-            self.rule.family = sum(c.side_cases[1].case.better is not None for c in found)
+        """After each round. Those that go on after the first share the error rate."""
+        found, gated = {}, 0
+        for measurement in (one for one in measurements if one.begun and not one.stopped):
+            parts = [one for one in self.judged(measurement) if one.rounds]
+            if not all(map(self._passes_screen, parts)) or work.unconfirmed(measurement):
+                self.bases[measurement] = "measured"
+            if self.bases.get(measurement) == "identical":
+                continue
+            needs = {part: need for part in parts if (need := self._need(measurement, part))}
+            gated += sum(part.side_cases[1].case.better is not None for part in needs)
+            owed = work.unconfirmed(measurement)
+            if needs or owed:
+                own = needs.get(measurement, Need(reading=False))
+                found[measurement] = own._replace(
+                    counting=owed or bool(needs.keys() - {measurement}),
+                    urgent=owed or any(need.urgent for need in needs.values()),
+                    overtime=owed or any(need.overtime for need in needs.values()),
+                )
+        self.rule.family = self.rule.family or gated
         return found
 
-    def _reached(self, measurement: Measurement) -> bool:
-        if self.change is None or len(measurement.traces) < 2:
-            return True
-        counts_imports = measurement.side_cases[1].case.metric == "peakmem"
-        return (counts_imports and self.imports_differ) or self.change.reaches(traces(measurement))
+    def _passes_screen(self, part: Measurement) -> bool:
+        case = part.side_cases[1].case
+        rounds = estimate.rounds(part.pairs(*part.side_cases))
+        return verdict.passes_screen(case, rounds, self._rule_for(case))
+
+    def _need(self, whole: Measurement, part: Measurement) -> Need | None:
+        case, pairs = part.side_cases[1].case, part.pairs(*part.side_cases)
+        rounds, rule = estimate.rounds(pairs), self._rule_for(case)
+        screened = self.bases.get(whole) == "screened"
+        if self.question:
+            finding = self.question(rounds)
+        else:
+            finding = verdict.find(case, pairs, rule, screened, work.has_moved(whole))
+        due = finding.settled or (len(rounds) >= _ROUNDS_BEFORE_LONG and not finding.suspect)
+        owed = self.totals and part.timed and not screened and finding.outcome != "up"
+        owed = owed and due and not any(one.long for one in rounds)
+        if finding.settled and not owed:
+            return None
+        # A value that has never varied needs only a few more rounds.
+        exact = not part.timed and finding.suspect and verdict.is_constant(pairs)
+        overtime = exact or verdict.looks_far_worse(finding, rule)
+        return Need(owed or finding.of_total, screened, finding.suspect, overtime)
+
+    def rounds_left(self, measurement: Measurement, need: Need) -> int:
+        """A guess: what a clear change takes for a suspect, and what `same` takes for any other."""
+        clear = need.urgent and not (need.counting or work.has_moved(measurement))
+        usual = math.log2(procedure.odds(self.rule)) + 2 if clear else work.REPEATS
+        return max(1, round(2 if need.rough else usual) - len(measurement.rounds))
 
     def _rule_for(self, case: Case) -> Rule:
         own = case.floor(self.thresholds)
         return self.rule if own is None else self.rule.model_copy(update={"floor": own})
 
-    def verdict(self, measurement: Measurement) -> CaseVerdict:
-        base, head = measurement.side_cases
-        stops = measurement.stopped
-        rule, screened = self._rule_for(head.case), measurement in (self._screened or ())
-        pairs = measurement.pairs(base, head)
-        result = verdict.of_case(head.case, pairs, stops.get(base), stops.get(head), rule, screened)
+    def verdict(self, whole: Measurement, part: Measurement) -> CaseVerdict:
+        base, head = part.side_cases
+        stops, basis = part.stopped, self.bases.get(whole, "measured")
+        if basis == "identical":
+            result = verdict.unmeasured(head.case, stops.get(base), stops.get(head))
+            if not stops:
+                result.verdict, result.ratio = "same", 1.0
+            result.basis = basis
+        else:
+            result = verdict.of_case(
+                head.case, part.pairs(base, head), stops.get(base), stops.get(head),
+                self._rule_for(head.case), basis == "screened", work.has_moved(whole),
+            )  # fmt: skip
         result.floor = head.case.floor(self.thresholds)
+        if part is whole:
+            result.counts, result.varies = work.counts(whole), work.varying(whole)
+            result.threaded = whole.threaded
         return result
-
-
-def traces(measurement: Measurement) -> list[Trace]:
-    return [measurement.traces.get(side_case, Trace()) for side_case in measurement.side_cases]

@@ -27,30 +27,30 @@ class Matching:
             raise BrokenError(f"nothing to measure in {launcher.sides[1].suite}: {reasons}")
         self.cases += _unseen_modules(head, self.cases)
         self._counters = counters.of_suite(self.cases)
-        self._options = options
+        self._options, self._picked = options, set[Case]()
         self.known = [*self.cases, *(one for own in self._counters.values() for one in own)]
 
     def measurements(self) -> list[Measurement]:
-        """A counter has one from the start only where it is chosen without its timed case."""
+        """Those of the chosen cases, and of the timed cases whose counters alone are chosen."""
         options = self._options
-        picked = set(filter(options.only, options.selection.take(self.known)))
-        lone = {
-            counter: timed
-            for timed, own in self._counters.items()
-            for counter in own
-            if counter in picked and timed not in picked
-        }
-        chosen = sorted([*(c for c in self.cases if c in picked), *lone], key=lambda c: c.name)
-        return [
-            counters.alone(self._measurement(lone[case]), case.benchmark["counter"])
-            if case in lone
-            else self._measurement(case)
-            for case in (options.shard.take(chosen) if options.shard else chosen)
-        ]
+        self._picked = set(filter(options.only, options.selection.take(self.known)))
+        counted = (case for case, own in self._counters.items() if self._picked.intersection(own))
+        chosen = sorted(
+            dict.fromkeys([*filter(self._picked.__contains__, self.cases), *counted]),
+            key=lambda case: case.name,
+        )
+        return list(map(self._measurement, options.shard.take(chosen) if options.shard else chosen))
 
-    def counters_of(self, measurement: Measurement) -> list[Case]:
-        own = self._counters.get(measurement.side_cases[1].case, ())
-        return list(filter(self._options.only, own))
+    def judged(self, measurement: Measurement) -> list[Measurement]:
+        """What gets a verdict: itself if it was chosen, and its counters as they stand."""
+        case = measurement.side_cases[1].case
+        chosen = case in self._picked
+        own = filter(
+            self._options.only if chosen else self._picked.__contains__,
+            self._counters.get(case, ()),
+        )
+        found = (counters.of(measurement, counter, not chosen) for counter in own)
+        return [*[measurement] * chosen, *filter(None, found)]
 
     def _measurement(self, case: Case) -> Measurement:
         counterparts = self._counterparts

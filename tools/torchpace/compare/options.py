@@ -19,6 +19,8 @@ class Options(Judging):
 
     shard: Shard | None = None
     explain: bool = True
+    # Whether only to learn what the change reaches.
+    listing: bool = False
     # The files of the suite that the change edits, by their paths in it.
     edited: Sequence[str] = ()
     # How many paired tests this comparison takes, each with its part of the error rate.

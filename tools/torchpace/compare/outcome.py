@@ -6,7 +6,7 @@ import typing
 from collections.abc import Iterable
 
 from torchpace.basics import units
-from torchpace.compare import acceptance
+from torchpace.compare import acceptance, work_report
 from torchpace.errors import Exit
 from torchpace.records import Basis, CaseVerdict, Comparison, Verdict
 
@@ -36,7 +36,15 @@ def headline(comparison: Comparison) -> str:
         ),
         *(f"{number} {word} (--fail-on)" for word, number in asked.items()),
     ]
-    undecided = [c for c in cases if c.verdict == "inconclusive" and c.better and not c.gross]
+    more = {row.case for row in comparison.work if row.head > row.base and not row.leak}
+    less = {row.case for row in comparison.work if row.head < row.base} - more
+    work = [f"more work in {units.count(len(more), 'case')}"] * bool(more)
+    work += [f"less work in {units.count(len(less), 'case')}"] * bool(less)
+    if comparison.failing_work:
+        failures.append(f"{work.pop(0)} (--fail-on)")
+    waiting = counted("case", (case.not_reached for case in cases), " not reached")
+    undecided = [c for c in cases if c.verdict == "inconclusive" and c.better and c.pairs]
+    undecided = [case for case in undecided if not case.gross]
     doubts = [
         *counted("accepted regression", (case.accepted and case.worse for case in cases)),
         *counted("suspect", (case.suspect for case in undecided), " left undecided"),
@@ -44,14 +52,16 @@ def headline(comparison: Comparison) -> str:
         *counted("case", (not case.suspect for case in undecided), " undecided"),
     ]
     measured = any(case.ratio or case.pairs for case in cases)
+    doubts += waiting
+    if comparison.ended_by == "interrupt":
+        return "Interrupted" + ", with " * bool(failures + doubts) + ", ".join(failures + doubts)
     if fails(comparison):
-        return "Fails: " + (
-            ", ".join(failures) or ("a shard is missing" if measured else "nothing was measured")
-        )
+        otherwise = "a shard is missing" if measured else "nothing was measured"
+        return "; ".join([f"Fails: {', '.join(failures) or otherwise}", *work, *waiting])
     if not measured:
         return "Passes, but nothing was compared"
-    if doubts:
-        return f"Passes, with {', '.join(doubts)}"
+    if doubts or work:
+        return f"Passes, with {', '.join(doubts + work)}"
     if all(case.basis == "identical" for case in cases):
         return "Passes: nothing changed that could affect speed"
     return "Passes: no regression"
@@ -70,13 +80,17 @@ def scope(comparison: Comparison) -> list[str]:
     lines = []
     if set(bases) == {"identical"}:
         lines.append(
-            f"{len(ran):,} identical. Nothing was timed: both sides install the same code, data and"
-            " packages, docstrings and comments aside. --measure-all times them anyway."
+            f"{len(ran):,} identical. Nothing was timed: the cases use the same code, data and"
+            " packages on both sides, docstrings and comments aside. --measure-all times them."
         )
     elif bases:
         counted = " · ".join(f"{bases[b]:,} {b}" for b in typing.get_args(Basis) if bases[b])
-        screened = ". Screened cases are out of the change's reach, and had a short look."
-        lines.append(counted + screened * ("screened" in bases))
+        meanings = {
+            "screened": "Screened cases seem out of the change's reach, and had a short look",
+            "identical": "Identical cases run none of the change, and were not timed",
+        }
+        said = [meanings[basis] for basis in meanings if basis in bases]
+        lines.append(". ".join([counted, *said]) + "." * bool(said))
     total = comparison.suite_cases or 0
     chosen = sum(not case.counter_of for case in comparison.cases)
     if comparison.shard or (comparison.selection and chosen < total):
@@ -95,10 +109,24 @@ def remarks(comparison: Comparison) -> list[str]:
         found.append(
             "This shard measured nothing." if comparison.shard else "Nothing was measured."
         )
+    if waiting := [case.label for case in comparison.cases if case.not_reached]:
+        when = "the deadline" if comparison.ended_by == "deadline" else "it ended"
+        found.append(f"Not reached before {when}, and so not judged: {units.some(waiting, 12)}.")
+    undecided = (case for case in comparison.cases if case.verdict == "inconclusive")
+    if threaded := [case.label for case in undecided if case.threaded]:
+        found.append(
+            f"{units.some(threaded, 3)} ran on several threads or processes, which a busy machine"
+            ' disturbs. Unless those are what you measure, set "threads": 1 in the config, or'
+            " OMP_NUM_THREADS=1."
+        )
+    found += work_report.varying(comparison)
     found += [] if comparison.shard else acceptance.unused(comparison)
-    if comparison.not_benchmarked:
-        found.append(f"Changed, but not benchmarked: {units.some(comparison.not_benchmarked, 12)}.")
-    return found
+    return found + unbenchmarked(comparison)
+
+
+def unbenchmarked(comparison: Comparison) -> list[str]:
+    names = comparison.not_benchmarked
+    return [f"Changed, but not benchmarked: {units.some(names, 12)}."] * bool(names)
 
 
 def accepting(comparison: Comparison) -> tuple[str, str] | None:

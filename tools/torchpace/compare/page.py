@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from torchpace.compare import outcome, report
+from torchpace.compare import outcome, report, work_report
 from torchpace.compare.verdict import ordered
 from torchpace.records import CaseVerdict, Comparison
 from torchpace.render import tables
@@ -26,6 +26,7 @@ def html(result: Comparison) -> str:
             cases=cases,
             verdicts=report,
             outcome=outcome,
+            work=work_report,
             chart=_intervals(plotted[:_MOST_PLOTTED], result.rule.threshold),
             skips=tables.skips(case.reason for case in result.cases if case.verdict == "skipped"),
         )

@@ -1,83 +1,133 @@
-"""Which cases a change can reach, from what differs and from what each case was seen to run.
+"""Which cases a change can reach, from what differs and from what each case was seen to use."""
 
-Reach directs the effort and excuses nothing: a case that seems out of reach is still screened.
-"""
-
+import difflib
 import functools
+import os
 from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import NamedTuple
 
+from torchpace.basics import units
 from torchpace.checkout import syntax
-from torchpace.checkout.syntax import Module
-from torchpace.measure.traces import SUITE, Trace
+from torchpace.checkout.syntax import Function, Module
+from torchpace.measure.traces import SUITE, UNWATCHED, Trace
 
 _NOTHING = Module([], [], frozenset())
+# A file, and a function of it. A lambda outside any function has no name.
+Named = tuple[str, str]
+
+
+class Footprint(NamedTuple):
+    """A trace with names in the place of lines, so that it holds for another commit too."""
+
+    functions: frozenset[Named] = frozenset()
+    imported: frozenset[str] = frozenset()
+    read: frozenset[str] = frozenset()
+    outside: frozenset[str] = frozenset()
+    escaped: bool = False
+
+    @property
+    def files(self) -> frozenset[str]:
+        return self.imported | self.read | {file for file, _ in self.functions}
 
 
 class Change:
-    """What differs between the base, which is side 0, and the head."""
+    """What differs between the base, which is side 0, and the head.
+
+    `installed` are the files of the project that differ. `others` are the rest of the commits'
+    files that do, such as docs and scripts, which matter only to a case that uses them.
+    """
 
     def __init__(
         self,
-        files: Sequence[str],
+        installed: Sequence[str],
+        others: Collection[str],
         read: Callable[[int, str], bytes | None],
         edited_benchmarks: Collection[str] = (),
-        untraceable: bool = False,
+        packages_differ: bool = False,
     ) -> None:
-        self._read = read
-        self._module = functools.cache(self._parse)
-        self.empty = not (files or edited_benchmarks or untraceable)
-        self._everything = untraceable
+        # Most files are alike on both sides, and are parsed once.
+        self._read, self._parse = functools.cache(read), functools.cache(syntax.parse)
+        self.in_code = bool(installed or edited_benchmarks or packages_differ)
+        self.empty = not (self.in_code or others)
+        # Why every case is reached, if it is.
+        self.everything = "the packages differ" if packages_differ else None
         self._edited = {SUITE + name for name in edited_benchmarks}
-        # As (file, name).
-        self.functions: set[tuple[str, str]] = set()
+        self._others = set(others)
+        self.functions: set[Named] = set()
+        # Files that differ at all, and those in which more than functions does.
+        self._changed: set[str] = set()
+        self._restated: set[str] = set()
         # Files in which any function may differ, and those whose import may do anything.
         self._files = set(self._edited)
         self._acting: set[str] = set()
         self._constants: set[str] = set()
         self._imported: set[str] = set()
-        for file in files:
+        for file in installed:
             self._take(file)
 
-    def _parse(self, side: int, file: str) -> Module | None:
+    def _module(self, side: int, file: str) -> Module | None:
         source = self._read(side, file)
-        return _NOTHING if source is None else syntax.parse(source)
+        return _NOTHING if source is None else self._parse(source)
+
+    def _functions(self, side: int, file: str) -> list[Function]:
+        return (self._module(side, file) or _NOTHING).functions
 
     def _take(self, file: str) -> None:
+        self._changed.add(file)
         old, new = (self._module(side, file) if file.endswith(".py") else None for side in (0, 1))
         if old is None or new is None:
-            self._everything = True
+            self.everything = f"{os.path.basename(file)} differs"
             return
         functions = set(old.functions) ^ set(new.functions)
         statements = set(old.statements) ^ set(new.statements)
         self.functions |= {(file, function.name) for function in functions}
         self._constants |= {name for statement in statements for name in statement.sets}
-        if old.statements != new.statements or not functions:
+        if restated := old.statements != new.statements or not functions:
+            self._restated.add(file)
             self._files.add(file)
-        reordered = not statements and (old.statements != new.statements or not functions)
-        if reordered or any(statement.acts for statement in statements):
+        if (restated and not statements) or any(statement.acts for statement in statements):
             self._acting.add(file)
 
-    @property
-    def worth_tracing(self) -> bool:
-        return bool(self.functions) or not self._everything
+    def footprint(self, side: int, trace: Trace) -> Footprint:
+        def name(file: str, line: int) -> str:
+            module = self._module(side, file) or _NOTHING
+            return found.name if (found := module.function_at(line)) else ""
 
-    def take_imports(self, traces: Sequence[Trace]) -> None:
-        """What importing the suite ran on each side, which every case then builds on."""
-        imported = self._imported = {file for trace in traces for file in trace.imported}
+        functions = frozenset((file, name(file, line)) for file, line in trace.ran)
+        return Footprint(functions, trace.imported, trace.read, trace.outside, trace.escaped)
+
+    def take_imports(self, imports: Sequence[Footprint]) -> None:
+        """What importing the suite did on each side, which every case then builds on."""
+        for file in self._others & {file for one in imports for file in one.files}:
+            self._others.remove(file)
+            self._take(file)
+            self.in_code = True
+        imported = self._imported = {file for one in imports for file in one.imported}
         self._spread(imported)
         # The suite's own functions are read at import only to be discovered.
-        ran = (one for one in traces[1].ran if self._constants and not one[0].startswith(SUITE))
-        functions = ((self._module(1, file) or _NOTHING).function_at(line) for file, line in ran)
-        indirect = any(function and function.reads & self._constants for function in functions)
-        if self.run_by(traces) or indirect or imported & self._acting:
-            self._everything = True
+        ran = (one for one in imports[1].functions if not one[0].startswith(SUITE))
+        if names := self.on_head(self.run_by(imports)):
+            self.everything = f"{units.some(names, 3)} runs at import"
+        elif used := imported & self._acting or self._opened(imports):
+            self.everything = f"{os.path.basename(min(used))} acts at import"
+        elif self._constants and (used := self._reads(1, ran) & self._constants):
+            self.everything = f"{min(used)} is read at import"
 
     def take_suite(self, benchmarks: Iterable[str]) -> None:
         """Any case may rest on an edited file that holds none of these benchmarks."""
         paths = [SUITE + name.replace(".", "/") for name in benchmarks]
         for file in self._edited:
             if not any(path.startswith(file.removesuffix(".py") + "/") for path in paths):
-                self._everything = True
+                self.everything = f"the suite's {file.removeprefix(SUITE)} is edited"
+
+    def _reads(self, side: int, functions: Iterable[Named]) -> set[str]:
+        return {
+            word
+            for file, name in functions
+            for function in self._functions(side, file)
+            if function.name == name
+            for word in function.reads
+        }
 
     def _spread(self, files: Iterable[str]) -> None:
         """Follow changed constants into the files that read them, and the constants set there."""
@@ -93,60 +143,80 @@ class Change:
                             self._constants |= statement.sets
                             self._acting |= {file} if statement.acts else set()
 
-    def _named(self, side: int, trace: Trace) -> set[tuple[str, str]]:
-        """A lambda outside any function has no name."""
-        found = set()
-        for file, line in trace.ran:
-            function = (self._module(side, file) or _NOTHING).function_at(line)
-            found.add((file, function.name if function else ""))
-        return found
+    def _opened(self, footprints: Sequence[Footprint]) -> set[str]:
+        """The changed files that were opened other than to import them, as a script is."""
+        imported = self._imported.union(*(one.imported for one in footprints))
+        return {file for one in footprints for file in one.read & self._changed} - imported
 
-    def _ran(self, traces: Sequence[Trace]) -> set[tuple[str, str]]:
-        return {one for side, trace in enumerate(traces) for one in self._named(side, trace)}
+    def run_by(self, footprints: Iterable[Footprint]) -> set[Named]:
+        return {one for footprint in footprints for one in footprint.functions & self.functions}
 
-    def run_by(self, traces: Sequence[Trace]) -> set[tuple[str, str]]:
-        """The changed functions in the two sides' traces."""
-        return self._ran(traces) & self.functions if self.functions else set()
-
-    def reaches(self, traces: Sequence[Trace]) -> bool:
-        base, head = traces
-        if self._everything or base.escaped or head.escaped:
-            return True
-        imported = base.imported | head.imported
+    def cause(self, footprints: Sequence[Footprint]) -> str | None:
+        """How the change reaches a case, if it does, by the base's footprint or by both."""
+        if ran := self.run_by(footprints):
+            return f"runs {units.some(sorted({name for _, name in ran}), 3)}"
+        if self.everything:
+            return self.everything
+        imported = {file for one in footprints for file in one.imported}
         self._spread(imported)
-        return bool(
-            self.run_by(traces)
-            or {file for file, _ in base.ran | head.ran} & self._files
-            or imported & self._acting
-            # Unchanged functions, but not the same ones: something chooses differently.
-            or self._named(0, base) != self._named(1, head)
-        )
+        used = {file for one in footprints for file in one.files & self._others}
+        used |= {file for one in footprints for file, _ in one.functions if file in self._files}
+        if used := used | self._opened(footprints) | imported & self._acting:
+            return f"uses {os.path.basename(min(used))}"
+        if self._others and any(UNWATCHED in one.read for one in footprints):
+            return "what it reads cannot be watched here"
+        if self.in_code and any(one.escaped for one in footprints):
+            return "starts a thread or a process"
+        # Unchanged functions, but not the same ones: something chooses differently.
+        if footprints[0].functions != footprints[-1].functions:
+            return "runs other functions on the head"
+        return None
 
-    def may_reach(self, traces: Sequence[Trace]) -> bool:
-        """Whether a changed function may lie on a path that the traced call did not take."""
-        head = traces[1]
-        files = self._imported | head.imported
-        functions = [
-            (file, f) for file in files for f in (self._module(1, file) or _NOTHING).functions
-        ]
-        wanted = {name.rpartition(".")[2] for _, name in self.functions}
-        ran = self._named(1, head)
-        seen: set[str] = set()
-        while names := wanted - seen:
-            seen |= names
-            callers = [(file, f.name) for file, f in functions if f.reads & names]
-            if ran.intersection(callers):
+    def is_plain_for(self, footprints: Sequence[Footprint]) -> bool:
+        """Whether only functions differ in what a case imports. A trace misses none of those."""
+        return self._restated.isdisjoint(self._imported.union(*(one.files for one in footprints)))
+
+    def may_add_to(self, base: Footprint) -> bool:
+        """Whether the head has a new function or file that a case may come upon by its name."""
+        files = {file for file, _ in base.functions}
+        for file in (file for file in self._changed | self._others if self._read(0, file) is None):
+            folder, name = os.path.split(file)
+            beside = file.endswith(".py") and folder in map(os.path.dirname, files)
+            word = os.path.splitext(name)[0].encode()
+            if beside or f"{folder or '.'}/" in base.read:
                 return True
-            wanted |= {name.rpartition(".")[2] for _, name in callers}
-        # Python calls these without their being named.
-        return any(name.startswith("__") for name in seen)
-
-    def on_head(self, functions: Iterable[tuple[str, str]]) -> list[str]:
-        """The names of those that the head has."""
-        return sorted(
-            {
-                name
-                for file, name in functions
-                if any(one.name == name for one in (self._module(1, file) or _NOTHING).functions)
-            }
+            if any(word in (self._read(0, one) or b"") for one in files):
+                return True
+        new = [
+            (file, name)
+            for file, name in self.functions
+            if file in self._imported or file in base.files
+            if not any(function.name == name for function in self._functions(0, file))
+        ]
+        words = {word for _, name in new for word in name.split(".")}
+        # Python and torch call these without their being named.
+        if any(word == "forward" or word.startswith("__") for word in words):
+            return True
+        return any(file in files for file, _ in new) or bool(
+            new and words & self._reads(0, base.functions)
         )
+
+    def on_head(self, functions: Iterable[Named]) -> list[str]:
+        """The names of those that the head has."""
+        return sorted({name for file, name in functions if self._head(file, name)})
+
+    def _head(self, file: str, name: str) -> Function | None:
+        return next((one for one in self._functions(1, file) if one.name == name), None)
+
+    def edited_lines(self, file: str, name: str) -> list[int]:
+        """The head's lines of a function that are new, or that follow ones which are gone."""
+        old, new = ((self._read(side, file) or b"").splitlines() for side in (0, 1))
+        edits = difflib.SequenceMatcher(None, [*map(bytes.strip, old)], [*map(bytes.strip, new)])
+        function = self._head(file, name)
+        return [
+            line
+            for tag, _, _, start, end in edits.get_opcodes()
+            for line in range(start + 1, max(end, start + 1) + 1)
+            if tag != "equal" and function and line in function.lines
+            if new[line - 1].strip()[:1] not in (b"", b"#")
+        ]

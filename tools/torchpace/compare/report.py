@@ -5,7 +5,7 @@ import itertools
 from rich.text import Text
 
 from torchpace.basics import units
-from torchpace.compare import outcome
+from torchpace.compare import outcome, work_report
 from torchpace.compare.verdict import ordered
 from torchpace.records import CaseVerdict, Comparison
 from torchpace.render import tables, terminal
@@ -14,11 +14,13 @@ from torchpace.render.timings import table as timings_table
 
 # GitHub's limit is 65,536 characters; the rest is room for the comment's own marker and link.
 MARKDOWN_LIMIT = 60_000
+_MOST_WORK = 20
 
 
 def listed(case: CaseVerdict) -> bool:
     """The others are only counted."""
-    return case.verdict != "skipped" and (case.verdict, case.basis) != ("same", "identical")
+    untimed = case.not_reached or (case.verdict, case.basis) == ("same", "identical")
+    return case.verdict != "skipped" and not untimed
 
 
 def tone(case: CaseVerdict) -> Tone:
@@ -82,6 +84,9 @@ def _skips(comparison: Comparison) -> list[str]:
 
 
 def show(comparison: Comparison, everything: bool = False, timings: bool = False) -> None:
+    if comparison.ended_by == "list":
+        _show_list(comparison)
+        return
     console = terminal.out()
     colour = "red" if outcome.fails(comparison) else ""
     console.print(terminal.text(outcome.headline(comparison), f"bold {colour}"))
@@ -95,7 +100,7 @@ def show(comparison: Comparison, everything: bool = False, timings: bool = False
         if case.verdict == "same" and case.pairs and (everything or close):
             ratio = f"{units.ratio(case.ratio or 1)}× {certainty(case)}"
             same.append([case.label, ratio, units.quantity(case.head, case.unit)])
-        if case.verdict in ("same", "skipped"):
+        if case.verdict == "same" or not listed(case):
             continue
         style = tables.STYLES[tone(case)]
         console.print(terminal.text(case.title, "bold"))
@@ -113,6 +118,7 @@ def show(comparison: Comparison, everything: bool = False, timings: bool = False
                 wrapped.rstrip()
                 console.print(Text("    ") + wrapped)
         console.print()
+    _show_work(comparison, everything)
     if same:
         title = f"Same: {same_means(comparison)}"
         tables.show([tables.Table(title, ["case", "ratio [95%]", "head"], same)])
@@ -122,6 +128,52 @@ def show(comparison: Comparison, everything: bool = False, timings: bool = False
         terminal.say(line)
     if timings:
         tables.show([timings_table(comparison.phases)])
+
+
+def _show_work(comparison: Comparison, everything: bool) -> None:
+    groups = work_report.groups(comparison)
+    shown = groups if everything else groups[:_MOST_WORK]
+    if groups:
+        terminal.say(work_report.TITLE, "bold underline")
+    for group in shown:
+        terminal.say(group.title, "bold")
+        for line, fails in group.lines:
+            terminal.say(f"    {line}", tables.STYLES["bad" if fails else ""])
+    if groups:
+        rest = f"{len(groups) - len(shown):,} more with --all. " * (shown != groups)
+        terminal.say(f"{rest}{work_report.CAVEAT}\n", "dim")
+    counted = [case for case in comparison.cases if case.counts.get("operators") and everything]
+    rows: list[list[tables.Cell | str]] = [
+        [case.label, *(_count(case, name) for name in work_report.NOUNS)] for case in counted
+    ]
+    heads = ["case", "syncs", "graphs", "operators", "allocated", "left behind"]
+    tables.show([tables.Table("The work of one call on the head", heads, rows)] * bool(rows))
+
+
+def _count(case: CaseVerdict, name: str) -> str:
+    value = case.counts[name][1] if name in case.counts else None
+    return units.quantity(value, "bytes" if name.endswith("_bytes") else "")
+
+
+def _show_list(comparison: Comparison) -> None:
+    cases = [case for case in comparison.cases if not case.counter_of]
+    plans = {"measured": "measure", "screened": "screen", "identical": "leave"}
+    running = [case for case in cases if case.verdict != "skipped"]
+    rows = [
+        [
+            case.label,
+            plans[case.basis],
+            case.reach or ""
+            if case.verdict in ("same", "inconclusive")
+            else f"{case.verdict}: {case.reason}",
+        ]
+        for case in sorted(running, key=lambda case: list(plans).index(case.basis))
+    ]
+    reached = sum(case.basis == "measured" for case in running)
+    title = f"{sides(comparison)} reaches {reached:,} of {units.count(len(running), 'case')}"
+    tables.show([tables.Table(title, ["case", "compare would", "why"], rows)])
+    for line in (*_skips(comparison), *comparison.notes, *outcome.unbenchmarked(comparison)):
+        terminal.say(line)
 
 
 def markdown(comparison: Comparison) -> str:
@@ -165,6 +217,13 @@ def _markdown(comparison: Comparison, cases: list[CaseVerdict], shown: int) -> s
     same = [case for case in cases[:shown] if case.verdict == "same"]
     if urgent:
         parts.append(table(urgent))
+    if groups := work_report.groups(comparison):
+        lines = [f"| {work_report.TITLE} | Base → head |", "|---|---|"]
+        for group in groups[: min(_MOST_WORK, shown or _MOST_WORK)]:
+            counts = (tables.code(line[:300]) + " **fails**" * fails for line, fails in group.lines)
+            lines.append(f"| {tables.code(group.title[:200])} | {'<br>'.join(counts)} |")
+        rest = f"{len(groups) - len(lines) + 2:,} more are in the JSON and HTML reports. "
+        parts += ["\n".join(lines), rest * (len(groups) > len(lines) - 2) + work_report.CAVEAT]
     parts += [tables.escape(line[:1000]) for line in outcome.remarks(comparison)[:10]]
     for sentence, pasted in advice(comparison):
         # Indented, it is a code block that nothing in it can end.

@@ -48,7 +48,11 @@ def join(parts: Sequence[Comparison]) -> Comparison:
     # Every shard reports a build that fails.
     unique = {(case.label, case.verdict): case for part in parts for case in part.cases}
     joined.cases = [unique[key] for key in sorted(unique)]
+    joined.work = [row for part in parts for row in part.work]
+    joined.ended_by = max((part.ended_by for part in parts), key=lambda one: one or "")
     joined.verdict = verdict.overall(joined.cases)
+    if all(case.not_reached or case.verdict == "skipped" for case in joined.cases):
+        joined.verdict = "broken"
     joined.hardware = list({str(one): one for part in parts for one in part.hardware}.values())
     joined.seconds = max(part.seconds for part in parts)
     joined.phases = {

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import os
+import time
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -41,6 +42,8 @@ class Suites:
         self._workspace, self._folder, self.base_judges = workspace, folder, base_judges
         self._commits = [target.commit for target in targets]
         self._edited = _edited(workspace, *self._commits)
+        self._pairings: list[Pairing] = []
+        self._since = 0.0
 
     @functools.cached_property
     def _of_base(self) -> Path | None:
@@ -60,14 +63,23 @@ class Suites:
     def building(self) -> Workspace:
         """The workspace to build in. The checkout may lack a suite that only one side has."""
         workspace = copy.copy(self._workspace)
+        workspace.suite_places = self._workspace.suite_places
         if not workspace.is_suite(workspace.suite):
             suite = self._of_head if workspace.is_suite(self._of_head) else self._of_base
             workspace.suite = suite = suite or workspace.suite
             workspace.pytest = workspace.pytest and workspace.pytest.moved(suite)
         return workspace
 
+    def so_far(self) -> Comparison | None:
+        """What an interrupted comparison has found."""
+        result = next((one.account.result() for one in self._pairings if one.account), None)
+        if result and self._edited:
+            self._announce(result, "There was no time to compare both versions of them.")
+        return result
+
     def judge(self, sides: Sequence[Side], options: Options) -> Comparison:
-        if not self._edited:
+        self._since = time.monotonic()
+        if not self._edited or options.listing:
             suite = (self.base_judges and self._of_base) or self._of_head
             return self._pairing(sides, (suite, suite), options).run()
         options = dataclasses.replace(options, parts=_TESTS)
@@ -85,7 +97,11 @@ class Suites:
             dataclasses.replace(side, suite=suite)
             for side, suite in zip(sides, suites, strict=True)
         )
-        return Pairing(self._workspace, base, head, options, stage)
+        if options.budget is not None:
+            left = max(0, options.budget + self._since - time.monotonic())
+            options = dataclasses.replace(options, budget=left)
+        self._pairings.append(Pairing(self._workspace, base, head, options, stage))
+        return self._pairings[-1]
 
     def _again(
         self,
@@ -141,6 +157,7 @@ class Suites:
         self._each_its_own(sides, self._of_base, options, rows, second.cases)
         result.cases = list(rows.values())
         result.notes = list(dict.fromkeys(result.notes + second.notes))
+        result.work = edited.joined(result.work, second.work)
         result.not_benchmarked = [
             name for name in result.not_benchmarked if name in second.not_benchmarked
         ]
@@ -175,6 +192,7 @@ class Suites:
                     del rows[label]
             for row in second.cases:
                 rows[row.label] = edited.instead(row, broken.get(row.label))
+            result.work = edited.joined(result.work, second.work)
             self._each_its_own(sides, suite, options, rows, broken.values())
         for case, stop in self._once(sides[1], options)[0].items():
             if stop and stop.status == "failed":

@@ -33,14 +33,17 @@ def passes_screen(case: Case, rounds: Sequence[Round], rule: Rule) -> bool:
     return all(abs(one.typical) < _SCREEN_TYPICAL and one.total < _SCREEN_TOTAL for one in rounds)
 
 
-def find(case: Case, measured: Measured, rule: Rule, screened: bool = False) -> Finding:
+def find(
+    case: Case, measured: Measured, rule: Rule, screened: bool = False, differs: bool = False
+) -> Finding:
+    """`differs` says that the case's counts have shown the sides not to be identical code."""
     rounds = estimate.rounds(measured)
     logs = [one.typical for one in rounds]
     if screened:
         enough = case.metric != "time" or len(rounds) >= _SCREEN_PAIRS
         return Finding("same" if enough else "inconclusive", logs, enough)
     if case.metric == "time":
-        return procedure.judge(rounds, rule)
+        return procedure.judge(rounds, rule, differs=differs)
     # Memory and counts hardly vary. If a value had truly moved by the threshold, then whatever its
     # noise, two pairs would both fall this close to 1 about once in 100 times.
     near = min(math.log1p(rule.threshold) / 5, math.log1p(rule.floor))
@@ -48,14 +51,18 @@ def find(case: Case, measured: Measured, rule: Rule, screened: bool = False) -> 
         return Finding("same", logs, True, within=True)
     # The first round chose the values that share the error rate, so it is no evidence.
     later = rounds[1:] or rounds
-    if len({pair for pairs in measured for pair in pairs}) == 1:
+    if is_constant(measured):
         # By chance, a round would repeat two given values at most one time in four, not in two.
         later *= 2
     if case.better:
-        return procedure.judge(later, rule, 1 if case.better == "lower" else -1)
+        return procedure.judge(later, rule, 1 if case.better == "lower" else -1, differs)
     # It can raise no alarm, so it takes no share of the error rate, and gets no long chase.
     found = procedure.judge(later, rule.model_copy(update={"family": 1, "parts": 1}), worse=0)
     return dataclasses.replace(found, settled=found.settled or len(logs) >= Rule().patience)
+
+
+def is_constant(measured: Measured) -> bool:
+    return len({pair for pairs in measured for pair in pairs}) == 1
 
 
 def unmeasured(case: Case, base: Stopped | None, head: Stopped | None) -> CaseVerdict:
@@ -90,10 +97,13 @@ def of_case(
     head: Stopped | None,
     rule: Rule,
     screened: bool = False,
+    differs: bool = False,
 ) -> CaseVerdict:
+    if not (measured or base or head):
+        return unmeasured(case, None, None).model_copy(update={"cut_short": True})
     if not measured or (head and head.status == "failed"):
         return unmeasured(case, base, head)
-    result, finding = unmeasured(case, None, None), find(case, measured, rule, screened)
+    result, finding = unmeasured(case, None, None), find(case, measured, rule, screened, differs)
     words: dict[str, Verdict] = {"same": "same", "inconclusive": "inconclusive"}
     words["up"] = "slower" if case.metric == "time" else "larger"
     words["down"] = "faster" if case.metric == "time" else "smaller"
@@ -124,9 +134,7 @@ def of_case(
         # It would have had the rounds to settle it, had its base not stopped.
         result.gross = bool(base) and looks_far_worse(finding, rule)
         ran = units.count(len(rounds), "round")
-        result.reason = (
-            f"too noisy after {ran}" if finding.settled else f"the budget ended after {ran}"
-        )
+        result.reason = f"too noisy after {ran}" if finding.settled else f"time ran out after {ran}"
     if stop := base or head:
         side = "base" if base else "head"
         result.reason = f"the {side} {stop.status} in a later round: {stop.reason}"

@@ -13,8 +13,9 @@ import psutil
 
 from torchpace.basics.version import VERSION
 
-# Under env_dir: the matrix's environments, the layers that commits share, and compiled C++.
-_COSTLY = ("asv-env-info.json", "*/*/complete", "inductor/**/*.so")
+# Under env_dir: the matrix's environments, the layers that commits share, compiled C++, and the
+# records of work.
+_COSTLY = ("asv-env-info.json", "*/*/complete", "inductor/**/*.so", "records/*.json")
 
 
 def shared_key(environments: Path) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 
 from torchpace.checkout.workspace import Workspace
 from torchpace.compare import report
-from torchpace.errors import BrokenError, UsageError
+from torchpace.errors import BrokenError, Interrupted, UsageError
 from torchpace.github import cache_keys, deployment, issues, runner
 from torchpace.github.branch import ResultsBranch
 from torchpace.history import summary
@@ -25,7 +25,7 @@ from torchpace.regressions import wording
 from torchpace.render import tables, terminal
 from torchpace.site import viewing
 
-_CONFIRM_SECONDS = 900
+_CONFIRM_SECONDS, _SHARE_OF_JOB = 900, 0.8
 
 
 class Job:
@@ -70,8 +70,13 @@ class Job:
         runner.output("shared-key", cache_keys.shared_key(folder))
         runner.output("key", cache_keys.key(folder, (self._workspace.settings.size, self._shard)))
 
-    def check(self, **showing: bool) -> int:
-        """Judge the pull request, with the base's benchmarks and, if it will do, its config."""
+    def check(self, minutes: float | None, **showing: bool) -> int:
+        """Judge the pull request, with the base's benchmarks and, if it will do, its config.
+
+        `minutes` is the job's time limit, of which the steps before and after need their part.
+        """
+        if minutes:
+            self._given.setdefault("deadline", 60 * minutes * _SHARE_OF_JOB)
         repository, (base, head) = runner.checkout(), runner.compared()
         if repository.git("rev-parse", "--is-shallow-repository") == "true":
             raise UsageError("this clone is shallow. Give actions/checkout `fetch-depth: 0`")
@@ -87,7 +92,7 @@ class Job:
             files["markdown"] = Path(runner.variable("GITHUB_STEP_SUMMARY"))
         try:
             result = self._project.compare(f"{base}...{head}", config_of=base, **self._given)
-        except BrokenError as error:
+        except (BrokenError, Interrupted) as error:
             if error.comparison:
                 outputs.write(error.comparison, files)
             raise

@@ -101,7 +101,7 @@ class Forkers:
         variables = {name: value.replace(own, alias) for name, value in side.variables.items()}
         variables["TORCHPACE_MODULES"] = self._modules(side)
         executable = str(side.layer.executable).replace(own, alias)
-        orders = {"suite": str(side.suite), "names": self._names, "spawn": self.spawn}
+        orders = {"suite": str(side.placed_suite), "names": self._names, "spawn": self.spawn}
         if ancestor is None:
             trace = self._trace and self._first and not compiler
             return Forker.launch(

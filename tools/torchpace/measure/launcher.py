@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import shutil
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -10,11 +9,13 @@ from pathlib import Path
 
 import psutil
 
+from torchpace.basics import scratch
 from torchpace.checkout.sides import Side
 from torchpace.measure.forkers import Forkers
 from torchpace.measure.inventory import Inventory
 from torchpace.measure.process import IMPORT_TIMEOUT, Child, Stopped
 from torchpace.measure.traces import Trace, trace_in
+from torchpace.measure.watching import Watcher
 from torchpace.measure.workers import SideCase, Workers
 from torchpace.records import Build
 
@@ -33,7 +34,10 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         self.phases: dict[str, float] = collections.defaultdict(float)
         # The families of which a lone worker has had to load Inductor.
         self.loaded_inductor: set[tuple[object, ...]] = set()
-        self._folder = Path(tempfile.mkdtemp(prefix="torchpace-"))
+        self._held = contextlib.ExitStack()
+        self._folder = self._held.enter_context(scratch.folder())
+        watched = enumerate(sides) if trace else ()
+        self._watchers = {n: self._held.enter_context(Watcher(side)) for n, side in watched}
         self._forkers = Forkers(sides, self._folder, trace)
         self._inventories: dict[int, Inventory] = {}
         # The cases whose forkers have torch's compiler.
@@ -44,7 +48,7 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
 
     def __exit__(self, *_: object) -> None:
         self._forkers.close()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        self._held.close()
 
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -107,7 +111,7 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
             ),
             reply["benchmarks"],
             reply["errors"],
-            trace_in(reply),
+            trace_in(reply) | (self._watchers[number].take() if self._watchers else Trace()),
             reply.get("dependencies", []),
             reply.get("variables", {}),
             reply.get("settings", {}),
@@ -124,7 +128,7 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
             self._forkers.share(common, first.variables)
 
     def new_round(self, side_cases: Sequence[SideCase]) -> None:
-        names = sorted({side_case.case.function for side_case in side_cases})
+        names = sorted({side_case.case.name for side_case in side_cases})
         # Resident memory includes whatever is imported, so for that the whole suite always is.
         whole = len(names) > _MOST_NAMED or any(e.case.metric == "peakmem" for e in side_cases)
         with self.phase("importing"):
@@ -143,10 +147,15 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         With `trace` they note the files that they write, and if it is True their calls too. With
         `tripwire` they stop when they are about to import torch's compiler.
         """
-        self._forkers.include(side_case.case.function for side_case in side_cases)
+        self._forkers.include(side_case.case.name for side_case in side_cases)
         compiler = not self._compiling.isdisjoint(side_cases)
         with self.phase("starting and ending processes"), contextlib.ExitStack() as stack:
-            workers = Workers({}, stopped)
+            workers = Workers({}, stopped, watchers=self._watchers if trace else {})
+            if trace:
+                # What the forkers' imports open is no case's doing.
+                with self.phase("importing"):
+                    self._forkers.current(compiler)
+                workers.watch_anew()
             folders = {}
             for side_case in side_cases:
                 with workers.noting(side_case):
@@ -187,7 +196,7 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         case = side_case.case
         child.send(
             "setup",
-            name=case.function,
+            name=case.name,
             values=case.values,
             places=case.places,
             folder=str(folder),
@@ -208,8 +217,8 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         """An empty folder, or the one where the side's `setup_cache` has run."""
         benchmark = side_case.case.benchmark
         if "setup_cache_key" not in benchmark:
-            scratch = tempfile.TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True)
-            return Path(stack.enter_context(scratch)), Trace()
+            empty = tempfile.TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True)
+            return Path(stack.enter_context(empty)), Trace()
         cache = benchmark["setup_cache_key"], benchmark.get("setup_cache_owner")
         if (side_case.side, cache) not in self._caches:
             self._caches[side_case.side, cache] = self._fill_cache(side_case, trace)
@@ -233,13 +242,14 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
             with self._child(side_case.side, timeout) as child:
                 reply = child.ask(
                     "setup_cache",
-                    name=side_case.case.function,
+                    name=side_case.case.name,
                     folder=str(folder),
                     trace=bool(trace),
                 )
         except Stopped as stop:
             return Stopped(stop.status, f"setup_cache: {stop.reason}")
-        return folder, trace_in(reply)
+        opened = self._watchers[side_case.side].take() if trace else Trace()
+        return folder, trace_in(reply) | opened
 
     @contextlib.contextmanager
     def _child(self, side: int, timeout: float) -> Iterator[Child]:

@@ -3,11 +3,12 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from torchpace.measure.process import Stopped
 from torchpace.measure.traces import Trace
-from torchpace.measure.workers import SideCase
+from torchpace.measure.workers import SideCase, Workers
+from torchpace.records.profiles import Profile
 from torchpace.stats.estimate import Pair, Reading
 
 # What one fresh worker for each case gave. With two sides, this is a pair.
@@ -21,16 +22,23 @@ class Measurement:
     side_cases: list[SideCase]
     rounds: list[list[Readings]] = dataclasses.field(default_factory=list)
     stopped: dict[SideCase, Stopped] = dataclasses.field(default_factory=dict)
-    # What the cases' classes say of them, and their counters, where the plan asks for that.
+    # What the cases' classes say of them, where the plan asks for that.
     facts: dict[SideCase, dict[str, Any]] = dataclasses.field(default_factory=dict)
-    # What each ran in the first round, where it could be traced.
+    # The record of their work: what each ran, the counts of each process that was asked, the bytes
+    # that a call leaves behind, and where it does what.
     traces: dict[SideCase, Trace] = dataclasses.field(default_factory=dict)
+    counts: dict[SideCase, list[dict[str, int]]] = dataclasses.field(default_factory=dict)
+    retained: dict[SideCase, int] = dataclasses.field(default_factory=dict)
+    profiles: dict[SideCase, Profile] = dataclasses.field(default_factory=dict)
     # Why the cases cannot be alive together, if they cannot.
     clash: str | None = None
     # Where a case has stopped, and then run when it was tried again: the rounds to reach.
     least_rounds: int = 0
     # Whether it is known if the cases import torch's compiler.
     probed: bool = False
+    # Whether it has had workers, and whether those kept several threads or processes busy.
+    begun: bool = False
+    threaded: bool = False
     # How long the last pair took.
     seconds: float = 0.0
 
@@ -59,6 +67,21 @@ class Need(NamedTuple):
     urgent: bool = False
     # Whether it gets the round even though the budget is spent.
     overtime: bool = False
+    # Whether its workers take turns or give a value, and whether they first count their work.
+    reading: bool = True
+    counting: bool = False
+    # Whether this is its first, in which the plan's recorder is asked.
+    record: bool = False
+
+
+class Recorder(Protocol):
+    """Directs a timed case's first workers, which have made a traced call and counted another."""
+
+    def direct(self, measurement: Measurement, workers: Workers) -> Need:
+        """What is to be read of them."""
+
+    def follow(self, measurement: Measurement, workers: Workers) -> None:
+        """Ask for what would have disturbed their turns."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,10 +93,6 @@ class Plan:
     assured: int = 1
     # The standard error of a pair's log ratios, above which it takes further turns.
     error: float = math.inf
-    # Whether a timed case's first workers report its counters, and what its class says of it.
-    counters: bool = False
+    # Whether a timed case's first workers report what its class says of it.
     facts: bool = False
-    # Whether the first round is only a screen.
-    screen: bool = False
-    # Whether the first round notes the functions that each case runs.
-    trace: bool = False
+    recorder: Recorder | None = None

@@ -3,7 +3,6 @@
 import math
 import random
 import time
-from typing import Any
 
 from torchpace.cases import Case
 from torchpace.measure.launcher import Launcher
@@ -27,24 +26,22 @@ def take(launcher: Launcher, measurement: Measurement, plan: Plan, need: Need) -
     """
     start = time.perf_counter()
     side_cases = random.sample(measurement.running, len(measurement.running))
-    trace = (
-        plan.trace
-        if not (measurement.rounds or measurement.least_rounds or measurement.clash)
-        else None
-    )
+    # The first workers at least note the files that they write.
+    plain = measurement.begun or measurement.least_rounds or measurement.clash
+    trace = None if plain else need.record
     # A forker with the compiler would spare a first call its import.
     cold = any(side_case.case.cold for side_case in side_cases)
     tripwire, measurement.probed = not (measurement.probed or cold or launcher.spawns), True
     taken: Readings = {}
+    counts: dict[SideCase, dict[str, int]] = {}
     stopped: dict[SideCase, Stopped] = {}
     for group in [[side_case] for side_case in side_cases] if measurement.clash else [side_cases]:
         with launcher.workers(group, stopped, trace, tripwire) as workers:
-            taken |= _read(launcher, workers, measurement, plan, need)
-        if _owes_facts(workers, measurement, plan):
-            # A case that limits its calls has none to spare, so its counters get other workers.
-            with launcher.workers(group, {}) as others:
-                measurement.facts |= {one: {} for one in group} | _facts(launcher, others, plan)
-                others.ask_all("teardown")
+            readings, owed = _read(launcher, workers, measurement, plan, need, counts)
+        taken |= readings
+        if owed and workers.children:
+            with launcher.workers(list(workers.children), stopped) as others:
+                taken |= _read(launcher, others, measurement, plan, owed, counts)[0]
     if compiling := {side_case.side for side_case, stop in stopped.items() if stop.compiles}:
         # If only one side imports it, that is part of the change.
         if len(compiling) == len(launcher.sides):
@@ -52,14 +49,18 @@ def take(launcher: Launcher, measurement: Measurement, plan: Plan, need: Need) -
         return None
     measurement.seconds = time.perf_counter() - start
     if trace is not None:
-        measurement.traces = {side_case: workers.traces[side_case] for side_case in taken}
+        measurement.traces = {
+            side_case: workers.traces[side_case] for side_case in workers.children
+        }
         written = [path for one in measurement.traces.values() for path in one.wrote]
         if shared := sorted(path for path in written if written.count(path) > 1):
             measurement.clash, measurement.traces = f"each writes {shared[0]}", {}
             return take(launcher, measurement, plan, need)
 
     disturbed = not measurement.clash and (len(side_cases) > 1 or trace)
-    if disturbed and (taken or any(stop.status == "failed" for stop in stopped.values())):
+    if disturbed and (
+        workers.children or any(stop.status == "failed" for stop in stopped.values())
+    ):
         for side_case, stop in list(stopped.items()):
             if again := _stop_alone(launcher, side_case, measurement):
                 stopped[side_case] = again
@@ -74,6 +75,9 @@ def take(launcher: Launcher, measurement: Measurement, plan: Plan, need: Need) -
             )
             return take(launcher, measurement, plan, need)
     measurement.stopped |= stopped
+    measurement.begun = True
+    for side_case, found in counts.items():
+        measurement.counts.setdefault(side_case, []).append(found)
     return taken
 
 
@@ -82,33 +86,48 @@ def _stop_alone(
 ) -> Stopped | None:
     stopped: dict[SideCase, Stopped] = {}
     with launcher.workers([side_case], stopped) as workers:
-        _read(launcher, workers, measurement, Plan(lambda _: {}), Need(rough=True))
+        _read(launcher, workers, measurement, Plan(lambda _: {}), Need(rough=True), {})
     return stopped.get(side_case)
 
 
 def _read(
-    launcher: Launcher, workers: Workers, measurement: Measurement, plan: Plan, need: Need
-) -> Readings:
+    launcher: Launcher,
+    workers: Workers,
+    measurement: Measurement,
+    plan: Plan,
+    need: Need,
+    counts: dict[SideCase, dict[str, int]],
+) -> tuple[Readings, Need | None]:
+    """The readings, and what is left for other workers. Counts are entered in `counts`."""
     if not measurement.timed:
         with launcher.phase("memory and counters"):
-            return _values(workers, measurement.side_cases[0].case, need)
-    readings = take_turns(launcher, workers, max(plan.error, _ROUGH * need.rough), need.long)
-    limited = any(setup["limited"] for setup in workers.setups.values())
-    if _owes_facts(workers, measurement, plan) and not limited:
-        measurement.facts |= _facts(launcher, workers, plan)
-    return {side_case: readings[side_case] for side_case in workers.ask_all("teardown")}
-
-
-def _owes_facts(workers: Workers, measurement: Measurement, plan: Plan) -> bool:
-    wanted = measurement.timed and (plan.counters or plan.facts)
-    return wanted and not workers.children.keys() <= measurement.facts.keys()
+            return _values(workers, measurement.side_cases[0].case, need), None
+    recorder, owed = plan.recorder if need.record else None, None
+    if need.counting:
+        with launcher.phase("counting work"):
+            workers.counts = {one: r["counts"] for one, r in workers.ask_all("count").items()}
+            counts |= workers.counts
+            need = recorder.direct(measurement, workers) if recorder else need
+        # A case that limits its calls, or whose first counts, has none to spare.
+        if need.reading and any(one["turns"] or one["cold"] for one in workers.setups.values()):
+            owed, need = need._replace(counting=False, record=False), need._replace(reading=False)
+    readings: Readings = {}
+    if need.reading:
+        error = max(plan.error, _ROUGH * need.rough)
+        readings, alone = take_turns(launcher, workers, error, need.long)
+        measurement.threaded |= not alone
+    if recorder:
+        with launcher.phase("counting work"):
+            recorder.follow(measurement, workers)
+    if plan.facts and not measurement.begun:
+        measurement.facts |= workers.ask_all("facts")
+    return {one: readings[one] for one in workers.ask_all("teardown") if one in readings}, owed
 
 
 def _values(workers: Workers, case: Case, need: Need) -> Readings:
-    counter = case.benchmark.get("counter")
     # A `track_` method may be timing something.
-    ask = workers.ask_all if need.rough or counter or case.metric != "track" else workers.ask_each
-    replies = ask("run", attributes={}, counter=counter)
+    ask = workers.ask_all if need.rough or case.metric != "track" else workers.ask_each
+    replies = ask("run", attributes={})
     for side_case, reply in replies.items():
         if stop := no_value(reply["value"]):
             workers.stop(side_case, stop)
@@ -126,11 +145,3 @@ def no_value(value: float | None) -> Stopped | None:
     if value is None or math.isinf(value):
         return Stopped("failed", f"returned {value}")
     return None
-
-
-def _facts(launcher: Launcher, workers: Workers, plan: Plan) -> dict[SideCase, dict[str, Any]]:
-    with launcher.phase("memory and counters"):
-        found = workers.ask_all("counters")
-        for one, reply in workers.ask_all("facts").items() if plan.facts else ():
-            found[one] = {**reply["facts"], **found[one]}
-        return found

@@ -16,12 +16,10 @@ MOST_REPEATS = 10
 
 
 def measure(
-    launcher: Launcher, measurements: Sequence[Measurement], plan: Plan, watch: Watch
+    launcher: Launcher, waiting: Mapping[Measurement, Need], plan: Plan, watch: Watch
 ) -> None:
+    """`waiting` has what each needs of the first round, and the order in which to take them."""
     deadline = time.perf_counter() + plan.budget
-    waiting: Mapping[Measurement, Need] = {
-        measurement: Need(rough=plan.screen) for measurement in measurements if measurement.running
-    }
     number = 0
     while waiting:
         number += 1
@@ -36,7 +34,8 @@ def measure(
         ]
         chosen = urgent or list(waiting)
         # Timed cases go first: they leave the compilers' caches warm for the memory cases.
-        random.shuffle(chosen)
+        if number > 1:
+            random.shuffle(chosen)
         chosen.sort(
             key=lambda measurement: (not waiting[measurement].urgent, not measurement.timed)
         )
@@ -48,16 +47,19 @@ def measure(
         for done, measurement in enumerate(chosen):
             watch(number, done, len(chosen), measurement)
             taken: list[Readings] = []
-            for _ in range(repeats if measurement.timed and measurement.seconds < 1 else 1):
-                due = time.perf_counter() < limit or (waiting[measurement].overtime and not taken)
+            need = waiting[measurement]
+            quick = measurement.timed and need.reading and measurement.seconds < 1
+            for _ in range(repeats if quick else 1):
+                due = time.perf_counter() < limit or (need.overtime and not taken)
                 if measurement.running and due:
-                    readings = reading.take(launcher, measurement, plan, waiting[measurement])
+                    readings = reading.take(launcher, measurement, plan, need)
+                    need = need._replace(counting=False)
                     if readings is None:
                         # The others go first, while its forker loads the compiler.
                         chosen.append(measurement)
                         break
                     taken.append(readings)
-            if taken:
+            if any(taken):
                 measurement.rounds.append(taken)
         flaky = [c for c in chosen if len(c.rounds) < c.least_rounds and not c.stopped]
         rested = waiting.keys() - set(chosen)

@@ -18,13 +18,13 @@ from torchpace.stats.estimate import Reading
 
 def take_turns(
     launcher: Launcher, workers: Workers, error: float, long: bool
-) -> dict[SideCase, Reading]:
-    """Warm the workers up, and let them `alternate`."""
+) -> tuple[dict[SideCase, Reading], bool]:
+    """Warm the workers up, and let them `alternate`. Says too whether each worked on one thread."""
     cold = any(setup["cold"] for setup in workers.setups.values())
     with launcher.phase("timed calls" if cold else "warming up"):
         warm = (workers.ask_each if cold else workers.ask_all)("warm", seconds=WARM_SECONDS)
     if not warm:
-        return {}
+        return {}, True
     solitary = all(
         _solitary(workers.children[side_case].pid, reply) for side_case, reply in warm.items()
     )
@@ -65,7 +65,7 @@ def take_turns(
         readings = alternate(samplers, error, long)
     for side_case in warm:
         let(side_case, signal.SIGCONT)
-    return readings
+    return readings, solitary
 
 
 def _solitary(pid: int, warm: Reply) -> bool:

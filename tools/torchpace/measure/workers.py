@@ -2,12 +2,13 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from torchpace.cases import Case
 from torchpace.measure.process import Child, Reply, Stopped
 from torchpace.measure.traces import Trace, trace_in
+from torchpace.measure.watching import Watcher
 
 
 class SideCase(NamedTuple):
@@ -28,9 +29,12 @@ class Workers:
 
     children: dict[SideCase, Child]
     stopped: dict[SideCase, Stopped]
-    # What each said once it was set up, and what it has run.
+    # What each said once it was set up, what it has run, and what it has counted.
     setups: dict[SideCase, Reply] = dataclasses.field(default_factory=dict)
     traces: dict[SideCase, Trace] = dataclasses.field(default_factory=dict)
+    counts: dict[SideCase, dict[str, int]] = dataclasses.field(default_factory=dict)
+    # By side, where the workers are traced.
+    watchers: Mapping[int, Watcher] = dataclasses.field(default_factory=dict)
 
     def ask(self, side_case: SideCase, request: str, **arguments: object) -> Reply | None:
         self.children[side_case].send(request, **arguments)
@@ -54,6 +58,11 @@ class Workers:
         replies = {side_case: self._receive(side_case) for side_case in list(self.children)}
         return {side_case: reply for side_case, reply in replies.items() if reply is not None}
 
+    def watch_anew(self) -> None:
+        """What has been opened so far was not the workers' doing."""
+        for watcher in self.watchers.values():
+            watcher.take()
+
     def stop(self, side_case: SideCase, why: Stopped) -> None:
         self.stopped[side_case] = why
         if child := self.children.pop(side_case, None):
@@ -72,5 +81,7 @@ class Workers:
             reply = child.receive(child.timeout)
             if "trace" in reply:
                 self.traces[side_case] |= trace_in(reply)
+                if watcher := self.watchers.get(side_case.side):
+                    self.traces[side_case] |= watcher.take()
             return reply
         return None

@@ -25,6 +25,10 @@ class Compare(Judging, Common):
     base_suite: Annotated[bool, Flag("Judge with the base's benchmarks, not the checkout's.")] = (
         False
     )
+    deadline: Annotated[
+        float | None, Flag("End within this long, and report what is known.", "SECONDS", least=0)
+    ] = None
+    list: Annotated[bool, Flag("Name the cases and what the change reaches. Time nothing.")] = False
     shard: shared.ShardOf = None
     json: shared.Json = None
     markdown: shared.Markdown = None

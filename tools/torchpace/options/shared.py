@@ -13,7 +13,7 @@ Allocator = Annotated[
     Literal["steady", "stock"], Flag("steady fixes glibc's malloc thresholds while timing.")
 ]
 Budget = Annotated[float | None, Flag("Start no further pair after this long.", "SECONDS", least=0)]
-FailOn = Annotated[Names, Flag("Verdicts that also fail, such as inconclusive,removed.", "LIST")]
+FailOn = Annotated[Names, Flag("What also fails, such as work,inconclusive,removed.", "LIST")]
 Machine = Annotated[str | None, Flag("The results' machine name.", "NAME", "-m")]
 ShardOf = Annotated[str | None, Flag("Only shard I of N, counting from 1.", "I/N")]
 Params = Annotated[

@@ -12,7 +12,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from torchpace import records
 from torchpace.asvlib import config
 from torchpace.checkout.workspace import Workspace
-from torchpace.errors import BrokenError, UsageError
+from torchpace.errors import BrokenError, Interrupted, UsageError
 from torchpace.options import requests
 from torchpace.options.flags import StrPath
 from torchpace.options.shared import Common
@@ -42,7 +42,7 @@ def _taking(
             files = outputs.ready(request)
             try:
                 result = work(self, request)
-            except BrokenError as error:
+            except (BrokenError, Interrupted) as error:
                 if error.comparison:
                     outputs.write(error.comparison, files)
                 raise

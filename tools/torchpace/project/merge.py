@@ -1,7 +1,6 @@
 """`torchpace merge`: joins the results, or the comparisons, of shards."""
 
 import collections
-import typing
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from torchpace.compare import acceptance, shards
 from torchpace.errors import BrokenError, Exit, UsageError
 from torchpace.options import flags
 from torchpace.options.flags import Names, StrPath
-from torchpace.records import Comparison, Verdict
+from torchpace.records import FAILING, Comparison
 from torchpace.render import terminal
 from torchpace.store.store import Store
 
@@ -49,7 +48,7 @@ def find(paths: Sequence[StrPath], note: Callable[[str], None]) -> tuple[list[Pa
 
 
 def comparisons(paths: Sequence[Path], fail_on: Names) -> Comparison:
-    failing = flags.words("fail-on", fail_on, typing.get_args(Verdict))
+    failing = flags.words("fail-on", fail_on, FAILING)
     joined = shards.join([files.load(path, Comparison) for path in paths])
     joined.fail_on = list(dict.fromkeys([*joined.fail_on, *failing]))
     acceptance.apply(joined)

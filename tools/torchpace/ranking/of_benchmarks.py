@@ -59,7 +59,7 @@ def rank(workspace: Workspace, request: Rank) -> Ranking:
             }
             launcher.share_imports()
             plan = _plan(request, workspace.settings.size, measured)
-            rounds.measure(launcher, list(measured), plan, watch)
+            rounds.measure(launcher, dict.fromkeys(measured, Need(counting=True)), plan, watch)
             for note in launcher.notes:
                 workspace.note(note)
     result = Ranking(
@@ -172,8 +172,9 @@ def _rows(measurement: Measurement, group: VariantGroup) -> list[RankRow]:
 
 def _unplaced(measurement: Measurement, group: VariantGroup) -> Iterator[RankRow]:
     for variant, case in group.cases.items():
-        facts = dict(measurement.facts.get(SideCase(0, case), {}))
-        checked = bool(facts.pop("checked", False))
+        said = measurement.facts.get(SideCase(0, case), {})
+        counts = next(iter(measurement.counts.get(SideCase(0, case), ())), {})
+        facts = {**said.get("facts", {}), "graph_breaks": counts.get("graph_breaks", 0)}
         row = RankRow(
             workload=case.workload,
             benchmark=case.name,
@@ -181,14 +182,14 @@ def _unplaced(measurement: Measurement, group: VariantGroup) -> Iterator[RankRow
             params=group.params,
             standing="lower bound" if variant == group.declared.lower_bound else "measured",
             baseline=variant == group.baseline,
-            peak_bytes=facts.pop("peak_bytes", None),
-            facts=facts,
+            peak_bytes=counts.get("peak_bytes"),
+            facts=facts if said else {},
         )
         if stop := measurement.stopped.get(SideCase(0, case)):
             row.standing = "skipped" if stop.status == "skipped" else "broken"
             row.reason = stop.reason
         else:
-            row.checked = checked
+            row.checked = bool(said.get("checked"))
         yield row
 
 

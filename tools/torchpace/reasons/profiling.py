@@ -8,28 +8,21 @@ from torchpace.cases import Case
 from torchpace.checkout.sides import Side
 from torchpace.measure.launcher import Launcher
 from torchpace.measure.process import Reply, Stopped
-from torchpace.measure.workers import SideCase
+from torchpace.measure.workers import SideCase, Workers
 from torchpace.reasons import why
 from torchpace.records.profiles import Profile
 
 ELSEWHERE = "a timeraw_ case runs its code in a process of its own"
-_REASONS = 3
 
 
-def reasons(
-    launcher: Launcher, side_cases: Sequence[SideCase], changed_packages: list[str]
-) -> list[str]:
-    """Why a case differs between the two sides."""
-    case = side_cases[-1].case
-    if runs_elsewhere(case):
-        problem = ELSEWHERE
-    else:
-        try:
-            base, head = profile(launcher, side_cases)
-            return why.lines(base, head, changed_packages, why.quantity(case))[:_REASONS]
-        except Stopped as stop:
-            problem = stop.reason
-    return [*why.package_line(changed_packages), f"could not be profiled: {problem}"]
+def attempt(launcher: Launcher, side_cases: Sequence[SideCase]) -> list[Profile] | str:
+    """A profile of each case, or why there can be none."""
+    if runs_elsewhere(side_cases[-1].case):
+        return ELSEWHERE
+    try:
+        return profile(launcher, side_cases)
+    except Stopped as stop:
+        return stop.reason
 
 
 def runs_elsewhere(case: Case) -> bool:
@@ -52,30 +45,33 @@ def profile(
 
 def _profile(launcher: Launcher, side_case: SideCase, folder: str | None) -> Profile:
     """Alone, so that the sides cannot clash over a port, a path or a device."""
-    side = launcher.sides[side_case.side]
     stopped: dict[SideCase, Stopped] = {}
-    reply = None
     with launcher.workers([side_case], stopped) as workers, launcher.phase("explaining"):
-        if not stopped:
-            reply = workers.ask(
-                side_case,
-                "profile",
-                suite=str(side.suite),
-                quantity=why.quantity(side_case.case),
-                folder=folder,
-            )
+        found = of_workers(launcher.sides, workers, folder)
         workers.ask_all("teardown")
-    if stopped or reply is None:
+    if stopped:
         raise stopped[side_case]
-    return Profile.model_validate(_in_repository(reply["profile"], side))
+    return found[side_case]
+
+
+def of_workers(
+    sides: Sequence[Side], workers: Workers, folder: str | None = None
+) -> dict[SideCase, Profile]:
+    """One after another, since a profile has times."""
+    found = {}
+    for side_case in list(workers.children):
+        quantity = why.quantity(side_case.case)
+        if reply := workers.ask(side_case, "profile", quantity=quantity, folder=folder):
+            side = sides[side_case.side]
+            found[side_case] = Profile.model_validate(_in_repository(reply["profile"], side))
+    return found
 
 
 def _in_repository(found: Reply, side: Side) -> Reply:
     """The worker's paths start at the suite's folder, or at the root of the installed project."""
-    top = next((up for up in side.suite.parents if (up / ".git").exists()), side.suite.parent)
-    suite = side.suite.relative_to(top)
+    suite = Path(side.suite_places[0] if side.suite_places else side.suite.name)
     for rows, key in ((found["places"], "path"), (found.get("functions", []), "file")):
-        for row in rows:
-            if "in_suite" in row:
-                row[key] = str(suite / row[key]) if row.pop("in_suite") else side.source(row[key])
+        for row in (row for row in rows if "in_suite" in row):
+            in_suite = row.pop("in_suite")
+            row[key] = str(suite / row[key]) if in_suite else side.contents.source(row[key])
     return found

@@ -4,6 +4,7 @@ from torchpace.records.base import WORKING_TREE, Build, Document, Hardware, Inte
 from torchpace.records.calibration import Calibration, Rate, Trials
 from torchpace.records.comparison import (
     ACCEPT_TRAILER,
+    FAILING,
     Acceptance,
     Basis,
     Bisection,
@@ -12,12 +13,14 @@ from torchpace.records.comparison import (
     Probe,
     Rule,
     Verdict,
+    WorkChange,
 )
 from torchpace.records.history import Publication, Report, RunSummary, StoredResults, StoredRow
 from torchpace.records.ranking import Ranking, RankLayout, RankRow, StoredRanking
 
 __all__ = [
     "ACCEPT_TRAILER",
+    "FAILING",
     "WORKING_TREE",
     "Acceptance",
     "Basis",
@@ -45,4 +48,5 @@ __all__ = [
     "StoredRow",
     "Trials",
     "Verdict",
+    "WorkChange",
 ]

@@ -1,6 +1,6 @@
 """The records of `compare` and `bisect`."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 import pydantic
 
@@ -13,6 +13,9 @@ Verdict = Literal[
     "broken", "slower", "larger", "faster", "smaller",
     "inconclusive", "added", "removed", "same", "skipped",
 ]  # fmt: skip
+# What `--fail-on` takes.
+Failing = Verdict | Literal["work"]
+FAILING: tuple[Failing, ...] = (*get_args(Verdict), "work")
 Basis = Literal["measured", "screened", "identical"]
 ACCEPT_TRAILER = "Perf-Accept"
 
@@ -64,6 +67,13 @@ class CaseVerdict(Record):
     cut_short: bool = False
     # Why the base gave no value, if it gave none. "absent": it has no such case.
     on_base: Literal["absent", "skipped", "failed"] | None = None
+    # How the change reaches it, if it does.
+    reach: str | None = None
+    # A timed case's counts on the base and on the head, and those that vary between identical runs.
+    counts: dict[str, tuple[int, int]] = {}
+    varies: list[str] = []
+    # Whether it kept several threads or processes busy, and so could not be held to one core.
+    threaded: bool = False
     # The case's own floor, if it has one.
     floor: float | None = None
     ratio: pydantic.PositiveFloat | None = None
@@ -92,6 +102,11 @@ class CaseVerdict(Record):
         return self.verdict in ("slower", "faster", "larger", "smaller")
 
     @property
+    def not_reached(self) -> bool:
+        """Whether the comparison ended before it came to this case."""
+        return self.verdict == "inconclusive" and not self.pairs
+
+    @property
     def not_compared(self) -> bool:
         """Whether one side could run it and the other could not, other than by its being new."""
         return self.verdict == "removed" or (self.verdict == "added" and self.on_base != "absent")
@@ -107,11 +122,32 @@ class CaseVerdict(Record):
         return self.worse and not self.accepted
 
 
+class WorkChange(Record):
+    """A count that differs between the sides in every process."""
+
+    # The case's label.
+    case: str
+    # The function and the line that account for most of it.
+    function: str | None
+    counter: str
+    base: int
+    head: int
+    place: str | None
+    accepted: bool = False
+    accepted_by: str | None = pydantic.Field(default=None, pattern="^[0-9a-f]+$")
+    accepted_reason: str | None = None
+
+    @property
+    def leak(self) -> bool:
+        return self.counter == "retained_bytes" and self.head > self.base
+
+
 class Comparison(Result):
     verdict: Verdict
     base: Build
     head: Build
     cases: list[CaseVerdict]
+    work: list[WorkChange] = []
     rule: Rule
     size: str
     allocator: Literal["steady", "stock"]
@@ -120,8 +156,10 @@ class Comparison(Result):
     # Where the wall time went.
     phases: dict[str, float] = {}
     shard: str | None = None
+    # What ended it before every case was decided. With "list", nothing was to be timed.
+    ended_by: Literal["deadline", "interrupt", "list"] | None = None
     # The verdicts that fail the check besides regressions.
-    fail_on: list[Verdict] = []
+    fail_on: list[Failing] = []
     accept: list[Acceptance] = []
     # What goes before a hash to link to its commit.
     commit_url: str = pydantic.Field(default="", pattern="(?i)^(https?://|$)")
@@ -146,11 +184,19 @@ class Comparison(Result):
         ]
 
     @property
+    def failing_work(self) -> list[WorkChange]:
+        """What fails only by `fail_on`. A leak fails anyway, as a case of its own."""
+        grown = (one for one in self.work if one.head > one.base and not one.accepted)
+        return [one for one in grown if "work" in self.fail_on and not one.leak]
+
+    @property
     def exit_status(self) -> Exit:
+        if self.ended_by == "interrupt":
+            return Exit.INTERRUPTED
         if self.verdict == "broken":
             return Exit.BROKEN
         fails = any(case.regression for case in self.cases) or self.asked_to_fail
-        return Exit.REGRESSION if fails else Exit.FINE
+        return Exit.REGRESSION if fails or self.failing_work else Exit.FINE
 
 
 class Probe(Record):

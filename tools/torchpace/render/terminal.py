@@ -128,7 +128,8 @@ def _bar(console: Console) -> Iterator[Step]:
     )
     task = bar.add_task("", detail="")
 
-    def step(stage: str, done: int, total: int, detail: str) -> None:
+    def step(stage: str, done: int, total: int, detail: str, outlook: str = "") -> None:
+        detail = " · ".join(filter(None, [outlook, detail]))
         bar.start()
         bar.update(task, description=text(stage).plain, completed=done, total=total)
         bar.update(task, detail=text(detail).plain, refresh=True)
@@ -142,23 +143,24 @@ def _bar(console: Console) -> Iterator[Step]:
 @contextlib.contextmanager
 def _log(console: Console) -> Iterator[Step]:
     start = said = time.monotonic()
-    now = "starting", 0, 0, ""
+    now = "starting", 0, 0, "", ""
     ended = threading.Event()
 
     def speak() -> None:
         nonlocal said
         said = time.monotonic()
-        stage, done, total, detail = now
+        stage, done, total, detail, outlook = now
         parts = (
             stage,
             f": {done:,} of {total:,}" * (total > 1),
             f", {detail}" * bool(done and detail),
+            f"; {outlook}" * bool(outlook),
         )
         console.print(text(f"{''.join(parts)} ({said - start:.0f} s)"), soft_wrap=True)
 
-    def step(stage: str, done: int, total: int, detail: str) -> None:
+    def step(stage: str, done: int, total: int, detail: str, outlook: str = "") -> None:
         nonlocal now
-        before, now = now[0], (stage, done, total, detail)
+        before, now = now[0], (stage, done, total, detail, outlook)
         alike = re.sub(r"round \d+", "", stage) == re.sub(r"round \d+", "", before)
         if stage != before and (not alike or time.monotonic() - said > _LEAST_BETWEEN_ROUNDS):
             speak()

@@ -19,7 +19,8 @@ INTERVAL_ODDS = 40
 # that is small beside its scale. The first bets all on the sign, and decides clear cases soonest.
 _SCALES = (1e-9, 0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32)
 _GAMBLERS = np.array([(1, 1e-9), *((share, scale) for share in (0.95, 0.6) for scale in _SCALES)])
-_STAKES = np.array([0.5, *[0.5 / (len(_GAMBLERS) - 1)] * (len(_GAMBLERS) - 1)])
+# Enough for it to win an interval's odds alone in six rounds.
+_STAKES = np.array([0.63, *[0.37 / (len(_GAMBLERS) - 1)] * (len(_GAMBLERS) - 1)])
 
 
 def above(logs: Sequence[float], value: float, sign: float = 1) -> float:

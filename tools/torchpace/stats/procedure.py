@@ -1,6 +1,7 @@
 """The one decision rule: from a case's rounds so far, what is known and whether to go on.
 
 1. It is a change if its estimate is beyond the floor, and a bet on that has won the rule's odds.
+   Those guard identical code. Where counts differ, an interval beyond the threshold is enough.
 2. It is the same if the same bets put its 95% interval within the threshold.
 3. Otherwise it goes on, up to `MOST_ROUNDS`. After `patience` rounds it is given up if it is
    very noisy, and shows no sign of a change.
@@ -48,33 +49,37 @@ class Finding:
         return ends and (math.exp(ends[0]), math.exp(ends[1]))
 
 
-def judge(rounds: Sequence[Round], rule: Rule, worse: int = 1) -> Finding:
-    """`worse` is the sign of the bad direction.
+def judge(rounds: Sequence[Round], rule: Rule, worse: int = 1, differs: bool = False) -> Finding:
+    """`worse` is the sign of the bad direction. With `differs`, the code is known to differ.
 
     The typical call decides, unless a few calls have moved the total apart from it.
     """
-    typical = _judge([one.typical for one in rounds], rule, worse)
+    typical = _judge([one.typical for one in rounds], rule, worse, differs)
     excess = _excess(rounds)
     if abs(excess) <= max(rule.threshold / 2, _LEAST_EXCESS, abs(math.log(typical.ratio)) / 2):
         return typical
     totals = [one.total for one in rounds if one.long] or [rounds[-1].total]
-    total = dataclasses.replace(_judge(totals, rule, worse), of_total=True)
+    total = dataclasses.replace(_judge(totals, rule, worse, differs), of_total=True)
     # A better total excuses no typical call that is worse, and casts no doubt on a decided one.
     spared = excess < 0 and (typical.suspect or (total.settled and total.outcome != "down"))
     return typical if spared or typical.outcome == "up" != total.outcome else total
 
 
-def _judge(logs: Sequence[float], rule: Rule, worse: int) -> Finding:
+def odds(rule: Rule) -> float:
+    """The cases share the error rate, as do the two directions, the typical call and the total."""
+    return 4 * rule.parts * max(1, rule.family) / rule.alpha
+
+
+def _judge(logs: Sequence[float], rule: Rule, worse: int, differs: bool) -> Finding:
     found = estimate.of(logs)
     centre = found.centre
     sign, floor = math.copysign(1, centre), math.log1p(rule.floor)
     moved = abs(centre) > floor
-    # The error rate is shared by the cases, the two directions, and the typical call and the total.
-    odds = 4 * rule.parts * max(1, rule.family) / rule.alpha
-    if moved and betting.above(logs, floor - min(floor / 2, _LASTING_BIAS), sign) >= odds:
+    edge = math.log1p(max(rule.threshold, rule.floor))
+    won = betting.above(logs, floor - min(floor / 2, _LASTING_BIAS), sign) >= odds(rule)
+    if moved and (won or (differs and betting.above(logs, edge, sign) >= betting.INTERVAL_ODDS)):
         return Finding("up" if sign > 0 else "down", logs, True)
 
-    edge = math.log1p(max(rule.threshold, rule.floor))
     within = all(betting.above(logs, -edge, side) >= betting.INTERVAL_ODDS for side in (1, -1))
     worrying = moved and sign == worse
     # Rounds that scatter by three times the gap that they must show would take hundreds to show it.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import pickle
@@ -9,7 +10,7 @@ import statistics
 from collections.abc import Callable
 from typing import Any
 
-from . import compiler, inspection, system, timing
+from . import compiler, counting, inspection, system, timing
 from .failures import Skipped
 from .suite import Ready, Reply, Suite
 from .tracing import Tracer
@@ -30,7 +31,6 @@ class CaseRunner:
         self._timer: Any = None
         self._steady = False
         self._tracer: Tracer | None = None
-        self._trace: Reply | None = None
         self._ended = False
         self._had_inductor = compiler.has_inductor()
 
@@ -56,9 +56,10 @@ class CaseRunner:
         os.chdir(folder)
         self._tracer = None if trace is None else Tracer(self._suite.root, calls=trace)
 
-    def _end_trace(self) -> None:
-        if self._tracer:
-            self._trace, self._tracer = self._tracer.finish(), None
+    def _end_trace(self) -> Reply:
+        """What has been seen since the trace began, for a reply."""
+        tracer, self._tracer = self._tracer, None
+        return {"trace": tracer.finish()} if tracer else {}
 
     def setup(
         self,
@@ -91,16 +92,16 @@ class CaseRunner:
             while not self._ended:
                 request = self._exchange(reply)
                 reply = getattr(self, request.pop("request"))(**request)
-            self._end_trace()
+            reply.update(self._end_trace())
 
         self._suite.hold(name, values, places, measure)
         # A test may add to its facts after it has been measured.
         return {**reply, **self._end(), **(self.facts() if "value" in reply else {})}
 
     def _end(self) -> Reply:
-        self._end_trace()
+        reply = self._end_trace()
         self._suite.verify()
-        return {"trace": self._trace}
+        return reply
 
     def _most_warm_ups(self) -> int | None:
         return self._ready.samples and max(1, self._ready.samples // _WARMING_SHARE)
@@ -115,9 +116,9 @@ class CaseRunner:
         repeat = benchmark.repeat
         return max(1, int(repeat[1] if isinstance(repeat, (tuple, list)) else repeat))
 
-    def run(self, attributes: Reply, counter: str | None = None) -> Reply:
-        """The value as `asv run` takes it, or else one of a timed case's counters."""
-        value = self._value(attributes) if counter is None else self._count(counter)
+    def run(self, attributes: Reply) -> Reply:
+        """The value as `asv run` takes it."""
+        value = self._value(attributes)
         self._ended = True
         loaded = compiler.has_inductor() and not self._had_inductor
         return {**value, "file_backed": system.file_backed_bytes(), "loaded_inductor": loaded}
@@ -133,32 +134,23 @@ class CaseRunner:
             return {"value": median, "samples": samples, "number": value.get("number") or 1}
         return {"value": None if value is None else float(value)}
 
-    def _count(self, counter: str) -> Reply:
-        return {"value": float(self.counters().get(counter, math.nan))}
-
     def warm(self, seconds: float) -> Reply:
         """Warm up, and say how long a call takes and whether it uses only this thread."""
         # The default, -1, is asv's guess. A suite that names a time has a reason to.
         declared = self._benchmark.warmup_time
         number = self._benchmark.number or 1
-        if declared == 0:
-            # Its first call is timed, so it cannot be traced.
-            self._end_trace()
-            self._trace = self._trace and {**self._trace, "escaped": True}
-        elif self._tracer and self._most_warm_ups() != 1:
-            self.sample(number)
-            self._end_trace()
         begun, least = timing.now(), seconds if declared < 0 else declared
         elsewhere = system.seconds_elsewhere()
-        most = (self._most_warm_ups() or math.inf) - (self._trace is not None)
+        most = self._most_warm_ups() or math.inf
         walls = []
         settled = usual = 0
+        traced: Reply = {}
         while True:
             start, before = timing.now(), system.pages()
             sample = self.sample(number)
             now = timing.now()
             walls.append((now - start) / number)
-            self._end_trace()
+            traced.update(self._end_trace())
             # Calls are slow while the heap still grows, which can take a dozen of them.
             # Faults that come with every call are part of it, and no reason to wait.
             faults, grown = (new - old for new, old in zip(system.pages(), before))
@@ -170,6 +162,7 @@ class CaseRunner:
                 break
         self._ready.before_turns()
         return {
+            **traced,
             "first": sample if declared == 0 else None,
             "wall": min(walls),
             "number": self._benchmark.number,
@@ -196,17 +189,40 @@ class CaseRunner:
         return {"seconds": timed / number, "waited": waited / number}
 
     def facts(self) -> Reply:
-        return {"facts": dict(self._ready.facts())}
+        return {"facts": dict(self._ready.facts()), "checked": self._ready.checked}
 
-    def counters(self) -> Reply:
-        if self._timer is None:
-            # The first call compiles and fills caches, which later calls do not.
-            self._fresh()()
-            self._end_trace()
-        return {**inspection.counters(self._fresh), "checked": self._ready.checked}
+    def count(self) -> Reply:
+        """The first call, which ends a trace, and then what a later one does."""
+        self.sample(1)
+        reply = {"counts": {}, **self._end_trace()}
+        # A `timeraw_` case has no timer: it runs in a process of its own.
+        if hasattr(self._benchmark, "timer"):
+            with self._beyond_its_calls():
+                reply["counts"] = counting.count(self._fresh)
+        return reply
+
+    def trace_on(self, calls: int, least: float, most: float) -> Reply:
+        """Trace further calls, for the paths that are seldom taken. The others are seconds."""
+        self._tracer, start, made = Tracer(self._suite.root, calls=True), timing.now(), 0
+        with self._beyond_its_calls():
+            while (spent := timing.now() - start) < least or (made < calls and spent < most):
+                self.sample(1)
+                made += 1
+        return self._end_trace()
+
+    def retain(self, calls: int, seconds: float) -> Reply:
+        size, made = 0, calls
+        with self._beyond_its_calls():
+            size, made = counting.retained(self._fresh, calls, seconds)
+        return {"bytes": size, "calls": made}
+
+    def _beyond_its_calls(self) -> contextlib.AbstractContextManager[None]:
+        """A case that limits its calls need not bear more."""
+        limited = self._most_turns() is not None or self._benchmark.warmup_time == 0
+        return contextlib.suppress(*[Exception] * limited)
 
     def profile(self, **arguments: Any) -> Reply:
-        return {"profile": inspection.profile(self._fresh, **arguments)}
+        return {"profile": inspection.profile(self._fresh, self._suite.root, **arguments)}
 
     def teardown(self) -> Reply:
         self._ended = True

@@ -2,42 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import cProfile
-import functools
 import itertools
 import os
-import runpy
 import sys
 import time
 import types
 from collections.abc import Callable
 from typing import Any
 
-from . import dynamo, memory, operators
+from . import counting, dynamo, memory, operators
+from .counting import Fresh
 from .places import Places
 
-# Runs `setup` again, and gives the call.
-Fresh = Callable[[], Callable[[], object]]
-
 _WARM_UPS, _REPEATS, _SECONDS = 2, 7, 1.0
-
-
-def counters(fresh: Fresh) -> dict[str, Any]:
-    """What a timed case reports beside its time. `peak_bytes` is absent where it cannot be had."""
-    if "torch" not in sys.modules:
-        return {"graph_breaks": 0}
-    kit = _kit()
-    found = {"graph_breaks": kit.breaks_so_far()}
-    # Profilers do not nest, so first see whether the case runs one.
-    with operators.overheard() as profilers:
-        fresh()()
-    call = fresh()
-    if not (profilers or sys.modules["torch"].autograd._profiler_enabled()):
-        # The call has just run, so what fails now is the profiler, as an old torch's does.
-        with contextlib.suppress(Exception):
-            found["peak_bytes"] = int(kit.peak_bytes(call))
-    return found
 
 
 def profile(fresh: Fresh, suite: str, quantity: str, folder: str | None) -> dict[str, Any]:
@@ -65,7 +43,7 @@ def profile(fresh: Fresh, suite: str, quantity: str, folder: str | None) -> dict
     elif folder or quantity in ("time", "other"):
         found["functions"] = _python(fresh, places)
     if "torch" in sys.modules:
-        found.update(_torch(fresh, _kit(), places, bool(profilers), folder))
+        found.update(_torch(fresh, counting.kit(), places, bool(profilers), folder))
         found["recompiles"] = dynamo.graphs() - graphs
         found["graph_breaks"] = dynamo.graph_breaks(fresh, places)
     return found
@@ -100,13 +78,6 @@ def _torch(
             kit.events(fresh(), trace, **options)
         found["files"] = [*traces, *_write_code(folder, kit.inductor_code())]
     return found
-
-
-@functools.cache
-def _kit() -> Any:
-    """The suite's environment has no torchpace to import it from."""
-    file = os.path.join(os.path.dirname(__file__), "..", "kit.py")
-    return types.SimpleNamespace(**runpy.run_path(file))
 
 
 def _repeats(most: int) -> itertools.takewhile[int]:

@@ -158,12 +158,15 @@ class Recording:
         return {"stack": self._stack(changes[held.index(max(held))])} if held else None
 
     def synchronisations(self, operators: list[list[Any]], device: str) -> list[dict[str, Any]]:
-        if device == "cuda":
-            events = [event for event in self.events if event.name() in kernels.WAITS]
-        else:
-            events = [operator[0] for operator in operators if _reads(operator)]
-        counts = collections.Counter(map(self._stack, events))
+        counts = collections.Counter(map(self._stack, waits(self.events, operators, device)))
         return [{"stack": stack, "amount": count} for stack, count in counts.items()]
+
+
+def waits(events: list[Any], operators: list[list[Any]], device: str) -> list[Any]:
+    """The host's synchronisations. On a CPU, those are the operators that would wait for a GPU."""
+    if device == "cuda":
+        return [event for event in events if event.name() in kernels.WAITS]
+    return [operator[0] for operator in operators if _reads(operator)]
 
 
 def allocated(events: list[Any]) -> int:

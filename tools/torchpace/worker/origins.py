@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import importlib.util
 import json
@@ -20,13 +21,44 @@ class Shadowed(Exception):
     pass
 
 
-def root() -> str:
-    return os.path.join(os.path.realpath(os.environ["TORCHPACE_ROOT"]), "")
+SUITE = ":suite/"
+_real = functools.cache(os.path.realpath)
 
 
 def is_own(path: str) -> bool:
-    """Whether it belongs to this side's build."""
-    return f"{os.path.realpath(path)}/".startswith(root())
+    """Whether it belongs to this side's build, its checkout or its tree."""
+    return _below(os.path.realpath(path), os.environ["ASV_ENV_DIR"]) is not None
+
+
+def _below(path: str, folder: str) -> str | None:
+    start = os.path.join(_real(folder), "")
+    return path[len(start) :] if f"{path}/".startswith(start) else None
+
+
+def named(file: str, suite: str) -> str:
+    """A file's name in a trace, which is the same on both sides. Empty if it is not theirs.
+
+    That is its path from the suite, or from where the project is imported. A file of the tree is
+    named as the installed file that it links to, or else as its original in the checkout.
+    """
+    layer = _real(os.environ["ASV_ENV_DIR"])
+    real = os.path.join(_real(os.path.dirname(file)), os.path.basename(file))
+    if (inner := _below(real, suite)) is not None:
+        return SUITE + inner
+    if (inner := _below(real, os.environ["TORCHPACE_TREE"])) is not None:
+        linked = os.path.islink(real) and is_own(real)
+        real = os.path.realpath(real) if linked else os.path.join(layer, "project", inner)
+    own = _below(real, layer) is not None
+    return os.path.relpath(real, _real(os.environ["TORCHPACE_ROOT"])) if own else ""
+
+
+def in_working_tree(path: str) -> str | None:
+    """Its path in the user's checkout, unless it is a side's, an installed one or our own."""
+    real = os.path.realpath(path)
+    ours = _below(real, os.path.dirname(os.path.dirname(__file__))) is not None
+    if ours or is_own(real) or "/site-packages/" in real:
+        return None
+    return _below(real, os.environ["TORCHPACE_REPOSITORY"])
 
 
 def file(name: str) -> str | None:
@@ -62,7 +94,12 @@ def verify(foresee: bool = False, of_suite: Callable[[str], bool] = lambda _: Fa
 
 def dependencies(names: Iterable[str], suite: str) -> list[str]:
     """Those of the imported modules that neither the side nor the suite provides."""
-    ours = os.environ["ASV_ENV_DIR"], suite, os.path.dirname(__file__)
+    ours = (
+        os.environ["ASV_ENV_DIR"],
+        _real(os.environ["ASV_ENV_DIR"]),
+        suite,
+        os.path.dirname(__file__),
+    )
     files = ((name, file(name) or "") for name in names if not name.startswith("__"))
     return [
         name for name, path in files if path.startswith(_INSTALLED) and not path.startswith(ours)

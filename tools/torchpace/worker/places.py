@@ -8,6 +8,8 @@ import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from . import origins
+
 # A file, a line and a function.
 Frame = tuple[str, int, str]
 
@@ -22,15 +24,14 @@ class Source(NamedTuple):
 
 class Places:
     def __init__(self, root: str, suite: str) -> None:
-        self._root, self._suite = os.path.realpath(root), os.path.realpath(suite)
-        self._installed = _installed(self._root)
+        self._suite, self._installed = suite, _installed(os.path.realpath(root))
         self._sources: dict[str, Source | None] = {}
         self._numbers: dict[tuple[str, int], int] = {}
         self.listed: list[dict[str, Any]] = []
 
     def source(self, file: str) -> Source | None:
         if file not in self._sources:
-            self._sources[file] = self._find(os.path.realpath(file))
+            self._sources[file] = self._find(file)
         return self._sources[file]
 
     def stack(self, frames: Iterable[Frame]) -> list[int]:
@@ -40,15 +41,12 @@ class Places:
         return [self._number(source, *frame) for source, frame in project or ours]
 
     def _find(self, file: str) -> Source | None:
-        # Either folder may lie within the other.
-        for folder in sorted((self._suite, self._root), key=len, reverse=True):
-            if file.startswith(folder + os.sep) and os.path.isfile(file):
-                source = Source(folder == self._suite, os.path.relpath(file, folder))
-                return None if self._is_dependency(source) else source
-        return None
+        name = origins.named(file, self._suite) if os.path.isfile(file) else ""
+        source = Source(name.startswith(origins.SUITE), name.removeprefix(origins.SUITE))
+        return source if name and not self._is_dependency(source) else None
 
     def _is_dependency(self, source: Source) -> bool:
-        if self._installed and not source.in_suite:
+        if self._installed and not (source.in_suite or "../project/" in source.path):
             return source.path not in self._installed
         parts = source.path.split(os.sep)
         return "site-packages" in parts or (parts[0] in _NEVER_OURS and not source.in_suite)

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from _pytest.assertion import rewrite
 
 from . import pytest_cases, pytest_options, seeding
 from .failures import Failed, Skipped, in_words, reason
@@ -61,8 +60,6 @@ class Plugin:
         ]
         # pytest-cov reads this before the arguments are parsed again, and starts at once.
         early_config.known_args_namespace.cov_source = []
-        # pytest has put a finder of its own first.
-        self._tree.find_first()
         yield
 
     def pytest_plugin_registered(self, plugin: object, manager: Any) -> None:
@@ -161,14 +158,8 @@ class Plugin:
     def abandon(self) -> None:
         self.session._setupstate.teardown_exact(None)
 
-    # pytest moves a package's folder to the front of the path again as it sets a test up.
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_fixture_setup(self) -> None:
-        self._tree.put_side_first()
-
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self, item: Any) -> None:
-        self._tree.put_side_first()
         if not pytest_cases.is_timed_whole(item):
             return
         fixture = self._new_fixture(item)
@@ -217,11 +208,6 @@ class Plugin:
         else:
             print(report.longreprtext)
             self._stop = Failed(_failure(item, call, report))
-
-
-def cache_bytecode_in(folder: Path) -> None:
-    """pytest would write the modules whose assertions it has rewritten into the repository."""
-    rewrite.get_cache_dir = lambda file_path: folder.joinpath(*file_path.parts[1:-1])
 
 
 def _cause(error: BaseException) -> str:

@@ -36,17 +36,17 @@ class PytestSuite(Suite):
     def __init__(self, root: str) -> None:
         super().__init__(root)
         orders, suite = json.loads(os.environ["TORCHPACE_PYTEST"]), Path(root).resolve()
-        self._start, self._path, code = (
-            Path(os.path.normpath(suite / orders[key])) for key in ("root", "path", "code")
+        self._start, self._path = (
+            Path(os.path.normpath(suite / orders[key])) for key in ("root", "path")
         )
         self._arguments = orders["arguments"]
-        self._tree = Tree(suite, self._start, code, orders["is_checkout"])
+        self._tree = Tree(suite, self._start)
         # It lasts as long as the command, and both sides have it.
         self._scratch = Path.cwd() / "pytest"
         self._plugin: Plugin | None = None
         self._instruments = Instruments(root)
         self._refusal = self._cannot_start()
-        keep_bytecode_out(self._tree.holds)
+        keep_bytecode_out(self._tree.of_suite)
 
     def _cannot_start(self) -> str | None:
         if refused := pytest_options.refused(self._arguments):
@@ -80,11 +80,9 @@ class PytestSuite(Suite):
 
         from . import pytest_plugin
 
-        self._tree.find_first()
         sys.meta_path.insert(0, seeding.OnImport())
         seeding.seed()
         pytest_options.stand_in(pytest.PytestWarning)
-        pytest_plugin.cache_bytecode_in(self._scratch / "bytecode")
         # As `python -m pytest` does.
         os.chdir(self._start)
         sys.path.insert(0, str(self._start))
@@ -123,8 +121,6 @@ class PytestSuite(Suite):
             ),
             "pytest skips these files": (f"{file} ({why})" for file, why in plugin.skips.items()),
             "torchpace samples and reports in its own way, so these have no effect": plugin.unused,
-            "The project does not install these, so every side imports the same copy, and a change"
-            " to them is not judged": self._tree.shared,
         }
         for kind, found in kinds.items():
             if names := sorted(set(found)):

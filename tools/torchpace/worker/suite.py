@@ -97,7 +97,9 @@ def spelled(reprs: Iterable[str]) -> list[str]:
 
     The side's folder is left out too. It has a new name in every round.
     """
-    reprs = (text.replace(os.environ["ASV_ENV_DIR"], "{env_dir}") for text in reprs)
+    tree, repository = os.environ["TORCHPACE_TREE"], os.environ["TORCHPACE_REPOSITORY"]
+    for old, new in (tree, repository), (os.environ["ASV_ENV_DIR"], "{env_dir}"):
+        reprs = [text.replace(old, new).replace(os.path.realpath(old), new) for text in reprs]
     texts = [re.sub(r" at 0x[0-9a-fA-F]+", "", t) if t[:1] not in "'\"" else t for t in reprs]
     counts, seen = collections.Counter(texts), collections.Counter[str]()
     for place, text in enumerate(texts):
@@ -118,12 +120,12 @@ def located(axes: Sequence[list[str]], values: list[str], places: list[int]) -> 
 
 
 def keep_bytecode_out(is_users: Callable[[str], bool]) -> None:
-    """Write none for the source files that lie in the user's repository."""
+    """Write none for the user's own source files. A side's copy of them may have it."""
     loader = importlib.machinery.SourceFileLoader
     write = loader.set_data
 
     def set_data(self: Any, path: str, *arguments: Any, **options: Any) -> None:
-        if not is_users(self.path):
+        if not is_users(self.path) or origins.is_own(path):
             write(self, path, *arguments, **options)
 
     loader.set_data = set_data  # type: ignore[method-assign]

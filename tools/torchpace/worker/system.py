@@ -33,6 +33,25 @@ def file_backed_bytes() -> int:
         return sum(int(line.split()[1]) << 10 for line in status if line.startswith(b"RssFile:"))
 
 
+class _Heap(ctypes.Structure):
+    """glibc's `struct mallinfo2`."""
+
+    _fields_ = [
+        (name, ctypes.c_size_t)
+        for name in ("a", "b", "c", "d", "mapped", "e", "f", "used", "g", "h")
+    ]
+
+
+def heap_bytes() -> int:
+    """What malloc has handed out and not had back. Where it will not say, the most resident."""
+    ask = getattr(ctypes.CDLL(None), "mallinfo2", None)
+    if ask is None:
+        return pages()[1] * 4096
+    ask.restype = _Heap
+    heap = ask()
+    return int(heap.mapped + heap.used)
+
+
 _ballast: list[bytes] = []
 
 

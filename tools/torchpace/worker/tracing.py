@@ -5,6 +5,7 @@ from __future__ import annotations
 import cProfile
 import functools
 import os
+import re
 import sys
 import threading
 import time
@@ -13,15 +14,22 @@ from typing import Any
 
 from . import origins
 
+_COMPILED = re.compile(r"__pycache__/([^/.]+)\.[^/]*pyc$")
+_WORD = re.compile(r"""[^\s='"]+""")
 _STARTS = ("subprocess.Popen", "os.system", "os.fork", "os.forkpty", "os.posix_spawn", "os.exec")
-_SUITE = ":suite/"
+
+# The modules that lie between `os.environ` and the code that reads it.
+_BETWEEN = ("os", "collections.abc", "_collections_abc")
 
 
 class Tracer:
     """Starts at once. Without `calls` it notes only the files written, which costs little."""
 
     def __init__(self, suite: str, calls: bool) -> None:
-        self._suite = os.path.join(os.path.realpath(suite), "")
+        self._suite = suite
+        # The words that it gave other programs, and each variable with the file that read it.
+        self._passed: set[str] = set()
+        self._variables: set[tuple[str, str]] = set()
         self._read: set[tuple[str, int, str]] = set()
         self._opened: set[str] = set()
         # A file's time is read from a clock that may lag by a tick.
@@ -40,7 +48,21 @@ class Tracer:
 
         threading.Thread.start = watched  # type: ignore[method-assign,assignment]
         if self._profiler:
+            self._watch_variables()
             self._profiler.enable()
+
+    def _watch_variables(self) -> None:
+        plain = type(os.environ)
+
+        class Watched(plain):  # type: ignore[valid-type,misc]
+            def __getitem__(environ, name: str) -> str:
+                frame = sys._getframe(1)
+                while frame.f_back and frame.f_globals.get("__name__") in _BETWEEN:
+                    frame = frame.f_back
+                self._variables.add((frame.f_code.co_filename, name))
+                return str(super().__getitem__(name))
+
+        os.environ.__class__ = Watched
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if not self._active:
@@ -59,6 +81,10 @@ class Tracer:
             self._note_file(arguments[0])
         elif event in _STARTS and not _within_compiler():
             self._escaped = True
+            for given in arguments[1:3] if event == "subprocess.Popen" else arguments[:1]:
+                for word in given if isinstance(given, (list, tuple)) else [given]:
+                    if isinstance(word, (str, bytes, os.PathLike)):
+                        self._passed.update([os.fsdecode(word), *_WORD.findall(os.fsdecode(word))])
 
     def _note_file(self, path: object) -> None:
         if isinstance(path, (str, bytes, os.PathLike)) and not _within_compiler():
@@ -73,6 +99,7 @@ class Tracer:
             active: object = sys.getprofile()
             self._escaped |= sys.version_info < (3, 12) and active is not self._profiler
             self._profiler.disable()
+            os.environ.__class__ = os._Environ
             codes = [entry.code for entry in self._profiler.getstats()]
             for code in codes:
                 if isinstance(code, types.CodeType):
@@ -80,15 +107,19 @@ class Tracer:
                     self._escaped |= code.co_name == "spawnv_passfds"
                     if code.co_flags & 1:  # CO_OPTIMIZED: neither a module nor a class body
                         seen.add((code.co_filename, code.co_firstlineno, code.co_name))
-        ours = functools.lru_cache(maxsize=None)(self._ours)
+        ours = functools.cache(functools.partial(origins.named, suite=self._suite))
         files = (origins.file(name) for name in sys.modules.keys() - self._modules)
         here = os.path.join(os.getcwd(), "")
         # A link in the working folder may lead out of it.
         opened = {os.path.realpath(p) if p.startswith(here) else p for p in self._opened}
+        sources = (_COMPILED.sub(r"\1.py", path) for path in self._opened | self._passed if path)
+        outside = map(origins.in_working_tree, filter(os.path.exists, sources))
         return {
             "ran": sorted({(ours(file), line) for file, line, _ in seen if ours(file)}),
             "imported": sorted({ours(file) for file in files if file and ours(file)}),
             "escaped": self._escaped,
+            "read": sorted({f"${name}" for file, name in self._variables if ours(file)}),
+            "outside": sorted({path for path in outside if path is not None}),
             "wrote": [path for path in opened if self._is_new(path) and not path.startswith(here)],
         }
 
@@ -97,18 +128,6 @@ class Tracer:
         if path.startswith(("/proc/", "/sys/")) or "__pycache__" in path:
             return False
         return os.path.isfile(path) and os.path.getmtime(path) >= self._start
-
-    def _ours(self, file: str) -> str:
-        """Its path under the side's root or the suite; empty for anything else."""
-        real = os.path.join(_real(os.path.dirname(file)), os.path.basename(file))
-        for folder, mark in ((self._suite, _SUITE), (_root(), "")):
-            if real.startswith(folder):
-                return mark + real[len(folder) :]
-        return ""
-
-
-_real = functools.lru_cache(maxsize=None)(os.path.realpath)
-_root = functools.lru_cache(maxsize=None)(origins.root)
 
 
 def _within_compiler() -> bool:

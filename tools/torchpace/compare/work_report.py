@@ -1,0 +1,69 @@
+"""Changed work, in words."""
+
+from typing import NamedTuple
+
+from torchpace.basics import units
+from torchpace.records import Comparison, WorkChange
+
+TITLE = "Work that changed"
+CAVEAT = (
+    "These are counts, not times. On a GPU each operator is a kernel launch, and each"
+    " synchronisation a wait; code that branches on the device does other work there."
+)
+NOUNS = {
+    "synchronisations": "host synchronisations",
+    "graphs": "compiled graphs",
+    "operators": "operators",
+    "allocated_bytes": "allocated",
+    "retained_bytes": "left behind by each call",
+}
+
+
+class Group(NamedTuple):
+    """The rows of one case."""
+
+    title: str
+    # Each with whether it fails the check.
+    lines: list[tuple[str, bool]]
+
+
+def line(row: WorkChange) -> str:
+    """Such as "1 → 9 host synchronisations at lib/ops.py:45"."""
+    unit = "bytes" if row.counter.endswith("_bytes") else ""
+    base, head = (units.quantity(value, unit) for value in (row.base, row.head))
+    if base == head:
+        base, head = f"{row.base:,} B", f"{row.head:,} B"
+    words = f"{base} → {head} {NOUNS.get(row.counter, row.counter)}"
+    words += f" at {row.place}" * bool(row.place)
+    if row.accepted:
+        words += ", accepted" + (f" by {row.accepted_by[:8]}" if row.accepted_by else "")
+    return words + f": {row.accepted_reason}" * bool(row.accepted_reason)
+
+
+def groups(comparison: Comparison) -> list[Group]:
+    """Those that fail come first, and then those whose work has grown most."""
+    failing = set(map(id, comparison.failing_work))
+    by_case: dict[str, list[WorkChange]] = {}
+    for row in comparison.work:
+        by_case.setdefault(row.case, []).append(row)
+
+    def urgency(rows: list[WorkChange]) -> tuple[bool, float]:
+        growth = max((row.head + 1) / (row.base + 1) for row in rows)
+        return failing.isdisjoint(map(id, rows)), -growth
+
+    return [
+        Group(rows[0].case, [(line(row), id(row) in failing) for row in rows])
+        for rows in sorted(by_case.values(), key=urgency)
+    ]
+
+
+def varying(comparison: Comparison) -> list[str]:
+    found = [
+        f"{case.label} ({', '.join(NOUNS.get(name, name) for name in case.varies)})"
+        for case in comparison.cases
+        if case.varies
+    ]
+    sentence = (
+        f"These counts vary between identical runs, so are not judged: {units.some(found, 5)}."
+    )
+    return [sentence] * bool(found)

@@ -1,0 +1,62 @@
+"""Sees which files of a side's commit are opened, by any process and from any language."""
+
+import contextlib
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from torchpace.checkout.sides import Side
+from torchpace.measure.traces import UNWATCHED, Trace
+
+_COMPILED = re.compile(r"__pycache__/(?:([^/.]+)\.[^/]*)?$")
+
+
+class Watcher(contextlib.AbstractContextManager["Watcher"]):
+    """Only Linux tells of this. Elsewhere, and past its limits, any file may have been opened."""
+
+    def __init__(self, side: Side) -> None:
+        self._side, self._suite = side, side.placed_suite
+        self._folders: dict[int, str] = {}
+        self._events: Any = None
+        if sys.platform == "linux":
+            import inotify_simple
+
+            try:
+                self._events, self._opened = inotify_simple.INotify(), inotify_simple.flags.OPEN
+                for top in {Path(side.variables["TORCHPACE_TREE"]), side.contents.checkout}:
+                    self._watch(top)
+            except OSError:
+                self.__exit__()
+
+    def __exit__(self, *_: object) -> None:
+        if self._events:
+            self._events.close()
+        self._events = None
+
+    def _watch(self, top: Path) -> None:
+        for folder, inner, names in os.walk(top):
+            inner[:] = [
+                name for name in inner if name != ".git" and Path(folder, name) != self._suite
+            ]
+            if any(name.endswith(".py") for name in names):
+                # Bytecode stands for its source, in this process and in a later one.
+                Path(folder, "__pycache__").mkdir(exist_ok=True)
+                inner[:] = {*inner, "__pycache__"}
+            self._folders[self._events.add_watch(folder, self._opened)] = os.path.relpath(
+                folder, top
+            )
+
+    def take(self) -> Trace:
+        """What has been opened since this was last asked. A folder's name ends in a slash."""
+        if self._events is None:
+            return Trace(read=frozenset([UNWATCHED]))
+        read = set()
+        for folder, name in {(event.wd, event.name) for event in self._events.read(timeout=0)}:
+            # The queue has overflowed.
+            if folder not in self._folders:
+                return Trace(read=frozenset([UNWATCHED]))
+            path = _COMPILED.sub(r"\1.py", f"{self._folders[folder]}/{name}")
+            read.add(self._side.contents.name(path) + "/" * (not name))
+        return Trace(read=frozenset(read))
