@@ -8,7 +8,17 @@ from . import _settings, kit
 from ._workload import Workload, builder, configure, require, uniform
 
 ROWS, GROUPS, FEATURES = (100_000, 1024, 256) if _settings.FULL else (6250, 64, 32)
-VARIANTS = ("linear", "bmm", "vmap", "padded", "nested", "grouped_mm", "tuned", "shared")
+VARIANTS = (
+    "linear",
+    "bmm",
+    "vmap",
+    "padded",
+    "nested",
+    "grouped_mm",
+    "embedding_bag",
+    "tuned",
+    "shared",
+)
 # On a GPU, `grouped_mm` has a kernel of its own only in bfloat16.
 DTYPES = ("float32", "float16", "bfloat16") if _settings.EVERY_CASE else ("float32",)
 

@@ -9,10 +9,7 @@ from torch import Tensor, nn
 Multiply = Callable[[Tensor, Tensor], Tensor]
 
 _BLOCK = 128
-_WIDEST = torch.complex128
-# Up to this many elements a matrix, a group's three calls cost more than its product.
-_SMALL_MATRIX = 64 * 64
-_ELEMENTS_PER_CHUNK = 1 << 13
+_BAGS_PER_CHUNK = 256
 
 
 def _layer(weight: Tensor) -> nn.Linear:
@@ -87,58 +84,36 @@ def grouped_mm(weight: Tensor, x: Tensor, group: Tensor) -> Tensor:
 
 
 def tuned(weight: Tensor, x: Tensor, group: Tensor) -> Tensor:
-    """Gather, multiply and scatter one group at a time, through two buffers that stay in cache."""
-    if x.requires_grad or 0 in (x.numel(), weight.numel()):
-        return linear(weight)(x, group)
-    order, counts = _sort(group, len(weight))
-    sizes = counts.tolist()
+    """Gather, multiply and scatter one group at a time, so that no sorted copy of `x` is made."""
+    order, sizes = _sort(group, len(weight))
     out = x.new_empty(len(x), weight.shape[1])
-    inputs, products = (x.new_empty(max(sizes), like.shape[1]) for like in (x, out))
-    # index_copy_ moves one element at a time, so move the widest elements that fit a row.
-    wide = out.shape[1] * out.element_size() % _WIDEST.itemsize == 0
-    source, target = (both.view(_WIDEST) if wide else both for both in (products, out))
-    for size, rows, matrix in zip(sizes, order.split(sizes), weight.detach().mT, strict=True):
-        if size:
-            torch.mm(torch.index_select(x, 0, rows, out=inputs[:size]), matrix, out=products[:size])
-            target.index_copy_(0, rows, source[:size])
+    for rows, matrix in zip(order.split(sizes.tolist()), weight.mT, strict=True):
+        # Autocast may have narrowed the product.
+        out[rows] = (x.index_select(0, rows) @ matrix).to(out.dtype)
     return out
 
 
-def bagged(weight: Tensor) -> Multiply:
-    """Each row as a weighted sum of its matrix's columns, by `embedding_bag`: nothing is sorted.
+def embedding_bag(weight: Tensor) -> Multiply:
+    """Each row as a weighted sum of its matrix's columns: nothing is sorted.
 
     It keeps a transposed copy of the weights, so build it again after changing them.
     """
     groups, outputs, inputs = weight.shape
-    columns = weight.detach().mT.reshape(-1, outputs).contiguous()
-    columns_of = torch.arange(len(columns), dtype=torch.int32).view(groups, inputs)
-    step = max(1, _ELEMENTS_PER_CHUNK // max(inputs, outputs))
-    starts = torch.arange(0, step * inputs, inputs, dtype=torch.int32)
+    columns = weight.detach().mT.flatten(0, 1).contiguous()
+    columns_of = torch.arange(len(columns), device=weight.device).view(groups, inputs)
 
     def multiply(x: Tensor, group: Tensor) -> Tensor:
-        if x.requires_grad or x.shape != (len(group), inputs) or not x.numel():
-            return tuned(weight, x, group)
         out = x.new_empty(len(x), outputs)
-        with torch.inference_mode():
-            chunks = x.reshape(-1).split(step * inputs), group.split(step), out.split(step)
-            for factors, owners, target in zip(*chunks, strict=True):
-                picked = columns_of.index_select(0, owners).view(-1)
-                bags = starts if owners.numel() == step else starts[: owners.numel()]
-                target.copy_(
-                    nn.functional.embedding_bag(
-                        picked, columns, bags, mode="sum", per_sample_weights=factors
-                    )
-                )
+        # The indices of all rows at once would take more memory than `x`.
+        for start in range(0, len(x), _BAGS_PER_CHUNK):
+            rows = slice(start, start + _BAGS_PER_CHUNK)
+            bags = columns_of.index_select(0, group[rows])
+            out[rows] = nn.functional.embedding_bag(
+                bags, columns, mode="sum", per_sample_weights=x[rows]
+            )
         return out
 
     return multiply
-
-
-def _build_tuned(weight: Tensor) -> Multiply:
-    small = 0 < weight[:1].numel() <= _SMALL_MATRIX
-    if small and weight.is_cpu and weight.dtype is torch.float32:
-        return bagged(weight)
-    return partial(tuned, weight)
 
 
 VARIANTS: dict[str, Callable[[Tensor], Multiply]] = {
@@ -148,6 +123,7 @@ VARIANTS: dict[str, Callable[[Tensor], Multiply]] = {
     "padded": lambda weight: partial(padded, weight),
     "nested": lambda weight: partial(nested, weight),
     "grouped_mm": lambda weight: partial(grouped_mm, weight),
-    "tuned": _build_tuned,
+    "embedding_bag": embedding_bag,
+    "tuned": lambda weight: partial(tuned, weight),
     "shared": shared,
 }

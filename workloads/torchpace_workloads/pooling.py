@@ -11,15 +11,8 @@ from torch.nn import functional
 Size = tuple[int, int]
 Pooled = tuple[Tensor, Tensor]
 
-# What `tuned` may hold beside its result. A small input cannot repay the page faults of so much,
-# and gets half.
-_CHUNK_BYTES = 7 << 18
-_SMALL_BYTES = 16 << 20
-# Floats in the widest vector. The kernel takes any channels beyond a multiple of this one by one.
-_VECTOR = 16
-_CHANNELS = 64
-_MOST_CHANNELS = 512
-_FEWEST_ELEMENTS = 1 << 17
+# Fewer planes spend their time in calls from Python. More gain little, and hold more memory.
+_PLANES_PER_CHUNK = 64
 
 
 def pool(x: Tensor, size: Size) -> Pooled:
@@ -51,89 +44,38 @@ class GraphReplay:
 
 
 def tuned(x: Tensor, size: Size) -> Pooled:
-    """`pool` for the CPU: bands of rows become channels, which ATen's kernel pools in vectors."""
+    """`pool` for the CPU, whose channels-last kernel compares many planes at once.
+
+    Only one row of windows is copied to that layout at a time, so the copy stays small.
+    """
     if not _suits_channels(x, size):
         return pool(x, size)
     height, width = x.shape[-2:]
-    room = _CHUNK_BYTES // 2 if x.nbytes <= _SMALL_BYTES else _CHUNK_BYTES
-    cuts = _bands_per_plane(height, width, size[0], room)
-    bands = x.view(-1, height // cuts, width)
-    band_size = size[0] // cuts, size[1]
-    strips, step = _strips(bands, band_size, room)
-    if step < _VECTOR:
-        return pool(x, size)
-
     values = x.new_empty(*x.shape[:-2], *size)
     indices = torch.empty_like(values, dtype=torch.long)
-    with torch.inference_mode():
-        results = [whole.view(1, -1, *band_size) for whole in (values, indices)]
-        starts = torch.empty(band_size, dtype=torch.long, device=x.device)
-        for rows, outputs in strips:
-            starts[outputs] = rows.start * width
-            parts = (result[:, :, outputs].split(step, 1) for result in results)
-            for chunk, *targets in zip(bands[:, rows].split(step), *parts, strict=True):
-                _pool_as_channels(chunk, *targets)
-        # So far each index counts from the start of its own strip.
-        band_starts = torch.arange(cuts, device=x.device) * bands[0].numel()
-        indices.view(-1, cuts, *band_size).add_(starts + band_starts[:, None, None])
+    for planes, out_values, out_indices in zip(*map(_chunks, (x, values, indices)), strict=True):
+        for row in range(size[0]):
+            top, bottom = row * height // size[0], math.ceil((row + 1) * height / size[0])
+            strip = planes[:, :, top:bottom]
+            found, places = pool(strip.contiguous(memory_format=torch.channels_last), (1, size[1]))
+            out_values[:, :, row : row + 1] = found
+            out_indices[:, :, row : row + 1] = places.add_(top * width)
     return values, indices
+
+
+def _chunks(x: Tensor) -> tuple[Tensor, ...]:
+    """Views of `x`, each one image whose channels are some of its planes."""
+    return torch.split(x.view(1, -1, *x.shape[-2:]), _PLANES_PER_CHUNK, 1)
 
 
 def _suits_channels(x: Tensor, size: Size) -> bool:
     return (
         x.is_cpu
         and x.dim() in (3, 4)
-        and x.is_floating_point()
         and x.is_contiguous()
         and not x.requires_grad
-        and x.numel() >= _FEWEST_ELEMENTS
-        and min(size) > 0
+        and min(x.numel(), *size) > 0
     )
-
-
-def _bands_per_plane(height: int, width: int, outputs: int, room: int) -> int:
-    """Cuts fall where no window spans them. Long bands stream best, if `_CHANNELS` of them fit."""
-    most = math.gcd(height, outputs)
-    longest = room // (_CHANNELS * torch.float32.itemsize)
-    fitting = (n for n in range(1, most) if most % n == 0 and height // n * width < longest)
-    return next(fitting, most)
-
-
-def _strips(bands: Tensor, size: Size, room: int) -> tuple[list[tuple[slice, slice]], int]:
-    """A band's strips, as rows in and rows out, and how many bands' strips to pool at once."""
-    count, height, width = bands.shape
-    itemsize = bands.element_size()
-
-    def step(elements: int, outputs: int) -> int:
-        held = elements * itemsize + outputs * (itemsize + torch.long.itemsize)
-        return min(count, _MOST_CHANNELS, room // held) // _VECTOR * _VECTOR
-
-    if whole := step(height * width, size[0] * size[1]):
-        return [(slice(0, height), slice(None))], whole
-    windows = [
-        slice(i * height // size[0], -(-(i + 1) * height // size[0])) for i in range(size[0])
-    ]
-    tallest = max(rows.stop - rows.start for rows in windows)
-    # These strips do not lie end to end, so they are copied once more.
-    strips = [(rows, slice(i, i + 1)) for i, rows in enumerate(windows)]
-    return strips, step(2 * tallest * width, size[1])
-
-
-def _pool_as_channels(strips: Tensor, values: Tensor, indices: Tensor) -> None:
-    count, height, width = strips.shape
-    total = strips.numel()
-    # Shuffling the channels of one channels-last pixel is the transposition that ATen vectorises.
-    pixel = strips.contiguous().as_strided((1, total, 1, 1), (total, 1, total, total))
-    image = torch.channel_shuffle(pixel, count).as_strided(
-        (1, count, height, width), (total, 1, width * count, count)
-    )
-    rows, columns = values.shape[2:]
-    if height % rows or width % columns:
-        found = pool(image, (rows, columns))
-    else:
-        found = functional.max_pool2d_with_indices(image, [height // rows, width // columns])
-    values.copy_(found[0])
-    indices.copy_(found[1])
 
 
 def floor(x: Tensor, size: Size) -> Tensor:
