@@ -48,7 +48,7 @@ def reason(error: BaseException) -> str:
 
 def _short(file: str) -> str:
     """A name that is the same on both sides."""
-    for variable in ("TORCHPACE_ROOT", "TORCHPACE_REPOSITORY"):
+    for variable in ("TORCHPACE_TREE", "TORCHPACE_ROOT", "TORCHPACE_REPOSITORY"):
         file = file.removeprefix(os.path.join(os.environ[variable], ""))
     file = file.rpartition("site-packages/")[2]
     return os.path.basename(file) if os.path.isabs(file) else file
