@@ -167,6 +167,7 @@ def test_a_shallow_clone_is_named_with_the_remedy(history, tmp_path):
 
 
 WHY = f"aten::copy_ is called twice, from {HOSTILE}"
+EXCUSE = f"It checks its input, {HOSTILE}"
 VARIANTS = {"eager": 1.0, "script": 0.88, "tuned": 0.5}
 
 
@@ -189,7 +190,8 @@ def long(tmp_path_factory):
         tmp_path_factory.mktemp("long") / "demo", show_commit_url="https://example.invalid/commit/"
     )
     messages = [f"Commit {number}" for number in range(120)]
-    messages[90] += "\n\nPerf-Accept: time_0"
+    messages[90] += "\n\nPerf-Accept: time_0 -- " + EXCUSE
+    messages[95] += "\n\nPerf-Accept: resize, bounds checks are worth it"
     project.commits = commits = commit_many(project, messages)
     project.git("tag", "v1", commits[10])
     project.git("tag", "v2", commits[80])
@@ -223,6 +225,26 @@ def test_the_site_leads_with_the_regressions_that_the_command_lists(long, page):
     cards[1].get_by_text("time_0").click()
     expect(page.locator("[data-chart=anchored] .rule.step")).to_contain_text("slower, accepted")
     assert page.locator("[data-chosen]").first.get_attribute("data-chosen") == listed[1].id
+
+
+def test_an_acceptance_shows_its_reason_and_its_commit(long, page):
+    page.goto(long.page("index.html"))
+    expect(page.locator("[data-kind=accepted]")).to_contain_text(EXCUSE)
+    page.get_by_role("link", name="Regressions", exact=True).click()
+    card = page.locator("[data-state=accepted]")
+    expect(card.locator("[data-reason]")).to_contain_text(EXCUSE)
+    link = f"https://example.invalid/commit/{long.commits[90]}"
+    expect(card.locator(".state a")).to_have_attribute("href", link)
+    expect(page.locator(".notice")).to_contain_text("matches no case: resize, bounds checks")
+
+
+def test_the_whole_suite_has_one_line_that_a_lost_case_does_not_move(long, page):
+    page.goto(long.page("index.html"))
+    expect(page.locator("[data-mean]")).to_contain_text(re.compile(r"1\.0[23]× slower"))
+    page.locator("[data-mean] a").click()
+    page.locator(".chart svg").press("End")
+    level = float(page.locator(".readout b").inner_text()[:-1])
+    assert level == pytest.approx((1.2 * 1.1) ** (1 / 12), abs=0.006)
 
 
 def test_a_failing_case_says_why_and_marks_its_points(long, page):
@@ -302,7 +324,11 @@ def test_a_search_has_an_address(long, page):
     assert page.locator(".cases li:visible").count() == 12
     page.get_by_label("Find a case").fill("KNN scr")
     page.reload()
-    assert page.locator(".cases li:visible").all_inner_texts() == ["knn.Search.time_it(script)"]
+    assert page.locator(".cases li:visible").all_inner_texts() == [
+        "knn.Search.time_it(script) ranking"
+    ]
+    page.get_by_role("link", name="ranking").click()
+    expect(page.locator("details:target [data-order]")).to_be_in_viewport()
 
 
 def test_any_two_commits_or_releases_are_compared(long, page):
@@ -319,7 +345,11 @@ def test_any_two_commits_or_releases_are_compared(long, page):
     page.reload()
     expect(page.locator("[data-kind=worse]")).to_contain_text(re.compile(r"1\.(29|3\d)×.*time_1"))
     compare(HOSTILE, "v1").to_contain_text(f'"{HOSTILE}" is no single commit')
+    compare("main", "v1").to_contain_text(re.compile(r"1\.[12]\d× faster"))
+    compare("v1", "HEAD").to_contain_text("ValueError: wrong answer")
     page.goto(long.page("attic*/compare.html"))
+    compare("v2", "main").to_contain_text("Not compared")
+    expect(page.locator("#comparison")).to_contain_text(f"before: {long.commits[55][:8]}")
     compare("v1", long.commits[22][:8]).to_contain_text("has no results")
     expect(page.locator("[data-kind=worse]")).to_contain_text("Commit 20")
 
@@ -338,6 +368,41 @@ def test_variants_are_in_their_true_order_and_raw_times_are_not_ranked(long, pag
     assert " ms" not in page.locator("main").inner_text()
     page.goto(long.page("box*/text-*.html"))
     assert page.locator(".rows tr").count() == 9
+
+
+def test_a_drift_is_creep_and_is_neither_the_same_nor_a_step(project, page):
+    commits = commit_many(project, ["Edit"] * 100)
+    project.git("tag", "v1", commits[20])
+    suite = [timed("m.time_creep"), timed("m.time_10"), timed("m.time_2")]
+
+    def drifting(case, number):
+        return 1.003 ** max(0, number - 20) if case.name == "m.time_creep" else 1
+
+    def raw(case, number):
+        """A step down that a drift then undoes, a rise of 7%, and a failure."""
+        undone = 0.8 * 1.25 ** ((number - 40) / 59) if number >= 40 else 1
+        return [undone, 1.07 if number >= 50 else 1, 1 if number < 99 else None][
+            suite.index(case.benchmark)
+        ]
+
+    measure(project, commits, suite, drifting)
+    measure(project, commits, suite, raw, "raw", False, 0.003)
+    torchpace.Project(project.path).publish(asv_pages="never")
+    page.goto((project.path / "html/index.html").as_uri())
+    expect(page.locator("h1")).to_contain_text("1 case creeping · 1 case failing")
+    expect(page.locator("main")).to_contain_text("0 failing here, and 1 elsewhere")
+    page.locator("[data-creep] a").first.click()
+    expect(page.locator("[data-creep]")).to_contain_text("since v1")
+    expect(page.locator("[data-extent]").first).to_have_text("80 of 100 commits")
+    expect(page.locator(".rule.step, .changes")).to_have_count(0)
+
+    compare = next(project.path.glob("html/raw*/compare.html")).as_uri()
+    page.goto(f"{compare}#base=v1&head=main")
+    expect(page.locator("[data-kind=suspect]")).to_contain_text("time_10")
+    expect(page.locator("[data-kind=better]")).to_have_count(0)
+    page.goto((project.path / "html/index.html").as_uri())
+    names = page.locator(".cases li:visible").all_inner_texts()
+    assert names == ["m.time_2", "m.time_10", "m.time_creep"]
 
 
 def test_a_series_of_releases_goes_by_version(project, page):

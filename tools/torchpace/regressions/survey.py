@@ -101,11 +101,10 @@ class Survey:
 
     def _accept(self, tracked: Sequence[Tracked], ancestry: Ancestry) -> list[str]:
         """By the trailers of each line's branch, since its newest point may be old."""
-        named = {**ancestry.branches, "HEAD": ancestry.head}
         standing = [one for one in tracked if one.step.state != "dismissed"]
         by_tip: dict[str, list[Tracked]] = collections.defaultdict(list)
         for timeline in (tracker.timeline for tracker in self._trackers):
-            tips = [*filter(None, map(named.get, timeline.branches[:1]))]
+            tips = [*filter(None, map(ancestry.tips.get, timeline.branches[:1]))]
             for tip in tips or (timeline.points[-1].hash, *ancestry.branches.values()):
                 by_tip[tip] += (one for one in standing if one.timeline is timeline)
         listed = {one.step.commit for one in standing}

@@ -21,6 +21,8 @@ class Commits:
     dates: Mapping[str, int]
     # Oldest first. Without the project's repository there are no tags, and no graph.
     tags: Mapping[str, Sequence[str]]
+    # The commits of HEAD and of the configured branches.
+    tips: Mapping[str, str]
     graph: Graph | None
 
     def label(self, commit: str) -> str:

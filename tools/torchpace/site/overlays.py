@@ -45,6 +45,10 @@ def _others(case: Case) -> dict[str, Plain]:
     return variants.VariantGroup({name: case}, name, variants.Declared()).params
 
 
+def group_id(case: Case) -> str:
+    return slug(case.name, [case.name, _others(case)])
+
+
 def compete(series: Series) -> bool:
     """Whether it is one of several ways to do a job, and not one size of a job or another job."""
     case = series.case
@@ -61,7 +65,7 @@ class Group:
         case = members[0].case
         self.benchmark = view.pretty_names.get(case.name, case.name)
         self.params = _others(case)
-        self.id = slug(case.name, [case.name, self.params])
+        self.id = group_id(case)
         declared = case.benchmark.get("baseline")
         named = (series for series in members if variants.variant(series.case) == declared)
         self._baseline = next(named, members[0])
@@ -111,11 +115,6 @@ class Group:
         low, high = row.interval
         return Ratio.of(1 / row.speedup, 1 / high, 1 / low) if 0 < low <= high < math.inf else None
 
-    @property
-    def repeats_ranking(self) -> bool:
-        fresh = self._stored and self._stored.commit == self._view.points[-1].hash
-        return bool(fresh) and all(one.ranked for one in self.order if one.interval)
-
     def _chart(self) -> dict[str, Any]:
         """On one scale only where the order is known. Otherwise each is held against itself."""
         baseline, lines = self._baseline, []
@@ -151,8 +150,13 @@ class Group:
 
 
 def groups(view: View, members: Sequence[Series], stored: StoredRanking | None) -> list[Group]:
-    alike = collections.defaultdict(list)
+    return [Group(view, found, stored) for found in alike(members)]
+
+
+def alike(members: Sequence[Series]) -> list[list[Series]]:
+    """The timed cases that differ only in their variant."""
+    found = collections.defaultdict(list)
     for series in members:
         if series.case.metric == "time" and series.case.values:
-            alike[series.case.name, repr(_others(series.case))].append(series)
-    return [Group(view, found, stored) for found in alike.values() if len(found) > 1]
+            found[series.case.name, repr(_others(series.case))].append(series)
+    return [group for group in found.values() if len(group) > 1]

@@ -38,7 +38,7 @@ def publish(workspace: Workspace, asv_refresh: str = "always") -> Publication:
     kept, has_asv = asv_pages.KeptPages(workspace.results), oldest is not None and history.paths
     with (
         drafts.beside(workspace.html) as scratch,
-        ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _end_with_parent) as pool,
+        ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _end_with_publisher) as pool,
     ):
         draft, building = scratch / "site", None
         built = kept.restore(draft / "asv", oldest) if has_asv and oldest else None
@@ -72,6 +72,7 @@ def _site(workspace: Workspace, history: History, has_asv: bool, built: str | No
         tags={c: ancestry.tags[c] for c in ancestry.parents if c in ancestry.tags}
         if ancestry
         else {},
+        tips=ancestry.tips if ancestry else {},
         graph=ancestry,
     )
     return writer.Site(
@@ -102,12 +103,12 @@ def _start_asv(
     return pool.submit(stage.publish, conf, *given, folder)
 
 
-def _end_with_parent() -> None:
-    """A pool's worker would wait for work for ever, were its parent killed."""
+def _end_with_publisher() -> None:
+    """A pool's worker would wait for work for ever, were `publish` killed."""
 
     def wait() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
+        if publisher := multiprocessing.parent_process():
+            publisher.join()
             os._exit(1)
 
     threading.Thread(target=wait, daemon=True).start()

@@ -11,6 +11,7 @@ import numpy as np
 from torchpace.records import Rule
 from torchpace.site.commits import Commits, day
 from torchpace.site.view import Step, View, noise, size
+from torchpace.site.whole_suite import Mean
 from torchpace.timeline import anchors, steps
 from torchpace.timeline.series import Series, Status
 from torchpace.timeline.steps import Floats
@@ -26,6 +27,8 @@ def of(view: View, commits: Commits) -> Iterator[tuple[str, str]]:
     yield "cases.js", _define("COMPARED", _compared(view, commits))
     for series in view.shown.values():
         yield _part(f"series/{view.case_slug(series)}", _series(view, series))
+    if view.mean:
+        yield _part("series/suite", _mean(view.mean))
     if view.shown:
         yield from _values(view)
 
@@ -71,6 +74,8 @@ def _links(view: View, commits: Commits) -> dict[str, Any]:
         "noun": view.noun,
         # Each tag's name, the newest point that it has, and whether that is its own commit.
         "tags": [[name, at, commit in view.place] for name, (commit, at) in view.tags.items()],
+        # The same of HEAD and the branches.
+        "tips": [[name, at, commit in view.place] for name, (commit, at) in view.tips.items()],
     }
 
 
@@ -107,8 +112,13 @@ def _series(view: View, series: Series) -> dict[str, Any]:
             for kind, places in series.marks.items()
             for place, label in places.items()
         ),
-        "steps": list(map(_step, view.steps_of[series.case.key])),
+        "steps": [_step(one) for one in view.steps_of[series.case.key] if not view.is_gradual(one)],
     }
+
+
+def _mean(mean: Mean) -> dict[str, Any]:
+    line = [_packed(mean.levels), None, None]
+    return {"anchored": line, "breaks": {"anchored": mean.breaks}, "marks": [], "steps": []}
 
 
 def _compared(view: View, commits: Commits) -> dict[str, Any]:
@@ -125,6 +135,7 @@ def _compared(view: View, commits: Commits) -> dict[str, Any]:
             "commits": adjacent if view.timeline.package else commits.count_merged(since, at),
             "gradual": view.is_gradual(one),
             "why": one.part.why[:3] if one.part else [],
+            "excuse": one.excuse,
             "regression": one.regression and one.regression.id,
         }
 
@@ -134,6 +145,10 @@ def _compared(view: View, commits: Commits) -> dict[str, Any]:
             "page": f"{view.case_slug(series)}.html",
             "unit": series.case.unit,
             "better": series.case.better,
+            # Only the newest failure's reason is at hand.
+            "failure": [series.failing_since, (series.reason or "asv stored no reason")[:300]]
+            if series.standing == "failing"
+            else None,
             "stretches": [
                 {
                     "paired": stretch.kind == "anchored",

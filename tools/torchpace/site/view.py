@@ -13,8 +13,9 @@ import numpy as np
 
 from torchpace import cases
 from torchpace.basics import units
-from torchpace.records.regressions import CaseStep, OnTimeline, Regression, Regressions
+from torchpace.records.regressions import CaseStep, Creep, OnTimeline, Regression, Regressions
 from torchpace.regressions import wording
+from torchpace.site import whole_suite
 from torchpace.site.commits import Commits, day
 from torchpace.timeline import series as history
 from torchpace.timeline import steps
@@ -25,6 +26,11 @@ def slug(readable: str, identity: object) -> str:
     """A file name that stays the same from one publishing to the next, so links last."""
     digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:8]
     return f"{re.sub(r'[^A-Za-z0-9.]+', '-', readable).strip('-.')[:80]}-{digest}"
+
+
+def natural(name: str) -> list[str | int]:
+    """Orders Suite2 before Suite10."""
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", name))]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +52,7 @@ class Step:
         up, ratio = self.change.after > self.change.before, self.change.ratio
         timed = self.series.case.unit == "seconds"
         word = ("faster", "slower")[up] if timed else ("smaller", "larger")[up]
-        return word if ratio is None else f"{units.ratio(ratio)}×{'' if up else ','} {word}"
+        return word if ratio is None else f"{units.ratio(max(ratio, 1 / ratio))}× {word}"
 
     @property
     def state(self) -> str:
@@ -61,6 +67,10 @@ class Step:
     @property
     def standing(self) -> str:
         return wording.standing(self.part) if self.part else ""
+
+    @property
+    def excuse(self) -> str | None:
+        return wording.excuse(self.part) if self.part else None
 
 
 class View:
@@ -92,6 +102,11 @@ class View:
             for name in names
             if self.reach[commit] >= 0
         }
+        self.tips = {
+            name: (commit, self.reach[commit])
+            for name, commit in (commits.tips.items() if graph else ())
+            if self.reach[commit] >= 0
+        }
         self.pretty_names = {
             series.case.name: name
             for series in timeline.series
@@ -102,7 +117,7 @@ class View:
         self.workloads: dict[str, list[Series]] = collections.defaultdict(list)
         # Those that have a page, by key.
         self.shown: dict[str, Series] = {}
-        for series in timeline.series:
+        for series in sorted(timeline.series, key=lambda series: natural(series.case.name)):
             self.by_standing[series.standing].append(series)
             if series.standing == "skipped":
                 self.skips[series.reason or "asv stored no reason"].append(series)
@@ -113,13 +128,16 @@ class View:
             key: list(history.stretches(series, series.case.floor(thresholds)))
             for key, series in self.shown.items()
         }
-        self.steps = sorted(
+        self.creep = {one.key: one for one in found.creep if self.holds(one)}
+        everything = sorted(
             self._steps(found),
             key=lambda s: (-s.change.at, s.series.case.metric != "time", s.series.case.key),
         )
         self.steps_of: dict[str, list[Step]] = collections.defaultdict(list)
-        for step in self.steps:
+        for step in everything:
             self.steps_of[step.series.case.key].append(step)
+        # Those to list.
+        self.steps = [step for step in everything if not self.is_creep(step)]
 
     def _steps(self, found: Regressions) -> Iterator[Step]:
         timeline = self.timeline
@@ -148,6 +166,10 @@ class View:
     def is_gradual(self, step: Step) -> bool:
         """The search for steps cuts a slope into stairs, which no regression is made of."""
         return step.worse and not step.part and self.timeline.primary and not self.timeline.package
+
+    def is_creep(self, step: Step) -> bool:
+        creep = self.creep.get(step.series.case.key)
+        return bool(creep and self.is_gradual(step) and step.change.at > self.place[creep.since])
 
     def holds(self, case: OnTimeline) -> bool:
         timeline = self.timeline
@@ -178,12 +200,19 @@ class View:
         return max(reversed(earlier), key=lambda name: self.tags[name][1], default=None)
 
     @functools.cached_property
+    def mean(self) -> whole_suite.Mean | None:
+        pairs = ((self.shown[key], one) for key, own in self.stretches.items() for one in own)
+        return whole_suite.mean(pairs, len(self.points))
+
+    @functools.cached_property
     def stamp(self) -> str:
         """In each script's address, so that a browser does not join new pages to old data."""
-        digest = hashlib.sha256(json.dumps([*self.place, *self.shown, *self.tags]).encode())
+        digest = hashlib.sha256(
+            json.dumps([*self.place, *self.shown, self.tags, self.tips]).encode()
+        )
         for series in self.shown.values():
             digest.update(series.raw[0].tobytes() + series.anchored[0].tobytes())
-        digest.update(json.dumps([step.standing for step in self.steps]).encode())
+        digest.update(json.dumps([[step.standing, step.excuse] for step in self.steps]).encode())
         return digest.hexdigest()[:8]
 
     def label(self, series: Series) -> str:
@@ -198,6 +227,11 @@ class View:
 
     def workload_page(self, workload: str) -> str:
         return f"{self.folder}/{slug(workload, ['workload', workload])}.html"
+
+    def over(self, creep: Creep) -> str:
+        """The end of an address that opens a chart at the commits of a creep."""
+        first, last = (self.points[self.place[end]].label for end in (creep.since, creep.commit))
+        return f"#from={first}&to={last}"
 
     def around(self, commit: str) -> str:
         """The end of an address that opens a chart at a commit, with the points near it."""

@@ -61,6 +61,8 @@ class _Writer:
         for view in self._views:
             self._page(f"{view.folder}/index.html", "front.html", view)
             self._page(f"{view.folder}/compare.html", "compare.html", view)
+            if view.mean:
+                self._page(f"{view.folder}/suite.html", "suite.html", view)
             for name, text in scripts.of(view, self._site.commits):
                 self._save(f"{view.folder}/{name}", text)
             for workload in view.workloads:
@@ -99,6 +101,20 @@ class _Writer:
             default=None,
         )
 
+    @functools.cached_property
+    def _rivals(self) -> dict[View, dict[str, str]]:
+        """For each case that has variants, the address of their order."""
+        return {
+            view: {
+                series.case.key: f"{view.workload_page(workload)}#{overlays.group_id(series.case)}"
+                for workload, members in view.workloads.items()
+                for alike in overlays.alike(members)
+                for series in alike
+                if view.last and overlays.compete(series)
+            }
+            for view in self._views
+        }
+
     def _view_of(self, case: OnTimeline) -> View | None:
         return next((view for view in self._views if view.holds(case)), None)
 
@@ -110,6 +126,7 @@ class _Writer:
             "found": self._site.regressions,
             "views": self._views,
             "view_of": self._view_of,
+            "rivals": self._rivals,
             "ranking_of": self._ranking,
             "ranking_headline": ranking_tables.headline,
             "status": self._status,

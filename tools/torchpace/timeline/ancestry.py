@@ -48,6 +48,10 @@ class Ancestry:
                 tags.setdefault(target, []).append(name)
         return cls(parents, tips, head, tags)
 
+    @property
+    def tips(self) -> dict[str, str]:
+        return {**self.branches, **({"HEAD": self.head} if self.head else {})}
+
     def lines(self, measured: Collection[str]) -> list[Line]:
         """One for each branch, and for HEAD and the tags if they have commits that those lack."""
         found = [Line([name], self._path(tip, measured)) for name, tip in self.branches.items()]

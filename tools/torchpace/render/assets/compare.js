@@ -3,7 +3,7 @@
 
 const [ABSENT, OK, SKIPPED, FAILED] = "0123";
 // Most pressing first. The front page lists those up to "changed".
-const KINDS = ["failing", "worse", "suspect", "accepted", "better", "changed", "undecided", "not compared", "no change seen", "same"];
+const KINDS = ["failing", "worse", "suspect", "accepted", "better", "changed", "undecided", "not compared", "under its floor", "no change seen", "same"];
 const TONES = { failing: "bad", worse: "bad", suspect: "warn", accepted: "warn", better: "good" };
 
 async function valuesAt(place) {
@@ -32,7 +32,10 @@ function reading(one, base, head) {
 }
 
 function judge(one, base, head) {
-  if (head.status === FAILED) return { kind: "failing", words: "fails" };
+  if (head.status === FAILED) {
+    const reason = head.place >= one.failure?.[0] ? one.failure[1] : `For the reason: torchpace report ${POINTS[head.place][0]}`;
+    return { kind: "failing", words: "fails", reason };
+  }
   if (base.status !== OK || head.status !== OK) {
     const [side, { status }] = head.status !== OK ? ["head", head] : ["base", base];
     const why = { [ABSENT]: "not run", [SKIPPED]: "skipped", [FAILED]: "failed" }[status];
@@ -55,11 +58,12 @@ function judge(one, base, head) {
   const direct = { ratio: Math.exp(read.size), margin: read.paired ? margin : 0, paired: read.paired, steps };
 
   // One raw time can be far out, so for raw times only a step, which rests on many, is a change.
+  // The two times must bear it out: a drift between the steps may have undone them.
   const trusted = read.paired || read.error === 0;
   const dismissed = steps.some((step) => step.state === "dismissed") && !beyond(stepped);
   let found = null;
   if (trusted && beyond(read.size) && clear(read.size) && !dismissed) found = direct;
-  else if (beyond(stepped) && !(trusted && clear(read.size - stepped))) found = { ...direct, ratio: Math.exp(stepped), margin: 0, medians: true };
+  else if (beyond(stepped) && (trusted ? !clear(read.size - stepped) : read.size / stepped > 0.5)) found = { ...direct, ratio: Math.exp(stepped), margin: 0, medians: true };
   if (found) {
     const up = found.ratio > 1;
     const word = one.unit === "seconds" ? (up ? "slower" : "faster") : up ? "larger" : "smaller";
@@ -72,10 +76,12 @@ function judge(one, base, head) {
     const kind = !one.better ? "changed" : !worse ? "better" : accepted ? "accepted" : "worse";
     return { ...found, kind, word, words: word + (kind === "accepted" ? ", accepted" : "") };
   }
-  if (read.size === 0 || Math.abs(read.size) + margin <= Math.max(COMPARED.same, read.least)) return { ...direct, kind: "same", words: "same" };
-  const apart = beyond(read.size) && clear(read.size);
-  if (apart && one.better && read.size > 0 === (one.better === "lower")) return { ...direct, kind: "suspect", words: "undecided, looks worse" };
-  const kind = read.error === Infinity || apart ? "undecided" : "no change seen";
+  if (read.size === 0 || Math.abs(read.size) + margin <= COMPARED.same) return { ...direct, kind: "same", words: "same" };
+  const apart = clear(read.size) && (beyond(read.size) || Math.abs(read.size) > COMPARED.same);
+  if (apart && trusted && !beyond(read.size)) return { ...direct, kind: "under its floor", words: "under its floor" };
+  const sign = apart ? read.size : beyond(stepped) ? stepped : 0;
+  if (sign && one.better && sign > 0 === (one.better === "lower")) return { ...direct, kind: "suspect", words: "undecided, looks worse" };
+  const kind = read.error === Infinity || sign ? "undecided" : "no change seen";
   return { ...direct, kind, words: kind };
 }
 
@@ -94,20 +100,24 @@ function stepLine(step) {
     ];
   }
   const state = step.state && [" · ", make("a", { class: step.tone, href: `${ROOT}regressions.html#regression-${step.regression}` }, step.state)];
-  return make("div", { class: "step" }, `${step.words} `, where, state, step.why.map((line) => make("div", {}, `why: ${line}`)));
+  return make("div", { class: "step" }, `${step.words} `, where, state, step.excuse && make("div", {}, step.excuse), step.why.map((line) => make("div", {}, `why: ${line}`)));
 }
 
 function row({ one, base, head, verdict }) {
-  const { ratio, margin, steps = [] } = verdict;
+  const { margin, steps = [], word } = verdict;
+  // A change is "3× faster". What is not shown to be one is a percentage.
+  const ratio = word ? Math.max(verdict.ratio, 1 / verdict.ratio) : verdict.ratio;
+  const percent = (value) => `${value < 1 ? "−" : "+"}${Math.abs(100 * value - 100).toFixed(1)}%`;
   const [from, to] = [base.place, head.place].sort((a, b) => a - b).map((place) => POINTS[place][0]);
-  const shown = ratio > 1e-6 && ratio < 1e6 ? `${times(ratio)}×${ratio > 1 && verdict.word ? "" : ","} ` : "";
-  const interval = margin > 0 && `[${times(ratio / Math.exp(margin))}, ${times(ratio * Math.exp(margin))}]`;
+  const shown = !(ratio > 1e-6 && ratio < 1e6) || ratio === 1 ? "" : word ? `${times(ratio)}× ` : `${percent(ratio)}, `;
+  const interval = margin > 0 && `[${[-margin, margin].map((end) => (word ? times : percent)(ratio * Math.exp(end))).join(", ")}]`;
   const values = base.status === OK && head.status === OK && `${quantity(base.raw, one.unit)} → ${quantity(head.raw, one.unit)}`;
-  const evidence = verdict.paired ? "paired" : verdict.medians ? "unpaired, from medians" : [one.unit === "seconds" && values && "unpaired: ", values];
+  const evidence = verdict.paired ? "paired" : [one.unit === "seconds" && values && "unpaired: ", values, verdict.medians && make("div", {}, "the ratio is from medians")];
   return make("tr", { "data-kind": verdict.kind },
     make("td", { class: "verdict" }, make("b", { class: TONES[verdict.kind] ?? "" }, shown + verdict.words), interval && [" ", make("span", { class: "dim tight" }, interval)]),
     make("td", { class: "whole" },
       make("a", { href: `${FOLDER}${one.page}#${new URLSearchParams({ from, to })}` }, one.label),
+      verdict.reason && make("div", { class: "step" }, verdict.reason),
       steps.length > 4 && make("div", { class: "step" }, `${counted(steps.length - 4, "earlier step")}, then:`),
       steps.slice(-4).map(stepLine),
       verdict.word && !steps.length && make("div", { class: "step" }, "no one step accounts for it")),
@@ -115,24 +125,43 @@ function row({ one, base, head, verdict }) {
 }
 
 function table(rows) {
-  const head = make("tr", {}, make("th", {}, "Head / base"), make("th", {}, "Case, and where it changed"), make("th", { class: "number" }, "Evidence"));
+  const head = make("tr", {}, make("th", {}, "Change"), make("th", {}, "Case, and where it changed"), make("th", { class: "number" }, "Evidence"));
   return make("table", { class: "stack" }, make("thead", {}, head), make("tbody", {}, rows.map(row)));
 }
 
 // A commit or tag with no results stands for the newest measured commit that it has.
 function side(name) {
-  const own = placeOf(name);
+  const tip = LINKS.tips.find(([own]) => own === name);
+  const own = tip?.[2] ? tip[1] : placeOf(name);
   if (own >= 0) return { name, place: own };
   const start = name.toLowerCase();
   const unmeasured = Object.entries(COMPARED.unmeasured)
     .filter(([hash]) => start.length >= 4 && (hash.startsWith(start) || start.startsWith(hash)));
-  const place = LINKS.tags.find(([tag]) => tag === name)?.[1] ?? (unmeasured.length === 1 ? unmeasured[0][1] : -1);
-  if (place < 0) throw new Error(`"${name}" is no single ${LINKS.noun === "commit" ? "commit or tag" : "release"} of this history, or it is older than the first result.`);
+  const place = (tip ?? LINKS.tags.find(([tag]) => tag === name))?.[1] ?? (unmeasured.length === 1 ? unmeasured[0][1] : -1);
+  if (place < 0) throw new Error(`"${name}" is no single ${LINKS.noun === "commit" ? "commit, tag or branch" : "release"} of this history, or it is older than the first result.`);
   return { name, place, note: `${name} has no results, so the last measured commit before it stands for it.` };
+}
+
+// Both names come to one point, so there is nothing to hold against it.
+function notCompared(sides) {
+  const lacking = [...new Set(sides.filter(({ note }) => note).map(({ name }) => name))];
+  const cause = lacking.length ? `${lacking.join(" and ")} ${lacking[1] ? "have" : "has"} no results, and nothing between the two was measured.` : `Both name one ${LINKS.noun}.`;
+  const { place } = sides[0];
+  return {
+    summary: ["Not compared"],
+    body: [
+      make("p", { class: "notice" }, cause, lacking.length && [" To measure them: ", make("code", {}, `torchpace compare ${sides[0].name} ${sides[1].name}`)]),
+      lacking.length && [
+        make("p", {}, "The last results before: ", describe(place)),
+        make("p", {}, place < LAST ? ["The next results: ", describe(place + 1)] : "There are no later results."),
+      ],
+    ],
+  };
 }
 
 async function compare(names, brief) {
   const sides = names.map(side);
+  if (sides[0].place === sides[1].place) return notCompared(sides);
   const [base, head] = await Promise.all(sides.map(({ place }) => COMPARED.cases.length ? valuesAt(place) : []));
   const rank = ({ verdict }) => KINDS.indexOf(verdict.kind);
   const size = ({ verdict }) => Math.abs(Math.log(verdict.ratio ?? 1));
@@ -150,10 +179,11 @@ async function compare(names, brief) {
   const changed = rows.filter((one) => rank(one) <= KINDS.indexOf("changed"));
   const others = [...groups.values()].filter(([one]) => !changed.includes(one));
   const most = brief ? 10 : Infinity;
+  const measured = sides.some(({ note }) => note) && make("span", { class: "dim" }, ` (from ${POINTS[sides[0].place][0]} to ${POINTS[sides[1].place][0]}, which were measured)`);
   return {
-    summary,
+    summary: [summary, measured],
     body: [
-      sides.map(({ place, note }, number) => make("p", { class: "dim" }, ["Base: ", "Head: "][number], describe(place), note && [". ", note])),
+      sides.map(({ place, note }, number) => make("p", { class: note ? "notice" : "dim" }, ["Base: ", "Head: "][number], describe(place), note && [". ", note])),
       changed.length ? table(changed.slice(0, most)) : make("p", {}, "No case is shown to have changed."),
       changed.length > most && make("p", { class: "dim" }, `And ${changed.length - most} more.`),
       !brief && others.map((group) => make("details", !changed.length && group === others[0] ? { open: "" } : {}, make("summary", {}, heading(group)), table(group))),

@@ -9,7 +9,11 @@ function filter() {
   for (const section of document.querySelectorAll(".cases")) {
     const items = [...section.querySelectorAll("li")];
     const listed = words.length > 0 || !("searched" in section.dataset);
-    for (const item of items) item.hidden = !listed || !words.every((word) => item.textContent.toLowerCase().includes(word));
+    for (const item of items) {
+      const text = [...item.childNodes].filter((node) => !node.matches?.(".variants")).map((node) => node.textContent).join("").toLowerCase();
+      item.hidden = !listed || !words.every((word) => text.includes(word));
+    }
+    section.classList.toggle("searched", words.length > 0);
     const shown = items.filter((item) => !item.hidden).length;
     section.hidden = !shown;
     found += shown;
@@ -32,7 +36,7 @@ search.addEventListener("input", () => {
   filter();
 });
 search.addEventListener("keydown", ({ key }) => {
-  const found = document.querySelectorAll(".cases li:not([hidden]) a");
+  const found = document.querySelectorAll(".cases li:not([hidden]) a:not(.variants)");
   if (key === "Enter" && found.length === 1) found[0].click();
 });
 window.addEventListener("hashchange", follow);
