@@ -77,7 +77,9 @@ def counting(project):
 
 
 def test_an_example_is_no_trailer_but_a_squashed_one_is(project):
-    examples = "    Perf-Accept: a\n> Perf-Accept: b\n```\nPerf-Accept: c\n```"
+    examples = (
+        "    Perf-Accept: a\n> Perf-Accept: b\n```\nPerf-Accept: c\n```\n\n* Perf-Accept: d\n"
+    )
     project.git("switch", "-c", "topic")
     project.commit(f"Explain\n\n{examples}\nPerf-Accept: meant", {"a": ""})
     project.commit("Try\n\nPerf-Accept: undone", {"b": ""})

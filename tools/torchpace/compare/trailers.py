@@ -10,7 +10,7 @@ from torchpace.records import ACCEPT_TRAILER, Acceptance
 
 # What stands before each message that a squash has joined: `git merge --squash`'s, and GitHub's.
 _GIT_SQUASH = re.compile(r"^commit ([0-9a-f]{40,})\n(?:\w+: .*\n)+\n", re.MULTILINE)
-_GITHUB_SQUASH = re.compile(r"(?<=\n\n)\* (?=.*(?:\n\n|\n?\Z))")
+_GITHUB_SQUASH = re.compile(r"(?<=\n\n)(?=\* .*(?:\n\n|\n?\Z))")
 _REVERTS = re.compile(r"^This reverts commit ([0-9a-f]{7,})", re.MULTILINE)
 _REVERTS_SUBJECT = re.compile(r'(Revert|Reapply) "(.*)"')
 _FENCE = re.compile(r"\s*(```|~~~)[^`]*")
@@ -26,7 +26,7 @@ class _Message(NamedTuple):
 
     @property
     def subject(self) -> str:
-        return self.text.partition("\n")[0].strip()
+        return self.text.partition("\n")[0].removeprefix("* ").strip()
 
 
 def trailers(
