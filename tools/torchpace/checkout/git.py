@@ -204,6 +204,8 @@ class Repository:
         for name, (pinned, inner) in self._submodules(commit).items():
             if inner and inner.find(pinned):
                 inner.check_out(pinned, folder / name)
+                # Otherwise --recurse-submodules passes it by.
+                clone.git("config", "submodule.active", ".")
             else:
                 update = "submodule", "update", "--init", "--recursive", "--", name
                 clone.git("-c", "protocol.file.allow=always", *update)
