@@ -17,7 +17,9 @@ def test_two_commits_that_share_a_step_are_two_regressions(project, api):
     second = project.commit("Not accepted", counter(180))
     end = project.commit("Docs", {"README": "1"})
     api.run(start), api.run(end)
-    assert [(one.commits, one.state) for one in api.regressions().regressions] == [(3, "accepted")]
+    result = api.regressions()
+    assert [(one.commits, one.state) for one in result.regressions] == [(3, "open")]
+    assert "until --confirm shows" in result.idle_acceptances[0]
 
     result = api.regressions(confirm=True, budget=0)
     assert (result.checks, result.waiting) == (0, 1)
