@@ -73,7 +73,7 @@ FORKS.set_forkserver_preload(
         "mpmath",
         "torchpace.cli.subcommands",
         "torchpace.cli.workflow",
-        "torchpace.compare.comparing",
+        "torchpace.project.comparing",
         "torchpace.history.run",
         "torchpace.project.api",
         "torchpace.site.publish",
@@ -192,3 +192,10 @@ def alive(processes):
             return False
 
     return list(filter(running, processes))
+
+
+def as_side(monkeypatch, root):
+    """Tell the worker's modules, in this process, that the project is imported from `root`."""
+    for name in ("ASV_ENV_DIR", "TORCHPACE_ROOT"):
+        monkeypatch.setenv(name, str(root))
+    monkeypatch.setenv("TORCHPACE_TREE", str(root / "tree"))

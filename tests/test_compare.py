@@ -213,7 +213,7 @@ def test_a_module_that_does_not_import_is_never_passed_over(project):
         (["-b", "("], "no regular expression"),
         (["--shard", "3/2"], "I/N"),
         (["--subject", "x"], "no subject x"),
-        (["--fail-on", "removed,slow"], "slow is no verdict"),
+        (["--fail-on", "removed,slow"], "not slow"),
     ],
 )
 def test_wrong_usage_is_status_2(project, arguments, message):

@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.autograd import DeviceType
 
-from scratch import ROOT, run
+from scratch import ROOT, as_side, run
 from torchpace import kit
 from torchpace.worker import operators
 from torchpace.worker.places import Places
@@ -121,7 +121,9 @@ def event(name, device, start, seconds, launcher=None):
     return types.SimpleNamespace(**{key: lambda v=value: v for key, value in fields.items()})
 
 
-def test_operators_weigh_what_their_kernels_do_and_only_the_codes_waits_count(tmp_path):
+def test_operators_weigh_what_their_kernels_do_and_only_the_codes_waits_count(
+    tmp_path, monkeypatch
+):
     x = torch.ones(8, 8)
 
     def call():
@@ -146,7 +148,8 @@ def test_operators_weigh_what_their_kernels_do_and_only_the_codes_waits_count(tm
         ]
         return sorted([*real, *added], key=lambda one: (one.start_ns(), -one.end_ns()))
 
-    recording = operators.Recording(call, record, Places(str(tmp_path), str(ROOT / "tests")))
+    as_side(monkeypatch, tmp_path)
+    recording = operators.Recording(call, record, Places(str(ROOT / "tests")))
     outermost = kit.outermost(recording.events)
     seconds = {row["name"]: round(row["seconds"]) for row in recording.grouped(outermost)}
     assert seconds == {"aten::matmul": 3, "aten::sum": 1, "aten::item": 0, "triton_poi_0": 2}

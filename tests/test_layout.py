@@ -12,7 +12,17 @@ PACKAGE = ROOT / "tools/torchpace"
 # Each imports only those before it.
 ORDER = [
     *("errors", "kit", "worker", "basics", "cases", "records", "options", "stats", "render"),
-    *("asvlib", "checkout", "measure", "reasons", "compare", "bisection", "calibration", "store"),
+    *(
+        "asvlib",
+        "checkout",
+        "measure",
+        "reasons",
+        "compare",
+        "testwork",
+        "bisection",
+        "calibration",
+        "store",
+    ),
     *(
         "ranking",
         "history",

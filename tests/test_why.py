@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from scratch import ROOT, Scratch
+from scratch import ROOT, Scratch, as_side
 from torchpace.checkout import sides
 from torchpace.checkout.workspace import Workspace
 from torchpace.measure.launcher import Launcher
@@ -291,7 +291,7 @@ def test_of_several_cases_it_takes_the_usual_one_that_runs_here(project):
     assert "time_it(here, 1)" in project.torchpace("explain", "Work", "--param", "threads=1").stdout
 
 
-def test_a_dependency_beside_the_project_is_not_the_project(tmp_path):
+def test_a_dependency_beside_the_project_is_not_the_project(tmp_path, monkeypatch):
     files = {
         "site/lib/a.py": "",
         "site/lib-1.dist-info/RECORD": "lib/a.py,,",
@@ -301,7 +301,8 @@ def test_a_dependency_beside_the_project_is_not_the_project(tmp_path):
     }
     Scratch(tmp_path).write(files)
     (tmp_path / "link").symlink_to(tmp_path / "site")
-    places = Places(str(tmp_path / "link"), str(tmp_path / "benchmarks"))
+    as_side(monkeypatch, tmp_path / "link")
+    places = Places(str(tmp_path / "benchmarks"))
     assert places.source(str(tmp_path / "site/lib/a.py")).path == "lib/a.py"
     assert places.source(str(tmp_path / "site/other/b.py")) is None
 

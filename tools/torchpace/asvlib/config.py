@@ -74,6 +74,7 @@ class _Keys(pydantic.BaseModel):
     regressions_thresholds: dict[re.Pattern[str], _Size] = {}
     # Ours.
     pytest: str = pydantic.Field("", min_length=1)
+    tests: str = pydantic.Field("", min_length=1)
     pytest_args: list[str] | str = []
     requirements: list[str] | str = []
     threads: int = pydantic.Field(1, ge=1)
@@ -219,7 +220,7 @@ def is_url(repo: str) -> bool:
 
 def _place_in(conf: Any, folder: Path) -> None:
     conf.conf_dir = str(folder)
-    for key in ("pytest", "requirements", "threads"):
+    for key in ("pytest", "tests", "requirements", "threads"):
         vars(conf).setdefault(key, None)
     for key in ("pytest_args", "implied_requirements", "named_pythons"):
         vars(conf).setdefault(key, ())

@@ -1,5 +1,6 @@
 """The files that a side installs."""
 
+import collections
 import dataclasses
 import functools
 import hashlib
@@ -71,8 +72,15 @@ class Contents:
     def source(self, name: str) -> str:
         """Where in the repository an installed file comes from."""
         own = os.path.relpath(self.root / name, self.checkout)
-        found = (path for path in self.tracked if f"/{path}".endswith(f"/{name}"))
+        found = (p for p in self._by_base[os.path.basename(name)] if f"/{p}".endswith(f"/{name}"))
         return min(found, key=len, default=name) if own.startswith("../") else own
+
+    @functools.cached_property
+    def _by_base(self) -> collections.defaultdict[str, list[str]]:
+        found = collections.defaultdict(list)
+        for path in self.tracked:
+            found[os.path.basename(path)].append(path)
+        return found
 
     def _is_generated(self, name: str, content: bytes) -> bool:
         source = self.source(name)

@@ -15,8 +15,7 @@ _SHARED = ("pyproject.toml", "tox.ini", "setup.cfg")
 # Wheels often carry such a package by mistake.
 _OF_TESTS = re.compile(r"(tests?|bench(marks?|es)?|perf(ormance)?)(_|$)")
 _NOT_APART = (
-    "so its code cannot be told from its benchmarks. Name the folder or the file that has the"
-    " benchmarks"
+    "so its code cannot be told from its tests. Name the folder or the file that has the tests"
 )
 
 
@@ -29,10 +28,17 @@ class PytestSuite:
     # All that counts as the suite and not as the project. Cases are named from it.
     extent: Path
     arguments: Sequence[str]
+    # Whether these are ordinary tests, and no benchmarks.
+    ordinary: bool = False
 
     @classmethod
     def of(
-        cls, root: Path, kept: Path | None, given: Path | None, arguments: Sequence[str]
+        cls,
+        root: Path,
+        kept: Path | None,
+        given: Path | None,
+        arguments: Sequence[str],
+        ordinary: bool = False,
     ) -> "PytestSuite | None":
         """A part of the suite that the config names keeps the names that it has in the whole."""
         path = given or kept
@@ -40,13 +46,14 @@ class PytestSuite:
             return None
         root, path, kept = root.resolve(), path.resolve(), kept and kept.resolve()
         if "::" in path.name:
-            raise UsageError(f"--pytest takes a file or a folder, not {path.name}. Pick with -b")
+            raise UsageError(f"name a file or a folder of tests, not {path.name}. Pick with -b")
         extent = kept if kept and path.is_relative_to(kept) else path
         if root.is_relative_to(extent):
             raise UsageError(f"{extent} holds the whole project, {_NOT_APART}")
         folder = extent.parent
         among_code = folder in (root, root / "src") or (folder / "__init__.py").exists()
-        return cls(root, path, folder if _is_file(extent) and not among_code else extent, arguments)
+        extent = folder if _is_file(extent) and not among_code else extent
+        return cls(root, path, extent, arguments, ordinary)
 
     @property
     def above(self) -> list[Path]:
@@ -80,7 +87,7 @@ class PytestSuite:
         """For workers. Paths start at the suite, so that they hold in any copy of it."""
         places = {"root": self.root, "path": self.path}
         paths = {name: os.path.relpath(path, self.extent) for name, path in places.items()}
-        return json.dumps({**paths, "arguments": list(self.arguments)})
+        return json.dumps({**paths, "arguments": list(self.arguments), "ordinary": self.ordinary})
 
 
 def settings_in(name: str, text: str) -> object:

@@ -76,16 +76,20 @@ class Side:
         parts = self.contents.digest, sorted(self.origins.items())
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
+    @property
+    def suite_top(self) -> Path:
+        """The top of the copy of the repository that `suite` lies in."""
+        return self.suite.parents[self.suite_places[0].count("/")]
+
     @functools.cached_property
     def placed_suite(self) -> Path:
         """The copy of the suite that workers run. One from outside the repository runs as it is."""
         if not self.suite_places:
             return self.suite
         place, folder = self.suite_places[0], Path(self.variables["TORCHPACE_TREE"])
-        top = self.suite.parents[place.count("/")]
         others = "ls-files", "--others", "--ignored", "--exclude-standard", "--directory", "-z"
         ignored = list(filter(None, self.repository.git(*others).split("\0")))
-        own = {name: top / name for name in self.suite_places}
+        own = {name: self.suite_top / name for name in self.suite_places}
         tree.lay(folder, self.contents, own, self.repository.path, ignored)
         return folder / place
 
@@ -217,6 +221,10 @@ def _side(target: Target, builder: Builder, contents: Contents) -> Side:
     roots = [source, *[source / "src"] * (contents.root / "src").is_dir()] * contents.is_checkout
     paths = [layer.site, *roots, variables.get("PYTHONPATH")]
     variables["TORCHPACE_TREE"] = str(laid)
+    ordinary = bool(workspace.pytest and workspace.pytest.ordinary)
+    if ordinary:
+        # Tests' inputs are too small for a pool, and their work may follow the order of a set.
+        variables = {"PYTHONHASHSEED": "0", **dict.fromkeys(_THREAD_VARIABLES, "1"), **variables}
     if threads := workspace.conf.threads:
         variables |= dict.fromkeys(_THREAD_VARIABLES, str(threads))
     variables["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, paths)))

@@ -1,5 +1,6 @@
 """A project as one command sees it: its config, its folders and the repository that it measures."""
 
+import copy
 import functools
 import hashlib
 import os
@@ -13,7 +14,7 @@ import filelock
 from torchpace.asvlib import config
 from torchpace.basics import files, progress, scratch
 from torchpace.basics.progress import Step
-from torchpace.checkout import locating
+from torchpace.checkout import locating, needs_of_tests
 from torchpace.checkout.git import Repository
 from torchpace.checkout.pytest_setup import PytestSuite
 from torchpace.errors import UsageError
@@ -43,11 +44,15 @@ class Workspace:
         self.name: str = self.conf.project
         kept = conf.pytest and self.folder / conf.pytest
         given = start / settings.pytest if settings.pytest else None
-        arguments = flags.arguments("pytest-args", settings.pytest_args)
-        self.pytest = PytestSuite.of(self.folder, kept, given, [*conf.pytest_args, *arguments])
-        if not self.pytest and (arguments or conf.pytest_args):
-            raise UsageError("arguments for pytest need a pytest suite. Name one with --pytest")
+        arguments = [*conf.pytest_args, *flags.arguments("pytest-args", settings.pytest_args)]
+        self.pytest = PytestSuite.of(self.folder, kept, given, arguments)
         self.suite = self.pytest.extent if self.pytest else Path(self.conf.benchmark_dir)
+        # The ordinary tests, which only `compare` uses.
+        named = start / settings.tests if settings.tests else None
+        configured = conf.tests and self.folder / conf.tests
+        self.tests = PytestSuite.of(self.folder, configured, named, arguments, ordinary=True)
+        if arguments and not (self.pytest or self.tests):
+            raise UsageError("arguments for pytest need tests. Name them with --pytest or --tests")
         self.results = Path(self.conf.results_dir)
         self.html = Path(self.conf.html_dir)
         self.environments = Path(self.conf.env_dir)
@@ -68,7 +73,24 @@ class Workspace:
                 *self.conf.implied_requirements,
                 *(self.pytest.requirements if self.pytest else ()),
             ]
+            if self.tests and self.pytest is self.tests:
+                where, needed = needs_of_tests.find(self.folder, self.tests.requirements)
+                named = [*self.conf.implied_requirements, *needed]
+                if where and (self.python or "3")[0].isdigit():
+                    self.note(f'the tests get what {where} names, unless "requirements" is set')
         return ["pytest>=7", *named] if self.pytest else named
+
+    @property
+    def has_benchmarks(self) -> bool:
+        return bool(self.pytest or (self.config and self.is_suite(self.suite)))
+
+    def of_tests(self) -> "Workspace":
+        """The same project, with its ordinary tests for a suite."""
+        assert self.tests
+        found = copy.copy(self)
+        found.pytest, found.suite = self.tests, self.tests.extent
+        vars(found).pop("suite_places", None)
+        return found
 
     def configured_at(self, commit: str) -> "Workspace":
         """The same project, under the config that a commit has in the place of ours."""
@@ -80,7 +102,7 @@ class Workspace:
                 found = Workspace(self.start, self.settings, config.load(path, self.note, text))
                 found.config = path
                 return found
-        if self.settings.pytest is None:
+        if not (self.settings.pytest or self.settings.tests):
             raise UsageError(f"{commit[:8]} has no {self.config.name}")
         return Workspace(self.start, self.settings, config.default(self.folder))
 
@@ -100,6 +122,11 @@ class Workspace:
             return
         if self.pytest:
             raise UsageError(f"there is no {self.pytest.path} for pytest to collect")
+        if self.tests:
+            raise UsageError(
+                "ordinary tests give a verdict only in compare. For this, write a benchmark, or"
+                " name pytest-benchmark tests with --pytest"
+            )
         if self.config is None:
             raise UsageError(f"no suite is named. {locating.NEXT_STEP}")
         raise UsageError(f"no __init__.py in the benchmark folder {self.suite}")
@@ -107,7 +134,7 @@ class Workspace:
     def _hide_from_git(self) -> None:
         """Only the folder that we chose, and only while nothing in it is committed."""
         folder = self.folder / config.FOLDER
-        chosen = self.pytest or (self.config and self.config.suffix == ".toml")
+        chosen = self.pytest or self.tests or (self.config and self.config.suffix == ".toml")
         if not chosen or (folder / ".gitignore").exists():
             return
         used = folder in (self.environments.parent, self.results.parent)
@@ -232,7 +259,8 @@ def _configured(
 
 
 def _unconfigured(here: Path, settings: Common) -> Path | None:
-    if settings.pytest is None:
+    named = settings.pytest or settings.tests
+    if named is None:
         return locating.stored(here)
-    beside = (here / settings.pytest).resolve().parent
+    beside = (here / named).resolve().parent
     return locating.project(beside if beside.is_relative_to(here) else here)

@@ -12,6 +12,7 @@ import typer
 from torchpace.basics.version import VERSION
 from torchpace.options import flags
 from torchpace.options.flags import Names, Option, Param, Percent, StrPath
+from torchpace.options.requests import Compare, Init
 from torchpace.options.shared import Common
 
 if TYPE_CHECKING:
@@ -58,7 +59,8 @@ def command(
             showing = {one.name: given.pop(one.name) for one in own}
             raise typer.Exit(function(keywords(given), **showing) or 0)
 
-        declared = [_parameter(one) for one in flags.options(request) if one.name not in without]
+        left_out = {*without} | ({"tests"} if request not in (Compare, Init) else set())
+        declared = [_parameter(one) for one in flags.options(request) if one.name not in left_out]
         parameters = [one.replace(kind=one.KEYWORD_ONLY) for one in (*declared, *own)]
         vars(run)["__signature__"] = inspect.Signature(parameters)
         run.__annotations__ = {one.name: one.annotation for one in parameters}

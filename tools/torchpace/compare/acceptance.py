@@ -70,7 +70,7 @@ def idle(one: Acceptance, otherwise: str, trailer: str = ACCEPT_TRAILER) -> str:
 
 def _names(case: CaseVerdict | WorkChange) -> tuple[str, ...]:
     if isinstance(case, WorkChange):
-        return (case.case,)
+        return case.case, *([case.function] if case.tests and case.function else [])
     return cases.key(case.name, [repr(value) for value in case.params.values()]), case.label
 
 

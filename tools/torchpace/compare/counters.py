@@ -34,6 +34,8 @@ def of_suite(known: Sequence[Case]) -> dict[Case, list[Case]]:
         case: [_case(case, name) for name in _COUNTERS if f"{case.owner}.track_{name}" not in names]
         for case in known
         if case.metric == "time" and "name" in case.benchmark and not runs_elsewhere(case)
+        # An ordinary test has a module. Its memory is largely the test's own.
+        if "module" not in case.benchmark
     }
 
 

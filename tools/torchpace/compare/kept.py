@@ -38,6 +38,9 @@ class Entry(pydantic.BaseModel):
     skipped: str | None = None
     # Whether enough calls were traced to meet the paths that are seldom taken.
     whole: bool = True
+    # Of an ordinary test: its label, its module, and the seconds that it took.
+    label: str = ""
+    module: str = ""
     seconds: float = 0.0
 
 
@@ -58,14 +61,14 @@ class Kept:
     def __init__(self, side: Side, imports: Footprint) -> None:
         self._side, self._stamp = side, functools.cache(self._stamp_now)
         ours = Path(worker.__file__).parent.glob("*.py")
-        suite = [side.placed_suite, *side.placed_suite.rglob("*")]
-        suite += (Path(side.variables["TORCHPACE_TREE"], name) for name in side.suite_places[1:])
+        suite = [side.suite, *side.suite.rglob("*")]
+        suite += (side.suite_top / name for name in side.suite_places[1:])
         key = (
             side.contents.exact_digest,
             sorted(side.origins.items()),
             str(hardware()),
             [side.variables.get(name) for name in _STEERING],
-            sorted((p.name, _stamp(p)) for p in (*ours, *suite) if "__pycache__" not in p.parts),
+            sorted((p.name, _stamp(p, dated=False)) for p in (*ours, *suite) if _counts(p)),
             self._inputs(imports),
         )
         self._path = side.records / f"{_digest(key)}.json"
@@ -115,10 +118,14 @@ class Kept:
         return _stamp(Path(self._side.variables["TORCHPACE_TREE"], place))
 
 
-def _stamp(path: Path) -> str | None:
+def _counts(path: Path) -> bool:
+    return path.is_file() and "__pycache__" not in path.parts
+
+
+def _stamp(path: Path, dated: bool = True) -> str | None:
     with contextlib.suppress(OSError):
         if path.is_file() and (about := path.stat()).st_size > _HASHED_BYTES:
-            return f"{about.st_size} {about.st_mtime_ns}"
+            return f"{about.st_size} {about.st_mtime_ns * dated}"
         return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None
     return None
 

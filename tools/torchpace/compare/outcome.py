@@ -6,11 +6,12 @@ import typing
 from collections.abc import Iterable
 
 from torchpace.basics import units
-from torchpace.compare import acceptance, work_report
+from torchpace.compare import acceptance, tests_report, work_report
 from torchpace.errors import Exit
-from torchpace.records import Basis, CaseVerdict, Comparison, Verdict
+from torchpace.records import Basis, CaseVerdict, Comparison, TestsRun, Verdict
 
 _MOST_TO_SETTLE, _SECONDS_TO_SETTLE = 20, 600
+_UNCHANGED = "Passes: nothing changed that could affect speed"
 
 
 def fails(comparison: Comparison) -> bool:
@@ -36,10 +37,13 @@ def headline(comparison: Comparison) -> str:
         ),
         *(f"{number} {word} (--fail-on)" for word, number in asked.items()),
     ]
-    more = {row.case for row in comparison.work if row.head > row.base and not row.leak}
-    less = {row.case for row in comparison.work if row.head < row.base} - more
-    work = [f"more work in {units.count(len(more), 'case')}"] * bool(more)
-    work += [f"less work in {units.count(len(less), 'case')}"] * bool(less)
+    rows = [row for row in comparison.work if not row.leak]
+    more = {work_report.subject(row) for row in rows if row.head > row.base}
+    less = {work_report.subject(row) for row in rows} - more
+    noun = "function" if all(row.tests for row in rows) else "case"
+    work = [f"more work in {units.count(len(more), noun)}"] * bool(more)
+    work += [f"less work in {units.count(len(less), noun)}"] * bool(less)
+    tests = comparison.tests or TestsRun()
     if comparison.failing_work:
         failures.append(f"{work.pop(0)} (--fail-on)")
     waiting = counted("case", (case.not_reached for case in cases), " not reached")
@@ -51,31 +55,38 @@ def headline(comparison: Comparison) -> str:
         *counted("case", (case.not_compared for case in cases), " not compared"),
         *counted("case", (not case.suspect for case in undecided), " undecided"),
     ]
-    measured = any(case.ratio or case.pairs for case in cases)
+    waiting += [f"{units.count(tests.not_run, 'test')} not reached"] * bool(tests.not_run)
     doubts += waiting
+    measured = tests.counted or any(case.ratio or case.pairs for case in cases)
     if comparison.ended_by == "interrupt":
         return "Interrupted" + ", with " * bool(failures + doubts) + ", ".join(failures + doubts)
     if fails(comparison):
-        otherwise = "a shard is missing" if measured else "nothing was measured"
+        otherwise = (
+            "a shard is missing"
+            if measured
+            else f"nothing was {'counted' if tests.total else 'measured'}"
+        )
         return "; ".join([f"Fails: {', '.join(failures) or otherwise}", *work, *waiting])
     if not measured:
+        if comparison.tests and not cases:
+            return "Passes, but no test runs the change" if tests.total else _UNCHANGED
         return "Passes, but nothing was compared"
     if doubts or work:
         return f"Passes, with {', '.join(doubts + work)}"
-    if all(case.basis == "identical" for case in cases):
-        return "Passes: nothing changed that could affect speed"
+    if not tests.counted and all(case.basis == "identical" for case in cases):
+        return "Passes, but no case runs the change" if comparison.not_benchmarked else _UNCHANGED
     return "Passes: no regression"
 
 
 def counts(comparison: Comparison) -> str:
     found = collections.Counter(case.verdict for case in comparison.cases)
     order = typing.get_args(Verdict)
-    return " · ".join(f"{found[word]} {word}" for word in order if found[word]) or "no cases"
+    return " · ".join(f"{found[word]} {word}" for word in order if found[word]) or "nothing timed"
 
 
 def scope(comparison: Comparison) -> list[str]:
     """How closely the cases were looked at, and whether they are all of the suite."""
-    ran = [case for case in comparison.cases if case.pairs or case.ratio]
+    ran = [case for case in comparison.cases if (case.pairs or case.ratio) and not case.of_test]
     bases = collections.Counter(case.basis for case in ran)
     lines = []
     if set(bases) == {"identical"}:
@@ -91,9 +102,10 @@ def scope(comparison: Comparison) -> list[str]:
         }
         said = [meanings[basis] for basis in meanings if basis in bases]
         lines.append(". ".join([counted, *said]) + "." * bool(said))
+    lines += tests_report.scope(comparison)
     total = comparison.suite_cases or 0
-    chosen = sum(not case.counter_of for case in comparison.cases)
-    if comparison.shard or (comparison.selection and chosen < total):
+    chosen = sum(not (case.counter_of or case.of_test) for case in comparison.cases)
+    if (total and comparison.shard) or (comparison.selection and chosen < total):
         causes = ["-b or --param"] * bool(comparison.selection) + [
             f"shard {comparison.shard}"
         ] * bool(comparison.shard)
@@ -105,7 +117,7 @@ def scope(comparison: Comparison) -> list[str]:
 
 def remarks(comparison: Comparison) -> list[str]:
     found = list(comparison.notes)
-    if all(case.verdict in ("skipped", "removed") for case in comparison.cases):
+    if not comparison.tests and all(c.verdict in ("skipped", "removed") for c in comparison.cases):
         found.append(
             "This shard measured nothing." if comparison.shard else "Nothing was measured."
         )
@@ -126,7 +138,8 @@ def remarks(comparison: Comparison) -> list[str]:
 
 def unbenchmarked(comparison: Comparison) -> list[str]:
     names = comparison.not_benchmarked
-    return [f"Changed, but not benchmarked: {units.some(names, 12)}."] * bool(names)
+    how = "run by no test" if comparison.tests else "not benchmarked"
+    return [f"Changed, but {how}: {units.some(names, 12)}."] * bool(names)
 
 
 def accepting(comparison: Comparison) -> tuple[str, str] | None:

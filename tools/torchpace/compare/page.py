@@ -8,7 +8,6 @@ from typing import Any
 from torchpace.compare import outcome, report, work_report
 from torchpace.compare.verdict import ordered
 from torchpace.records import CaseVerdict, Comparison
-from torchpace.render import tables
 from torchpace.render.templating import templates
 
 _MOST_PLOTTED = 150
@@ -28,7 +27,7 @@ def html(result: Comparison) -> str:
             outcome=outcome,
             work=work_report,
             chart=_intervals(plotted[:_MOST_PLOTTED], result.rule.threshold),
-            skips=tables.skips(case.reason for case in result.cases if case.verdict == "skipped"),
+            skips=report.skips(result, everything=True),
         )
     )
 

@@ -17,7 +17,6 @@ from torchpace.compare.scouting import Scout
 from torchpace.measure import rounds
 from torchpace.measure.launcher import Launcher
 from torchpace.measure.measurement import Measurement, Need, Plan
-from torchpace.measure.traces import SUITE
 from torchpace.records import Comparison, Rule
 from torchpace.stats import estimate
 from torchpace.stats.estimate import Round
@@ -43,10 +42,8 @@ class Pairing:
     def run(self) -> Comparison:
         start, options = time.perf_counter(), self._options
         self._step(f"{self._stage}importing the suite", 0, 1, "")
-        base, head = (side.contents for side in self._sides)
-        suite = tuple(f"{place}/" for place in self._sides[1].suite_places[:1])
-        edits = [path for path in base.edits(head) if not f"{path}/".startswith(suite)]
-        change = self._changed(edits)
+        edits = reach.edits(*self._sides)
+        change = reach.between(*self._sides, edits, options.edited)
         idle = change.empty and not options.measure_all
         records = options.question is None and not idle
         with Launcher(self._sides, options.allocator == "steady", records) as launcher:
@@ -72,20 +69,6 @@ class Pairing:
         result = self.account.result()
         result.seconds = time.perf_counter() - start
         return result
-
-    def _changed(self, edits: Sequence[str]) -> reach.Change:
-        base, head = self._sides
-
-        def read(side: int, file: str) -> bytes | None:
-            if not file.startswith(SUITE):
-                return self._sides[side].contents.read(file)
-            path = self._sides[side].suite / file.removeprefix(SUITE)
-            return path.read_bytes() if path.is_file() else None
-
-        installed = base.contents.differences(head.contents)
-        others = set(map(head.contents.name, edits)).difference(installed)
-        edited = self._options.edited
-        return reach.Change(installed, others, read, edited, base.origins != head.origins)
 
     def _measure(self, account: Account) -> None:
         options, scout, effort = self._options, account.scout, account.effort

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from torchpace.basics import units
 from torchpace.checkout import syntax
+from torchpace.checkout.sides import Side
 from torchpace.checkout.syntax import Function, Module
 from torchpace.measure.traces import SUITE, UNWATCHED, Trace
 
@@ -201,6 +202,17 @@ class Change:
             new and words & self._reads(0, base.functions)
         )
 
+    def spans(self, side: int) -> dict[str, dict[str, tuple[int, int]]]:
+        """By file, the lines of the changed functions that both sides have."""
+        found: dict[str, dict[str, tuple[int, int]]] = {}
+        for file, name in sorted(self.functions):
+            both = [[f for f in self._functions(n, file) if f.name == name] for n in (0, 1)]
+            if all(both):
+                # A property and its setter have one name, and lie together.
+                own = both[side]
+                found.setdefault(file, {})[name] = own[0].lines.start, own[-1].lines.stop
+        return found
+
     def on_head(self, functions: Iterable[Named]) -> list[str]:
         """The names of those that the head has."""
         return sorted({name for file, name in functions if self._head(file, name)})
@@ -220,3 +232,23 @@ class Change:
             if tag != "equal" and function and line in function.lines
             if new[line - 1].strip()[:1] not in (b"", b"#")
         ]
+
+
+def edits(base: Side, head: Side) -> list[str]:
+    """The repository's files that differ between the sides, but for the suite's."""
+    suite = tuple(f"{place}/" for place in head.suite_places[:1])
+    return [path for path in base.contents.edits(head.contents) if not f"{path}/".startswith(suite)]
+
+
+def between(
+    base: Side, head: Side, edited: Sequence[str], edited_benchmarks: Collection[str] = ()
+) -> Change:
+    def read(side: int, file: str) -> bytes | None:
+        if not file.startswith(SUITE):
+            return (base, head)[side].contents.read(file)
+        path = (base, head)[side].suite / file.removeprefix(SUITE)
+        return path.read_bytes() if path.is_file() else None
+
+    installed = base.contents.differences(head.contents)
+    others = set(map(head.contents.name, edited)).difference(installed)
+    return Change(installed, others, read, edited_benchmarks, base.origins != head.origins)

@@ -5,7 +5,7 @@ import itertools
 from rich.text import Text
 
 from torchpace.basics import units
-from torchpace.compare import outcome, work_report
+from torchpace.compare import outcome, tests_report, work_report
 from torchpace.compare.verdict import ordered
 from torchpace.records import CaseVerdict, Comparison
 from torchpace.render import tables, terminal
@@ -79,8 +79,9 @@ def advice(comparison: Comparison) -> list[tuple[str, str]]:
     return list(filter(None, [settling(comparison), outcome.accepting(comparison)]))
 
 
-def _skips(comparison: Comparison) -> list[str]:
-    return tables.skips(case.reason for case in comparison.cases if case.verdict == "skipped")
+def skips(comparison: Comparison, everything: bool = False) -> list[str]:
+    found = tables.skips(case.reason for case in comparison.cases if case.verdict == "skipped")
+    return found + tests_report.left_out(comparison, everything)
 
 
 def show(comparison: Comparison, everything: bool = False, timings: bool = False) -> None:
@@ -122,7 +123,7 @@ def show(comparison: Comparison, everything: bool = False, timings: bool = False
     if same:
         title = f"Same: {same_means(comparison)}"
         tables.show([tables.Table(title, ["case", "ratio [95%]", "head"], same)])
-    for line in _skips(comparison):
+    for line in skips(comparison, everything):
         console.print(terminal.text(line, "dim"))
     for line in (*outcome.remarks(comparison), *itertools.chain(*advice(comparison))):
         terminal.say(line)
@@ -170,9 +171,11 @@ def _show_list(comparison: Comparison) -> None:
         for case in sorted(running, key=lambda case: list(plans).index(case.basis))
     ]
     reached = sum(case.basis == "measured" for case in running)
-    title = f"{sides(comparison)} reaches {reached:,} of {units.count(len(running), 'case')}"
+    of_tests = comparison.tests.total if comparison.tests else 0
+    total = units.count(sum(not case.of_test for case in running) + of_tests, "case")
+    title = f"{sides(comparison)} reaches {reached:,} of {total}"
     tables.show([tables.Table(title, ["case", "compare would", "why"], rows)])
-    for line in (*_skips(comparison), *comparison.notes, *outcome.unbenchmarked(comparison)):
+    for line in (*skips(comparison), *comparison.notes, *outcome.unbenchmarked(comparison)):
         terminal.say(line)
 
 
@@ -234,6 +237,6 @@ def _markdown(comparison: Comparison, cases: list[CaseVerdict], shown: int) -> s
         parts.append(f"<details><summary>{summary}</summary>\n\n{table(same)}\n\n</details>")
     if shown < len(cases):
         parts.append(f"{len(cases) - shown:,} more cases are in the JSON and HTML reports.")
-    if skipped := _skips(comparison)[:10]:
+    if skipped := skips(comparison)[:10]:
         parts.append("<br>".join(tables.code(line[:200]) for line in skipped))
     return "\n\n".join(parts) + "\n"

@@ -160,7 +160,6 @@ class Scout:
                             footprint=seen[min(one.side, len(seen) - 1)],
                             counts=counts[0],
                             whole=whole,
-                            seconds=measurement.seconds or (old.seconds if old else 0),
                         )
         for kept, entries in zip(self._kept, found, strict=True):
             # A record that cannot be kept costs only time.

@@ -1,12 +1,13 @@
 """Joins the comparisons of shards into the one that a single run would have given."""
 
 import collections
+import math
 from collections.abc import Sequence
 
 from torchpace import cases
 from torchpace.compare import verdict
 from torchpace.errors import UsageError
-from torchpace.records import WORKING_TREE, Comparison
+from torchpace.records import WORKING_TREE, Comparison, TestsRun, WorkChange
 
 
 def _subject(part: Comparison) -> dict[str, object]:
@@ -22,6 +23,29 @@ def _subject(part: Comparison) -> dict[str, object]:
     }
 
 
+def _work(rows: Sequence[WorkChange]) -> list[WorkChange]:
+    """Several shards' tests may have seen one function."""
+    found: dict[object, list[WorkChange]] = {}
+    for row in rows:
+        subject = (row.function, str(row.place).partition(":")[0]) if row.tests else row.case
+        found.setdefault((subject, row.counter, row.head > row.base), []).append(row)
+    joined = [max(alike, key=lambda row: abs(math.log(row.growth))) for alike in found.values()]
+    for row, alike in zip(joined, found.values(), strict=True):
+        row.tests = sum(one.tests or 0 for one in alike) or None
+    return joined
+
+
+def _tests(parts: Sequence[TestsRun]) -> TestsRun | None:
+    if not parts:
+        return None
+    sums = [name for name, field in TestsRun.model_fields.items() if field.annotation is int]
+    return TestsRun(
+        left_out={label: why for part in parts for label, why in part.left_out.items()},
+        varying=[label for part in parts for label in part.varying],
+        **{name: sum(getattr(part, name) for part in parts) for name in sums},
+    )
+
+
 def join(parts: Sequence[Comparison]) -> Comparison:
     """Each shard has kept to its part of the error rate, so its verdicts stand."""
     first = parts[0]
@@ -34,7 +58,7 @@ def join(parts: Sequence[Comparison]) -> Comparison:
         raise UsageError(f"shard {repeated[0]} is given twice")
 
     # A shard that did not build knows nothing of the suite.
-    built = [part for part in parts if part.suite_cases is not None] or [first]
+    built = [part for part in parts if part.suite_cases is not None or part.tests] or [first]
     if len({part.suite_cases for part in built}) > 1:
         raise UsageError("the shards differ in their set of cases")
     joined = built[0].model_copy(deep=True)
@@ -48,11 +72,10 @@ def join(parts: Sequence[Comparison]) -> Comparison:
     # Every shard reports a build that fails.
     unique = {(case.label, case.verdict): case for part in parts for case in part.cases}
     joined.cases = [unique[key] for key in sorted(unique)]
-    joined.work = [row for part in parts for row in part.work]
+    joined.work = _work([row for part in parts for row in part.work])
+    joined.tests = _tests([part.tests for part in parts if part.tests])
     joined.ended_by = max((part.ended_by for part in parts), key=lambda one: one or "")
-    joined.verdict = verdict.overall(joined.cases)
-    if all(case.not_reached or case.verdict == "skipped" for case in joined.cases):
-        joined.verdict = "broken"
+    joined.verdict = verdict.overall(joined.cases, joined.tests)
     joined.hardware = list({str(one): one for part in parts for one in part.hardware}.values())
     joined.seconds = max(part.seconds for part in parts)
     joined.phases = {

@@ -41,7 +41,7 @@ class Suites:
             )
         self._workspace, self._folder, self.base_judges = workspace, folder, base_judges
         self._commits = [target.commit for target in targets]
-        self._edited = _edited(workspace, *self._commits)
+        self._edited = edited_files(workspace, *self._commits)
         self._pairings: list[Pairing] = []
         self._since = 0.0
 
@@ -82,7 +82,7 @@ class Suites:
         if not self._edited or options.listing:
             suite = (self.base_judges and self._of_base) or self._of_head
             return self._pairing(sides, (suite, suite), options).run()
-        options = dataclasses.replace(options, parts=_TESTS)
+        options = dataclasses.replace(options, parts=options.parts * _TESTS)
         result = None
         if self.base_judges and self._of_base:
             result = self._by_the_bases(sides, self._of_base, options)
@@ -258,7 +258,7 @@ class Suites:
         return result
 
 
-def _edited(workspace: Workspace, base: str, head: str) -> list[str]:
+def edited_files(workspace: Workspace, base: str, head: str) -> list[str]:
     """The suite's files that differ in more than docstrings and comments, by their paths from it.
 
     The files above a pytest suite that steer it are part of it.

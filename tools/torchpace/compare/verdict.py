@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from torchpace.basics import units
 from torchpace.cases import Case
 from torchpace.measure.process import Stopped
-from torchpace.records import CaseVerdict, Comparison, Rule, Verdict
+from torchpace.records import CaseVerdict, Comparison, Rule, TestsRun, Verdict
 from torchpace.stats import estimate, procedure
 from torchpace.stats.estimate import Pair, Round
 from torchpace.stats.procedure import Finding
@@ -171,11 +171,14 @@ def ordered(comparison: Comparison) -> list[CaseVerdict]:
     return sorted(comparison.cases, key=urgency)
 
 
-def overall(cases: Sequence[CaseVerdict]) -> Verdict:
+def overall(cases: Sequence[CaseVerdict], tests: TestsRun | None = None) -> Verdict:
     """The verdict that most needs attention. Values with no declared direction have no say."""
     found = {case.verdict for case in cases if case.better or case.verdict == "broken"}
     worse = {case.verdict for case in cases if case.worse or case.suspect}
-    if "broken" in found or all(case.verdict in ("skipped", "removed") for case in cases):
+    measured = any(
+        not case.not_reached and case.verdict not in ("skipped", "removed") for case in cases
+    )
+    if "broken" in found or not (measured or (tests and not tests.fruitless)):
         return "broken"
     order: tuple[Verdict, ...] = ("slower", "larger", "smaller", "inconclusive")
     if worse:

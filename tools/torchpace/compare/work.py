@@ -14,7 +14,7 @@ from torchpace.records.profiles import Place, Placed, Profile
 # A count that flips between two values at random repeats a difference so often one time in 2,000.
 REPEATS = 6
 # For each counter that gets a row of changed work, its amounts in a profile by line.
-_PLACED: dict[str, Callable[[Profile], list[Placed]]] = {
+PLACED: dict[str, Callable[[Profile], list[Placed]]] = {
     "synchronisations": lambda profile: profile.synchronisations,
     "graphs": lambda profile: [],
     "operators": lambda p: [Placed(stack=one.stack, amount=one.calls) for one in p.operators],
@@ -55,7 +55,7 @@ def _series(measurement: Measurement) -> Iterator[tuple[str, list[int], list[int
             yield name, [c[name] for c in base if name in c], [c[name] for c in head if name in c]
 
 
-def _moved(measurement: Measurement) -> Iterator[tuple[str, int, int, bool]]:
+def moved(measurement: Measurement) -> Iterator[tuple[str, int, int, bool]]:
     """The counts that differ and have not varied, and whether each has been seen often enough."""
     for name, base, head in _series(measurement):
         if len({*base}) == len({*head}) == 1 and base[0] != head[0]:
@@ -63,17 +63,17 @@ def _moved(measurement: Measurement) -> Iterator[tuple[str, int, int, bool]]:
 
 
 def unconfirmed(measurement: Measurement) -> bool:
-    return any(not sure for *_, sure in _moved(measurement))
+    return any(not sure for *_, sure in moved(measurement))
 
 
 def has_moved(measurement: Measurement) -> bool:
     """Whether the sides are shown not to be identical code."""
-    return any(sure for *_, sure in _moved(measurement))
+    return any(sure for *_, sure in moved(measurement))
 
 
 def varying(measurement: Measurement) -> list[str]:
     found = ((name, {*base}, {*head}) for name, base, head in _series(measurement))
-    return [name for name, base, head in found if name in _PLACED and max(len(base), len(head)) > 1]
+    return [name for name, base, head in found if name in PLACED and max(len(base), len(head)) > 1]
 
 
 def counts(measurement: Measurement) -> dict[str, tuple[int, int]]:
@@ -86,8 +86,8 @@ def counts(measurement: Measurement) -> dict[str, tuple[int, int]]:
 
 def rows(measurement: Measurement, edited: Place | None) -> list[WorkChange]:
     """`edited` is a line that the change edited and the case ran, for where no other is known."""
-    moved = {name: (base, head) for name, base, head, sure in _moved(measurement) if sure}
-    found = [(name, *moved[name]) for name in _PLACED if name in moved]
+    facts = {name: (base, head) for name, base, head, sure in moved(measurement) if sure}
+    found = [(name, *facts[name]) for name in PLACED if name in facts]
     base, head = counts(measurement).get("retained_bytes", (0, 0))
     if abs(head - base) >= max(_LEAST_LEAK, min(base, head) / 2):
         found.insert(0, ("retained_bytes", base, head))
@@ -108,7 +108,7 @@ def rows(measurement: Measurement, edited: Place | None) -> list[WorkChange]:
 
 def where(counter: str, base: Profile | None, head: Profile | None) -> Place | None:
     """The head's line at which a count has grown most."""
-    if not (base and head and counter in _PLACED):
+    if not (base and head and counter in PLACED):
         return None
-    grown = growth.grown(base, _PLACED[counter](base), head, _PLACED[counter](head))
+    grown = growth.grown(base, PLACED[counter](base), head, PLACED[counter](head))
     return next((one.caller or one.place for one in grown), None)

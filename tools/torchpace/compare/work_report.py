@@ -20,7 +20,7 @@ NOUNS = {
 
 
 class Group(NamedTuple):
-    """The rows of one case."""
+    """The rows of one case or, from tests, of one function."""
 
     title: str
     # Each with whether it fails the check.
@@ -40,19 +40,31 @@ def line(row: WorkChange) -> str:
     return words + f": {row.accepted_reason}" * bool(row.accepted_reason)
 
 
+def subject(row: WorkChange) -> str:
+    file = str(row.place).rpartition(":")[0]
+    return f"{row.function} ({file})" if row.tests and row.function else row.case
+
+
+def _title(rows: list[WorkChange]) -> str:
+    seen = max(row.tests or 0 for row in rows)
+    if not seen:
+        return rows[0].case
+    return f"{rows[0].function}, seen in {units.count(seen, 'test')}, such as {rows[0].case}"
+
+
 def groups(comparison: Comparison) -> list[Group]:
     """Those that fail come first, and then those whose work has grown most."""
     failing = set(map(id, comparison.failing_work))
     by_case: dict[str, list[WorkChange]] = {}
     for row in comparison.work:
-        by_case.setdefault(row.case, []).append(row)
+        by_case.setdefault(subject(row), []).append(row)
 
     def urgency(rows: list[WorkChange]) -> tuple[bool, float]:
-        growth = max((row.head + 1) / (row.base + 1) for row in rows)
+        growth = max(row.growth for row in rows)
         return failing.isdisjoint(map(id, rows)), -growth
 
     return [
-        Group(rows[0].case, [(line(row), id(row) in failing) for row in rows])
+        Group(_title(rows), [(line(row), id(row) in failing) for row in rows])
         for rows in sorted(by_case.values(), key=urgency)
     ]
 
@@ -63,6 +75,7 @@ def varying(comparison: Comparison) -> list[str]:
         for case in comparison.cases
         if case.varies
     ]
+    found += comparison.tests.varying if comparison.tests else []
     sentence = (
         f"These counts vary between identical runs, so are not judged: {units.some(found, 5)}."
     )

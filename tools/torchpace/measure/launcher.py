@@ -26,7 +26,7 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
     """With `trace`, the suite's first import notes the functions that it runs."""
 
     def __init__(self, sides: Sequence[Side], steady: bool = False, trace: bool = False) -> None:
-        self.sides, self.steady = sides, steady
+        self.sides, self.steady, self.traces = sides, steady, trace
         self.notes: list[str] = []
         # Why no two sides can have imported the suite at once, if they cannot.
         self.clash: str | None = None
@@ -37,7 +37,7 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         self._held = contextlib.ExitStack()
         self._folder = self._held.enter_context(scratch.folder())
         watched = enumerate(sides) if trace else ()
-        self._watchers = {n: self._held.enter_context(Watcher(side)) for n, side in watched}
+        self.watchers = {n: self._held.enter_context(Watcher(side)) for n, side in watched}
         self._forkers = Forkers(sides, self._folder, trace)
         self._inventories: dict[int, Inventory] = {}
         # The cases whose forkers have torch's compiler.
@@ -92,7 +92,7 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
     def _describe(self, number: int) -> Inventory:
         side = self.sides[number]
         try:
-            with self.phase("importing"), self._child(number, IMPORT_TIMEOUT) as child:
+            with self.phase("importing"), self.child(number, IMPORT_TIMEOUT) as child:
                 reply = child.ask("describe")
             self.notes += [note for note in reply.get("notes", ()) if note not in self.notes]
             # OpenBLAS ends its pool at a fork, and we have just forked. OpenMP's would hang.
@@ -111,7 +111,7 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
             ),
             reply["benchmarks"],
             reply["errors"],
-            trace_in(reply) | (self._watchers[number].take() if self._watchers else Trace()),
+            trace_in(reply) | (self.watchers[number].take() if self.watchers else Trace()),
             reply.get("dependencies", []),
             reply.get("variables", {}),
             reply.get("settings", {}),
@@ -150,7 +150,7 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         self._forkers.include(side_case.case.name for side_case in side_cases)
         compiler = not self._compiling.isdisjoint(side_cases)
         with self.phase("starting and ending processes"), contextlib.ExitStack() as stack:
-            workers = Workers({}, stopped, watchers=self._watchers if trace else {})
+            workers = Workers({}, stopped, watchers=self.watchers if trace else {})
             if trace:
                 # What the forkers' imports open is no case's doing.
                 with self.phase("importing"):
@@ -239,7 +239,7 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         folder = Path(tempfile.mkdtemp(dir=self._folder))
         timeout = side_case.case.benchmark.get("setup_cache_timeout", self._timeout(side_case))
         try:
-            with self._child(side_case.side, timeout) as child:
+            with self.child(side_case.side, timeout) as child:
                 reply = child.ask(
                     "setup_cache",
                     name=side_case.case.name,
@@ -248,11 +248,11 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
                 )
         except Stopped as stop:
             return Stopped(stop.status, f"setup_cache: {stop.reason}")
-        opened = self._watchers[side_case.side].take() if trace else Trace()
+        opened = self.watchers[side_case.side].take() if trace else Trace()
         return folder, trace_in(reply) | opened
 
     @contextlib.contextmanager
-    def _child(self, side: int, timeout: float) -> Iterator[Child]:
+    def child(self, side: int, timeout: float) -> Iterator[Child]:
         with self._children([(side, timeout)], compiler=False) as (child,):
             child.attach()
             yield child

@@ -108,6 +108,10 @@ class _Process:
                 raise Stopped(status, reply[status], reply)
         return reply
 
+    def fileno(self) -> int:
+        """For `select`."""
+        return self._channel.fileno()
+
     def close(self) -> None:
         if not self._closed:
             self._closed = True

@@ -28,7 +28,7 @@ def take(launcher: Launcher, measurement: Measurement, plan: Plan, need: Need) -
     side_cases = random.sample(measurement.running, len(measurement.running))
     # The first workers at least note the files that they write.
     plain = measurement.begun or measurement.least_rounds or measurement.clash
-    trace = None if plain else need.record
+    trace = None if plain else need.record and launcher.traces
     # A forker with the compiler would spare a first call its import.
     cold = any(side_case.case.cold for side_case in side_cases)
     tripwire, measurement.probed = not (measurement.probed or cold or launcher.spawns), True
@@ -62,7 +62,7 @@ def take(launcher: Launcher, measurement: Measurement, plan: Plan, need: Need) -
         workers.children or any(stop.status == "failed" for stop in stopped.values())
     ):
         for side_case, stop in list(stopped.items()):
-            if again := _stop_alone(launcher, side_case, measurement):
+            if again := _stop_alone(launcher, side_case, measurement, need):
                 stopped[side_case] = again
                 continue
             # The trace may be all that it could not bear.
@@ -82,11 +82,12 @@ def take(launcher: Launcher, measurement: Measurement, plan: Plan, need: Need) -
 
 
 def _stop_alone(
-    launcher: Launcher, side_case: SideCase, measurement: Measurement
+    launcher: Launcher, side_case: SideCase, measurement: Measurement, need: Need
 ) -> Stopped | None:
     stopped: dict[SideCase, Stopped] = {}
+    brief = Need(rough=True, reading=need.reading, counting=not need.reading)
     with launcher.workers([side_case], stopped) as workers:
-        _read(launcher, workers, measurement, Plan(lambda _: {}), Need(rough=True), {})
+        _read(launcher, workers, measurement, Plan(lambda _: {}), brief, {})
     return stopped.get(side_case)
 
 
@@ -105,7 +106,7 @@ def _read(
     recorder, owed = plan.recorder if need.record else None, None
     if need.counting:
         with launcher.phase("counting work"):
-            workers.counts = {one: r["counts"] for one, r in workers.ask_all("count").items()}
+            workers.counted = workers.ask_all("count")
             counts |= workers.counts
             need = recorder.direct(measurement, workers) if recorder else need
         # A case that limits its calls, or whose first counts, has none to spare.

@@ -62,6 +62,7 @@ def measure(
             if any(taken):
                 measurement.rounds.append(taken)
         flaky = [c for c in chosen if len(c.rounds) < c.least_rounds and not c.stopped]
+        flaky = [measurement for measurement in flaky if waiting[measurement].reading]
         rested = waiting.keys() - set(chosen)
         waiting = {
             **{measurement: need for measurement, need in waiting.items() if measurement in rested},

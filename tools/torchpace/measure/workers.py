@@ -32,9 +32,13 @@ class Workers:
     # What each said once it was set up, what it has run, and what it has counted.
     setups: dict[SideCase, Reply] = dataclasses.field(default_factory=dict)
     traces: dict[SideCase, Trace] = dataclasses.field(default_factory=dict)
-    counts: dict[SideCase, dict[str, int]] = dataclasses.field(default_factory=dict)
+    counted: dict[SideCase, Reply] = dataclasses.field(default_factory=dict)
     # By side, where the workers are traced.
     watchers: Mapping[int, Watcher] = dataclasses.field(default_factory=dict)
+
+    @property
+    def counts(self) -> dict[SideCase, dict[str, int]]:
+        return {side_case: reply["counts"] for side_case, reply in self.counted.items()}
 
     def ask(self, side_case: SideCase, request: str, **arguments: object) -> Reply | None:
         self.children[side_case].send(request, **arguments)

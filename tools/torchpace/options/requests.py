@@ -197,3 +197,4 @@ class Init(Request):
         ),
     ] = None
     pytest: shared.Pytest = None
+    tests: shared.Tests = None

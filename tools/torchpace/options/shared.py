@@ -20,6 +20,7 @@ Params = Annotated[
     Param | None, Flag("Only cases with this parameter. May be repeated.", "NAME=VALUE")
 ]
 Pytest = Annotated[StrPath | None, Flag("Use these pytest-benchmark tests as the suite.", "PATH")]
+Tests = Annotated[StrPath | None, Flag("Judge by the work of these ordinary pytest tests.", "PATH")]
 # A field of one of these names says where the result is written in that format.
 FORMATS = ("json", "markdown", "csv", "html")
 Json = Annotated[StrPath | None, Flag("Write the result as JSON.", "FILE")]
@@ -37,6 +38,7 @@ class Common(Request):
         None
     )
     pytest: Pytest = None
+    tests: Tests = None
     pytest_args: Annotated[
         Names | None, Flag("Further arguments for pytest, in one string.", "TEXT", typed=str)
     ] = None

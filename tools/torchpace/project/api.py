@@ -81,7 +81,7 @@ class Project:
 
         By default they are the working tree, and where it left the default branch.
         """
-        from torchpace.compare.comparing import compare
+        from torchpace.project.comparing import compare
 
         return compare(Workspace(self.path, request), request)
 

@@ -63,15 +63,15 @@ def of_workers(
         quantity = why.quantity(side_case.case)
         if reply := workers.ask(side_case, "profile", quantity=quantity, folder=folder):
             side = sides[side_case.side]
-            found[side_case] = Profile.model_validate(_in_repository(reply["profile"], side))
+            found[side_case] = parse(reply["profile"], side)
     return found
 
 
-def _in_repository(found: Reply, side: Side) -> Reply:
+def parse(found: Reply, side: Side) -> Profile:
     """The worker's paths start at the suite's folder, or at the root of the installed project."""
     suite = Path(side.suite_places[0] if side.suite_places else side.suite.name)
     for rows, key in ((found["places"], "path"), (found.get("functions", []), "file")):
         for row in (row for row in rows if "in_suite" in row):
             in_suite = row.pop("in_suite")
             row[key] = str(suite / row[key]) if in_suite else side.contents.source(row[key])
-    return found
+    return Profile.model_validate(found)

@@ -12,6 +12,7 @@ from torchpace.records.comparison import (
     Comparison,
     Probe,
     Rule,
+    TestsRun,
     Verdict,
     WorkChange,
 )
@@ -46,6 +47,7 @@ __all__ = [
     "StoredRanking",
     "StoredResults",
     "StoredRow",
+    "TestsRun",
     "Trials",
     "Verdict",
     "WorkChange",

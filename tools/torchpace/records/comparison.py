@@ -67,6 +67,8 @@ class CaseVerdict(Record):
     cut_short: bool = False
     # Why the base gave no value, if it gave none. "absent": it has no such case.
     on_base: Literal["absent", "skipped", "failed"] | None = None
+    # Whether it is an ordinary test, of which only the project's share is timed.
+    of_test: bool = False
     # How the change reaches it, if it does.
     reach: str | None = None
     # A timed case's counts on the base and on the head, and those that vary between identical runs.
@@ -133,13 +135,43 @@ class WorkChange(Record):
     base: int
     head: int
     place: str | None
+    # From ordinary tests: how many saw the function's count move so. `case` saw it move most.
+    tests: int | None = None
     accepted: bool = False
     accepted_by: str | None = pydantic.Field(default=None, pattern="^[0-9a-f]+$")
     accepted_reason: str | None = None
 
     @property
+    def growth(self) -> float:
+        return (self.head + 1) / (self.base + 1)
+
+    @property
     def leak(self) -> bool:
         return self.counter == "retained_bytes" and self.head > self.base
+
+
+class TestsRun(Record):
+    """What became of a project's ordinary tests."""
+
+    total: int = 0
+    # Those that passed on the base, and those that there was no time to run there.
+    usable: int = 0
+    not_run: int = 0
+    # Those that the change reaches; of them, those counted on both sides, and those not needed.
+    reached: int = 0
+    counted: int = 0
+    passed_over: int = 0
+    # By label, why each test that gave no count gave none.
+    left_out: dict[str, str] = {}
+    # The tests whose counts vary between identical runs.
+    varying: list[str] = []
+
+    @property
+    def fruitless(self) -> bool:
+        """Whether there was something to count, and nothing could be."""
+        return not self.counted and bool(
+            self.reached or self.not_run or (self.total and not self.usable)
+        )
 
 
 class Comparison(Result):
@@ -148,6 +180,7 @@ class Comparison(Result):
     head: Build
     cases: list[CaseVerdict]
     work: list[WorkChange] = []
+    tests: TestsRun | None = None
     rule: Rule
     size: str
     allocator: Literal["steady", "stock"]

@@ -89,7 +89,7 @@ class AsvSuite(Suite):
         return whole_calls.awaited(benchmark.do_setup_cache())
 
     def hold(
-        self, name: str, values: list[str], places: list[int], measure: Callable[[Ready], None]
+        self, name: str, values: list[str], places: list[int], measure: Callable[[Ready], object]
     ) -> None:
         self._instruments.spare()
         benchmark = self._get(name)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import compiler, counting, inspection, system, timing
-from .failures import Skipped
+from .failures import Skipped, reason
 from .suite import Ready, Reply, Suite
 from .tracing import Tracer
 
@@ -50,6 +50,24 @@ class CaseRunner:
         with open("cache.pickle", "wb") as stream:
             pickle.dump(cache, stream)
         return self._end()
+
+    def survey(self, folder: str) -> Reply:
+        """Run ordinary tests in turn, each traced, until the controller ends this process."""
+        self._suite.shares_fixtures = True
+        request = self._exchange({})
+        while True:
+            self._begin(folder, True)
+            start, left_out = timing.now(), None
+            try:
+                self._suite.hold(**request["case"], measure=lambda ready: ready.once())
+            except Skipped as skip:
+                left_out = f"skipped: {skip}"
+            except Exception as error:
+                left_out = f"failed: {reason(error)}"
+            seconds = timing.now() - start
+            request = self._exchange(
+                {**self._end_trace(), "left_out": left_out, "seconds": seconds}
+            )
 
     def _begin(self, folder: str, trace: bool | None) -> None:
         """`trace` is True for calls and files, and False for files alone."""
@@ -193,6 +211,8 @@ class CaseRunner:
 
     def count(self) -> Reply:
         """The first call, which ends a trace, and then what a later one does."""
+        if self._ready.counter:
+            return {**self._end_trace(), **self._ready.counter()}
         self.sample(1)
         reply = {"counts": {}, **self._end_trace()}
         # A `timeraw_` case has no timer: it runs in a process of its own.

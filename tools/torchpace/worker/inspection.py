@@ -20,7 +20,7 @@ _WARM_UPS, _REPEATS, _SECONDS = 2, 7, 1.0
 
 def profile(fresh: Fresh, suite: str, quantity: str, folder: str | None) -> dict[str, Any]:
     """`folder`, if given, receives the trace and the generated code."""
-    places = Places(os.environ["TORCHPACE_ROOT"], suite)
+    places = Places(suite)
     found: dict[str, Any] = {"places": places.listed}
     call, start = fresh(), time.perf_counter()
     with operators.overheard() as profilers:

@@ -73,7 +73,7 @@ class Instruments:
         return hook not in self._spared and not self._of_project(file or "")
 
     def _of_project(self, file: str) -> bool:
-        source = Places(os.environ["TORCHPACE_ROOT"], self._suite).source(file) if file else None
+        source = Places(self._suite).source(file) if file else None
         return source is not None and not source.in_suite
 
 

@@ -86,13 +86,16 @@ class Recording:
         call: Callable[[], object],
         record: Callable[[Callable[[], object]], list[Any]],
         places: Places,
+        also: Callable[[lines.Position], None] = lambda _: None,
     ) -> None:
+        """`also` is told of each line as it ends."""
         self._places = places
         self._stacks: dict[lines.Position, tuple[int, ...]] = {}
         marker = sys.modules["torch"]._C._profiler._RecordFunctionFast
         positions: list[lines.Position] = []
 
         def mark(position: lines.Position) -> None:
+            also(position)
             if len(positions) < _MOST_MARKS:
                 with marker(f"{_MARK}{len(positions)}"):
                     positions.append(position)

@@ -35,6 +35,7 @@ def _below(path: str, folder: str) -> str | None:
     return path[len(start) :] if f"{path}/".startswith(start) else None
 
 
+@functools.cache
 def named(file: str, suite: str) -> str:
     """A file's name in a trace, which is the same on both sides. Empty if it is not theirs.
 

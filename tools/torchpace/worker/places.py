@@ -23,8 +23,9 @@ class Source(NamedTuple):
 
 
 class Places:
-    def __init__(self, root: str, suite: str) -> None:
-        self._suite, self._installed = suite, _installed(os.path.realpath(root))
+    def __init__(self, suite: str) -> None:
+        self._suite = suite
+        self._installed = _installed(os.path.realpath(os.environ["TORCHPACE_ROOT"]))
         self._sources: dict[str, Source | None] = {}
         self._numbers: dict[tuple[str, int], int] = {}
         self.listed: list[dict[str, Any]] = []

@@ -48,8 +48,8 @@ def is_timed_whole(item: Any) -> bool:
 class Test:
     """One test function, with all of its items, whether or not they are selected."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, module: str) -> None:
+        self.name, self._module = name, module
         self.items: list[Any] = []
 
     @functools.cached_property
@@ -78,9 +78,13 @@ class Test:
             raise Absent()
         return self.items[self._table[1].index(row)]
 
-    def describe(self, selected: Collection[object], in_suite: Callable[[str], bool]) -> Reply:
+    def describe(
+        self, selected: Collection[object], in_suite: Callable[[str], bool] | None
+    ) -> Reply:
+        """Without `in_suite` it gets no version: an ordinary test has no history."""
         (names, rows), axes, first = self._table, self._axes, self.items[0]
-        code = "\n\n".join(_source(one) for one in (first.function, *_fixtures(first, in_suite)))
+        functions = (first.function, *_fixtures(first, in_suite)) if in_suite else ()
+        code = "\n\n".join(map(_source, functions))
         found = {
             "name": self.name,
             "type": "time",
@@ -92,6 +96,8 @@ class Test:
             "param_names": names,
             "rounds": 2,
         }
+        if in_suite is None:
+            found["module"] = self._module
         chosen = [row for row, item in zip(rows, self.items) if item in selected]
         if len(chosen) < math.prod(map(len, axes)):
             found["combinations"] = chosen

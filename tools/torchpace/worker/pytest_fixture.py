@@ -41,7 +41,7 @@ class BenchmarkFixture:
     enabled, disabled, skipped, has_error = True, False, False, False
 
     def __init__(
-        self, item: Any, name: str, values: list[str], measure: Callable[[Ready], None]
+        self, item: Any, name: str, values: list[str], measure: Callable[[Ready], object]
     ) -> None:
         mark, call = pytest_cases.mark_of(item), getattr(item, "callspec", None)
         options = mark.kwargs if mark else {}

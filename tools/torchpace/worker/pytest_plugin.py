@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable, Generator, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from . import pytest_cases, pytest_options, seeding
+from . import ordinary, pytest_cases, pytest_options, seeding
 from .failures import Failed, Skipped, in_words, reason
 from .pytest_cases import Test
 from .pytest_fixture import SAMPLING, BenchmarkFixture, Unsupported
@@ -19,7 +20,11 @@ from .suite import Ready
 
 _Wrapper = Generator[None, Any, None]
 # Other plugins that would run tests elsewhere, or seed the sides differently.
-_TAMING = {"xdist": "-n0", "randomly": "--randomly-seed=0"}
+_TAMING = {
+    "xdist": "-n0",
+    "randomly": "--randomly-seed=0",
+    "hypothesispytest": "--hypothesis-seed=0",
+}
 
 
 class Plugin:
@@ -40,6 +45,7 @@ class Plugin:
         self._make_fixture: Callable[[Any], BenchmarkFixture] | None = None
         self._fixture: BenchmarkFixture | None = None
         self._stop: Exception | None = None
+        self.shares_fixtures = False
 
     def _dotted(self, path: Path) -> str | None:
         """A file or folder's name in the names of cases. None if it is outside the suite."""
@@ -117,13 +123,15 @@ class Plugin:
     def pytest_itemcollected(self, item: Any) -> None:
         self._items.append(item)
 
+    def _is_case(self, item: Any) -> bool:
+        return pytest_cases.takes_fixture(item) or pytest_cases.is_timed_whole(item)
+
     def _enter(self, item: Any) -> None:
         module = self._dotted(item.path)
-        timed = pytest_cases.takes_fixture(item) or pytest_cases.is_timed_whole(item)
-        if module is not None and timed:
+        if module is not None and self._is_case(item):
             classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
             name = ".".join([module, *classes, item.originalname])
-            self.tests.setdefault(name, Test(name)).items.append(item)
+            self.tests.setdefault(name, Test(name, module)).items.append(item)
             for mark in (mark for mark in item.iter_markers() if mark.name in pytest_cases.NAMES):
                 self.unused += (f"the mark's {key}" for key in SAMPLING if key in mark.kwargs)
 
@@ -139,7 +147,7 @@ class Plugin:
     # Running one test.
 
     def run(
-        self, item: Any, name: str, values: list[str], measure: Callable[[Ready], None]
+        self, item: Any, name: str, values: list[str], measure: Callable[[Ready], object]
     ) -> None:
         self._make_fixture = lambda node: BenchmarkFixture(node, name, values, measure)
         seeding.seed()
@@ -208,6 +216,35 @@ class Plugin:
         else:
             print(report.longreprtext)
             self._stop = Failed(_failure(item, call, report))
+
+
+class OrdinaryPlugin(Plugin):
+    """Its cases are the tests that are no benchmarks, each as a whole."""
+
+    @functools.cached_property
+    def _guard(self) -> ordinary.Guard:
+        return ordinary.Guard(pytest.skip)
+
+    def _is_case(self, item: Any) -> bool:
+        return hasattr(item, "function") and not pytest_cases.takes_fixture(item)
+
+    def run(
+        self, item: Any, name: str, values: list[str], measure: Callable[[Ready], object]
+    ) -> None:
+        whole, self._stop = item.runtest, None
+        item.runtest = lambda: measure(ordinary.ready(name, whole, str(self._suite)))
+        seeding.seed()
+        with self._guard.watching():
+            with contextlib.suppress(BaseException):
+                self.session._setupstate.teardown_exact(item)
+            # What the next test also needs is left standing.
+            following = item.parent if self.shares_fixtures else None
+            item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
+        if stop := (self._guard.reason and Skipped(self._guard.reason)) or self._stop:
+            raise stop
+
+    def pytest_runtest_call(self, item: Any) -> None:
+        """No mark makes it a benchmark."""
 
 
 def _cause(error: BaseException) -> str:

@@ -39,7 +39,9 @@ class PytestSuite(Suite):
         self._start, self._path = (
             Path(os.path.normpath(suite / orders[key])) for key in ("root", "path")
         )
-        self._arguments = orders["arguments"]
+        self._arguments, self._ordinary = orders["arguments"], orders["ordinary"]
+        # The only modules to collect, by their names in the cases'.
+        self._only = [f"{name}." for name in json.loads(os.environ.get("TORCHPACE_ONLY", "[]"))]
         self._tree = Tree(suite, self._start)
         # It lasts as long as the command, and both sides have it.
         self._scratch = Path.cwd() / "pytest"
@@ -86,7 +88,8 @@ class PytestSuite(Suite):
         # As `python -m pytest` does.
         os.chdir(self._start)
         sys.path.insert(0, str(self._start))
-        self._plugin = plugin = pytest_plugin.Plugin(self._tree, names, collected)
+        kind = pytest_plugin.OrdinaryPlugin if self._ordinary else pytest_plugin.Plugin
+        self._plugin = plugin = kind(self._tree, names or self._only, collected)
         cache = f"--override-ini=cache_dir={self._scratch / 'cache'}"
         status = pytest.main([str(self._path), *self._arguments, *_ARGUMENTS, cache], [plugin])
         if plugin.refusal:
@@ -103,17 +106,23 @@ class PytestSuite(Suite):
             return {"refused": self._refusal}
         selected = set(plugin.session.items if plugin.session else ())
         benchmarks = [
-            test.describe(selected, self._tree.of_suite)
+            test.describe(selected, None if self._ordinary else self._tree.of_suite)
             for test in plugin.tests.values()
             if not selected.isdisjoint(test.items)
         ]
         notes = list(self._notes(plugin, selected))
         if not benchmarks and not plugin.errors:
-            none = "pytest selects no test that has the benchmark fixture or mark."
+            none = (
+                "pytest selects no test"
+                + " that has the benchmark fixture or mark" * (not self._ordinary)
+                + "."
+            )
             return {"benchmarks": [], "errors": {"": " ".join([none, *notes])}}
         return {"benchmarks": benchmarks, "errors": plugin.errors, "notes": notes}
 
     def _notes(self, plugin: Plugin, selected: set[Any]) -> Iterator[str]:
+        if self._ordinary:
+            return
         others = selected.difference(*(test.items for test in plugin.tests.values()))
         kinds = {
             "Tests that take no benchmark fixture were not run": (
@@ -128,7 +137,7 @@ class PytestSuite(Suite):
                 yield f"{kind}: {', '.join(names[:6])}{more}."
 
     def hold(
-        self, name: str, values: list[str], places: list[int], measure: Callable[[Ready], None]
+        self, name: str, values: list[str], places: list[int], measure: Callable[[Ready], object]
     ) -> None:
         self._instruments.spare()
         if self._plugin:
@@ -155,7 +164,7 @@ class PytestSuite(Suite):
         name: str,
         values: list[str],
         places: list[int],
-        measure: Callable[[Ready], None],
+        measure: Callable[[Ready], object],
     ) -> None:
         if name not in plugin.tests or plugin.session is None:
             errors = (why for m, why in plugin.errors.items() if not m or name.startswith(f"{m}."))
@@ -171,6 +180,7 @@ class PytestSuite(Suite):
             with self._instruments.switch_off():
                 measure(ready)
 
+        plugin.shares_fixtures = self.shares_fixtures
         plugin.run(plugin.tests[name].item(values, places), name, values, undisturbed)
 
     def abandon(self) -> None:

@@ -20,4 +20,5 @@ class Tree:
     def furnish(self, folder: Path) -> None:
         """Make a worker's own folder look like the one where pytest starts, for relative paths."""
         for entry in self._start.iterdir():
-            (folder / entry.name).symlink_to(entry)
+            if not os.path.lexists(folder / entry.name):
+                (folder / entry.name).symlink_to(entry)

@@ -34,11 +34,16 @@ class Ready(NamedTuple):
     before_turns: Callable[[], None] = lambda: None
     # Whether its answer is checked.
     checked: bool = False
+    # An ordinary test's one call, and what counts that call in the place of a later one.
+    once: Callable[[], object] = lambda: None
+    counter: Callable[[], Reply] | None = None
 
 
 class Suite(abc.ABC):
     def __init__(self, root: str) -> None:
         self.root = root
+        # Whether one process runs several cases, which may then share what they can.
+        self.shares_fixtures = False
         # What the import of the whole suite did.
         self._imported: Reply = {}
 
@@ -48,7 +53,7 @@ class Suite(abc.ABC):
 
     @abc.abstractmethod
     def hold(
-        self, name: str, values: list[str], places: list[int], measure: Callable[[Ready], None]
+        self, name: str, values: list[str], places: list[int], measure: Callable[[Ready], object]
     ) -> None:
         """Set a case up, give it to `measure`, and tear it down.
 

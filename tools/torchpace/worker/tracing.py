@@ -10,13 +10,14 @@ import sys
 import threading
 import time
 import types
+from collections.abc import Callable
 from typing import Any
 
 from . import origins
 
 _COMPILED = re.compile(r"__pycache__/([^/.]+)\.[^/]*pyc$")
 _WORD = re.compile(r"""[^\s='"]+""")
-_STARTS = ("subprocess.Popen", "os.system", "os.fork", "os.forkpty", "os.posix_spawn", "os.exec")
+STARTS = ("subprocess.Popen", "os.system", "os.fork", "os.forkpty", "os.posix_spawn", "os.exec")
 
 # The modules that lie between `os.environ` and the code that reads it.
 _BETWEEN = ("os", "collections.abc", "_collections_abc")
@@ -38,12 +39,12 @@ class Tracer:
         self._profiler = cProfile.Profile(subcalls=False, builtins=False) if calls else None
         self._modules = set(sys.modules)
         self._active = True
-        sys.addaudithook(self._audit)
+        _listeners()[:] = [self._audit]
         # Not every Python has an audit event for a new thread.
         start = self._start_thread = threading.Thread.start
 
         def watched(thread: threading.Thread) -> None:
-            self._audit(_STARTS[0], ())
+            self._audit(STARTS[0], ())
             start(thread)
 
         threading.Thread.start = watched  # type: ignore[method-assign,assignment]
@@ -79,7 +80,7 @@ class Tracer:
                 self._note_file(arguments[0])
         elif event == "sqlite3.connect":
             self._note_file(arguments[0])
-        elif event in _STARTS and not _within_compiler():
+        elif event in STARTS and not _within_compiler():
             self._escaped = True
             for given in arguments[1:3] if event == "subprocess.Popen" else arguments[:1]:
                 for word in given if isinstance(given, (list, tuple)) else [given]:
@@ -91,7 +92,7 @@ class Tracer:
             self._opened.add(os.path.abspath(os.fsdecode(path)))
 
     def finish(self) -> dict[str, Any]:
-        self._active = False
+        _listeners().clear()
         threading.Thread.start = self._start_thread  # type: ignore[method-assign]
         seen = set(self._read)
         if self._profiler:
@@ -107,7 +108,7 @@ class Tracer:
                     self._escaped |= code.co_name == "spawnv_passfds"
                     if code.co_flags & 1:  # CO_OPTIMIZED: neither a module nor a class body
                         seen.add((code.co_filename, code.co_firstlineno, code.co_name))
-        ours = functools.cache(functools.partial(origins.named, suite=self._suite))
+        ours = functools.partial(origins.named, suite=self._suite)
         files = (origins.file(name) for name in sys.modules.keys() - self._modules)
         here = os.path.join(os.getcwd(), "")
         # A link in the working folder may lead out of it.
@@ -128,6 +129,19 @@ class Tracer:
         if path.startswith(("/proc/", "/sys/")) or "__pycache__" in path:
             return False
         return os.path.isfile(path) and os.path.getmtime(path) >= self._start
+
+
+@functools.cache
+def _listeners() -> list[Callable[[str, tuple[Any, ...]], None]]:
+    """An audit hook cannot be removed, so one serves every trace of the process."""
+    found: list[Callable[[str, tuple[Any, ...]], None]] = []
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        for listener in found:
+            listener(event, arguments)
+
+    sys.addaudithook(hook)
+    return found
 
 
 def _within_compiler() -> bool:

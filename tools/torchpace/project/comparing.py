@@ -1,5 +1,6 @@
 """`torchpace compare`: a paired verdict for two refs or two pins."""
 
+import math
 import shlex
 import time
 from collections.abc import Sequence
@@ -12,14 +13,14 @@ from torchpace.checkout.sides import Target
 from torchpace.checkout.workspace import Workspace
 from torchpace.compare import acceptance, trailers, verdict
 from torchpace.compare.options import Options
-from torchpace.compare.suites import Suites
 from torchpace.errors import BrokenError, BuildError, Interrupted, UsageError
 from torchpace.measure.process import Stopped
 from torchpace.options import flags
 from torchpace.options.requests import Compare
 from torchpace.options.shared import FORMATS
+from torchpace.project.judges import Judges, unbuilt
 from torchpace.reasons import why
-from torchpace.records import FAILING, WORKING_TREE, Build, Comparison
+from torchpace.records import FAILING, WORKING_TREE, Comparison
 
 # The options that choose cases, say how long to try or what to do with the verdicts.
 _NOT_REPEATED = (
@@ -56,20 +57,20 @@ def _compare(workspace: Workspace, request: Compare, start: float) -> Comparison
     targets = sides.targets(workspace, request.base, request.head)
     left = None if request.deadline is None else request.deadline + start - time.perf_counter()
     with scratch.folder() as folder:
-        suites = Suites(workspace, targets, folder, request.base_suite)
+        judges = Judges(workspace, targets, folder, request.base_suite)
         try:
             with deadline.within(left):
-                result = _build_and_judge(suites, targets, options)
+                result = judges.judge(options, math.inf if left is None else left)
         except BrokenError as error:
             what = "build" if isinstance(error, BuildError) else "suite"
             error.comparison = _failed(workspace, targets, options, what, error.summary)
             raise
         except KeyboardInterrupt as error:
             early = "it ended before the sides were built and the suite was imported"
-            result = suites.so_far() or _failed(workspace, targets, options, "suite", early)
+            result = judges.so_far() or _failed(workspace, targets, options, "suite", early)
             result.ended_by = "deadline" if isinstance(error, deadline.OutOfTime) else "interrupt"
-            if all(case.not_reached or case.verdict == "skipped" for case in result.cases):
-                result.verdict = "broken"
+    if request.list and not any(case.verdict == "broken" for case in result.cases):
+        result.verdict = "inconclusive"
     result.notes += _notes(workspace, targets, result)
     result.command = _arguments(request, targets)
     result.fail_on = [] if request.list else fail_on
@@ -85,27 +86,6 @@ def _compare(workspace: Workspace, request: Compare, start: float) -> Comparison
     if result.ended_by == "interrupt":
         raise Interrupted(result)
     result.ended_by = result.ended_by or ("list" if request.list else None)
-    return result
-
-
-def _build_and_judge(suites: Suites, targets: Sequence[Target], options: Options) -> Comparison:
-    start, workspace = time.perf_counter(), suites.building
-    workspace.step("building " + " and ".join(target.label for target in targets), 0, 1, "")
-    with sides.reserve_one(workspace) as environment:
-        try:
-            built = sides.build(workspace, environment, *targets)
-        except BuildError:
-            if not suites.base_judges:
-                raise
-            # A change that mends the build must be able to pass. The network may be the cause too.
-            (head,) = sides.build(workspace, environment, targets[1])
-            try:
-                built = sides.build(workspace, environment, *targets)
-            except BuildError as error:
-                return suites.without_base(_unbuilt(targets[0]), head, options, error.summary)
-        building = time.perf_counter() - start
-        result = suites.judge(built, options)
-    result.phases["building"] = building
     return result
 
 
@@ -138,13 +118,9 @@ def _arguments(request: Compare, targets: Sequence[Target]) -> list[str]:
     return found
 
 
-def _unbuilt(target: Target) -> Build:
-    return Build(label=target.label, commit=target.commit, python="", packages={})
-
-
 def _failed(
     workspace: Workspace, targets: Sequence[Target], options: Options, what: str, cause: str
 ) -> Comparison:
-    base, head = map(_unbuilt, targets)
+    base, head = map(unbuilt, targets)
     failure = verdict.unmeasured(cases.Case(what, (), {}), None, Stopped("failed", cause))
     return options.result(base, head, workspace.settings.size, [failure])

@@ -1,0 +1,34 @@
+"""What became of a project's ordinary tests, in words."""
+
+import collections
+
+from torchpace.basics import units
+from torchpace.records import Comparison
+
+
+def scope(comparison: Comparison) -> list[str]:
+    tests = comparison.tests
+    if tests is None:
+        return []
+    if not tests.total:
+        return ["No test was run: both sides have the same code, docstrings and comments aside."]
+    line = f"{tests.reached:,} of {units.count(tests.total, 'test')} reach the change"
+    line += f", and {tests.counted:,} were counted." if tests.reached else "."
+    if tests.passed_over:
+        line += f" --measure-all counts {tests.passed_over:,} more."
+    if tests.not_run:
+        line += f" There was no time to learn what {tests.not_run:,} others run."
+    if any(case.of_test for case in comparison.cases):
+        line += " Times are the project's share of a test, and tests use small inputs."
+    return [line]
+
+
+def left_out(comparison: Comparison, everything: bool = False) -> list[str]:
+    """How many tests gave no count, by the commonest reasons; or with `everything`, each."""
+    found = comparison.tests.left_out if comparison.tests else {}
+    if everything:
+        return [f"left out: {label}: {why}" for label, why in found.items()]
+    reasons = collections.Counter(found.values()).most_common()
+    lines = [f"    {number:,} {why[:300]}" for why, number in reasons[:5]]
+    start = f"{units.count(len(found), 'test')} left out. --all and the JSON say why for each."
+    return [start, *lines] if found else []

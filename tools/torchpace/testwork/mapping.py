@@ -1,0 +1,100 @@
+"""Learns which functions each of the base's tests runs, by running it once."""
+
+import collections
+import contextlib
+import dataclasses
+import os
+import select
+import time
+from collections.abc import Callable, Generator, Sequence
+
+from torchpace.basics import scratch
+from torchpace.cases import Case
+from torchpace.measure.launcher import Launcher
+from torchpace.measure.process import Child, Stopped
+from torchpace.measure.traces import Trace, trace_in
+
+_MOST_AT_ONCE = 4
+
+
+@dataclasses.dataclass
+class Ran:
+    case: Case
+    trace: Trace = dataclasses.field(default_factory=Trace)
+    # Why it gives no count, if it gives none.
+    left_out: str | None = None
+    seconds: float = 0.0
+
+
+@dataclasses.dataclass
+class _Slot:
+    """A process, the tests of one module that are left for it, and the one in hand."""
+
+    held: contextlib.ExitStack
+    child: Child
+    waiting: collections.deque[Case]
+    ran: Ran
+    due: float = 0.0
+
+
+def run(
+    launcher: Launcher, cases: Sequence[Case], timeout: Callable[[Case], float]
+) -> Generator[Ran, None, None]:
+    """A module's tests share a process, as under pytest. Nothing is timed, so each core has one."""
+    by_module: dict[str, collections.deque[Case]] = collections.defaultdict(collections.deque)
+    for case in cases:
+        by_module[case.benchmark["module"]].append(case)
+    modules, slots = collections.deque(by_module.values()), list[_Slot]()
+    cores = min(_MOST_AT_ONCE, os.cpu_count() or 1)
+
+    def begin(slot: _Slot) -> None:
+        case = slot.waiting.popleft()
+        slot.ran, slot.due = Ran(case), time.monotonic() + timeout(case)
+        slot.child.send(
+            "test", case={"name": case.name, "values": case.values, "places": case.places}
+        )
+
+    try:
+        while modules or slots:
+            if modules and len(slots) < cores:
+                held, waiting = contextlib.ExitStack(), modules.popleft()
+                folder = held.enter_context(scratch.folder())
+                child = held.enter_context(launcher.child(0, timeout(waiting[0])))
+                slots.append(_Slot(held, child, waiting, Ran(waiting[0])))
+                child.ask("survey", folder=str(folder))
+                begin(slots[-1])
+                continue
+            ready = select.select([slot.child for slot in slots], [], [], 0.2)[0]
+            # Which process opened a file is not known, so each test in hand may have.
+            opened = launcher.watchers[0].take()
+            for slot in list(slots):
+                slot.ran.trace |= opened
+                if slot.child not in ready and time.monotonic() < slot.due:
+                    continue
+                alive = _finish(slot, slot.child in ready, timeout(slot.ran.case))
+                yield slot.ran
+                if alive and slot.waiting:
+                    begin(slot)
+                    continue
+                slots.remove(slot)
+                slot.held.close()
+                modules.extendleft([slot.waiting] if slot.waiting else [])
+    finally:
+        for slot in slots:
+            slot.held.close()
+
+
+def _finish(slot: _Slot, answered: bool, limit: float) -> bool:
+    """Gives whether the process can go on."""
+    ran = slot.ran
+    if not answered:
+        ran.left_out = f"failed: it had not ended after {limit:g} s"
+        return False
+    try:
+        reply = slot.child.receive(limit)
+    except Stopped as stop:
+        ran.left_out = f"{stop.status}: {stop.reason}"
+        return False
+    ran.trace |= trace_in(reply)
+    ran.left_out, ran.seconds = reply["left_out"], reply["seconds"]
+    return True

@@ -1,0 +1,152 @@
+"""An ordinary test as a case. Only what runs under the project's frames is counted and timed."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import json
+import os
+import sys
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+from asv_runner.benchmarks.time import TimeBenchmark
+
+from . import counting, dynamo, lines, operators, origins, timing
+from .places import Places
+from .shares import Share
+from .suite import Ready
+from .tracing import STARTS
+
+_NETWORK = ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto")
+_CHANGING = ("os.remove", "os.rename", "os.rmdir", "os.mkdir", "os.truncate", "shutil.rmtree")
+_OF_TESTS = {"test", "tests", "testing"}
+# A count's key is the counter alone for the whole project, and with this for one function.
+_OF = "@"
+
+
+class Guard:
+    """Ends a test, as a skip, that is about to do what cannot be counted or must not be done."""
+
+    def __init__(self, skip: Callable[[str], NoReturn]) -> None:
+        self._skip, self._on = skip, False
+        # It stays set though the test swallows the skip.
+        self.reason: str | None = None
+        sys.addaudithook(self._audit)
+
+    def _end(self, reason: str) -> NoReturn:
+        self.reason = reason
+        self._skip(reason)
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if not self._on:
+            return
+        if event in STARTS:
+            self._end("it starts a process")
+        if event in _NETWORK:
+            self._end("it uses the network")
+        writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
+        # With a folder's descriptor, a name is not relative to the working directory.
+        changes = event in _CHANGING and arguments[-1] in (None, -1)
+        for path in arguments[: 1 + (event == "os.rename")] if writes or changes else ():
+            named = isinstance(path, (str, bytes, os.PathLike)) and os.fsdecode(path)
+            if named and "__pycache__" not in named and origins.in_working_tree(named):
+                self._end("it writes to the working tree")
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        def compile(*_: object, **__: object) -> NoReturn:
+            self._end("it compiles")
+
+        self.reason, self._on, graphs = None, True, dynamo.graphs()
+        torch = vars(sys.modules.get("torch") or types.SimpleNamespace())
+        real, torch["compile"] = torch.get("compile"), compile
+        try:
+            yield
+        finally:
+            self._on, torch["compile"] = False, real
+            if dynamo.graphs() > graphs:
+                self.reason = "it compiles"
+
+
+def ready(name: str, call: Callable[[], object], suite: str) -> Ready:
+    places = _ProjectPlaces(suite)
+    share = Share(call, lambda file: places.source(file) is not None)
+    # A stand-in with no source, which asv_runner would read and hash.
+    benchmark = TimeBenchmark(name, len, [types.SimpleNamespace(timer=share.read)])
+    benchmark.func = share.run
+    benchmark.set_param_idx(0)
+    benchmark.do_setup()
+    return Ready(benchmark, dict, once=call, counter=functools.partial(_count, call, places))
+
+
+class _ProjectPlaces(Places):
+    """Not the suite's, nor those of helpers that the project does not install."""
+
+    def source(self, file: str) -> Any:
+        found = super().source(file)
+        parts = found.path.split("/") if found else [".."]
+        # An installed package may have a module named `testing` for its users.
+        helps = parts[0] == ".." or parts[0] in _OF_TESTS or parts[-1] == "conftest.py"
+        return None if found is None or found.in_suite or helps else found
+
+
+def _count(call: Callable[[], object], places: Places) -> dict[str, Any]:
+    """The counts of the test's one call: in all, and under each changed function."""
+    spent: dict[lines.Position, float] = collections.defaultdict(float)
+    last = timing.now()
+
+    def ended(position: lines.Position) -> None:
+        nonlocal last
+        spent[position] += timing.now() - last
+        last = timing.now()
+
+    profile: dict[str, Any] = {"places": places.listed, "operators": [], "synchronisations": []}
+    if "torch" in sys.modules:
+        kit = counting.kit()
+        record = functools.partial(kit.events, record_shapes=True)
+        recording = operators.Recording(call, record, places, ended)
+        outermost = kit.outermost(recording.events)
+        profile["operators"] = [row for row in recording.grouped(outermost) if row["stack"]]
+        waits = recording.synchronisations(outermost, "cpu")
+        profile["synchronisations"] = [row for row in waits if row["stack"]]
+        profile["allocated"] = sum(row["allocated"] for row in profile["operators"])
+    else:
+        lines.follow(call, places, ended)
+
+    changed: dict[str, dict[str, list[int]]] = json.loads(_text(os.environ["TORCHPACE_CHANGED"]))
+
+    def owners(stack: Sequence[int]) -> list[str]:
+        """The changed functions among these lines, innermost first."""
+        return [
+            f"{_OF}{place['path']}:{name}"
+            for place in (places.listed[number] for number in stack)
+            for name, (first, end) in changed.get(place["path"], {}).items()
+            if first <= place["line"] < end
+        ]
+
+    keys = ["", *(f"{_OF}{file}:{name}" for file, own in changed.items() for name in own)]
+    amounts = [
+        *(("synchronisations", row["stack"], row["amount"]) for row in profile["synchronisations"]),
+        *(("operators", row["stack"], row["calls"]) for row in profile["operators"]),
+        *(("allocated_bytes", row["stack"], row["allocated"]) for row in profile["operators"]),
+    ]
+    counts = {
+        c + key: 0 for c in ("synchronisations", "operators", "allocated_bytes") for key in keys
+    }
+    for counter, stack, amount in amounts:
+        for key in ("", *owners(stack)[:1]):
+            counts[counter + key] += amount
+    seconds: dict[str, float] = collections.defaultdict(float)
+    for position, own in spent.items():
+        if stack := places.stack(lines.frames(position)):
+            for key in {"", *owners(stack)}:
+                seconds[key] += own
+    return {"counts": counts, "profile": profile, "spent": seconds}
+
+
+def _text(path: str) -> str:
+    with open(path, encoding="utf-8") as stream:
+        return stream.read()
