@@ -1,5 +1,9 @@
 """`torchpace.rank`, on plain callables."""
 
+import asyncio
+import collections
+import functools
+import io
 import json
 import os
 import random
@@ -15,6 +19,7 @@ import torchpace
 from scratch import ROOT, run, strict_json
 from torchpace.measure import turns
 from torchpace.records import RankRow
+from torchpace.worker import timing
 
 X = torch.randn(64, 32, generator=torch.Generator().manual_seed(0))
 
@@ -43,6 +48,7 @@ def spend(monkeypatch):
         now[0] += seconds * noise.lognormvariate(0, 0.003)
 
     monkeypatch.setattr(time, "perf_counter", read)
+    monkeypatch.setattr(timing, "now", read)
     return spend
 
 
@@ -104,7 +110,7 @@ def test_rows_are_those_of_the_json_with_peak_bytes_and_nothing_is_printed(capfd
         (lambda x: (x * torch.nan, {"n": 3}), "nan is not"),
         (lambda x: None, "None is not"),
         (lambda x: 1 / 0, "ZeroDivisionError"),
-        (lambda x: (row for row in x), "yet to run"),
+        (lambda x: (row for row in x), "the length is 64, not 2"),
     ],
 )
 def test_a_wrong_answer_is_broken_and_gets_no_time(wrong, words):
@@ -149,6 +155,95 @@ def test_a_callable_that_changes_its_inputs_always_gets_them_unchanged():
     assert torch.equal(given, X)
     assert (rows["pure"].checked, result.exit_status) == (True, 0)
     assert "in place changes its inputs" in str(result)
+
+
+def test_inputs_that_are_used_up_are_whole_for_every_call(tmp_path):
+    (tmp_path / "lines").write_text("a\nb\n")
+    seen = set()
+
+    def read(*streams):
+        seen.add(tuple(len(list(stream)) for stream in streams))
+
+    with open(tmp_path / "lines") as file:
+        for stream in (io.StringIO("a\nb\n"), iter([1, 2]), file):
+            assert "a changes its inputs" in str(ranked({"a": read}, (stream,))[0])
+    assert seen == {(2,)}
+    assert "changes its inputs" not in str(ranked({"a": lambda *_: 1}, (io.StringIO(), X, abs))[0])
+
+
+def test_async_and_lazy_variants_do_their_whole_work(spend):
+    async def later():
+        await asyncio.sleep(0)
+        return [spend(2e-3) or 1]
+
+    async def stream():
+        yield spend(3e-3) or 1
+
+    lazy = {"async": later, "stream": stream, "lazy": lambda: (spend(4e-3) or 1 for _ in "a")}
+
+    async def as_in_a_notebook():
+        return ranked({"plain": lambda: [spend(1e-3) or 1], **lazy}, ())[0]
+
+    rows = asyncio.run(as_in_a_notebook()).rows
+    assert [row.seconds for row in rows] == pytest.approx([1e-3, 2e-3, 3e-3, 4e-3], rel=0.02)
+    assert all(row.checked for row in rows)
+
+
+def test_a_variant_that_remembers_its_answer_is_pointed_out():
+    kept = {}
+
+    def plain(n):
+        return time.sleep(0.02) or [n]
+
+    def by_hand(n):
+        return kept.get(n) or kept.setdefault(n, plain(n))
+
+    cached = functools.lru_cache(plain)
+    result, _ = ranked({"plain": plain, "a": lambda n: cached(n), "b": by_hand}, (3,))
+    assert [note.partition(".")[0] for note in result.notes] == [
+        "a is answered by the lru_cache of plain",
+        "b seems to keep its answer in a cache",
+    ]
+
+
+def test_approximate_variants_compete_with_their_errors(spend):
+    def costing(seconds, answer):
+        return lambda x: spend(seconds) or {"y": answer(x)}
+
+    variants = {
+        "exact": costing(4e-3, torch.clone),
+        "half": costing(2e-3, torch.Tensor.half),
+        "worse": costing(3e-3, torch.round),
+        "nan": costing(1e-3, torch.log),
+        "unnamed": costing(1e-3, lambda x: x + 0.1 * (x == x.max()) + 0.01),
+    }
+    result = torchpace.rank(variants, (X,), approximate=["half", "worse", "nan"], items=64)
+    exact, half, worse, nan, unnamed = result.rows
+    assert (exact.max_error, exact.cosine) == (0, pytest.approx(1))
+    assert worse.max_error == pytest.approx((X - X.round()).abs().max().item())
+    assert worse.cosine == pytest.approx(torch.cosine_similarity(X.ravel(), X.round().ravel(), 0))
+    assert [row.best_trade_off for row in (exact, half, worse)] == [True, True, False]
+    assert (nan.standing, unnamed.standing) == ("broken", "broken")
+    assert f"at worst, at {list(divmod(X.argmax().item(), 32))}" in unnamed.reason
+    assert half.items_per_second == pytest.approx(32_000, rel=0.02)
+    assert [half.median_seconds, half.p95_seconds] == pytest.approx([2e-3] * 2, rel=0.02)
+    assert min(half.samples) <= half.median_seconds <= half.p95_seconds <= max(half.samples)
+    assert f"half (max error {half.max_error:.2g}) is fastest" in str(result)
+    assert 'data-plot="trade-offs"' in result.to_html()
+
+
+def test_keyword_inputs_reach_a_module_whose_weights_are_counted():
+    class Masked(torch.nn.Linear):
+        def forward(self, x, mask=1):
+            return super().forward(x * mask)
+
+    model, batch = Masked(32, 8), {"x": X, "mask": X > 0}
+    variants = {"module": model, "closure": lambda **given: model(**given)}
+    for options in ({"inputs": (), "kwargs": batch}, {"inputs": collections.UserDict(batch)}):
+        result, _ = ranked(variants, **options)
+        assert [(row.checked, row.weight_bytes) for row in result.rows] == [(True, 33 * 8 * 4)] * 2
+    assert "passed as keyword arguments: x, mask" in str(result)
+    assert "was ranked apart" in str(ranked({"a": abs}, {"small": 1, "large": 2})[0])
 
 
 def test_what_returns_nothing_is_judged_by_its_inputs_and_their_gradients():
@@ -234,6 +329,10 @@ def test_a_notebook_gets_a_table_and_a_plot_in_which_names_stay_text():
         ({"repeats": 3, "budget": 1}, "not both"),
         ({"budget": "1s"}, "at least 0"),
         ({"check": False, "rtol": 0.1}, "need check=True"),
+        ({"variants": {"a": int, "b": int}, "check": lambda a, b: a - b}, "returned a number"),
+        ({"inputs": ((n for n in "ab"),)}, "would use it up"),
+        ({"approximate": ["b"]}, "names no variant b"),
+        ({"items": [1, 2]}, "one for each set"),
     ],
 )
 def test_wrong_usage_says_what_to_give(arguments, words):

@@ -11,10 +11,10 @@ import torchpace
 from scratch import Scratch, strict_json
 from torchpace import cases
 from torchpace.cases import Selection
-from torchpace.options import released
+from torchpace.options.requests import Rank
 from torchpace.project import outputs
-from torchpace.ranking import variants
-from torchpace.records import Ranking
+from torchpace.ranking import ranking_tables, variants
+from torchpace.records import Ranking, RankLayout
 from torchpace.store import rankings
 
 PLAIN = """
@@ -93,7 +93,9 @@ def test_the_released_keys_and_columns_stay(stored):
 
 def test_a_class_gets_the_tables_and_settings_that_it_declares(suite, tmp_path):
     files = "--json", tmp_path / "r.json", "--html", tmp_path / "r.html"
+    suite.write({"lib.py": "# An edit."})
     done = suite.torchpace("rank", "scanning", "--set", "scale=10", "--repeats", 2, *files)
+    suite.git("checkout", "lib.py")
     result = Ranking.model_validate_json((tmp_path / "r.json").read_text())
     assert {(r.variant, r.params["threads"]) for r in result.rows if r.baseline} == {("old", 1)}
     assert {row.variant for row in result.rows if row.standing == "lower bound"} == {"copy"}
@@ -103,6 +105,8 @@ def test_a_class_gets_the_tables_and_settings_that_it_declares(suite, tmp_path):
     page = (tmp_path / "r.html").read_text()
     assert 'data-plot="costs"' in page
     assert "<i>kind" not in page
+    assert f"demo, working tree, {result.date}" in page
+    assert page.index("were not checked") < page.index("<svg")
 
 
 def test_a_released_flag_spells_a_param_and_one_that_does_nothing_is_noted(suite):
@@ -144,7 +148,7 @@ def test_classes_from_the_released_template_are_narrowed_and_laid_out_as_they_we
     inherited = [{"name": "metrics.Metrics.track_operators", "code": code}]
 
     def devices(**spelled):
-        groups, _ = chosen(axes, released.read(spelled)[0], inherited)
+        groups, _ = chosen(axes, Rank(**spelled).spelled()[0], inherited)
         assert not any(group.layout.race for group in groups)
         return [tuple(group.params.values()) for group in groups]
 
@@ -156,6 +160,22 @@ def test_classes_from_the_released_template_are_narrowed_and_laid_out_as_they_we
     groups, (note,) = chosen(axes)
     assert len(groups) == 4
     assert "its values of metric are ranked" in note
+
+
+def test_words_are_ranked_before_numbers_which_stay_out_of_the_headline(stored):
+    def layout(axes, **declared):
+        found = chosen(axes, **declared)[0][0].layout
+        return found.axis, found.maybe_sizes
+
+    assert layout({"n": [1, 100], "shape": [(2, 3), (4, 5)], "how": "ab"}) == ("how", False)
+    assert layout({"n": [1, 100]}) == ("n", True)
+    assert layout({"block": [8, 16], "how": "ab"}, baseline="8") == ("block", False)
+    others = [row.model_copy(update={"benchmark": "b", "workload": "sized"}) for row in stored.rows]
+    both = stored.model_copy(update={"rows": stored.rows + others})
+    assert ranking_tables.headline(both).endswith("quick is fastest; sized: quick is fastest")
+    both.layouts = {"b": RankLayout(axis="n", maybe_sizes=True)}
+    assert ranking_tables.headline(both) == "Result: sorting: quick is fastest"
+    assert "may be sizes" in str(both)
 
 
 def test_a_wrong_declaration_is_named():

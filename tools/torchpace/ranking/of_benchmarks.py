@@ -1,5 +1,6 @@
 """`torchpace rank`: which variant of a workload is fastest."""
 
+import datetime
 import json
 import math
 import time
@@ -21,6 +22,7 @@ from torchpace.ranking import standings, variants
 from torchpace.ranking.shown import Ranking
 from torchpace.ranking.variants import VariantGroup
 from torchpace.records import RankLayout, RankRow, StoredRanking
+from torchpace.records.base import WORKING_TREE
 from torchpace.store import rankings
 from torchpace.store.store import Store
 
@@ -62,10 +64,14 @@ def rank(workspace: Workspace, request: Rank) -> Ranking:
             rounds.measure(launcher, dict.fromkeys(measured, Need(counting=True)), plan, watch)
             for note in launcher.notes:
                 workspace.note(note)
+    # The commit that is made of a working tree is not in the user's repository.
+    edited = not request.store and workspace.has_edits()
     result = Ranking(
         rows=[row for pair in measured.items() for row in _rows(*pair)],
         layouts={group.first.name: _layout(group, request) for group in chosen},
-        name=request.name or target.commit[:8],
+        name=request.name or (WORKING_TREE if edited else target.commit[:8]),
+        project=workspace.conf.project,
+        date=datetime.date.today().isoformat(),
         size=workspace.settings.size,
         settings=settings,
         allocator=request.allocator,

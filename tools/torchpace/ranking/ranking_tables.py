@@ -2,6 +2,8 @@
 
 import collections
 import contextlib
+import dataclasses
+import functools
 import itertools
 import math
 import re
@@ -19,7 +21,7 @@ from torchpace.render.tables import Cell, Table, Tone
 # The rows that were measured against each other, by variant.
 Group = dict[str, RankRow]
 
-_EXTREMES, _MOST_ABREAST = 10, 5
+_EXTREMES, _MOST_ABREAST, _MOST_NAMED = 10, 5, 6
 # A fact's name in braces, with perhaps a format such as `.1f`. Not `str.format`, which would let a
 # stored file reach for attributes, or ask for a gigabyte of padding.
 _FIELD = re.compile(r"\{(\w+)(?::(,?(?:\.\d)?[dfeg%]?))?\}")
@@ -52,29 +54,34 @@ class Section(NamedTuple):
 
 
 def headline(ranking: Ranking) -> str:
-    """Such as "tuned is fastest in 3 of 4; undecided in 1 of 4"."""
-    races = collections.defaultdict(list)
-    for row in ranking.rows:
-        races[row.group].append(row)
+    """Such as "tuned is fastest in 3 of 4; undecided in 1 of 4". Several benchmarks are named."""
+    found = sections(ranking)
+    races = [(s.title, ends) for s in found if not s.layout.maybe_sizes and (ends := _outcomes(s))]
+    if found[1:]:
+        parts = [f"{title}: {', '.join(ends)}" for title, ends in races[:_MOST_NAMED]]
+        parts += [f"and {len(races) - _MOST_NAMED:,} more"] * (len(races) > _MOST_NAMED)
+    else:
+        parts = [end for _, ends in races for end in ends]
+    if broken := sum(row.standing == "broken" for row in ranking.rows):
+        parts.insert(0, units.count(broken, "broken variant"))
+    measured = "times only, with no race" if found else "nothing was measured"
+    return "Result: " + ("; ".join(parts) or measured)
+
+
+def _outcomes(section: Section) -> list[str]:
     outcomes: collections.Counter[str] = collections.Counter()
-    for rows in races.values():
-        standings = {row.standing: row.variant for row in rows}
-        if "fastest" in standings:
-            outcomes[f"{standings['fastest']} is fastest"] += 1
+    for group in section.groups:
+        standings = {row.standing: row for row in group.values()}
+        if best := standings.get("fastest"):
+            errors = [r.max_error or 0 for r in section.rows if r.variant == best.variant]
+            price = f" (max error {max(errors):.2g})" * (best.approximate and any(errors))
+            outcomes[f"{best.variant}{price} is fastest"] += 1
         elif standings.keys() & {"undecided", "tie"}:
             outcomes["undecided" if "undecided" in standings else "a tie"] += 1
     total = outcomes.total()
-    parts = [
+    return [
         what + f" in {count} of {total}" * (total > 1) for what, count in outcomes.most_common()
     ]
-    if broken := sum(row.standing == "broken" for row in ranking.rows):
-        parts.insert(0, units.count(broken, "broken variant"))
-    measured = (
-        "times only, with no race"
-        if any(row.seconds for row in ranking.rows)
-        else "nothing was measured"
-    )
-    return "Result: " + ("; ".join(parts) or measured)
 
 
 def report(ranking: Ranking) -> Iterator[Table]:
@@ -118,7 +125,9 @@ def sections(ranking: Ranking) -> list[Section]:
 
 def tables(ranking: Ranking) -> Iterator[Table]:
     for section in sections(ranking):
-        yield from of_section(section, ranking.name)
+        first, *rest = of_section(section, ranking.name)
+        yield dataclasses.replace(first, notes=[*warnings(section), *first.notes])
+        yield from rest
     yield footer(ranking)
 
 
@@ -135,7 +144,7 @@ def of_section(section: Section, name: str) -> Iterator[Table]:
 
 
 def footer(ranking: Ranking) -> Table:
-    """What was not measured, decided or checked, and where the rest was measured."""
+    """What was not measured or decided, and where the rest was measured."""
     rows = ranking.rows
     skips = collections.Counter(row.reason for row in rows if row.standing == "skipped")
     notes = [f"{number} skipped: {reason}" for reason, number in skips.most_common()]
@@ -149,7 +158,6 @@ def footer(ranking: Ranking) -> Table:
             "undecided: shown neither slower than the fastest nor level with it. To settle it,"
             " give a larger budget or more repeats."
         )
-    notes += _unchecked(rows)
     notes += [
         f"{section.title} is not ordered by cost: these cases give no {section.lacking[0]}"
         for section in sections(ranking)
@@ -163,7 +171,20 @@ def footer(ranking: Ranking) -> Table:
         f"{ranking.seconds:.0f} s",
     ]
     notes += [*ranking.notes, "; ".join(map(str, filter(None, machine)))]
-    return Table(f"{ranking.name}: {', '.join(filter(None, how))}", [], [], notes=notes)
+    return Table(f"{subject(ranking)}: {', '.join(filter(None, how))}", [], [], notes=notes)
+
+
+def subject(ranking: Ranking) -> str:
+    return ", ".join(filter(None, [ranking.project, ranking.name, ranking.date]))
+
+
+def warnings(section: Section) -> list[str]:
+    """What to know before trusting its first table."""
+    sizes = (
+        f"The values of {section.layout.axis} are numbers, and may be sizes: then the fastest is"
+        " only the smallest. If they are variants, name the parameter `variant`."
+    )
+    return [sizes] * section.layout.maybe_sizes + _unchecked(section.rows)
 
 
 def _unchecked(rows: Sequence[RankRow]) -> list[str]:
@@ -256,10 +277,37 @@ def _peak(row: RankRow) -> str:
     return units.quantity(row.peak_bytes, "bytes")
 
 
+def _error(row: RankRow) -> str:
+    return "" if row.max_error is None else "◆ " * bool(row.best_trade_off) + f"{row.max_error:.2g}"
+
+
+def _further(rows: Sequence[RankRow]) -> dict[str, Callable[[RankRow], str]]:
+    """The columns after the speed-up, for which these rows have values."""
+    columns: dict[str, Callable[[RankRow], str]] = {}
+    if any(row.items_per_second for row in rows):
+        columns["items/s"] = lambda row: units.figures(row.items_per_second or 0)
+        columns["median"] = lambda row: units.quantity(row.median_seconds, "seconds")
+        columns["p95"] = lambda row: units.quantity(row.p95_seconds, "seconds")
+    if any(row.approximate for row in rows):
+        columns["max error"] = _error
+        columns["cosine"] = lambda row: "" if row.cosine is None else f"{row.cosine:.5f}"
+    if any(row.peak_bytes is not None for row in rows):
+        columns["peak memory"] = _peak
+    if any(row.weight_bytes for row in rows):
+        columns["weights"] = lambda row: units.quantity(row.weight_bytes, "bytes")
+    return columns
+
+
+def _trade_offs(rows: Sequence[RankRow]) -> list[str]:
+    words = "◆ a best trade-off: no faster variant is as accurate"
+    return [words] * any(row.best_trade_off for row in rows)
+
+
 def _listed(section: Section, group: Group) -> Table:
     layout = section.layout
     bound = next((row for row in group.values() if row.standing == "lower bound"), None)
-    memory = any(row.peak_bytes is not None for row in group.values())
+    own = list(group.values())
+    further = _further(own)
     rows: list[list[Cell | str]] = [
         [
             Cell(row.variant, _tone(row, group)),
@@ -267,14 +315,14 @@ def _listed(section: Section, group: Group) -> Table:
             Cell(_time(row, layout), _tone(row, group)),
             speedup(row),
             *([f"{units.ratio(_seconds(row) / _seconds(bound))}×"] if bound else []),
-            *[_peak(row)] * memory,
+            *(cell(row) for cell in further.values()),
         ]
         for row in sorted(group.values(), key=lambda row: (row is bound, _seconds(row)))
     ]
     columns = [layout.axis, "", "time", "speed-up [95%]"]
-    columns += ["time / bound"] * bool(bound) + ["peak memory"] * memory
+    columns += ["time / bound"] * bool(bound) + list(further)
     title = f"{section.title}  {where(_any(group))}".strip()
-    return Table(title, columns, rows, 2, _footnotes(layout, list(group.values())))
+    return Table(title, columns, rows, 2, [*_footnotes(layout, own), *_trade_offs(own)])
 
 
 def varying(section: Section) -> list[str]:
@@ -289,7 +337,7 @@ def _rivals(rows: Sequence[RankRow]) -> list[str]:
 
 
 def _abreast(section: Section) -> Iterator[Table]:
-    """Variants as columns: a table each of time, speed-up and memory."""
+    """Variants as columns: a table each of time, speed-up, memory and the like."""
     rows, groups = section.rows, section.groups
     axes = varying(section) or list(rows[0].params)
     title = f"{section.title}  {where(rows[0], axes)}".strip()
@@ -321,8 +369,14 @@ def _abreast(section: Section) -> Iterator[Table]:
     if rivals := _rivals(rows):
         what = f"speed-up over {next(r.variant for r in rows if r.baseline)} [95% interval]"
         yield table(what, rivals, lambda row, _: Cell(speedup(row)), *_geometric_means(rows))
-    if any(row.peak_bytes is not None for row in rows):
-        yield table("peak tensor memory", variants, lambda row, _: Cell(_peak(row)))
+    for what, cell in _further(rows).items():
+        heading = "peak tensor memory" if cell is _peak else what
+        marks = _trade_offs(rows) if cell is _error else []
+        yield table(heading, variants, functools.partial(_plain, cell), *marks)
+
+
+def _plain(cell: Callable[[RankRow], str], row: RankRow, _: Group) -> Cell:
+    return Cell(cell(row))
 
 
 def _geometric_means(rows: Sequence[RankRow]) -> list[str]:

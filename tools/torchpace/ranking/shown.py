@@ -10,5 +10,9 @@ class Ranking(records.Ranking):
 
     __str__ = __repr__
 
+    def to_html(self) -> str:
+        """A page that needs no other file."""
+        return ranking_page.page(self)
+
     def _repr_html_(self) -> str:
         return str(ranking_page.fragment(self))

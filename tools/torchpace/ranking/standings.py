@@ -68,6 +68,14 @@ def place(rows: Sequence[RankRow], rounds: Rounds, racing: Sequence[str]) -> Non
             row.standing = found[row.variant]
 
 
+def mark_trade_offs(rows: Sequence[RankRow]) -> None:
+    """The best are those that no other variant beats in time with no more error."""
+    known = [(r, r.max_error) for r in rows if r.max_error is not None and r.seconds is not None]
+    least = math.inf
+    for row, error in sorted(known, key=lambda one: one[0].seconds or 0):
+        row.best_trade_off, least = error < least, min(least, error)
+
+
 def _behind(rounds: Rounds, variants: Sequence[str]) -> tuple[str, dict[str, procedure.Finding]]:
     """The variant that looks fastest, and what is known of each other against it."""
 

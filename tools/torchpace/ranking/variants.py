@@ -2,6 +2,8 @@
 
 import collections
 import dataclasses
+import itertools
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -11,6 +13,9 @@ from torchpace.cases import Case, Plain, Selection
 from torchpace.errors import UsageError, nearest
 from torchpace.options import released
 from torchpace.records import RankLayout
+
+# The repr of a number, or of a shape such as (64, 64) or '64x64'.
+_SIZE = re.compile(r"None|(np\.\w+|torch\.Size)?[-+('\[]*\d[-+\d.,_ex×kKM '()\[\]]*")
 
 
 class Declared(pydantic.BaseModel):
@@ -51,6 +56,7 @@ class VariantGroup:
         return RankLayout(
             axis=_axis(self.first),
             race=declared.race,
+            maybe_sizes=_maybe_sizes(self.first, declared),
             table=declared.rank_table,
             star=declared.rank_star,
             per=declared.rank_per,
@@ -67,7 +73,26 @@ def variant(case: Case) -> str:
 
 
 def _axis(case: Case) -> str:
-    return "variant" if "variant" in case.params else next(iter(case.params))
+    """Without `variant`, the one that has the baseline, or else the first that is not numbers."""
+    if "variant" in case.params:
+        return "variant"
+    axes = dict(zip(case.params, case.benchmark["params"], strict=True))
+    if not case.benchmark.get("race", True):
+        return next(iter(axes))
+    baseline = case.benchmark.get("baseline")
+    declared = (name for name, axis in axes.items() if {baseline, repr(baseline)} & set(axis))
+    worded = (name for name, axis in axes.items() if axis[1:] and not _are_numbers(axis))
+    return next(itertools.chain(declared if baseline else (), worded, axes))
+
+
+def _are_numbers(axis: Sequence[str]) -> bool:
+    return all(map(_SIZE.fullmatch, axis))
+
+
+def _maybe_sizes(case: Case, declared: Declared) -> bool:
+    axis = _axis(case)
+    numbers = _are_numbers(case.benchmark["params"][list(case.params).index(axis)])
+    return numbers and axis != "variant" and declared.race and not declared.baseline
 
 
 def _others(case: Case) -> dict[str, Plain]:
@@ -80,7 +105,7 @@ def timed(cases: Sequence[Case], workload: str | None) -> list[Case]:
     if not found:
         raise UsageError(
             "nothing to rank: rank needs a time_ method with a parameter whose values are the"
-            " variants. Name it `variant`, or put it first"
+            " variants. Name it `variant`"
         )
     workloads = {case.workload for case in found}
     if workload and workload not in workloads:

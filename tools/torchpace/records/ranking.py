@@ -28,6 +28,19 @@ class RankRow(Record):
     facts: dict[str, Any] = {}
     # Whether its answer was checked. None where it gave none.
     checked: bool | None = None
+    # The rest is known only of plain callables.
+    approximate: bool = False
+    # Over all the numbers of its answer, against the baseline's.
+    max_error: float | None = None
+    cosine: float | None = None
+    # Whether no faster variant is as accurate. None where none is approximate.
+    best_trade_off: bool | None = None
+    items_per_second: float | None = None
+    weight_bytes: int | None = None
+    # Of single calls, whose seconds are `samples`.
+    median_seconds: float | None = None
+    p95_seconds: float | None = None
+    samples: list[float] = []
 
     @property
     def group(self) -> tuple[str, ...]:
@@ -41,6 +54,8 @@ class RankLayout(Record):
     # The parameter whose values are the variants.
     axis: str = "variant"
     race: bool = True
+    # Whether they are mere numbers, and so perhaps the sizes of inputs.
+    maybe_sizes: bool = False
     table: Literal["listed", "abreast"] | None = None
     star: dict[str, str] = {}
     per: str | None = None
@@ -53,6 +68,9 @@ class Ranking(Result):
     # By benchmark.
     layouts: dict[str, RankLayout] = {}
     name: str
+    project: str | None = None
+    # When it was measured, as 2026-01-31.
+    date: str | None = None
     size: str
     settings: dict[str, Plain]
     allocator: Literal["steady", "stock"]

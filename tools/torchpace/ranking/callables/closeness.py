@@ -1,6 +1,11 @@
-"""Whether two nests of values are close, and if not, where they differ."""
+"""Whether two nests of values are close, and if not, where they differ.
+
+NumPy compares the numbers. torch's `assert_close` needs torch, cannot look into objects, and gives
+its findings only as prose.
+"""
 
 import dataclasses
+import math
 import numbers
 import reprlib
 from collections.abc import Mapping
@@ -20,6 +25,35 @@ class Incomparable(Exception):
     """The values say nothing of each other."""
 
 
+class Distance:
+    """How far all the numbers of one nest lie from another's. Those not finite are left out."""
+
+    def __init__(self) -> None:
+        self.max_error: float | None = None
+        self._products = np.zeros(3)
+
+    def add(self, found: Any, expected: Any) -> None:
+        finite = np.isfinite(found) & np.isfinite(expected)
+        wide = np.result_type(found, expected, np.float64)
+        ours, theirs = found[finite].astype(wide), expected[finite].astype(wide)
+        with np.errstate(all="ignore"):
+            self.max_error = float(np.abs(ours - theirs).max(initial=self.max_error or 0))
+            pairs = (ours, theirs), (ours, ours), (theirs, theirs)
+            self._products += [np.vdot(*two).real for two in pairs]
+
+    @property
+    def near(self) -> bool:
+        """Whether the difference is less than half as long as the expected numbers."""
+        both, ours, theirs = map(float, self._products)
+        return ours - 2 * both + theirs < theirs / 4
+
+    @property
+    def cosine(self) -> float | None:
+        both, ours, theirs = map(float, self._products)
+        norms = math.sqrt(ours) * math.sqrt(theirs)
+        return max(-1.0, min(1.0, both / norms)) if 0 < norms < math.inf else None
+
+
 @dataclasses.dataclass(frozen=True)
 class Tolerance:
     """Where one is None it suits the expected values. With both None, dtypes must match too."""
@@ -30,6 +64,10 @@ class Tolerance:
     lenient: bool = False
     # Whether to compare only the nesting and the shapes.
     form_only: bool = False
+    # Whether any finite number may stand for any other.
+    approximate: bool = False
+    # It is given the numbers that are compared.
+    distance: Distance | None = None
 
 
 def difference(found: object, expected: object, tolerance: Tolerance) -> str | None:
@@ -53,6 +91,13 @@ def difference(found: object, expected: object, tolerance: Tolerance) -> str | N
     return None
 
 
+def distance(found: object, expected: object) -> Distance:
+    """It has no figures if the two are not of one form, or differ in more than finite numbers."""
+    measured = Distance()
+    tolerance = Tolerance(lenient=True, approximate=True, distance=measured)
+    return Distance() if difference(found, expected, tolerance) else measured
+
+
 def changed(after: object, before: object) -> bool:
     return bool(difference(after, before, Tolerance(0, 0, lenient=True)))
 
@@ -74,6 +119,8 @@ def _compare(
     if len(ours) != len(theirs):
         return f"the length is {len(ours):,}, not {len(theirs):,}"
     kinds = {*map(type, ours), *map(type, theirs)}
+    if tolerance.approximate and kinds and kinds <= {int, float}:
+        return _arrays(list(ours), list(theirs), tolerance)
     if kinds <= values.PLAIN and list(ours) == list(theirs):
         return None
     if kinds == {float}:
@@ -90,7 +137,8 @@ def _kinds(found: object, expected: object) -> str:
 
 def _leaves(found: Any, expected: Any, tolerance: Tolerance) -> str | None:
     both = found, expected
-    if any(values.is_array(one) or isinstance(one, float | complex) for one in both):
+    inexact = numbers.Number if tolerance.approximate else float | complex
+    if any(values.is_array(one) or isinstance(one, inexact) for one in both):
         if not all(
             values.is_array(x) or isinstance(x, numbers.Number | list | tuple) for x in both
         ):
@@ -121,10 +169,17 @@ def _arrays(found: Any, expected: Any, tolerance: Tolerance) -> str | None:
     if tolerance.form_only:
         return None
     dtypes = _dtype(found), _dtype(expected)
-    if all(dtypes) and dtypes[0] != dtypes[1] and (tolerance.rtol, tolerance.atol) == (None, None):
+    exact = (tolerance.rtol, tolerance.atol) == (None, None) and not tolerance.approximate
+    if all(dtypes) and dtypes[0] != dtypes[1] and exact:
         return f"the dtype is {dtypes[0]}, not {dtypes[1]}. To allow that, give rtol or atol"
     inexact = [one.dtype.kind in "fc" for one in (ours, theirs)]
-    if not any(inexact) or not {ours.dtype.kind, theirs.dtype.kind} <= set("biufc"):
+    numeric = {ours.dtype.kind, theirs.dtype.kind} <= set("biufc")
+    if numeric and tolerance.distance:
+        tolerance.distance.add(ours, theirs)
+    if numeric and tolerance.approximate:
+        same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
+        wrong, allowed = np.asarray(~(same | (np.isfinite(ours) & np.isfinite(theirs)))), ""
+    elif not (numeric and any(inexact)):
         wrong, allowed = np.asarray(ours != theirs), ""
     else:
         # A Python float often comes from `item()` of a float32.
@@ -136,11 +191,13 @@ def _arrays(found: Any, expected: Any, tolerance: Tolerance) -> str | None:
         allowed = f" (rtol={rtol:g}, atol={atol:.2g})"
     if not wrong.any():
         return None
-    at = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
-    first = f"{ours[at]!s} is not {theirs[at]!s}{allowed}"
-    return (
-        f"{wrong.sum():,} of {wrong.size:,} values differ; at {list(at)}, {first}" if at else first
-    )
+    with np.errstate(all="ignore"):
+        # A NaN is the worst to `argmax`.
+        gaps = np.where(wrong, np.abs(1.0 * ours - theirs), -1) if numeric else wrong
+    at = tuple(map(int, np.unravel_index(gaps.argmax(), wrong.shape)))
+    worst = f"{ours[at]!s} is not {theirs[at]!s}{allowed}"
+    count = f"{wrong.sum():,} of {wrong.size:,} values differ"
+    return f"{count}; at worst, at {list(at)}, {worst}" if at else worst
 
 
 def _scale(expected: Any) -> float:

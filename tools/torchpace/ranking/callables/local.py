@@ -1,14 +1,18 @@
 """Measures callables against each other, on one set of inputs."""
 
 import random
+import statistics
 import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+import numpy as np
+
 from torchpace.measure import turns
 from torchpace.ranking import standings
-from torchpace.ranking.callables import answers, closeness, state, values
+from torchpace.ranking.callables import answers, closeness, remembering, state
 from torchpace.ranking.callables.answers import Comparison
+from torchpace.ranking.callables.arguments import Arguments
 from torchpace.ranking.callables.contender import Variant
 from torchpace.records import RankRow
 
@@ -25,15 +29,17 @@ class LocalMeasurement:
     def __init__(
         self,
         functions: Mapping[str, Callable[..., object]],
-        arguments: tuple[Any, ...],
+        arguments: Arguments,
         settings: state.Settings,
         compiled: Collection[str],
         watch: Callable[[str], None],
     ) -> None:
         """`compiled` names those that compiled for earlier inputs."""
         self._arguments, self._watch = arguments, watch
+        self._functions = list(functions.values())
         self._variants = [
-            Variant(name, one, settings, name in compiled) for name, one in functions.items()
+            Variant(name, one, arguments, settings, name in compiled)
+            for name, one in functions.items()
         ]
         self._rounds: list[list[dict[str, float]]] = []
         self.notes: list[str] = []
@@ -42,9 +48,11 @@ class LocalMeasurement:
     def _running(self) -> list[Variant]:
         return [variant for variant in self._variants if variant.broken is None]
 
-    def run(self, compare: Comparison | None, repeats: int | None, budget: float | None) -> None:
+    def run(
+        self, compare: Mapping[str, Comparison], repeats: int | None, budget: float | None
+    ) -> None:
         self._watch("first calls")
-        checker = answers.Checker(self._arguments, compare, self.notes.append)
+        checker = answers.Checker(compare, self.notes.append)
         checker.first(self._variants)
         # Where none changes its inputs, all share one copy, and so one place in memory.
         changing = [variant.name for variant in self._running if variant.mutates]
@@ -53,19 +61,21 @@ class LocalMeasurement:
             for name in changing
         )
         fresh = bool(changing)
-        shared = None if fresh else values.copied(self._arguments, self.notes.append)
+        shared = None if fresh else self._arguments.copied(self.notes.append)
 
         def inputs() -> tuple[Any, ...]:
-            return values.copied(self._arguments) if shared is None else shared
+            return self._arguments.copied() if shared is None else shared
 
+        caches = remembering.caches(self._functions)
         for variant in self._running:
-            variant.warm(inputs, fresh)
+            variant.warm(inputs, fresh, caches)
         self._measure(repeats, budget)
         self._watch("memory and answers")
         for variant in self._running:
+            variant.time_singly(all(other.alone for other in self._running))
             variant.probe()
         checker.again(self._running)
-        if shared is not None and closeness.changed(shared, self._arguments):
+        if shared is not None and closeness.changed(shared, self._arguments.given):
             self.notes.append("A later call changed the inputs, so the times may not be fair.")
         self.notes += (note for variant in self._variants for note in variant.notes)
 
@@ -91,7 +101,9 @@ class LocalMeasurement:
         unsettled = standings.unsettled(self._rounds, names, names)
         return [variant for variant in running if variant.name in unsettled]
 
-    def rows(self, params: dict[str, Any]) -> list[RankRow]:
+    def rows(
+        self, params: dict[str, Any], items: float | None, approximate: Collection[str]
+    ) -> list[RankRow]:
         rows = [
             RankRow(
                 workload=NAME,
@@ -101,6 +113,10 @@ class LocalMeasurement:
                 standing="measured" if variant.broken is None else "broken",
                 baseline=variant is self._variants[0],
                 peak_bytes=variant.peak_bytes,
+                weight_bytes=variant.weight_bytes,
+                approximate=variant.name in approximate,
+                max_error=variant.distance.max_error,
+                cosine=variant.distance.cosine,
                 reason=variant.broken,
                 facts=variant.facts,
                 checked=variant.checked if variant.broken is None else None,
@@ -109,4 +125,10 @@ class LocalMeasurement:
         ]
         ran = [row for row in rows if row.standing != "broken"]
         standings.place(ran, self._rounds, [row.variant for row in ran])
+        for row, variant in zip(ran, self._running, strict=True):
+            row.samples, row.median_seconds = variant.samples, statistics.median(variant.samples)
+            row.p95_seconds = float(np.percentile(variant.samples, 95))
+            row.items_per_second = items / row.seconds if items and row.seconds else None
+        if approximate:
+            standings.mark_trade_offs(ran)
         return rows

@@ -3,23 +3,25 @@
 A closure cannot be sent to a worker, and a process with CUDA or OpenMP running cannot be forked.
 """
 
+import datetime
+import math
+import numbers
 import platform
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from torchpace.basics import units
 from torchpace.basics.progress import Progress
-from torchpace.errors import UsageError
+from torchpace.errors import UsageError, nearest
 from torchpace.measure.hardware import hardware
-from torchpace.ranking.callables import answers, state, values
+from torchpace.ranking.callables import answers, arguments, state
 from torchpace.ranking.callables.answers import Check
+from torchpace.ranking.callables.arguments import Inputs
 from torchpace.ranking.callables.closeness import Tolerance
 from torchpace.ranking.callables.local import NAME, LocalMeasurement
 from torchpace.ranking.shown import Ranking
 from torchpace.records import Build, RankLayout, RankRow
-
-Inputs = tuple[Any, ...] | list[tuple[Any, ...]] | Mapping[Any, Any]
 
 _EAGER = (
     "ran no compiled code. torch.compile gives up on a function that it cannot trace, or after"
@@ -31,6 +33,9 @@ def rank(
     variants: Mapping[str, Callable[..., object]],
     inputs: Inputs = (),
     *,
+    kwargs: Mapping[str, Any] | None = None,
+    approximate: bool | Collection[str] = False,
+    items: float | list[float] | None = None,
     check: bool | Check = True,
     rtol: float | None = None,
     atol: float | None = None,
@@ -43,16 +48,22 @@ def rank(
     """Which of these callables is fastest. The first is the baseline.
 
     `inputs` is a tuple of their arguments. For several sizes, it is a list of such tuples, or a
-    dict of them by name. The callables get copies.
+    dict of them by name. `kwargs` are keyword arguments for every call. The callables get copies.
 
     Each answer must be close to the baseline's: within `atol + rtol * abs(expected)`, which by
     default suit its dtype and its scale. `check` may be False, or a function of the answer and the
     expected one. A variant that raises, or gives a wrong answer, is `broken`.
 
+    `approximate` names the variants whose numbers may differ, or is True for all. They are ranked
+    with their error. `items` is how many items a call handles, for `items_per_second`.
+
     Rounds go on until the ranking is decided, or for `budget` seconds (by default 10 for each set
     of inputs), or there are exactly `repeats` of them. `threads` sets torch's threads meanwhile.
     """
     start = time.perf_counter()
+    time.sleep(1e-6)
+    if time.perf_counter() == start:
+        raise UsageError("the clock stands still. Call rank outside freezegun's freeze_time")
     _validate(variants, check)
     for keyword, number, least in (("repeats", repeats, 2), ("threads", threads, 1)):
         if number is not None and not (isinstance(number, int) and number >= least):
@@ -66,20 +77,37 @@ def rank(
         raise UsageError("rtol and atol are for the built-in check, so they need check=True")
     if threads and not state.torch():
         raise UsageError("threads sets torch's threads, and torch has not been imported")
-    compare = answers.comparison(check, Tolerance(rtol, atol))
-    sets = _sets(inputs)
+    if not isinstance(kwargs, Mapping | None):
+        raise UsageError(f"kwargs is a dict of keyword arguments, not a {type(kwargs).__name__}")
+    inexact = _approximate(approximate, variants)
+    if inexact and not check:
+        raise UsageError("approximate weighs the answers, so it cannot go with check=False")
+    if inexact and len(set(inexact)) == len(variants) - 1 and (rtol, atol) != (None, None):
+        raise UsageError(
+            "rtol and atol are for exact variants, and all are approximate. To limit their error,"
+            " give a `check` function"
+        )
+    compare = {
+        variant: answers.comparison(check, Tolerance(rtol, atol, approximate=variant in inexact))
+        for variant in variants
+        if check
+    }
     rows: list[RankRow] = []
     notes: list[str] = []
+    sets = arguments.sets(inputs, kwargs or {}, next(iter(variants.values())), notes.append)
+    counts = _items(items, list(sets))
     with state.preserved(threads) as settings:
-        for done, (label, arguments) in enumerate(sets.items()):
+        for done, (label, given) in enumerate(sets.items()):
 
             def watch(stage: str, done: int = done, label: str | None = label) -> None:
                 if progress:
                     progress(Progress(stage, done, len(sets), label or ""))
 
-            measurement = LocalMeasurement(variants, arguments, settings, _compiling(rows), watch)
+            measurement = LocalMeasurement(variants, given, settings, _compiling(rows), watch)
             measurement.run(compare, repeats, None if budget is None else budget / len(sets))
-            rows += measurement.rows({} if label is None else {"inputs": label})
+            rows += measurement.rows(
+                {} if label is None else {"inputs": label}, counts[done], inexact
+            )
             notes += measurement.notes
         used = state.torch() and {"threads": state.torch().get_num_threads()}
     notes += (
@@ -92,6 +120,7 @@ def rank(
         layouts={NAME: RankLayout(star={"ran_eagerly": _EAGER})},
         notes=list(dict.fromkeys(notes)),
         name=name,
+        date=datetime.date.today().isoformat(),
         size="",
         settings=used or {},
         allocator="stock",
@@ -116,26 +145,34 @@ def _validate(variants: object, check: object) -> None:
         raise UsageError(f"check is True, False or a function of two answers; not {check!r}")
 
 
-def _sets(inputs: object) -> dict[str | None, tuple[Any, ...]]:
-    """Each set of arguments, by its label. A lone set has none."""
-    if isinstance(inputs, Mapping):
-        named = [(str(k), one if isinstance(one, tuple) else (one,)) for k, one in inputs.items()]
-    elif isinstance(inputs, list) and all(isinstance(one, tuple) for one in inputs):
-        named = [(", ".join(map(values.described, one)), one) for one in inputs]
-    elif isinstance(inputs, tuple):
-        return {None: inputs}
-    else:
-        named = []
-    if not named:
+def _approximate(approximate: object, variants: Mapping[str, object]) -> list[str]:
+    """The names of those that may differ from the baseline."""
+    baseline, *others = variants
+    if isinstance(approximate, bool):
+        return others * approximate
+    names = [approximate] if isinstance(approximate, str) else approximate
+    if not isinstance(names, Collection):
+        raise UsageError(f"approximate is True, or a list of variants' names; not {approximate!r}")
+    for name in names:
+        if name == baseline:
+            raise UsageError(f"{name} is the baseline, so it is exact. Put the exact one first")
+        if name not in others:
+            raise UsageError(f"approximate names no variant {name}.{nearest(str(name), others)}")
+    return list(names)
+
+
+def _items(items: object, labels: list[str | None]) -> list[float | None]:
+    """For each set of inputs."""
+    counts: Any = items if isinstance(items, list) else [items] * len(labels)
+    if items is not None and not (
+        len(counts) == len(labels)
+        and all(isinstance(one, numbers.Real) and 0 < float(one) < math.inf for one in counts)
+    ):
         raise UsageError(
-            "inputs is a tuple of arguments, such as (x,). For several sizes it is a list of"
-            ' tuples, or a dict such as {"small": (x,), "large": (y,)}'
+            "items is the number that one call handles, such as 32, or a list of one for each set"
+            f" of inputs; not {items!r}"
         )
-    labels = [label for label, _ in named]
-    return {
-        f"{label} ({place})" if labels.count(label) > 1 else label: arguments
-        for place, (label, arguments) in enumerate(named, 1)
-    }
+    return [count and float(count) for count in counts]
 
 
 def _compiling(rows: list[RankRow]) -> dict[str, float]:

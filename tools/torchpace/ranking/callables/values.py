@@ -1,8 +1,14 @@
-"""Arguments and answers: nests of tensors, arrays and other objects."""
+"""Arguments and answers: nests of tensors, arrays and other objects.
 
+torch's pytree needs torch, and does not look into a dataclass or an object that is not registered.
+"""
+
+import contextlib
 import copy
 import dataclasses
 import enum
+import hashlib
+import pickle
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -29,7 +35,7 @@ def parts(value: Any) -> Mapping[Any, Any] | Sequence[Any] | None:
     """What a value holds, by key or in order. None for one that is compared as a whole."""
     if is_tensor(value):
         return value.unbind() if value.is_nested else None
-    if isinstance(value, (*_WHOLE, *_FLAT)) or is_array(value):
+    if isinstance(value, (*_WHOLE, *_FLAT, Iterator)) or is_array(value):
         return None
     if isinstance(value, Mapping | Sequence):
         return value
@@ -90,6 +96,22 @@ def copied(
             return value
 
     return tuple(map(one, values))
+
+
+def fingerprint(value: object) -> bytes:
+    """Of the state that `parts` does not show, such as a stream's place or a table's cells."""
+    digest, shown = hashlib.sha256(), set(map(id, tensors(value)))
+
+    class Pickler(pickle.Pickler):
+        def reducer_override(self, one: object) -> Any:
+            if is_tensor(one):
+                return repr, (None if id(one) in shown else array(one).tobytes(),)
+            by_name = isinstance(one, type | types.FunctionType | types.ModuleType)
+            return (repr, (getattr(one, "__name__", ""),)) if by_name else NotImplemented
+
+    with contextlib.suppress(Exception):
+        Pickler(types.SimpleNamespace(write=digest.update)).dump(value)
+    return digest.digest()
 
 
 def gradients(value: object) -> list[Any]:
