@@ -48,7 +48,8 @@ def reason(error: BaseException) -> str:
 
 def _short(file: str) -> str:
     """A name that is the same on both sides."""
+    file = os.path.join(os.path.realpath(os.path.dirname(file)), os.path.basename(file))
     for variable in ("TORCHPACE_TREE", "TORCHPACE_ROOT", "TORCHPACE_REPOSITORY"):
-        file = file.removeprefix(os.path.join(os.environ[variable], ""))
+        file = file.removeprefix(os.path.join(os.path.realpath(os.environ[variable]), ""))
     file = file.rpartition("site-packages/")[2]
     return os.path.basename(file) if os.path.isabs(file) else file
