@@ -25,16 +25,19 @@ from torchpace.measure import rounds
 from torchpace.measure.launcher import Launcher
 from torchpace.measure.measurement import Measurement, Need, Plan
 from torchpace.reasons import why
-from torchpace.records import Build, CaseVerdict, Comparison, TestsRun
+from torchpace.records import Build, CaseVerdict, Comparison, Rule, TestsRun
 from torchpace.testwork import coverage
 from torchpace.testwork.by_function import Functions
 from torchpace.testwork.coverage import IMPORTS, Coverage
 
 # The seconds that go to counting tests, as guessed beforehand, and those that timing may take.
-_COUNTING_SECONDS, _TIMING_SECONDS = 20.0, 60.0
+_COUNTING_SECONDS, _TIMING_SECONDS = 15.0, 30.0
 # A test's count costs this much, and so many times its own seconds.
 _SECONDS_A_PAIR, _SLOWING = 0.25, 2
 _FEWEST_A_FUNCTION = 5
+# The smallest change of time that fails, unless one is set. On a test's few numbers, a mere check
+# of an argument costs some percent.
+_FLOOR = 0.1
 # Of the time before a deadline, so much may go to the base's record.
 _SHARE_FOR_RECORD = 0.6
 _TEST_MODULE = re.compile(r"(.*/)?(test_[^/]*|[^/]*_test)\.py")
@@ -221,9 +224,10 @@ class TestsJudge:
 
     def _time(self, launcher: Launcher, counted: Sequence[Measurement]) -> None:
         options = self._options
-        effort = Effort(
-            options.rule(), self._workspace.thresholds, lambda one: [one], {}, totals=False
-        )
+        rule = options.rule()
+        usual = options.least is None and rule.floor == Rule().floor
+        thresholds = self._workspace.thresholds or ({"": _FLOOR} if usual else {})
+        effort = Effort(rule, thresholds, lambda one: [one], {}, totals=False)
         # Apart from the counted ones, which stand even if a test cannot bear a second call.
         timed = []
         for test in self._functions.to_time(counted):
