@@ -57,16 +57,23 @@ class Instruments:
                 if callable(hook):
                     undo.callback(install, hook)
         for tool in (tool for tool in _tools() if tool not in self._spared):
-            for event in filter(None, vars(_MONITORING.events).values()):
-                hook = _MONITORING.register_callback(tool, event, None)
-                if hook is None or self._is_foreign(hook):
-                    undo.callback(_MONITORING.register_callback, tool, event, hook)
-                else:
-                    _MONITORING.register_callback(tool, event, hook)
+            self._silence(tool, undo)
         if tracemalloc.is_tracing() and not self._of_project(self._tracemalloc_from):
             undo.callback(tracemalloc.start, tracemalloc.get_traceback_limit())
             tracemalloc.stop()
         return undo
+
+    def _silence(self, tool: int, undo: contextlib.ExitStack) -> None:
+        with contextlib.ExitStack() as restore:
+            hooks = []
+            for event in filter(None, vars(_MONITORING.events).values()):
+                # Only replacing a callback shows it.
+                hooks.append(_MONITORING.register_callback(tool, event, None))
+                restore.callback(_MONITORING.register_callback, tool, event, hooks[-1])
+            if all(map(self._is_foreign, filter(None, hooks))):
+                restore.callback(_MONITORING.set_events, tool, _MONITORING.get_events(tool))
+                _MONITORING.set_events(tool, 0)
+                undo.push(restore.pop_all())
 
     def _is_foreign(self, hook: Any) -> bool:
         file = origins.file(getattr(hook, "__module__", None) or type(hook).__module__)

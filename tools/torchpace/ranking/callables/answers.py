@@ -75,7 +75,7 @@ class Checker:
             baseline.checked = True
             baseline.distance = closeness.distance(answer, self._expected)
         elif self._compare and baseline.broken is None:
-            self._note(f"{baseline.name} returns None and changes no input, so it has no answer.")
+            self._note(f"{baseline.name} returns None and changes no input that can be compared.")
         del answer
         found = {variant: self._problem(variant, self._call(variant)) for variant in others}
         # Only now, since variants with a state of their own must all be judged by their first call.

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 _CACHE = type(functools.cache(abs))
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_INSTALLED = sysconfig.get_path("stdlib"), "site-packages", "dist-packages"
 
 
 def caches(functions: list[Callable[..., object]]) -> list[Any]:
@@ -15,7 +15,7 @@ def caches(functions: list[Callable[..., object]]) -> list[Any]:
 
     def is_users(cache: Any) -> bool:
         code = getattr(getattr(cache, "__wrapped__", None), "__code__", None)
-        own = code is not None and not code.co_filename.startswith(_INSTALLED)
+        own = code is not None and not any(place in code.co_filename for place in _INSTALLED)
         return own or any(cache is function for function in functions)
 
     return [one for one in gc.get_objects() if type(one) is _CACHE and is_users(one)]
