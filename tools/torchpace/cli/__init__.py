@@ -33,8 +33,12 @@ def _run() -> None:
         terminal.error(_with_room(str(error)))
         sys.exit(error.status if isinstance(error, UsageError) else Exit.USAGE)
     except Exception:
+        import traceback
+
+        from torchpace.render import terminal
+
+        terminal.crash(traceback.format_exc().rstrip())
         # Python's own status for a traceback, 1, would read as a confirmed regression.
-        sys.excepthook(*sys.exc_info())
         sys.exit(Exit.BROKEN)
 
 

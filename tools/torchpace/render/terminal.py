@@ -100,6 +100,11 @@ def error(words: str) -> None:
     _err().print(text(f"error: {words}", "red"), soft_wrap=True)
 
 
+def crash(traceback: str) -> None:
+    """An exception's message may hold users' words too."""
+    _err().print(text(traceback), soft_wrap=True)
+
+
 @contextlib.contextmanager
 def progress() -> Iterator[Step]:
     """A bar on a terminal, and plain lines in a log."""
