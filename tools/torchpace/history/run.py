@@ -2,15 +2,13 @@
 
 import collections
 import dataclasses
-import tempfile
 import time
 from collections.abc import Callable, Collection, Sequence
-from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from torchpace.asvlib import results
-from torchpace.basics import units
+from torchpace.basics import scratch, units
 from torchpace.cases import Case, Shard
 from torchpace.checkout import ranges, sides
 from torchpace.checkout.ranges import Revision
@@ -42,10 +40,10 @@ def run(workspace: Workspace, request: Run) -> RunSummary:
     folder = workspace.release_results if request.releases else workspace.results
     summary = RunSummary(results=[], folder=None if unstored else str(folder))
     with (
-        tempfile.TemporaryDirectory(prefix="torchpace-") as scratch,
+        scratch.folder() as passing,
         sides.reserve(workspace) as matrix,
     ):
-        store = Store(Path(scratch) if unstored else folder, workspace.note, repair=True)
+        store = Store(passing if unstored else folder, workspace.note, repair=True)
         store.settle()
         for environment in matrix:
             part = machine, environment, request.selection.words, shard
