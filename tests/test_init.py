@@ -56,14 +56,14 @@ def test_two_commands_lead_to_a_verdict_and_leave_only_files_to_commit(own):
 def test_nothing_is_overwritten_and_a_second_call_changes_nothing(own):
     theirs = {
         ".gitignore": "*.o\r\n*.pyc",
-        "benchmarks/test_speed.py": "def test_it(benchmark): pass",
+        "benchmarks/speed.py": "print(1)",
         ".github/workflows/benchmark-pr.yml": "mine",
         ".github/workflows/docs.yml": "uses: actions/deploy-pages@v4",
     }
     own.commit("Mine", theirs)
     before = contents(own)
     said = own.torchpace("init", "--uses", "me/torchpace@v1")
-    assert "--pytest benchmarks" in said.stderr
+    assert "the example is in asv_bench/" in said.stderr
     after = contents(own)
     ignore = own.path / ".gitignore"
     assert after[ignore] == before.pop(ignore) + b"\r\n\r\n/.asv/\r\n"
@@ -74,6 +74,42 @@ def test_nothing_is_overwritten_and_a_second_call_changes_nothing(own):
     assert history["with"] == {"pages": False}
     assert "Wrote" not in own.torchpace("init").stdout
     assert contents(own) == after
+
+
+TEST, TIMED = "def test_it(): pass", "def test_it(benchmark): benchmark(int)"
+
+
+@pytest.mark.parametrize(
+    ("files", "arguments", "chosen"),
+    [
+        ({"tests/a/test_a.py": TEST, "examples/tests/test_b.py": TIMED}, [], {"tests": "tests"}),
+        ({"lib/tests/a_test.py": TEST, "benchmarks/__init__.py": ""}, [], {"tests": "lib/tests"}),
+        ({"tests/test_a.py": TEST, "tests/speed/test_b.py": TIMED}, [], {"pytest": "tests/speed"}),
+        (
+            {"checks/test_a.py": TEST, "benchmarks/b_test.py": TIMED},
+            ["--tests", "checks"],
+            {"pytest": "benchmarks", "tests": "checks"},
+        ),
+        ({"lib/test_among_code.py": TEST, "tests/test_empty.py": ""}, [], {}),
+    ],
+)
+def test_the_suite_is_the_best_that_the_project_has(own, files, arguments, chosen):
+    own.write(files)
+    said = own.torchpace("init", *arguments).stderr
+    assert {key: config(own)[key] for key in config(own).keys() & {"pytest", "tests"}} == chosen
+    assert bool(list(own.path.rglob("example.py"))) == (not chosen)
+    before = contents(own)
+    own.torchpace("init", *arguments)
+    assert contents(own) == before
+    history = (own.path / ".github/workflows/benchmark-history.yml").exists()
+    assert history == ("no history" not in said) == (set(chosen) != {"tests"})
+
+
+def test_tests_beside_a_kept_asv_suite_reach_only_the_pull_requests_workflow(project):
+    project.write({"my tests/test_a.py": TEST})
+    assert "compare --tests 'my tests'" in project.torchpace("init", "--tests", "my tests").stdout
+    assert workflow(project, "pr")["jobs"]["benchmark"]["with"] == {"tests": "my tests"}
+    assert "with" not in workflow(project, "history")["jobs"]["history"]
 
 
 def test_a_library_in_a_folder_with_pytest_benchmarks_and_uv(own):
@@ -126,6 +162,7 @@ def test_each_kind_of_packaging_is_read_without_running_it(tmp_path, files, fact
         ({"pyproject.toml": "[project"}, [], "not valid TOML"),
         ({".github": ""}, [], "is a file"),
         ({}, ["--uses", "https://example.invalid"], "OWNER/REPOSITORY@REF"),
+        ({}, ["--tests", "absent"], "--tests takes a file or a folder inside"),
         ({}, ["--pytest", "absent"], "a file or a folder inside"),
     ],
 )
@@ -184,6 +221,10 @@ def test_torch_is_installed_only_for_a_project_that_uses_it_and_never_in_silence
     own.write({"lib.py": "def f():\n    from torch.nn import Linear"})
     assert "installs torch" in own.torchpace("init", "--pytest", "perf").stderr
     assert config(own)["requirements"] == ["torch", "perf/requirements.txt"]
+    own.git("clean", "-fd")
+    own.write({"tests/test_a.py": TEST, "requirements-test.txt": "six"})
+    own.torchpace("init")
+    assert config(own)["requirements"] == ["torch", "requirements-test.txt"]
 
 
 def test_an_application_is_neither_built_nor_imported(own):

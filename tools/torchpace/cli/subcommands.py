@@ -28,10 +28,11 @@ def init(keywords: Keywords) -> None:
     request = requests.Init(**keywords)
     if request.folder is None:
         notes: list[str] = []
-        tests = Path(request.pytest) if request.pytest else None
-        next_steps.in_library(adopt.adopt(Path.cwd(), request.uses, tests, notes.append), notes)
-    elif request.uses or request.pytest:
-        raise UsageError("--uses and --pytest are for init in a library. Leave out DIR")
+        pytest, tests = (Path(one) if one else None for one in (request.pytest, request.tests))
+        done = adopt.adopt(Path.cwd(), request.uses, pytest, tests, notes.append)
+        next_steps.in_library(done, notes)
+    elif request.uses or request.pytest or request.tests:
+        raise UsageError("--uses, --pytest and --tests are for init in a library. Leave out DIR")
     else:
         folder = Path(request.folder).resolve()
         next_steps.in_new_repository(folder, new_repository.init(folder))

@@ -14,12 +14,14 @@ from pathlib import Path
 import jinja2
 
 from torchpace.asvlib import config
-from torchpace.basics import files
-from torchpace.checkout import locating
+from torchpace.basics import files, units
+from torchpace.checkout import locating, needs_of_tests
 from torchpace.checkout.git import Repository
 from torchpace.checkout.pytest_setup import PytestSuite
+from torchpace.checkout.workspace import Workspace
 from torchpace.errors import UsageError
-from torchpace.starter import library, new_repository, pythons
+from torchpace.options.shared import Common
+from torchpace.starter import library, new_repository, pytests, pythons
 from torchpace.starter.library import Library
 
 # No account with public repositories can have an underscore in its name. So a workflow that still
@@ -30,7 +32,6 @@ _WORKFLOWS = ("benchmark-pr.yml", "benchmark-comment.yml", "benchmark-history.ym
 _PIP_CPU_TORCH = "PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu"
 _UV_CPU_TORCH = "UV_TORCH_BACKEND=cpu"
 _DEPLOYS = re.compile(r"deploy-pages|gh-pages|gh-deploy|github-pages")
-_PYTEST_BENCHMARK = re.compile(rb"def test\w*\([^)]*\bbenchmark\b")
 _IMPORTS_TORCH = (
     r"^[[:space:]]*(from|import)[[:space:]]+([[:alnum:]_.]+, *)*torch([.,;[:space:]]|$)"
 )
@@ -49,12 +50,21 @@ class Adoption:
     cpu_torch: str | None = None
     # The options that commands need at the top of the repository.
     options: list[str] = dataclasses.field(default_factory=list)
+    # The ordinary tests, if `compare` needs to be told of them.
+    tests: str | None = None
 
 
 def adopt(
-    start: Path, address: str | None, pytest: Path | None, note: Callable[[str], None]
+    start: Path,
+    address: str | None,
+    pytest: Path | None,
+    tests: Path | None,
+    note: Callable[[str], None],
 ) -> Adoption:
-    """`address` is torchpace's on GitHub, as OWNER/REPOSITORY@REF. `pytest` is a suite to use."""
+    """`address` is torchpace's on GitHub, as OWNER/REPOSITORY@REF.
+
+    `pytest` names pytest-benchmark tests to use, and `tests` ordinary ones.
+    """
     if address and not re.fullmatch(r"[\w-]+/[\w.-]+@\w[\w./+-]*", address):
         raise UsageError(f"--uses takes torchpace's OWNER/REPOSITORY@REF; not {address!r}")
     repository = Repository.around(start)
@@ -64,7 +74,7 @@ def adopt(
             " new benchmark repository with: torchpace init DIR"
         )
     plan = _Plan(repository, note)
-    plan.suite(start.resolve(), pytest and pytest.resolve())
+    plan.suite(start.resolve(), pytest and pytest.resolve(), tests and tests.resolve())
     plan.workflows(address or new_repository.address())
     return plan.carry_out()
 
@@ -79,22 +89,26 @@ class _Plan:
         self._ignored: list[Path] = []
         self._result = Adoption()
         self._python = pythons.DEFAULT
+        self._only_tests = False
 
-    def suite(self, start: Path, pytest: Path | None) -> None:
-        if pytest and not (pytest.exists() and self._root in pytest.parents):
-            raise UsageError(f"--pytest takes a file or a folder inside {self._root}; not {pytest}")
+    def suite(self, start: Path, pytest: Path | None, tests: Path | None) -> None:
+        for flag, named in ("--pytest", pytest), ("--tests", tests):
+            if named and not (named.exists() and self._root in named.parents):
+                raise UsageError(
+                    f"{flag} takes a file or a folder inside {self._root}; not {named}"
+                )
         path = self._existing_config(start)
         if path is None:
             folder = self._library_folder(start)
             path = self._existing_config(folder) or folder / locating.NAMES[0]
         if os.path.lexists(path):
-            self._keep(path, pytest)
+            self._keep(path, pytest, tests)
         else:
-            self._start(path, pytest)
+            self._start(path, *self._choose(path.parent, pytest, tests))
         if path.parent != self._root:
             self._result.options += ["--config", path.relative_to(self._root).as_posix()]
 
-    def _keep(self, path: Path, pytest: Path | None) -> None:
+    def _keep(self, path: Path, pytest: Path | None, tests: Path | None) -> None:
         self._result.kept.append(path.relative_to(self._root))
         conf = config.load(path, self._note)
         # The results are left to the user: many asv projects commit them.
@@ -110,8 +124,33 @@ class _Plan:
                 self._choose_python(library.read(folder), folder)
         if pytest:
             self._result.options += ["--pytest", pytest.relative_to(self._root).as_posix()]
+        kept = Workspace(path.parent, Common(pytest=pytest, tests=tests), conf)
+        kept.config = path
+        self._only_tests = bool(kept.tests) and not kept.has_benchmarks
+        if tests and not (conf.tests and tests == (path.parent / conf.tests).resolve()):
+            self._result.tests = tests.relative_to(self._root).as_posix()
 
-    def _start(self, path: Path, pytest: Path | None) -> None:
+    def _choose(
+        self, folder: Path, pytest: Path | None, tests: Path | None
+    ) -> tuple[Path | None, Path | None]:
+        """What was named, with the project's pytest-benchmark tests or else its ordinary ones."""
+        benchmarks, ordinary = pytests.find(folder)
+        if not pytest and benchmarks:
+            pytest = self._first(benchmarks, "pytest-benchmark tests", "pytest")
+        if not tests and ordinary and not pytest:
+            tests = self._first(ordinary, "ordinary tests", "tests")
+        elif not tests and ordinary:
+            name = json.dumps(os.path.relpath(ordinary[0], folder), ensure_ascii=False)
+            self._note(f'to judge by the ordinary tests too, add "tests": {name} to the config')
+        return pytest, tests
+
+    def _first(self, found: list[Path], kind: str, key: str) -> Path:
+        first, *others = (str(path.relative_to(self._root)) for path in found)
+        rest = f', and not those in {units.some(others, 3)}. The config\'s "{key}" says which'
+        self._note(f"the verdict comes from the {kind} in {first}" + rest * bool(others))
+        return found[0]
+
+    def _start(self, path: Path, pytest: Path | None, tests: Path | None) -> None:
         folder, found = path.parent, library.read(path.parent)
         self._ignored = [folder / config.FOLDER]
         imports = "grep", "--untracked", "-qE", _IMPORTS_TORCH, "--", "*.py"
@@ -119,14 +158,22 @@ class _Plan:
         uses_torch = uses_torch or Repository(folder).ask(*imports) is not None
         if uses_torch:
             self._result.cpu_torch = _UV_CPU_TORCH if found.uses_uv else _PIP_CPU_TORCH
-        settings = self._needs(found, folder, pytest, uses_torch)
+        settings = self._needs(found, folder, pytest, tests, uses_torch)
         if pytest:
             settings["pytest"] = os.path.relpath(pytest, folder)
         else:
+            # With tests alone too, or a package named benchmarks would be taken for a suite.
             free = self._free_folder(folder)
             settings["benchmark_dir"] = free.name
+        if tests:
+            settings["tests"] = os.path.relpath(tests, folder)
+            self._only_tests = not pytest
         self._texts[path] = self._config(found, folder, settings)
-        if not pytest:
+        if not (pytest or tests):
+            if free.name != "benchmarks":
+                self._note(
+                    f"benchmarks/ is taken or ignored by git, so the example is in {free.name}/"
+                )
             self._texts[free / "__init__.py"] = ""
             if uses_torch:
                 self._texts[free / "kit.py"] = _resource("kit.py")
@@ -139,7 +186,12 @@ class _Plan:
         self._python = pythons.choose(found.pythons, *preferred)
 
     def _needs(
-        self, found: Library, folder: Path, pytest: Path | None, uses_torch: bool
+        self,
+        found: Library,
+        folder: Path,
+        pytest: Path | None,
+        tests: Path | None,
+        uses_torch: bool,
     ) -> dict[str, object]:
         """The config's keys for the Python, and for the packages that no build brings."""
         settings: dict[str, object] = {}
@@ -151,6 +203,7 @@ class _Plan:
                 f"the project needs Python {found.pythons}, so the config names {minor}."
                 + f" python{minor} must be on the PATH" * (not found.uses_uv)
             )
+        suite, ordinary = (PytestSuite.of(folder, None, path, ()) for path in (pytest, tests))
         listed = []
         if not found.is_built and not (folder / "uv.lock").exists():
             if (folder / config.REQUIREMENTS).is_file():
@@ -170,10 +223,12 @@ class _Plan:
                 ' torch, which is 1 to 6 GB. To do without, take it out of "requirements"'
             )
         if listed:
-            # The key takes the place of a pytest suite's own file.
-            suite = PytestSuite.of(folder, None, pytest, ())
-            own = (os.path.relpath(path, folder) for path in (suite.requirements if suite else ()))
-            settings["requirements"] = [*listed, *own]
+            # The key takes the place of all that would be found for the tests.
+            needed: list[str | Path] = [*listed, *(suite.requirements if suite else ())]
+            if ordinary:
+                needed += needs_of_tests.find(folder, ordinary.requirements)[1]
+            names = (os.path.relpath(n, folder) if isinstance(n, Path) else n for n in needed)
+            settings["requirements"] = list(dict.fromkeys(names))
         return settings
 
     def _existing_config(self, start: Path) -> Path | None:
@@ -223,23 +278,12 @@ class _Plan:
         """asv imports every module in its folder, so that cannot be one with other things in it."""
         usual = folder / "benchmarks"
         names = itertools.chain([usual.name, "asv_bench"], map("asv_bench_{}".format, range(2, 99)))
-        free = next(
+        return next(
             path
             for path in map(folder.joinpath, names)
             if not os.path.lexists(path) or (path.is_dir() and not any(path.iterdir()))
             if self._repository.ask("check-ignore", f"{path}/") is None
         )
-        if free != usual:
-            self._note(
-                f"{usual.name}/ is taken or ignored by git, so the example is in {free.name}/"
-            )
-        if any(_PYTEST_BENCHMARK.search(path.read_bytes()) for path in usual.rglob("*.py")):
-            self._note(
-                f"{usual.name}/ has pytest-benchmark tests. To judge those as they are, run:"
-                f" torchpace compare --pytest {usual.name}. To have the workflows do so too, add"
-                f' "pytest": "{usual.name}" to {locating.NAMES[0]}'
-            )
-        return free
 
     def _config(self, found: Library, folder: Path, more: dict[str, object]) -> str:
         requirements = {f"pip+{name}": [""] for name in found.build_tools}
@@ -278,12 +322,22 @@ class _Plan:
         if python and not pythons.runs_torchpace(python):
             self._note(f"torchpace cannot run on Python {python}, so the runner must have it too")
             python = None
-        for name in _WORKFLOWS:
+        tests = self._result.tests
+        if tests and os.path.lexists(folder / _WORKFLOWS[0]):
+            self._note(f"{_WORKFLOWS[0]} is kept. To judge by the tests, give it `tests: {tests}`")
+        if self._only_tests:
+            self._note(
+                "ordinary tests give a verdict but no history, so there is no history workflow. For"
+                " one, add a benchmark and run init again"
+            )
+        for name in _WORKFLOWS[: 2 if self._only_tests else None]:
             if os.path.lexists(folder / name):
                 self._result.kept.append((folder / name).relative_to(self._root))
             else:
                 args = shlex.join(self._result.options)
-                self._texts[folder / name] = _filled(name, args=args, python=python, **values)
+                self._texts[folder / name] = _filled(
+                    name, args=args, tests=tests, python=python, **values
+                )
         if has_pages and folder / _WORKFLOWS[2] in self._texts:
             self._note(
                 "this repository seems to use GitHub Pages already, so the history workflow has"

@@ -14,11 +14,12 @@ def in_library(done: Adoption, notes: Sequence[str]) -> None:
             terminal.say(f"{verb} {path}")
     for note in notes:
         terminal.note(note)
-    where = " at the top of the repository" if done.options else ""
+    options = [*done.options, *(["--tests", done.tests] if done.tests else [])]
+    where = " at the top of the repository" if options else ""
     terminal.say(f"\nNext{where}:")
     if done.cpu_torch:
         terminal.say(f"  export {done.cpu_torch}   # optional: the small CPU torch")
-    terminal.say(f"  {shlex.join(['torchpace', 'compare', *done.options])}")
+    terminal.say(f"  {shlex.join(['torchpace', 'compare', *options])}")
     if done.example:
         what = "a matrix product" if done.cpu_torch else "a sort"
         terminal.say(f"\n{done.example} times {what}. Put your own call in its place.")
