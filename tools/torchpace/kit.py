@@ -27,6 +27,7 @@ import json
 import os
 import re
 import shutil
+import subprocess
 import sys
 import sysconfig
 import tempfile
@@ -97,16 +98,19 @@ class Benchmark:
         global _current
         self._params = None
         torch.default_generator.manual_seed(0)
-        torch.cuda.manual_seed_all(0)
+        seed_all = getattr(_backend(), "manual_seed_all", None)
+        if seed_all or _gpu_count():
+            (seed_all or _backend().manual_seed)(0)
         with _no_accidental_skip():
             _awaited(setup(*params))
         # torchpace sets the variable where an earlier process has checked this case and build.
         _current, self._params, self._checked = self, params, "TORCHPACE_CHECKED" in os.environ
         if not hasattr(type(self), "timer"):
             named = {str(param) for param in params if isinstance(param, (str, torch.device))}
-            gpu = any(name.startswith("cuda") for name in named) or "cpu" not in named
+            kind = accelerator()
+            gpu = any(name.startswith(kind) for name in named) or "cpu" not in named
             # asv reads `timer` again after `setup`.
-            self.timer = device_timer("cuda" if gpu and torch.cuda.device_count() else None)
+            self.timer = device_timer(kind if gpu and _gpu_count() else None)
 
     def _check(self) -> None:
         if self._params is None or self._checked:
@@ -204,26 +208,71 @@ def device_timer(device: str | None = None) -> Callable[[], float]:
     if device_in_use(device) == "cpu":
         return _now.func
 
+    backend, numbered = _backend(), accelerator() != "mps"
+
     def synchronised() -> float:
-        for gpu in _gpus():
-            torch.cuda.synchronize(gpu)
+        for gpu in gpus_begun():
+            backend.synchronize(*[gpu] * numbered)
         return _now()
 
     return synchronised
 
 
-def _gpus() -> list[int]:
+@functools.cache
+def accelerator() -> str:
+    """The kind of GPU that this torch was built for, such as "mps" or "xpu"; or else "cuda"."""
+    # Some releases lack the interface, some raise without a GPU, and some start CUDA to answer.
+    with contextlib.suppress(AttributeError, RuntimeError):
+        if not torch.backends.cuda.is_built() and (
+            found := torch.accelerator.current_accelerator()
+        ):
+            return found.type
+    if torch.backends.mps.is_built():
+        return "mps"
+    return "xpu" if getattr(torch.version, "xpu", None) else "cuda"
+
+
+def _backend() -> Any:
+    return getattr(torch, accelerator())
+
+
+def _gpu_count() -> int:
+    """An older torch.mps has no count."""
+    return int(getattr(_backend(), "device_count", torch.backends.mps.is_available)())
+
+
+def _started() -> bool:
+    """MPS has no start to ask about."""
+    return bool(getattr(_backend(), "is_initialized", lambda: True)())
+
+
+def gpus_begun() -> list[int]:
     """Those that this process has begun to use. Waiting for another would begin to use it."""
-    count = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
-    return [gpu for gpu in range(count) if vars(torch._C)["_cuda_hasPrimaryContext"](gpu)]
+    # Only CUDA tells of each GPU.
+    begun = vars(torch._C).get(f"_{accelerator()}_hasPrimaryContext", lambda _: True)
+    return list(filter(begun, range(_gpu_count()))) if _started() else []
+
+
+def device_bytes() -> int:
+    """What this process's tensors hold on its GPUs now."""
+    if accelerator() == "mps":
+        return sum(torch.mps.current_allocated_memory() for _ in gpus_begun())
+    return sum(map(_backend().memory_allocated, gpus_begun())) if gpus_begun() else 0
+
+
+def has_peak(device: str) -> bool:
+    """Whether torch keeps the peak of a device's memory. It does not for MPS."""
+    return device == "cpu" or hasattr(getattr(torch, device), "max_memory_allocated")
 
 
 def device_in_use(device: str | None = None) -> str:
-    """The named one, or else "cuda" if a GPU has held a tensor. Dynamo starts CUDA without any."""
+    """The named one, or else the GPU's kind if it has held a tensor. Dynamo starts CUDA bare."""
+    kind = accelerator()
     if device is None:
-        return "cuda" if any(map(torch.cuda.max_memory_reserved, _gpus())) else "cpu"
-    if str(device) not in ("cpu", "cuda"):
-        raise ValueError(f'the kit knows the devices "cpu" and "cuda", and not "{device}"')
+        held = _backend().max_memory_reserved if has_peak(kind) else lambda _: device_bytes()
+        return kind if any(map(held, gpus_begun())) else "cpu"
+    if str(device) not in ("cpu", "cuda", "mps", "xpu", kind):
+        raise ValueError(f'the kit knows "cpu", "cuda", "mps" and "xpu", and not "{device}"')
     return str(device)
 
 
@@ -232,13 +281,15 @@ def device_in_use(device: str | None = None) -> str:
 
 def peak_bytes(call: Call, device: str | None = None) -> int:
     """The most tensor memory that the call holds at once, its result included."""
-    if device_in_use(device) == "cpu":
+    if (device := device_in_use(device)) == "cpu":
         return peak_of(events(call))
-    before = sum(map(torch.cuda.memory_allocated, _gpus()))
-    for gpu in _gpus():
-        torch.cuda.reset_peak_memory_stats(gpu)
+    if not has_peak(device):
+        raise RuntimeError(f"torch keeps no peak of the memory on {device}")
+    before = device_bytes()
+    for gpu in gpus_begun():
+        _backend().reset_peak_memory_stats(gpu)
     call()
-    return sum(map(torch.cuda.max_memory_allocated, _gpus())) - before
+    return sum(map(_backend().max_memory_allocated, gpus_begun())) - before
 
 
 def operator_count(call: Call) -> int:
@@ -264,7 +315,7 @@ def compile_time(call: Call) -> float:
         vars(cache).update(_HEADER_DIR=folder, _HEADER_LOCK_DIR=folder)
     if "torch._dynamo" in sys.modules:
         torch.compiler.reset()
-    clock, graphs = device_timer("cuda"), _dynamo("stats").get("unique_graphs")
+    clock, graphs = device_timer(accelerator()), _dynamo("stats").get("unique_graphs")
     start = clock()
     call()
     seconds = clock() - start
@@ -415,8 +466,8 @@ def needs(
     `memory` is in bytes, on the device. `compiler` is all that Inductor needs for the device.
     """
     device = device_in_use(device)
-    if device == "cuda":
-        _need_gpus(gpus)
+    if device != "cpu":
+        _need_gpus(device, gpus)
     found = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     if (found or 1) < cores:
         skip(f"too few cores: this machine has {found}")
@@ -426,11 +477,11 @@ def needs(
         _claim(device, memory)
 
 
-def _need_gpus(count: int) -> None:
-    found = torch.cuda.device_count()
+def _need_gpus(device: str, count: int) -> None:
+    found = _gpu_count() if device == accelerator() else 0
     if found < count:
         skip(f"needs {count} GPUs" if found else "no GPU")
-    if count == 1 or torch.cuda.is_initialized() or not hasattr(os, "fork"):
+    if count == 1 or _started() or not hasattr(os, "fork"):
         problem = _gpu_problem()
     else:
         # CUDA does not survive a fork, and a case with several GPUs may be about to fork its ranks.
@@ -454,7 +505,7 @@ def _gpu_problem() -> str:
     `device_count()` asks NVML, which knows neither. Under torchpace, so does `is_available()`.
     """
     try:
-        torch.ones(1, device="cuda")
+        torch.ones(1, device=accelerator())
     except RuntimeError as error:
         # That is the suite's fault, for starting CUDA on import, and must not hide its cases.
         if "forked subprocess" in str(error):
@@ -471,7 +522,7 @@ def _need_compiler(device: str) -> None:
     folders = Path(sysconfig.get_path("include")), Path(sys.base_prefix, "Headers")
     if not any((folder / "Python.h").exists() for folder in folders):
         skip("no Python.h: install Python's development headers")
-    if device == "cuda" and importlib.util.find_spec("triton") is None:
+    if device in ("cuda", "xpu") and importlib.util.find_spec("triton") is None:
         skip("Triton is not installed")
 
 
@@ -512,10 +563,15 @@ def _claim(device: str, size: int) -> None:
 
 
 def _free_bytes(device: str) -> int:
-    if device == "cuda":
-        return torch.cuda.mem_get_info()[0]
+    # MPS shares the host's memory.
+    if device not in ("cpu", "mps"):
+        return int(_backend().mem_get_info()[0])
     free = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     meminfo, container = Path("/proc/meminfo"), Path("/sys/fs/cgroup/memory.max")
+    if shutil.which("vm_stat"):
+        told = subprocess.run("vm_stat", capture_output=True, text=True, check=True).stdout
+        pages = re.findall(r"Pages (?:free|inactive|speculative): *(\d+)", told)
+        free.append(sum(map(int, pages)) * int(told.partition("page size of ")[2].split()[0]))
     if meminfo.exists():
         free.append(int(meminfo.read_text().partition("MemAvailable:")[2].split()[0]) * 1024)
     if container.exists() and (limit := container.read_text().strip()).isdigit():

@@ -13,6 +13,8 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+import psutil
+
 from torchpace.checkout.sides import Side
 from torchpace.measure.process import Forker
 
@@ -20,7 +22,8 @@ from torchpace.measure.process import Forker
 class Forkers:
     def __init__(self, sides: Sequence[Side], folder: Path, trace: bool) -> None:
         self._sides, self._folder, self._trace = sides, folder, trace
-        self.spawn = sides[0].launch == "spawn"
+        # On macOS, a fork may crash in a framework that torch has loaded, and cannot use MPS.
+        self.spawn = sides[0].launch != "forkserver" if psutil.MACOS else sides[0].launch == "spawn"
         # By whether they also have torch's compiler. The first are interpreters of the sides' own.
         self._current: dict[bool, dict[int, Forker]] = {}
         self._ancestors: dict[bool, Forker] = {}

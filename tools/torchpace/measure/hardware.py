@@ -16,20 +16,29 @@ from torchpace.records import Hardware
 
 @functools.cache
 def hardware() -> Hardware:
-    cpuinfo = Path("/proc/cpuinfo")
-    model = cpuinfo.exists() and re.search(r"model name\s*: (.+)", cpuinfo.read_text())
-    gpu = None
-    if shutil.which("nvidia-smi"):
-        query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
-        done = subprocess.run(query, capture_output=True, text=True)
-        gpu = ", ".join(done.stdout.splitlines()) if done.returncode == 0 else None
     return Hardware(
-        cpu=model[1] if model else platform.processor() or platform.machine(),
+        cpu=_processor() or platform.processor() or platform.machine(),
         cores=os.cpu_count() or 1,
         memory_bytes=psutil.virtual_memory().total,
         os=f"{platform.system()} {platform.release()}",
-        gpu=gpu,
+        gpu=_ask("nvidia-smi", "--query-gpu=name", "--format=csv,noheader"),
     )
+
+
+def _processor() -> str | None:
+    """Neither psutil nor `platform` knows its model."""
+    if psutil.MACOS:
+        return _ask("/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string")
+    cpuinfo = Path("/proc/cpuinfo")
+    model = cpuinfo.exists() and re.search(r"model name\s*: (.+)", cpuinfo.read_text())
+    return model[1] if model else None
+
+
+def _ask(*command: str) -> str | None:
+    if not shutil.which(command[0]):
+        return None
+    done = subprocess.run(command, capture_output=True, text=True)
+    return ", ".join(done.stdout.splitlines()) if done.returncode == 0 else None
 
 
 def machine_name(given: str | None) -> str:

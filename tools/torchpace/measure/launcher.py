@@ -11,6 +11,7 @@ import psutil
 
 from torchpace.basics import scratch
 from torchpace.checkout.sides import Side
+from torchpace.measure import protections
 from torchpace.measure.forkers import Forkers
 from torchpace.measure.inventory import Inventory
 from torchpace.measure.process import IMPORT_TIMEOUT, Child, Stopped
@@ -27,7 +28,7 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
 
     def __init__(self, sides: Sequence[Side], steady: bool = False, trace: bool = False) -> None:
         self.sides, self.steady, self.traces = sides, steady, trace
-        self.notes: list[str] = []
+        self.notes = protections.caveats()
         # Why no two sides can have imported the suite at once, if they cannot.
         self.clash: str | None = None
         # Wall seconds by activity.

@@ -3,9 +3,10 @@
 import contextlib
 import os
 import re
-import sys
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from torchpace.checkout.sides import Side
 from torchpace.measure.traces import UNWATCHED, Trace
@@ -20,7 +21,7 @@ class Watcher(contextlib.AbstractContextManager["Watcher"]):
         self._side, self._suite = side, side.placed_suite
         self._folders: dict[int, str] = {}
         self._events: Any = None
-        if sys.platform == "linux":
+        if psutil.LINUX:
             import inotify_simple
 
             try:

@@ -14,6 +14,7 @@ from torchpace.checkout.workspace import Workspace
 from torchpace.compare import acceptance, trailers, verdict
 from torchpace.compare.options import Options
 from torchpace.errors import BrokenError, BuildError, Interrupted, UsageError
+from torchpace.measure import protections
 from torchpace.measure.process import Stopped
 from torchpace.options import flags
 from torchpace.options.requests import Compare
@@ -21,6 +22,7 @@ from torchpace.options.shared import FORMATS
 from torchpace.project.judges import Judges, unbuilt
 from torchpace.reasons import why
 from torchpace.records import FAILING, WORKING_TREE, Comparison
+from torchpace.records.comparison import REVIEW
 
 # The options that choose cases, say how long to try or what to do with the verdicts.
 _NOT_REPEATED = (
@@ -43,7 +45,7 @@ def compare(workspace: Workspace, request: Compare) -> Comparison:
     result = _compare(workspace, request, start)
     result.notes.append(
         f"The base's {config.name} is missing or does not work for this change, so the change's"
-        " own was used. Review it."
+        f" own was used. {REVIEW}"
     )
     return result
 
@@ -91,7 +93,7 @@ def _compare(workspace: Workspace, request: Compare, start: float) -> Comparison
 
 def _notes(workspace: Workspace, targets: Sequence[Target], result: Comparison) -> list[str]:
     base, head = targets
-    notes = []
+    notes = [note for note in protections.caveats() if note not in result.notes]
     if (base.commit, base.pin) == (head.commit, head.pin):
         notes.append(
             f"Both sides are the same commit, {base.commit[:8]}. To judge the last commit instead:"

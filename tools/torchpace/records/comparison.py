@@ -18,6 +18,8 @@ Failing = Verdict | Literal["work"]
 FAILING: tuple[Failing, ...] = (*get_args(Verdict), "work")
 Basis = Literal["measured", "screened", "identical"]
 ACCEPT_TRAILER = "Perf-Accept"
+# Ends a note by which a pass is not to be taken on trust.
+REVIEW = "Review it."
 
 
 class Rule(Record):

@@ -56,13 +56,17 @@ def _of_a_call(fresh: Fresh) -> dict[str, int]:
     everything = kit().events(fresh(), use_device="cuda" if device == "cuda" else None)
     events = list(filter(kernels.on_host, everything))
     outermost = kit().outermost(events)
-    return {
+    found = {
         "operators": len(outermost),
         "allocated_bytes": operators.allocated(events),
         # The profiler itself waits for the GPU as it stops.
         "synchronisations": len(operators.waits(events, outermost, device)) - (device == "cuda"),
-        "peak_bytes": kit().peak_of(events) if device == "cpu" else kit().peak_bytes(fresh()),
     }
+    if kit().has_peak(device):
+        found["peak_bytes"] = (
+            kit().peak_of(events) if device == "cpu" else kit().peak_bytes(fresh())
+        )
+    return found
 
 
 def retained(fresh: Fresh, calls: int, seconds: float) -> tuple[int, int]:
@@ -76,7 +80,5 @@ def retained(fresh: Fresh, calls: int, seconds: float) -> tuple[int, int]:
 
 def _held() -> int:
     gc.collect()
-    torch = sys.modules.get("torch")
-    gpus = range(torch.cuda.device_count()) if torch and torch.cuda.is_initialized() else ()
-    on_gpus: int = sum(torch.cuda.memory_allocated(gpu) for gpu in gpus if torch)
+    on_gpus: int = kit().device_bytes() if "torch" in sys.modules else 0
     return system.heap_bytes() + sys.getallocatedblocks() * _SMALL_OBJECT_BYTES + on_gpus

@@ -59,7 +59,8 @@ def _torch(
         return operators.overhear(call) if profiles_itself else kit.events(call, **options)
 
     # This run also pays for the profiler's start.
-    peak = kit.peak_of(record(fresh())) if profiles_itself else kit.peak_bytes(fresh())
+    on_host = profiles_itself or not kit.has_peak(device)
+    peak = kit.peak_of(record(fresh())) if on_host else kit.peak_bytes(fresh())
     recording = operators.Recording(fresh(), record, places)
     outermost = kit.outermost(recording.events)
     names = (event.name() for event in recording.events)

@@ -8,6 +8,7 @@ import os
 import platform
 import random
 import resource
+import sys
 import time
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -23,7 +24,8 @@ def seconds_elsewhere() -> float:
 def pages() -> tuple[int, int]:
     """The page faults so far, and the most small pages that have been resident."""
     usage = resource.getrusage(resource.RUSAGE_SELF)
-    return usage.ru_minflt, usage.ru_maxrss // 4
+    # macOS gives bytes, where others give kibibytes.
+    return usage.ru_minflt, usage.ru_maxrss // (4096 if sys.platform == "darwin" else 4)
 
 
 def file_backed_bytes() -> int:
@@ -42,9 +44,19 @@ class _Heap(ctypes.Structure):
     ]
 
 
+class _Zones(ctypes.Structure):
+    """macOS's `malloc_statistics_t`."""
+
+    _fields_ = [("blocks", ctypes.c_uint), *((n, ctypes.c_size_t) for n in ("used", "a", "b"))]
+
+
 def heap_bytes() -> int:
     """What malloc has handed out and not had back. Where it will not say, the most resident."""
-    ask = getattr(ctypes.CDLL(None), "mallinfo2", None)
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "malloc_zone_statistics"):
+        libc.malloc_zone_statistics(None, ctypes.byref(zones := _Zones()))
+        return int(zones.used)
+    ask = getattr(libc, "mallinfo2", None)
     if ask is None:
         return pages()[1] * 4096
     ask.restype = _Heap

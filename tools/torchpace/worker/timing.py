@@ -9,7 +9,7 @@ import time
 import timeit
 from collections.abc import Callable, Iterable
 
-_STATISTICS = "/proc/thread-self/schedstat"
+STATISTICS = "/proc/thread-self/schedstat"
 
 # freezegun and its like replace `perf_counter` in every module, but cannot see into a partial.
 now = functools.partial(time.perf_counter)
@@ -22,7 +22,7 @@ def is_wall_clock(timer: object) -> bool:
 @functools.cache
 def _statistics(thread: int) -> int | None:
     """By thread, since a fork must not read its forker's."""
-    return os.open(_STATISTICS, os.O_RDONLY) if os.path.exists(_STATISTICS) else None
+    return os.open(STATISTICS, os.O_RDONLY) if os.path.exists(STATISTICS) else None
 
 
 def seconds_queued() -> float:

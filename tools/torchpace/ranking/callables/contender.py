@@ -83,8 +83,10 @@ class Variant:
             if (kind := device.type) in ("cuda", "xpu", "mps")
         ]
         # A closure may use the GPU, and neither take nor give a tensor there.
-        if torch and not waits and torch.cuda.is_initialized():
-            waits.append(torch.cuda.synchronize)
+        if torch and not waits:
+            from torchpace import kit
+
+            return kit.device_timer(kit.accelerator() if kit.gpus_begun() else "cpu")
         if not waits:
             return time.perf_counter
 

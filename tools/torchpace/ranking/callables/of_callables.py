@@ -14,6 +14,7 @@ from typing import Any
 from torchpace.basics import units
 from torchpace.basics.progress import Progress
 from torchpace.errors import UsageError, nearest
+from torchpace.measure import protections
 from torchpace.measure.hardware import hardware
 from torchpace.ranking.callables import answers, arguments, state
 from torchpace.ranking.callables.answers import Check
@@ -93,7 +94,7 @@ def rank(
         if check
     }
     rows: list[RankRow] = []
-    notes: list[str] = []
+    notes = protections.caveats(workers=False)
     sets = arguments.sets(inputs, kwargs or {}, next(iter(variants.values())), notes.append)
     counts = _items(items, list(sets))
     with state.preserved(threads) as settings:
