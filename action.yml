@@ -14,6 +14,9 @@ inputs:
   args:
     description: Further options for `torchpace compare`, quoted as in a shell.
     default: ""
+  tests:
+    description: Also judge by the work of the ordinary pytest tests in this file or folder.
+    default: ""
   python-version:
     description: The Python for torchpace, and for the project unless its config names another.
     default: "3.11"
@@ -23,6 +26,9 @@ inputs:
   comment:
     description: "Comment on a pull request that is not from a fork. Needs `pull-requests: write`."
     default: "true"
+  quiet:
+    description: Comment only when there is something to act on. An earlier comment is still updated.
+    default: "false"
   shard:
     description: Only shard I/N of the cases. Join the shards' artifacts with `torchpace merge`.
     default: ""
@@ -36,9 +42,23 @@ inputs:
 runs:
   using: composite
   steps:
-    - uses: actions/setup-python@a309ff8b426b58ec0e2a45f0f869d46889d02405 # v6.2.0
+    # It has no Python for Debian or RHEL, which many self-hosted runners have.
+    - id: python
+      uses: actions/setup-python@a309ff8b426b58ec0e2a45f0f869d46889d02405 # v6.2.0
+      continue-on-error: true
       with:
         python-version: ${{ inputs.python-version }}
+    - name: Use the runner's own Python
+      if: steps.python.outcome == 'failure'
+      shell: bash
+      env:
+        PYTHON: python${{ inputs.python-version }}
+      run: | # zizmor: ignore[github-env] the folder is the job's own
+        if ! "$PYTHON" -m venv "$RUNNER_TEMP/torchpace-python"; then
+          echo "error: setup-python failed, and this runner has no $PYTHON with venv. Install it, or set python-version"
+          exit 2
+        fi
+        echo "$RUNNER_TEMP/torchpace-python/bin" >> "$GITHUB_PATH"
     # A repository that `torchpace init DIR` made has a copy of this action, but not of torchpace.
     - name: Install torchpace
       shell: bash
@@ -61,7 +81,8 @@ runs:
         ARGS: ${{ inputs.args }}
         COMMAND: ${{ inputs.command }}
         SHARD: ${{ inputs.shard }}
-      run: torchpace ci prepare "$COMMAND" --args="$ARGS" --shard="$SHARD"
+        TESTS: ${{ inputs.tests }}
+      run: torchpace ci prepare "$COMMAND" --args="$ARGS" --shard="$SHARD" ${TESTS:+"--tests=$TESTS"}
     # A self-hosted runner keeps its environments on its own disk.
     - id: restored
       if: inputs.command != 'install' && runner.environment == 'github-hosted'
@@ -81,18 +102,30 @@ runs:
         COMMAND: ${{ inputs.command }}
         CPU_TORCH: ${{ inputs.cpu-torch }}
         SHARD: ${{ inputs.shard }}
+        TESTS: ${{ inputs.tests }}
         TORCHPACE_JOB_MINUTES: ${{ inputs.timeout-minutes }}
+        TORCHPACE_QUIET: ${{ inputs.quiet }}
       run: |
         if [ "$CPU_TORCH" = true ]; then
           export PIP_EXTRA_INDEX_URL="${PIP_EXTRA_INDEX_URL:-} https://download.pytorch.org/whl/cpu"
           export UV_TORCH_BACKEND=cpu
         fi
-        torchpace ci "$COMMAND" --args="$ARGS" --shard="$SHARD"
+        torchpace ci "$COMMAND" --args="$ARGS" --shard="$SHARD" ${TESTS:+"--tests=$TESTS"}
+    # Only what the results branch lacks. If that cannot be told, the whole history goes.
+    - id: news
+      if: always() && steps.before.outputs.artifact && inputs.command != 'check'
+      continue-on-error: true
+      shell: bash
+      env:
+        ARGS: ${{ inputs.args }}
+      run: torchpace ci news --args="$ARGS"
     - if: always() && steps.before.outputs.artifact
       uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
       with:
         name: ${{ inputs.artifact }}
-        path: ${{ steps.before.outputs.artifact }}
+        path: ${{ steps.news.outputs.artifact || steps.before.outputs.artifact }}
+        # 0 is the repository's own setting.
+        retention-days: ${{ inputs.command != 'check' && 7 || 0 }}
         include-hidden-files: true
         overwrite: true
 

@@ -171,7 +171,7 @@ class Run:
         return not failed
 
     def _shell(self, step, variables, outputs):
-        files = {f"GITHUB_{name}": self.home / name for name in ("OUTPUT", "STEP_SUMMARY")}
+        files = {f"GITHUB_{name}": self.home / name for name in ("OUTPUT", "STEP_SUMMARY", "PATH")}
         for path in files.values():
             path.write_text("")
         variables = {
@@ -219,7 +219,7 @@ class Run:
         return self.home / "work" / re.sub("^~", str(self.home), given["path"])
 
     def setup_python(self, given):
-        pass
+        return {} if given["python-version"] == "3.11" else {"error": "no such build"}
 
     def checkout(self, given):
         """As the real one leaves it: no origin/HEAD, and no local branch but the pushed one."""

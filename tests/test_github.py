@@ -44,9 +44,9 @@ def github(tmp_path, monkeypatch):
     event = tmp_path / "event.json"
     event.write_text(json.dumps({"workflow_run": {"id": 5, "pull_requests": [], **head}}))
 
-    def post(text):
+    def post(text, quiet=False):
         (tmp_path / "c.json").write_text(text, encoding="utf-8")
-        return comment.post(tmp_path / "c.json")
+        return comment.post(tmp_path / "c.json", quiet)
 
     with serving(clock) as server:
         for name, value in {**server.variables, "GITHUB_EVENT_PATH": str(event)}.items():
@@ -63,6 +63,25 @@ def test_one_comment_is_updated_in_place_past_pages_and_lookalikes(github):
     assert [one["body"] for one in github.comments[:250]] == ["<!-- torchpace -->"] * 250
     (ours,) = github.comments[250:]
     assert "1 same" in ours["body"]
+
+
+@pytest.mark.parametrize(
+    "news",
+    [
+        case("a", "slower"),
+        case("a", "slower", accepted=True),
+        case("a", "inconclusive", suspect=True, pairs=[[(1, 1.1)]]),
+        case("a", "removed"),
+    ],
+)
+def test_a_quiet_comment_is_made_only_to_be_acted_on_and_never_goes_stale(github, news):
+    fine = comparison([case("a", "faster")]).to_json()
+    assert github.comment(fine, quiet=True).comments == {7: "needless"}
+    assert not github.writes
+    assert github.comment(comparison([news]).to_json(), quiet=True).comments == {7: "made"}
+    assert github.comment(fine, quiet=True).comments == {7: "updated"}
+    assert github.comment(fine, quiet=True).comments == {7: "kept"}
+    assert "Passes: no regression" in github.comments[0]["body"]
 
 
 def test_a_huge_comparison_fits_with_its_changes_first(github):

@@ -71,6 +71,15 @@ class Hosted(Scratch):
         event = {"pull_request": pull}
         return self.start_run("pr", "pull_request", event, "refs/pull/7/merge", **given)
 
+    def comment_after(self, done, home):
+        repository = {"full_name": home, "owner": {"login": "fork"}}
+        ended = {"event": "pull_request", "conclusion": "failure", "id": done.github["run_id"]}
+        ended |= {"head_sha": self.git("rev-parse", "topic"), "head_branch": "topic"}
+        event = {"workflow_run": ended | {"head_repository": repository}}
+        after = self.start_run("comment", "workflow_run", event)
+        assert after.results == {"comment": "success"}, after.log
+        return after
+
     @property
     def comment(self):
         (only,) = self.api.comments
@@ -118,12 +127,35 @@ def test_the_change_that_adds_the_config_passes_and_so_does_one_from_before_it(h
     hosted.commit("Faster", counts(a=50))
     # This time by the Action alone.
     checkout = {"uses": "actions/checkout", "with": {"fetch-depth": 0}}
-    action = {"uses": "$/.", "with": hosted.callers["pr"]["with"]}
+    action = {"uses": "$/.", "with": hosted.callers["pr"]["with"] | {"comment": "false"}}
     hosted.callers["pr"] = {"steps": [checkout, action]}
     done = hosted.pull_request()
     assert passes(done), done.log
     assert "1 smaller · 1 same" in done.summary
+    assert "own was used" in hosted.comment
+    hosted.comment_after(done, "o/r")
     assert "1 smaller · 1 same" in hosted.comment
+
+    action["with"] |= {"python-version": "3.0"}
+    done = hosted.pull_request()
+    assert not passes(done)
+    assert "this runner has no python3.0 with venv" in done.log
+
+
+def test_ordinary_tests_judge_in_shards_and_a_quiet_pass_gets_no_comment(hosted):
+    hosted.adopt()
+    hosted.git("rm", "-r", "perf")
+    test = "import lib\ndef test_f(): assert lib.f() > 0"
+    hosted.commit("Tests", {"my tests/test_it.py": test, "lib.py": "def f(): return 1\ndef g(): 1"})
+    hosted.branch()
+    hosted.commit("Unused", {"lib.py": "def f(): return 1\ndef g(): 2"})
+    given = {"args": "--python=same", "tests": "my tests", "quiet": True, "shards": 2}
+    done = hosted.pull_request(**given)
+    assert passes(done), done.log
+    assert "no test runs the change" in done.summary
+    assert list(hosted.folder.glob("caches/*/torchpace/*/*/records/*.json"))
+    assert "nothing to act on" in hosted.comment_after(done, "fork/r").log
+    assert not hosted.api.comments
 
 
 def test_a_fork_cannot_loosen_its_own_check_and_gets_its_comment_afterwards(hosted):
@@ -131,18 +163,12 @@ def test_a_fork_cannot_loosen_its_own_check_and_gets_its_comment_afterwards(host
     hosted.branch()
     loose = json.loads(ADOPTED["perf/asv.conf.json"]) | {"regressions_thresholds": {".*": 9}}
     suite = {"perf/my suite/counts.py": SUITE.replace("lib.A", "100")}
-    head = hosted.commit(
-        "Hide", {**counts(a=150), **suite, "perf/asv.conf.json": json.dumps(loose)}
-    )
+    hosted.commit("Hide", {**counts(a=150), **suite, "perf/asv.conf.json": json.dumps(loose)})
     done = hosted.pull_request(home="fork/r")
     assert not passes(done), done.log
     assert not hosted.api.requests
 
-    fork = {"full_name": "fork/r", "owner": {"login": "fork"}}
-    ended = {"event": "pull_request", "conclusion": "failure", "id": done.github["run_id"]}
-    ended |= {"head_sha": head, "head_branch": "topic", "head_repository": fork}
-    after = hosted.start_run("comment", "workflow_run", {"workflow_run": ended})
-    assert after.results == {"comment": "success"}, after.log
+    hosted.comment_after(done, "fork/r")
     assert "1 regression" in hosted.comment
 
 
@@ -184,6 +210,13 @@ def test_history_is_stored_confirmed_filed_and_deployed_anew_each_time(hosted):
     assert len(versions) == 2
     assert versions <= set(hosted.git("rev-list", "results").split())
     assert len(hosted.api.issues) == 1
+
+    newest = hosted.commit("Nothing")
+    done = hosted.start_run("history", "push", {}, pages=False)
+    assert set(done.results.values()) == {"success"}, done.log
+    uploaded = {path.name[:8] for path in done.artifacts.glob("results.*/*/*-*.json")}
+    assert uploaded == {newest[:8]}
+    assert newest[:8] in hosted.git("ls-tree", "-r", "results")
 
 
 def test_jobs_that_run_the_projects_code_can_write_nothing():

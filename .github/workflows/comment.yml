@@ -1,4 +1,5 @@
-# Reusable: the comment on a fork's pull request. Call it on `workflow_run`.
+# Reusable: the comment that a pull request's own run could not make, as a fork's cannot. Call it on
+# `workflow_run`.
 # It may write, so it checks out nothing of the project, and reads the artifact only as data.
 name: torchpace comment
 
@@ -11,7 +12,6 @@ jobs:
     if: >-
       github.event.workflow_run.event == 'pull_request'
       && github.event.workflow_run.conclusion != 'cancelled'
-      && github.event.workflow_run.head_repository.full_name != github.repository
     runs-on: ubuntu-latest
     concurrency: torchpace-comment-${{ github.event.workflow_run.head_repository.id }}-${{ github.event.workflow_run.head_branch }}
     permissions:

@@ -9,6 +9,14 @@ on:
         description: Further options for `torchpace compare`, quoted as in a shell.
         type: string
         default: ""
+      tests:
+        description: Also judge by the work of the ordinary pytest tests in this file or folder.
+        type: string
+        default: ""
+      quiet:
+        description: Comment only when there is something to act on. An earlier comment is still updated.
+        type: boolean
+        default: false
       shards:
         description: How many runners share the cases.
         type: number
@@ -68,6 +76,7 @@ jobs:
       - uses: $/.
         with:
           args: ${{ inputs.args }}
+          tests: ${{ inputs.tests }}
           python-version: ${{ inputs.python-version }}
           cpu-torch: ${{ inputs.cpu-torch }}
           timeout-minutes: ${{ inputs.timeout-minutes }}
@@ -90,6 +99,9 @@ jobs:
         with:
           pattern: torchpace-shard-*
           path: shards
+      # The setting travels with the report, so that it holds for comment.yml too.
+      - if: inputs.quiet
+        run: mkdir -p report && touch report/quiet
       - name: Fail on a confirmed regression or a broken case
         env:
           SHARDS: ${{ needs.compare.result }}

@@ -37,19 +37,27 @@ def push(keywords: Keywords) -> None:
 @ci.command(epilog=examples("ci comment comparison.json"))
 def comment(
     comparison: Annotated[Path, typer.Argument(help="What `compare --json` or `merge` wrote.")],
+    quiet: Annotated[
+        bool, typer.Option("--quiet", help="Make no new comment unless it calls for action.")
+    ] = False,
 ) -> None:
     """Post or update a pull request's one comment."""
     from torchpace.github import comment
     from torchpace.render import terminal
 
-    posted = comment.post(comparison)
+    posted = comment.post(comparison, quiet)
     if not posted.comments:
         terminal.say(
             f"No open pull request is at {posted.commit[:8]} any more, so there is nothing to say"
         )
     for number, what in posted.comments.items():
-        done = "Commented" if what == "made" else "Updated the comment"
-        terminal.say(f"{done} on pull request {number}")
+        done = {
+            "made": "Commented",
+            "updated": "Updated the comment",
+            "kept": "The comment is up to date",
+            "needless": "There is nothing to act on, so there is no comment",
+        }
+        terminal.say(f"{done[what]} on pull request {number}")
     if posted.problem:
         raise posted.problem
 

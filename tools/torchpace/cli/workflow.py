@@ -20,7 +20,9 @@ _SHOWING = ("everything", "timings")
 
 
 @contextlib.contextmanager
-def _job(of: str, args: str, shard: str = "") -> Iterator[tuple["Job", dict[str, bool]]]:
+def _job(
+    of: str, args: str, shard: str = "", tests: str = ""
+) -> Iterator[tuple["Job", dict[str, bool]]]:
     """`args` is the workflow's input, which holds options of the command `of`."""
     from torchpace.github.jobs import Job
 
@@ -30,16 +32,20 @@ def _job(of: str, args: str, shard: str = "") -> Iterator[tuple["Job", dict[str,
         raise UsageError(f"cannot read the input `args`: {str(error).lower()}") from None
     group: Any = typer.main.get_command(app)
     given = keywords(group.commands[of].make_context(of, words).params)
+    if tests:
+        if of != "compare" or "tests" in given:
+            raise UsageError("the input `tests` is for a pull request's check, in place of --tests")
+        given["tests"] = tests
     showing = {name: given.pop(name) for name in _SHOWING if name in given}
     with telling() as callbacks:
         yield Job(given | callbacks, shard), showing
 
 
 @ci.command(hidden=True)
-def prepare(step: str, args: str = "", shard: str = "") -> None:
+def prepare(step: str, args: str = "", shard: str = "", tests: str = "") -> None:
     if step not in ("check", "measure", "confirm"):
         raise UsageError(f"the input `command` is check, install, measure or confirm; not {step}")
-    with _job("compare" if step == "check" else "run", args, shard) as (job, _):
+    with _job("compare" if step == "check" else "run", args, shard, tests) as (job, _):
         job.prepare(step)
 
 
@@ -55,10 +61,12 @@ def cache_key(environments: Path, key: str, restored: str = "") -> None:
 def check(
     args: str = "",
     shard: str = "",
+    tests: str = "",
     minutes: Annotated[float | None, typer.Option(envvar="TORCHPACE_JOB_MINUTES")] = None,
+    quiet: Annotated[bool, typer.Option(envvar="TORCHPACE_QUIET")] = False,
 ) -> None:
-    with _job("compare", args, shard) as (job, showing):
-        raise typer.Exit(job.check(minutes, **showing))
+    with _job("compare", args, shard, tests) as (job, showing):
+        raise typer.Exit(job.check(minutes, quiet, **showing))
 
 
 @ci.command(hidden=True)
@@ -75,6 +83,12 @@ def measure(
 def confirm(args: str = "", shard: str = "") -> None:
     with _job("run", args) as (job, _):
         job.confirm()
+
+
+@ci.command(hidden=True)
+def news(args: str = "") -> None:
+    with _job("run", args) as (job, _):
+        job.news()
 
 
 @ci.command(hidden=True)

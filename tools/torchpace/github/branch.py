@@ -57,6 +57,11 @@ class ResultsBranch:
                 break
         return f"Pushed the results to {self.ref}"
 
+    def copy_unpushed(self, destination: Path) -> None:
+        """Make a results folder of what `push` would add."""
+        with self._exported(self._tip()) as folder:
+            Store(self._results, self._note).copy_unlike(Store(folder, self._note), destination)
+
     def _tip(self) -> str | None:
         listed = self._repository.git("ls-remote", "--", self._remote, self.ref)
         if not listed:

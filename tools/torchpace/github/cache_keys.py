@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 
 from torchpace.basics.version import VERSION
+from torchpace.measure.hardware import hardware
 
 # Under env_dir: the matrix's environments, the layers that commits share, compiled C++, and the
 # records of work.
@@ -34,14 +35,18 @@ def key(environments: Path, job: object) -> str:
 
 def key_to_save(environments: Path, key: str, restored: str) -> str | None:
     found = [path for pattern in _COSTLY for path in environments.glob(f"torchpace/*/*/{pattern}")]
-    contents = _digest(sorted(map(str, found)))
+    # A record grows under one name, as later runs come to more of the tests.
+    sizes = (path.stat().st_size * (path.parent.name == "records") for path in found)
+    contents = _digest(sorted(zip(map(str, found), sizes, strict=True)))
     return key + contents if found and not restored.endswith(contents) else None
 
 
 def _instructions() -> list[str]:
     """Inductor compiles for the processor that it runs on, and hosted runners have many kinds."""
     lines = Path("/proc/cpuinfo").read_text().splitlines() if psutil.LINUX else []
-    return [line for line in lines if line.startswith(("flags", "Features"))][:1]
+    return [line for line in lines if line.startswith(("flags", "Features"))][:1] or [
+        hardware().cpu
+    ]
 
 
 def _digest(value: object) -> str:

@@ -9,31 +9,39 @@ from typing import Literal, NamedTuple
 
 from torchpace.basics import files
 from torchpace.compare import report
-from torchpace.errors import UsageError
+from torchpace.errors import Exit, UsageError
 from torchpace.github import runner
 from torchpace.github.rest import Api, Json
 from torchpace.records import Comparison
+from torchpace.records.comparison import REVIEW
 
 MARKER = "<!-- torchpace -->"
 MAX_BYTES = 16 << 20
+# A file of this name beside the comparison carries the setting `quiet` to a later workflow.
+QUIET = "quiet"
+
+Done = Literal["made", "updated", "kept", "needless"]
 
 
 class Posted(NamedTuple):
     commit: str
     # By the number of each open pull request that is at the commit.
-    comments: dict[int, Literal["made", "updated"]]
+    comments: dict[int, Done]
     # Why the comments have no verdict.
     problem: UsageError | None = None
 
 
-def post(path: Path) -> Posted:
+def post(path: Path, quiet: bool = False) -> Posted:
+    """With `quiet`, a verdict that calls for nothing only takes the place of an earlier one."""
     event, api = runner.event(), Api.of_workflow("pull-requests: write")
     commit, run, numbers = _subject(event, api)
     if not numbers:
         return Posted(commit, {})
-    problem = None
+    problem, wanted = None, True
     try:
-        verdict = report.markdown(_validated(path, commit))
+        comparison = _validated(path, commit)
+        verdict = report.markdown(comparison)
+        wanted = not (quiet or path.with_name(QUIET).exists()) or _calls_for_action(comparison)
     except UsageError as error:
         # The comment must not go on showing an earlier commit's verdict.
         problem = error
@@ -41,10 +49,23 @@ def post(path: Path) -> Posted:
     link = f"{runner.variable('GITHUB_SERVER_URL')}/{runner.variable('GITHUB_REPOSITORY')}"
     link += f"/actions/runs/{run}"
     body = f"{MARKER}\n{verdict}\nFor {commit}. [The run and its full report]({link})\n"
-    return Posted(commit, {number: _write(api, number, body) for number in numbers}, problem)
+    return Posted(commit, {n: _write(api, n, body, wanted) for n in numbers}, problem)
 
 
-def _write(api: Api, number: int, body: str) -> Literal["made", "updated"]:
+def _calls_for_action(comparison: Comparison) -> bool:
+    """Whether it fails, or passes with something that a reviewer should weigh."""
+    doubts = (c.worse or c.suspect or c.not_compared or c.not_reached for c in comparison.cases)
+    return bool(
+        comparison.exit_status != Exit.FINE
+        or any(doubts)
+        or any(row.head > row.base for row in comparison.work)
+        or (comparison.tests and comparison.tests.not_run)
+        or comparison.ended_by
+        or any(note.endswith(REVIEW) for note in comparison.notes)
+    )
+
+
+def _write(api: Api, number: int, body: str, wanted: bool) -> Done:
     path = f"issues/{number}/comments"
 
     def ours() -> Json | None:
@@ -52,8 +73,12 @@ def _write(api: Api, number: int, body: str) -> Literal["made", "updated"]:
         return next((one for one in comments if one["body"].startswith(MARKER)), None)
 
     if earlier := ours():
+        if earlier["body"].strip() == body.strip():
+            return "kept"
         api.request("PATCH", f"issues/comments/{earlier['id']}", json={"body": body})
         return "updated"
+    if not wanted:
+        return "needless"
     api.create(path, {"body": body}, ours)
     return "made"
 

@@ -10,10 +10,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from torchpace.basics import files
+from torchpace.checkout import locating
 from torchpace.checkout.workspace import Workspace
 from torchpace.compare import report
 from torchpace.errors import BrokenError, Interrupted, UsageError
-from torchpace.github import cache_keys, deployment, issues, runner
+from torchpace.github import cache_keys, comment, deployment, issues, runner
 from torchpace.github.branch import ResultsBranch
 from torchpace.history import summary
 from torchpace.options import requests
@@ -21,6 +23,7 @@ from torchpace.options.shared import Common
 from torchpace.project import merge, outputs
 from torchpace.project.api import Project
 from torchpace.ranking import ranking_tables
+from torchpace.records.comparison import REVIEW
 from torchpace.regressions import wording
 from torchpace.render import tables, terminal
 from torchpace.site import viewing
@@ -70,7 +73,7 @@ class Job:
         runner.output("shared-key", cache_keys.shared_key(folder))
         runner.output("key", cache_keys.key(folder, (self._workspace.settings.size, self._shard)))
 
-    def check(self, minutes: float | None, **showing: bool) -> int:
+    def check(self, minutes: float | None, quiet: bool, **showing: bool) -> int:
         """Judge the pull request, with the base's benchmarks and, if it will do, its config.
 
         `minutes` is the job's time limit, of which the steps before and after need their part.
@@ -87,16 +90,22 @@ class Job:
         if any(repository.ask("ls-tree", one, "--", suite) for one in sides):
             self._given["base_suite"] = True
         folder = runner.folder("report")
-        files = {"json": folder / "comparison.json", "html": folder / "comparison.html"}
+        if quiet:
+            files.write(folder / comment.QUIET, "")
+        places = {"json": folder / "comparison.json", "html": folder / "comparison.html"}
         if not self._shard:
-            files["markdown"] = Path(runner.variable("GITHUB_STEP_SUMMARY"))
+            places["markdown"] = Path(runner.variable("GITHUB_STEP_SUMMARY"))
         try:
             result = self._project.compare(f"{base}...{head}", config_of=base, **self._given)
         except (BrokenError, Interrupted) as error:
             if error.comparison:
-                outputs.write(error.comparison, files)
+                outputs.write(error.comparison, places)
             raise
-        report.show(outputs.write(result, files), **showing)
+        # With `tests`, a change that deletes the config still gets a verdict.
+        configs = () if self._workspace.config else locating.NAMES
+        for name in (n for n in configs if repository.text(base, self._workspace.folder / n)):
+            result.notes.append(f"This change removes {name}, so no benchmark of it ran. {REVIEW}")
+        report.show(outputs.write(result, places), **showing)
         return result.exit_status
 
     def measure(self, rank: bool, **showing: bool) -> int:
@@ -126,6 +135,12 @@ class Job:
             confirm=True, budget=_CONFIRM_SECONDS, markdown=page, **self._cases
         )
         wording.show(result, False)
+
+    def news(self) -> None:
+        """Tell the Action to upload only the results that the branch lacks."""
+        folder = runner.folder("news")
+        ResultsBranch(self._workspace, "origin", self._branch).copy_unpushed(folder)
+        runner.output("artifact", folder)
 
     def store(self) -> int:
         """Join the shards and push them, even if one is missing."""

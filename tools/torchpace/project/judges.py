@@ -22,7 +22,12 @@ class Judges:
         self, workspace: Workspace, targets: Sequence[Target], folder: Path, base_judges: bool
     ) -> None:
         self._workspace, self._targets = workspace, targets
-        benchmarks = workspace.has_benchmarks or not workspace.tests
+        # A change must not be left to the tests by deleting the benchmarks that judge it.
+        index = workspace.suite / "__init__.py"
+        deleted = base_judges and workspace.source.text(targets[0].commit, index) is not None
+        benchmarks = (
+            workspace.has_benchmarks or not workspace.tests or (workspace.config and deleted)
+        )
         self._suites = Suites(workspace, targets, folder, base_judges) if benchmarks else None
         self._tests: TestsJudge | None = None
         self._found: list[Comparison] = []

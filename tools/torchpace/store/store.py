@@ -216,13 +216,32 @@ class Store:
                 taken.append(stored.result.place)
         return taken
 
+    def copy_unlike(self, other: "Store", destination: Path) -> None:
+        """Copy all that `other` needs to `take` this folder, and none of the history it has."""
+        places = (path.relative_to(self.folder) for path in self.paths())
+        unlike = (place for place in places if self._contents(place) != other._contents(place))
+        added = *checks.paths(self.folder), *rankings.paths(self.folder)
+        for path in (
+            *self.folder.glob("benchmarks.json"),
+            *self.folder.glob("*/machine.json"),
+            *self._own.glob(f"*{sidecar.SUFFIX}"),
+            *(file for place in unlike for file in self._files(place)),
+            *(one for one in added if not (other.folder / one.relative_to(self.folder)).exists()),
+        ):
+            copy = destination / path.relative_to(self.folder)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(path.read_bytes())
+
     def _contents(self, place: Path) -> list[bytes]:
+        return [path.read_bytes() for path in self._files(place)]
+
+    def _files(self, place: Path) -> list[Path]:
         paths = (
             self.folder / place,
             sidecar.path(self.folder, place),
             journal.path(self.folder, place),
         )
-        return [path.read_bytes() for path in paths if path.exists()]
+        return [path for path in paths if path.exists()]
 
 
 def _load_suite(path: Path) -> dict[str, Benchmark]:
