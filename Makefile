@@ -2,12 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The tests use the torch and ignite that the workloads pin.
 PINS = $(shell grep -oE '[a-z-]+==[0-9.]+' workloads/pyproject.toml)
+# Where `make workflows` gets its copies of GitHub's own actions.
+ACTIONS ?= https://github.com/actions
 # Without bytecode, each import of torch or pip compiles it again.
 unexport PYTHONDONTWRITEBYTECODE
 # pip would compile on one core, and the packages' own tests too. A file that fails is no error.
 COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 -x /tests/ .venv/lib || true
 
-.PHONY: bench install test pytest lint
+.PHONY: bench install test pytest lint workflows
 
 # The times from `run` are for the history: only `rank` measures the variants against each other.
 # Seven rounds are the fewest that can put close variants in order.
@@ -23,7 +25,7 @@ test: .venv/.test-installed
 	$(MAKE) --jobs=2 lint pytest
 
 pytest: .venv/.test-installed
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(TESTS)
 
 lint: .venv/.test-installed
 	$(BIN)/ruff check .
@@ -31,6 +33,14 @@ lint: .venv/.test-installed
 	$(BIN)/mypy
 	$(BIN)/actionlint
 	$(BIN)/zizmor --offline --quiet .github action.yml
+
+# act opens a socket to the outside as it starts, so it gets a network that has loopback alone.
+workflows: .venv/.test-installed
+	@for program in act node ip unshare; do \
+	    command -v $$program > /dev/null || { echo "error: make workflows needs $$program"; exit 2; }; \
+	done
+	$(BIN)/python tests/act.py $(ACTIONS)
+	unshare --net --map-root-user sh -c 'ip link set lo up && exec $(BIN)/pytest tests/under_act.py'
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
