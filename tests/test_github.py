@@ -84,6 +84,16 @@ def test_a_quiet_comment_is_made_only_to_be_acted_on_and_never_goes_stale(github
     assert "Passes: no regression" in github.comments[0]["body"]
 
 
+def test_a_runs_own_comment_outlasts_an_artifact_that_cannot_be_had(github, tmp_path):
+    event = json.loads((tmp_path / "event.json").read_text())
+    event["workflow_run"]["head_repository"]["full_name"] = "o/r"
+    (tmp_path / "event.json").write_text(json.dumps(event))
+    assert github.comment("", quiet=True).comments == {7: "made"}
+    github.comment(comparison([case("a", "slower")]).to_json())
+    assert github.comment("") == (HEAD, {7: "kept"}, None)
+    assert "1 regression" in github.comments[0]["body"]
+
+
 def test_a_huge_comparison_fits_with_its_changes_first(github):
     cases = [case(f"{'é' * 150}{number}") for number in range(3000)] + [case("culprit", "slower")]
     github.comment(comparison(cases).to_json())
@@ -157,12 +167,12 @@ def test_giving_up_names_the_cause(github, faults, words):
 def test_another_token_finds_its_own_comment_or_says_how_to(github, monkeypatch):
     monkeypatch.setenv("GITHUB_TOKEN", "ghp_token")
     made = [github.comment(comparison([]).to_json()).comments for _ in range(2)]
-    assert made == [{7: "made"}, {7: "updated"}]
+    assert made == [{7: "made"}, {7: "kept"}]
     monkeypatch.setenv("GITHUB_TOKEN", "ghs_app")
     with pytest.raises(UsageError, match=r"Set TORCHPACE_COMMENT_AUTHOR=app\[bot\]"):
         github.comment(comparison([]).to_json())
     monkeypatch.setenv("TORCHPACE_COMMENT_AUTHOR", "app[bot]")
-    assert github.comment(comparison([]).to_json()).comments == {7: "updated"}
+    assert github.comment(comparison([]).to_json()).comments == {7: "kept"}
 
 
 def test_users_text_stays_text_in_markdown():

@@ -8,7 +8,7 @@ import pytest
 
 import actions
 import github_standin
-from scratch import CONFIG, ROOT, Scratch, run
+from scratch import CONFIG, ROOT, Scratch, counter, run
 
 WORKFLOWS = ROOT / ".github/workflows"
 SUITE = """
@@ -146,9 +146,11 @@ def test_ordinary_tests_judge_in_shards_and_a_quiet_pass_gets_no_comment(hosted)
     hosted.adopt()
     hosted.git("rm", "-r", "perf")
     test = "import lib\ndef test_f(): assert lib.f() > 0"
-    hosted.commit("Tests", {"my tests/test_it.py": test, "lib.py": "def f(): return 1\ndef g(): 1"})
+    hosted.commit(
+        "Tests", {"my tests/test_it.py": test, "lib.py": "def f(): return 1\ndef g(): return 1"}
+    )
     hosted.branch()
-    hosted.commit("Unused", {"lib.py": "def f(): return 1\ndef g(): 2"})
+    hosted.commit("Unused", {"lib.py": "def f(): return 1\ndef g(): return 2"})
     given = {"args": "--python=same", "tests": "my tests", "quiet": True, "shards": 2}
     done = hosted.pull_request(**given)
     assert passes(done), done.log
@@ -156,6 +158,14 @@ def test_ordinary_tests_judge_in_shards_and_a_quiet_pass_gets_no_comment(hosted)
     assert list(hosted.folder.glob("caches/*/torchpace/*/*/records/*.json"))
     assert "nothing to act on" in hosted.comment_after(done, "fork/r").log
     assert not hosted.api.comments
+
+
+def test_deleting_the_benchmarks_does_not_leave_a_change_to_the_tests(project):
+    project.commit("Tests", {**counter(100), "tests/test_it.py": "def test_it(): pass"})
+    project.git("rm", "-r", "benchmarks")
+    project.commit("Larger", {"lib.py": "N = 150"})
+    found = project.compare("HEAD^", "HEAD", "--base-suite", "--tests=tests", status=3)[1]
+    assert found["track_n"]["ratio"] == 1.5
 
 
 def test_a_fork_cannot_loosen_its_own_check_and_gets_its_comment_afterwards(hosted):

@@ -48,7 +48,14 @@ def post(path: Path, quiet: bool = False) -> Posted:
         verdict = "### torchpace: no verdict\n\nThe comparison gave no valid result.\n"
     link = f"{runner.variable('GITHUB_SERVER_URL')}/{runner.variable('GITHUB_REPOSITORY')}"
     link += f"/actions/runs/{run}"
-    body = f"{MARKER}\n{verdict}\nFor {commit}. [The run and its full report]({link})\n"
+    footer = f"For {commit}. [The run and its full report]({link})"
+    body = f"{MARKER}\n{verdict}\n{footer}\n"
+    home = event.get("workflow_run", {}).get("head_repository", {}).get("full_name")
+    if problem and home == runner.variable("GITHUB_REPOSITORY"):
+        # A run of the repository's own may have commented, and uploaded under another name.
+        earlier = (_ours(api, number) for number in numbers)
+        if all(one and footer in one["body"] for one in earlier):
+            return Posted(commit, dict.fromkeys(numbers, "kept"))
     return Posted(commit, {n: _write(api, n, body, wanted) for n in numbers}, problem)
 
 
@@ -65,21 +72,20 @@ def _calls_for_action(comparison: Comparison) -> bool:
     )
 
 
+def _ours(api: Api, number: int) -> Json | None:
+    comments = filter(api.wrote, api.items(f"issues/{number}/comments"))
+    return next((one for one in comments if one["body"].startswith(MARKER)), None)
+
+
 def _write(api: Api, number: int, body: str, wanted: bool) -> Done:
-    path = f"issues/{number}/comments"
-
-    def ours() -> Json | None:
-        comments = filter(api.wrote, api.items(path))
-        return next((one for one in comments if one["body"].startswith(MARKER)), None)
-
-    if earlier := ours():
+    if earlier := _ours(api, number):
         if earlier["body"].strip() == body.strip():
             return "kept"
         api.request("PATCH", f"issues/comments/{earlier['id']}", json={"body": body})
         return "updated"
     if not wanted:
         return "needless"
-    api.create(path, {"body": body}, ours)
+    api.create(f"issues/{number}/comments", {"body": body}, lambda: _ours(api, number))
     return "made"
 
 
