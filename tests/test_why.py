@@ -1,5 +1,6 @@
 """Planted causes, each of which must be named in the first line, with its place."""
 
+import functools
 import json
 import re
 from pathlib import Path
@@ -12,7 +13,7 @@ from torchpace.checkout.workspace import Workspace
 from torchpace.measure.launcher import Launcher
 from torchpace.measure.workers import SideCase
 from torchpace.options.shared import Common
-from torchpace.reasons import profiling, why
+from torchpace.reasons import edits, flames, profiling, why
 from torchpace.records.profiles import Function, Profile
 from torchpace.worker import memory
 from torchpace.worker.places import Places
@@ -115,8 +116,78 @@ OPS = """
 +    raise ValueError("no good")
      pass
 """
+MODEL = """
+ import torch
+ from torch import nn
+ KEPT = []
+ class Block(nn.Module):
+     def __init__(self, width):
+         super().__init__()
+         self.up, self.act, self.down = nn.Linear(32, width), nn.GELU(), nn.Linear(width, 32)
+     def forward(self, x):
+         return x + self.down(self.act(self.up(x)))  # block
+ class Net(nn.Module):
+     def __init__(self, widths):
+         super().__init__()
+         self.embed = nn.Embedding(9, 32)
+         self.blocks = nn.ModuleList(map(Block, widths))
+     def forward(self, input_ids):
+         x = self.embed(input_ids)  # embed
+         for block in self.blocks: x = block(x)
+         return x
+     def generate(self, ids, use_cache=True):
+         for step in range(4):
+             last = self(input_ids=ids[:, -1:] if use_cache and step else ids)  # step
+             ids = torch.cat([ids, last[:, -1:].argmax(-1) % 9], 1)
+ def usual(): return Net([64] * 4)
+ def wide():
+-    return Net([64, 64, 64, 64])
++    return Net([64, 64, 512, 64])  # wide
+ def deep():
+-    return Net([64] * 4)
++    return Net([64] * 6)  # deep
+ @torch.no_grad()
+ def cache(net, ids):
+     net.generate(
+         ids,
++        use_cache=False,  # cache
+     )
+-@torch.no_grad()
+ def grad(net, ids):  # grad
+     return net(ids)
+ @torch.no_grad()
+ def pad(net, ids):
+-    length = ids.shape[1]
++    length = 128  # pad
+     ids = nn.functional.pad(ids, (0, length - ids.shape[1]))
+     return net(input_ids=ids)  # padded
+ def widen(net, ids): net(ids).sum().backward()
+ @torch.no_grad()
+ def deepen(net, ids): net(ids)
+ @torch.no_grad()
+ def autocast(net, ids):
+     with torch.autocast("cpu", torch.bfloat16):
+         x = net.blocks[0].up(net.embed(ids))
++        x = x.float()  # float
+         return net.blocks[0].down(net.blocks[0].act(x))
+ @torch.no_grad()
+ def keep(net, ids):
+     x = net(ids)
++    KEPT.append(x)  # keep
+ @torch.no_grad()
+ def hold(net, ids):
+     held = []
+     for _ in range(8):
+         x = net(ids)
++        held.append(x)  # hold
+ @torch.no_grad()
+ def unbatch(net, ids):
+-    net(ids)
++    for row in ids: net(row[None])  # unbatch
+"""
 SUITE = """
  import torch
+ from lib import model
  from lib.deep import ops
  from . import kit
  class Model:
@@ -125,6 +196,12 @@ SUITE = """
          if not hasattr(self, "x"):
              self.x, self.w = torch.rand(512, 1024), torch.rand(1024, 4)
      def time_call(self, name): getattr(ops, name)(self.x, self.w)
+ class Net:
+     params = {changes}
+     def setup(self, name):
+         build = {{"widen": model.wide, "deepen": model.deep}}.get(name, model.usual)
+         self.net, self.ids = build(), torch.ones(8, 16, dtype=torch.long)
+     def time_call(self, name): getattr(model, name)(self.net, self.ids)
  class Memory:
      def time_other(self): ops.small()
      def peakmem_tensors(self): ops.tensors()
@@ -151,7 +228,7 @@ CALLS = {
     "helper": "aten::clone: 1 → 2 calls, +16.0 KiB at <copy> from <helper>",
     "cast": "aten::matmul: dtype float32 → float64, first at <cast>",
     "scalar": "aten::mul: 1 → 2 calls, … at <scalar>",
-    "module": "aten::matmul: 1 → 2 calls, +8.00 KiB at <module>",
+    "module": "aten::matmul: 1 → 2 calls, +8.00 KiB in … at <module>",
     "index": "aten::index: 0 → 1 call, +2.00 MiB at <index>",
     "loop": "aten::matmul: 1 → 512 calls… at <loop>; a Python loop in loop",
     "item": "host synchronisations: 1 → 41 at <item>",
@@ -161,6 +238,22 @@ CALLS = {
     "shape": "aten::matmul: shapes 512×1024, 1024×4 → 512×1024, 1024×256, … at <shape>",
     "graph": "graph breaks: 1 → 2 at <graph> (…graph_break…)",
     "skipped": "graph breaks: 0 → 1 at <skipped> (…)",
+}
+CHANGES = {
+    "cache": "Net: input_ids 8×1 → 8×(17–19), 3.68× as much; forward …;"
+    " edited at <cache>, runs at <step>",
+    "grad": "autograd now records 17 operators in Net, which no backward pass uses;"
+    " peak tensor memory: … KiB → … KiB; edited at <grad>, runs at <embed>",
+    "pad": "Net: input_ids 8×16 → 8×128, 8.00× as much; …; edited at <pad>, runs at <padded>",
+    "widen": "blocks.2: 29,120 more parameters (up.weight 64×32 → 512×32);"
+    " forward …, backward …; edited at <wide>, runs at <block>",
+    "deepen": "blocks.{4,5}: 0 → 2 calls; forward 0 → …; edited at <deep>, …",
+    "autocast": "aten::gelu: dtype bfloat16 → float32 in blocks.0.act, first at <float>",
+    "keep": "tensors kept after the call: 0 B → 16.0 KiB, the results of aten::add in blocks.3;"
+    " edited at <keep>, runs at <block>",
+    "hold": "peak tensor memory: …, holding more results of aten::add in blocks.3;"
+    " edited at <hold>, runs at <block>",
+    "unbatch": "Net: 1 → 8 calls, input 8×16 → 1×16; forward …; edited at <unbatch>",
 }
 FIRST_LINES = {
     **{f"Model.time_call({name})": line for name, line in CALLS.items()},
@@ -178,7 +271,8 @@ ONLY_LINES = {
 
 
 def sources(sign):
-    texts = {"lib/deep/ops.py": OPS, "benchmarks/suite.py": SUITE.format(names=list(CALLS))}
+    suite = SUITE.format(names=list(CALLS), changes=list(CHANGES))
+    texts = {"lib/deep/ops.py": OPS, "lib/model.py": MODEL, "benchmarks/suite.py": suite}
     return {
         path: "".join(line[1:] for line in text.splitlines(True) if line[0] in (" ", sign))
         for path, text in texts.items()
@@ -210,7 +304,7 @@ def planted(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def reasons(planted):
+def profiled(planted):
     """One bench for all the causes, since importing torch takes longer than any of them."""
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(planted.path)
@@ -222,13 +316,79 @@ def reasons(planted):
                 case.label.removeprefix("suite."): case for case in launcher.inventory(1).cases
             }
 
-            def lines(label):
-                found = profiling.attempt(launcher, [SideCase(n, known[label]) for n in (0, 1)])
-                if isinstance(found, str):
-                    return [found]
-                return why.lines(*found, [], why.quantity(known[label]))[:3]
+            @functools.cache
+            def profiles(label):
+                both = [SideCase(n, known[label]) for n in (0, 1)]
+                if label.startswith("Net"):
+                    folders = [planted.path.parent / label / side for side in ("base", "head")]
+                    for folder in folders:
+                        folder.mkdir(parents=True)
+                    return profiling.profile(launcher, both, folders)
+                return profiling.attempt(launcher, both)
 
-            yield lines
+            yield known, profiles, edits.between(*built)
+
+
+@pytest.fixture(scope="module")
+def reasons(profiled):
+    known, profiles, edited = profiled
+
+    def lines(label, quantity=None):
+        if isinstance(found := profiles(label), str):
+            return [found]
+        used = edits.used(edited, found[1]) if label.startswith("Net") else []
+        return why.lines(*found, [], quantity or why.quantity(known[label]), used)[:3]
+
+    return lines
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_to_a_model_is_told_in_its_terms_with_the_edit(reasons, change):
+    found = reasons(f"Net.time_call({change})")
+    assert reads(found[0], CHANGES[change]), found
+
+
+@pytest.mark.parametrize("change", ["grad", "pad", "widen", "hold"])
+def test_its_peak_has_the_same_reason(reasons, change):
+    found = reasons(f"Net.time_call({change})", "tensors")
+    assert reads(found[0], CHANGES[change]), found
+
+
+def test_a_backward_operator_has_its_forward_ones_module_and_line(profiled):
+    _, head = profiled[1]("Net.time_call(widen)")
+    products = [one for one in head.operators if one.name == "aten::mm" and "512" in one.shapes]
+    assert {(o.title, o.module, str(head.places[o.stack[0]])) for o in products} == {
+        ("aten::mm (backward)", f"blocks.2.{name}", PLACES["<block>"]) for name in ("up", "down")
+    }
+
+
+def test_the_flame_graph_and_the_trace_go_through_frames_modules_and_operators(profiled):
+    both = profiled[1]("Net.time_call(deepen)")
+    boxes, paths = flames.boxes(both), []
+    for box in boxes:
+        paths.append((*paths[box.parent], box.name) if paths else ())
+    frames = ("deepen (model.py)", "Net", "blocks.5: Block", "up: Linear")
+    (added,) = (
+        b for b, path in zip(boxes, paths, strict=True) if path[-5:] == (*frames, "aten::linear")
+    )
+    assert added.seconds[0] == 0 < added.seconds[1] < boxes[0].seconds[1]
+
+    events = json.loads(Path(both[1].files[0]).read_text())["traceEvents"]
+    spans = [(e["name"], e["ts"], e["ts"] + e["dur"]) for e in events if e["ph"] == "X"]
+    _, start, end = max((span for span in spans if span[0] == "aten::gelu"), key=lambda s: s[1])
+    around = [name for name, since, until in spans if since < start and end < until]
+    assert around[-4:] == [*frames[:3], "act: GELU"]
+    assert not any(name.startswith("torchpace") for name, *_ in spans)
+
+    backward = {one.frames[-5:] for one in profiled[1]("Net.time_call(widen)")[1].stacks}
+    assert ("backward", "Net", "blocks.2: Block", "up: Linear", "aten::mm") in backward
+
+
+def test_an_edit_is_a_line_of_code_that_differs_or_the_one_beside_a_deletion():
+    old = b'N = 1\ndef f():\n    "Old."\n    a()\ndef g():\n    a()\n    b()\ndef h():\n    a()\n'
+    new = b'import x\nN = 2\ndef f():\n    "New."\n    a()\ndef g():\n    a()\ndef h():\n    a()\n'
+    found = [(edit.function, *edit.lines) for edit in edits.in_file("a.py", old, new)]
+    assert found == [("", 2), ("g", 7)]
 
 
 @pytest.mark.parametrize("label", FIRST_LINES)
@@ -274,6 +434,13 @@ def test_without_torch_the_python_part_reaches_every_format(project, tmp_path):
     for text in (done.stdout, *(path.read_text() for path in outputs.values())):
         assert "Python calls" in text
     assert "step (lib.py): 0 → 99" in project.torchpace("explain", "'a'", "HEAD").stdout
+
+
+def test_a_case_that_runs_cprofile_has_its_profile(project):
+    """From Python 3.12, it cannot start one within ours."""
+    suite = "import cProfile, lib\ndef time_it(): cProfile.Profile().runcall(len, lib.COST)"
+    project.write({"benchmarks/suite.py": suite})
+    assert "flame.html" in project.torchpace("explain", "time_it").stdout
 
 
 def test_of_several_cases_it_takes_the_usual_one_that_runs_here(project):

@@ -1,6 +1,7 @@
 """Turns what a paired test has measured so far into its result: verdicts, reasons and work."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,12 +14,14 @@ from torchpace.compare.options import Options
 from torchpace.compare.scouting import Scout
 from torchpace.measure.launcher import Launcher
 from torchpace.measure.measurement import Measurement
-from torchpace.reasons import profiling, why
-from torchpace.records import CaseVerdict, Comparison
-from torchpace.records.profiles import Place, Profile
+from torchpace.reasons import flames, profiling, why
+from torchpace.reasons.clues import of_memory
+from torchpace.reasons.edits import Edit
+from torchpace.records import CaseVerdict, Comparison, WorkChange
+from torchpace.records.profiles import Profile
 
 _NOTHING = "nothing in the operators, allocations, Python calls or packages explains this"
-_WHY_LINES, _FUNCTIONS_NAMED = 3, 5
+_WHY_LINES, _FUNCTIONS_NAMED, _FLAMES = 3, 5, 10
 
 
 class Judged(NamedTuple):
@@ -69,14 +72,16 @@ class Account:
             one.row.reach = self.scout.causes.get(one.whole) if self.scout else None
             if self.options.explain and one.wants_reason:
                 one.row.why = self._why(one)
+        if self.options.explain:
+            _draw(judged)
         rows, size = [one.row for one in judged], self.launcher.sides[1].variables["TORCHPACE_SIZE"]
         changes = {
-            one: work.rows(one, next(iter(self._edited(one)), None))
+            one: work.rows(one, next((e.place for e in self._edits(one) if e.function), None))
             for one in self.measurements
             if self.effort.bases.get(one) != "identical" and not one.stopped
         }
         for whole, found in changes.items():
-            rows += (counters.leak(whole.side_cases[1].case, row) for row in found if row.leak)
+            rows += (self._leak(whole, row) for row in found if row.leak)
         result = self.options.result(matching.base.build, matching.head.build, size, rows)
         result.rule, result.suite_cases = self.effort.rule, len(matching.cases)
         result.notes = [*self.launcher.notes, *remarks(self.measurements), *_huge_floors(rows)]
@@ -88,27 +93,24 @@ class Account:
     def _footprints(self, measurement: Measurement) -> Sequence[reach.Footprint]:
         return self.scout.footprints.get(measurement, ()) if self.scout else ()
 
-    def _edited(self, measurement: Measurement) -> list[Place]:
-        """The lines that the change edited, in the functions that a case ran."""
+    def _edits(self, measurement: Measurement) -> list[Edit]:
+        """Those that reach a case, by their paths in the repository."""
         source = self.launcher.sides[1].contents.source
-        return [
-            Place(path=source(file), line=line, function=name, text="")
-            for file, name in sorted(self.change.run_by(self._footprints(measurement)))
-            for line in self.change.edited_lines(file, name)
-        ]
+        found = self.change.edits_under(self._footprints(measurement))
+        return [dataclasses.replace(edit, path=source(edit.path)) for edit in found]
+
+    def _leak(self, whole: Measurement, row: WorkChange) -> CaseVerdict:
+        found = counters.leak(whole.side_cases[1].case, row)
+        if profiles := _profiles(whole):
+            found.why += of_memory.kept(profiles[0], profiles[1], self._edits(whole))
+        return found
 
     def _why(self, one: Judged) -> list[str]:
-        whole, packages = (
-            one.whole,
-            why.packages(self.matching.base.build, self.matching.head.build),
-        )
-        profiles: list[Profile] = [
-            whole.profiles[c] for c in whole.side_cases if c in whole.profiles
-        ]
-        if profiles[1:]:
-            found = why.lines(
-                profiles[0], profiles[1], packages, why.quantity(one.part.side_cases[1].case)
-            )
+        whole = one.whole
+        packages = why.packages(self.matching.base.build, self.matching.head.build)
+        if profiles := _profiles(whole):
+            quantity = why.quantity(one.part.side_cases[1].case)
+            found = why.lines(profiles[0], profiles[1], packages, quantity, self._edits(whole))
         else:
             problem = self._unprofiled.get(whole, "time ran out")
             found = [*why.package_line(packages), f"could not be profiled: {problem}"]
@@ -139,6 +141,20 @@ class Account:
         ran = change.on_head(change.run_by(seen))
         unseen = change.on_head(one for one in change.functions if one[0] not in opened)
         return [name for name in unseen if name not in ran]
+
+
+def _profiles(measurement: Measurement) -> list[Profile]:
+    """The base's and the head's, or none."""
+    found = [measurement.profiles.get(one) for one in measurement.side_cases]
+    return list(filter(None, found)) if all(found) else []
+
+
+def _draw(judged: Sequence[Judged]) -> None:
+    """Give flame graphs to the timed cases that changed most, the slower ones first."""
+    timed = [one for one in judged if one.wants_reason and one.row.metric == "time"]
+    timed.sort(key=lambda one: (not one.row.worse, -abs(math.log(one.row.ratio or 1))))
+    for one in timed[:_FLAMES]:
+        one.row.flame = flames.boxes(_profiles(one.whole), flames.IN_A_REPORT)
 
 
 def _huge_floors(found: Sequence[CaseVerdict]) -> list[str]:

@@ -1,6 +1,5 @@
 """Which cases a change can reach, from what differs and from what each case was seen to use."""
 
-import difflib
 import functools
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -11,6 +10,7 @@ from torchpace.checkout import syntax
 from torchpace.checkout.sides import Side
 from torchpace.checkout.syntax import Function, Module
 from torchpace.measure.traces import SUITE, UNWATCHED, Trace
+from torchpace.reasons.edits import Edit, in_file
 
 _NOTHING = Module([], [], frozenset())
 # A file, and a function of it. A lambda outside any function has no name.
@@ -63,6 +63,7 @@ class Change:
         self._acting: set[str] = set()
         self._constants: set[str] = set()
         self._imported: set[str] = set()
+        self._known_edits: dict[str, list[Edit]] = {}
         for file in installed:
             self._take(file)
 
@@ -222,16 +223,24 @@ class Change:
 
     def edited_lines(self, file: str, name: str) -> list[int]:
         """The head's lines of a function that are new, or that follow ones which are gone."""
-        old, new = ((self._read(side, file) or b"").splitlines() for side in (0, 1))
-        edits = difflib.SequenceMatcher(None, [*map(bytes.strip, old)], [*map(bytes.strip, new)])
-        function = self._head(file, name)
+        return [line for edit in self._edits(file) if edit.function == name for line in edit.lines]
+
+    def edits_under(self, footprints: Sequence[Footprint]) -> list[Edit]:
+        """Those in the functions that a case ran, and outside any in the files that it used."""
+        ran = self.run_by(footprints)
+        used = self._imported.union(*(one.files for one in footprints))
         return [
-            line
-            for tag, _, _, start, end in edits.get_opcodes()
-            for line in range(start + 1, max(end, start + 1) + 1)
-            if tag != "equal" and function and line in function.lines
-            if new[line - 1].strip()[:1] not in (b"", b"#")
+            edit
+            for file in sorted(used & (self._changed | self._others))
+            for edit in self._edits(file)
+            if not edit.function or (file, edit.function) in ran
         ]
+
+    def _edits(self, file: str) -> list[Edit]:
+        if file not in self._known_edits:
+            sources = (self._read(side, file) for side in (0, 1))
+            self._known_edits[file] = list(in_file(file, *sources))
+        return self._known_edits[file]
 
 
 def edits(base: Side, head: Side) -> list[str]:

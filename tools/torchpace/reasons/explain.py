@@ -16,7 +16,7 @@ from torchpace.measure.process import Stopped
 from torchpace.measure.workers import SideCase
 from torchpace.options import released, shared
 from torchpace.options.requests import Explain
-from torchpace.reasons import profiling, why
+from torchpace.reasons import edits, flames, profiling, why
 from torchpace.records.profiles import Profile
 
 _LISTED = 12
@@ -29,6 +29,8 @@ class Explanation(NamedTuple):
     profiles: list[Profile]
     # How two sides differ.
     why: list[str]
+    # The flame graph, if the case has one.
+    page: Path | None
 
 
 def explain(workspace: Workspace, request: Explain) -> Explanation:
@@ -63,8 +65,14 @@ def explain(workspace: Workspace, request: Explain) -> Explanation:
         except Stopped as stop:
             raise BrokenError(f"{case.label} {stop.status}: {stop.reason}") from None
         builds = [launcher.inventory(number).build for number in range(len(built))]
-    lines = why.lines(found[0], found[1], why.packages(*builds), why.quantity(case)) if base else []
-    return Explanation(case, [target.label for target in targets], found, lines)
+        edited = edits.used(edits.between(*built), found[1]) if base else []
+    labels, lines, page = [target.label for target in targets], [], None
+    if base:
+        lines = why.lines(found[0], found[1], why.packages(*builds), why.quantity(case), edited)
+    if boxes := flames.boxes(found):
+        page = folder / "flame.html"
+        files.write(page, flames.page(case.label, labels, lines, boxes))
+    return Explanation(case, labels, found, lines, page)
 
 
 def _folder(case: Case) -> Path:

@@ -5,6 +5,8 @@ import difflib
 import itertools
 from collections.abc import Callable, Sequence
 
+from torchpace.reasons import edits
+from torchpace.reasons.edits import Edit
 from torchpace.records.profiles import Place, Placed, Profile
 
 _NAMED = 3
@@ -27,12 +29,20 @@ class Growth:
 
     place: Place
     order: int
+    stack: Sequence[int]
     amount: int = 0
     # Where the line is an old one, a new line that leads to it.
     caller: Place | None = None
 
     def __str__(self) -> str:
         return f"{self.place} from {self.caller}" if self.caller else str(self.place)
+
+    def after(self, edited: Sequence[Edit], head: Profile) -> str:
+        """The end of a reason that leads with an edit, if the lines that do more are old ones."""
+        near = edits.behind(edited, head, self.stack)
+        if self.caller or not near or any(edit.covers(self.place) for edit in edited):
+            return ""
+        return edits.where(edited, head, self.stack)
 
 
 def where(
@@ -42,12 +52,15 @@ def where(
     after: Sequence[Placed],
     more: bool,
     least: float = 0,
+    edited: Sequence[Edit] = (),
 ) -> str:
     """The end of a reason: the head's lines that do more, or the base's that the head spares."""
     found = grown(base, before, head, after) if more else grown(head, after, base, before)
     found = [growth for growth in found if growth.amount >= least]
     if not found:
         return ""
+    if more and (after_edit := found[0].after(edited, head)):
+        return after_edit
     rest = f" and {len(found) - _NAMED} more" if len(found) > _NAMED else ""
     listed = ", ".join(map(str, found[:_NAMED])) + rest
     return f" at {listed}" if more else f", on the base at {listed}"
@@ -73,7 +86,9 @@ def _by_line(profile: Profile, rows: Sequence[Placed]) -> dict[int, Growth]:
     found: dict[int, Growth] = {}
     for order, row in enumerate(rows):
         for number in row.stack[:1]:
-            found.setdefault(number, Growth(profile.places[number], order)).amount += row.amount
+            found.setdefault(
+                number, Growth(profile.places[number], order, row.stack)
+            ).amount += row.amount
     return found
 
 

@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 
 from torchpace.basics import units
-from torchpace.reasons import why
+from torchpace.reasons import module_tree
+from torchpace.reasons.clues import of_operators, of_python
+from torchpace.reasons.clues.phrases import times
 from torchpace.reasons.explain import Explanation
 from torchpace.records.profiles import Operator, Profile
 from torchpace.render import tables, terminal
 from torchpace.render.tables import Table
 
-_OPERATORS, _FUNCTIONS = 20, 10
+_MODULES, _OPERATORS, _FUNCTIONS = 12, 20, 10
 _PROFILED = "Times are of one call under a profiler: they rank causes, and decide nothing."
 
 
@@ -47,19 +49,53 @@ def _by_line(profile: Profile) -> list[Operator]:
     rows: dict[tuple[object, ...], Operator] = {}
     for one in profile.operators:
         empty = one.model_copy(update={"calls": 0, "seconds": 0.0, "allocated": 0})
-        row = rows.setdefault((one.name, one.shapes, one.dtypes, *one.stack[:1]), empty)
+        row = rows.setdefault((one.title, one.shapes, one.dtypes, *one.stack[:1]), empty)
         row.calls += one.calls
         row.seconds += one.seconds
         row.allocated += one.allocated
     return list(rows.values())
 
 
+def _modules(*profiles: Profile) -> Iterator[Table]:
+    """Each with all that it calls: the slowest, or those that differ most, in their own order."""
+    trees = [module_tree.Tree(profile) for profile in profiles]
+    seconds: dict[str, list[list[float]]] = {
+        one.path: [[0.0] * len(trees), [0.0] * len(trees)]
+        for profile in reversed(profiles)
+        for one in profile.modules
+    }
+    for side, tree in enumerate(trees):
+        for one in tree.profile.operators:
+            for path in tree.outwards(one.module):
+                seconds[path][one.backward][side] += one.seconds
+
+    def weight(path: str) -> float:
+        return abs(sum(part[-1] - sum(part[:-1]) for part in seconds[path]))
+
+    chosen = sorted(seconds, key=weight, reverse=True)[:_MODULES]
+    passes = ["forward", "backward"][: 1 + any(any(parts[1]) for parts in seconds.values())]
+    rows = [
+        [
+            path,
+            next(tree.modules[path].kind for tree in reversed(trees) if path in tree.modules),
+            " → ".join(f"{t.modules[path].calls if path in t.modules else 0:,}" for t in trees),
+            *(times(*part) for part in parts[: len(passes)]),
+        ]
+        for path, parts in seconds.items()
+        if path in chosen
+    ]
+    if rows:
+        columns = ["module", "class", "calls", *passes]
+        yield Table("Modules", columns, rows, 2, _more(len(seconds), _MODULES))
+
+
 def single(profile: Profile) -> Iterator[Table]:
+    yield from _modules(profile)
     operators = sorted(_by_line(profile), key=lambda operator: -operator.seconds)
     if operators:
         rows = [
             [
-                o.name,
+                o.title,
                 str(profile.places[o.stack[0]]) if o.stack else "",
                 o.shapes,
                 o.dtypes,
@@ -73,7 +109,8 @@ def single(profile: Profile) -> Iterator[Table]:
         yield Table("Operators", columns, rows, 4, _more(len(operators), _OPERATORS))
     functions = sorted(profile.functions, key=lambda function: -function.seconds)
     rows = [
-        [why.place(f), f"{f.calls:,}", units.seconds(f.seconds, 2)] for f in functions[:_FUNCTIONS]
+        [of_python.place(f), f"{f.calls:,}", units.seconds(f.seconds, 2)]
+        for f in functions[:_FUNCTIONS]
     ]
     yield from _python(rows, len(functions))
     if profile.graph_breaks:
@@ -86,10 +123,8 @@ def single(profile: Profile) -> Iterator[Table]:
 
 
 def difference(base: Profile, head: Profile) -> Iterator[Table]:
-    def times(old: float, new: float) -> str:
-        return " → ".join(units.seconds(value, 2) if value else "0" for value in (old, new))
-
-    before, after = why.uses(base), why.uses(head)
+    yield from _modules(base, head)
+    before, after = of_operators.uses(base), of_operators.uses(head)
     names = sorted(
         {*before, *after}, key=lambda name: -abs(after[name].seconds - before[name].seconds)
     )
@@ -111,11 +146,11 @@ def difference(base: Profile, head: Profile) -> Iterator[Table]:
             _more(len(names), _OPERATORS),
         )
     pairs = sorted(
-        why.functions(base, head),
+        of_python.functions(base, head),
         key=lambda p: (p[0].calls == p[1].calls, -abs(p[1].seconds - p[0].seconds)),
     )
     rows = [
-        [why.place(b), f"{a.calls:,} → {b.calls:,}", times(a.seconds, b.seconds)]
+        [of_python.place(b), f"{a.calls:,} → {b.calls:,}", times(a.seconds, b.seconds)]
         for a, b in pairs[:_FUNCTIONS]
     ]
     yield from _python(rows, len(pairs))
@@ -135,6 +170,8 @@ def show(found: Explanation) -> None:
         tables.show(difference(*found.profiles))
     else:
         tables.show(single(found.profiles[0]))
+    if found.page:
+        terminal.say(f"Wrote {found.page} (a flame graph)")
     for file in (file for one in found.profiles for file in one.files):
         viewer = " (open it at https://ui.perfetto.dev)" * file.endswith("trace.json")
         terminal.say(f"Wrote {file}{viewer}")

@@ -46,11 +46,15 @@ def profile(
 def _profile(launcher: Launcher, side_case: SideCase, folder: str | None) -> Profile:
     """Alone, so that the sides cannot clash over a port, a path or a device."""
     stopped: dict[SideCase, Stopped] = {}
-    with launcher.workers([side_case], stopped) as workers, launcher.phase("explaining"):
+    # `explain` has no comparison's record of what the head's `setup` runs.
+    trace = bool(folder and side_case.side) or None
+    with launcher.workers([side_case], stopped, trace) as workers, launcher.phase("explaining"):
         found = of_workers(launcher.sides, workers, folder)
         workers.ask_all("teardown")
     if stopped:
         raise stopped[side_case]
+    source = launcher.sides[side_case.side].contents.source
+    found[side_case].set_up = [(source(file), line) for file, line in workers.traces[side_case].ran]
     return found[side_case]
 
 

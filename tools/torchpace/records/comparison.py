@@ -8,6 +8,7 @@ from torchpace import cases
 from torchpace.cases import Metric, Plain
 from torchpace.errors import Exit
 from torchpace.records.base import Build, Hardware, Interval, Record, Result
+from torchpace.records.profiles import Box
 
 Verdict = Literal[
     "broken", "slower", "larger", "faster", "smaller",
@@ -85,6 +86,8 @@ class CaseVerdict(Record):
     base: float | None = None
     head: float | None = None
     why: list[str] = []
+    # Where the time went on each side, for the timed cases that changed most.
+    flame: list[Box] = []
     reason: str | None = None
     # Whether it would fail the check but for `--accept` or a trailer, and that trailer's commit.
     accepted: bool = False

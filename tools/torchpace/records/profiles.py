@@ -2,7 +2,7 @@
 
 # Mutable defaults are safe in pydantic records, which ruff cannot follow across files.
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from torchpace.records.base import Record
 
@@ -31,6 +31,14 @@ class Placed(Record):
     # Indexes into the profile's `places`, innermost first. Empty where no line is known.
     stack: list[int] = []
     amount: int = 1
+    # The path of the innermost module, if any.
+    module: str = ""
+
+
+class Held(Placed):
+    """Bytes of tensors, and what made them."""
+
+    operator: str
 
 
 class GraphBreak(Placed):
@@ -43,13 +51,63 @@ class Operator(Record):
     name: str
     shapes: str
     dtypes: str
+    # Those of a backward operator are its forward operator's.
     stack: list[int] = []
-    # The floating-point types of its tensors: those given to it, and those within it too.
+    module: str = ""
+    backward: bool = False
+    # Whether autograd made a node for it.
+    recorded: bool = False
+    # The floating-point types that it works in, after autocast, and all those within it.
     takes: list[str] = []
     touches: list[str] = []
     calls: int
     seconds: float
     allocated: int
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} (backward)" if self.backward else self.name
+
+    def placed(self, amount: int) -> Placed:
+        return Placed(stack=self.stack, amount=amount, module=self.module)
+
+
+class Input(Record):
+    """One of a module's tensor arguments, over all of its calls."""
+
+    elements: int
+    shapes: list[tuple[int, ...]]
+
+
+class Module(Record):
+    """An `nn.Module` that the call runs."""
+
+    path: str
+    kind: str
+    # The module and the lines that first call it.
+    within: str = ""
+    stack: list[int] = []
+    calls: int
+    # The shapes of its own, without its children's.
+    parameters: dict[str, tuple[int, ...]] = {}
+    inputs: dict[str, Input] = {}
+
+
+class Stack(Record):
+    """The time in the last of some Python frames, modules and operators, outermost first."""
+
+    frames: tuple[str, ...]
+    seconds: float
+
+
+class Box(NamedTuple):
+    """A frame of a flame graph."""
+
+    name: str
+    # Its caller's index among the boxes, or -1.
+    parent: int
+    # On each side, with all that it calls.
+    seconds: list[float]
 
 
 class Function(Record):
@@ -74,12 +132,19 @@ class Profile(Record):
 
     places: list[Place] = []
     functions: list[Function] = []
+    # The file and first line of each function that `setup` ran, where that was traced.
+    set_up: list[tuple[str, int]] = []
     # In the order of their first use.
     operators: list[Operator] = []
+    modules: list[Module] = []
+    stacks: list[Stack] = []
     allocated: int = 0
     peak_bytes: int | None = None
     # The allocation with which the call reaches that peak.
     peak_at: Placed | None = None
+    # The call's tensors that are alive at that peak, and those that outlive the call's result.
+    at_peak: list[Held] = []
+    kept: list[Held] = []
     resident: Resident | None = None
     # Bytes in the returned object, by type.
     result: dict[str, int] = {}

@@ -242,7 +242,10 @@ class CaseRunner:
         return contextlib.suppress(*[Exception] * limited)
 
     def profile(self, **arguments: Any) -> Reply:
-        return {"profile": inspection.profile(self._fresh, self._suite.root, **arguments)}
+        return {
+            **self._end_trace(),
+            "profile": inspection.profile(self._fresh, self._suite.root, **arguments),
+        }
 
     def teardown(self) -> Reply:
         self._ended = True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import cProfile
+import functools
 import itertools
 import os
 import sys
@@ -11,11 +12,14 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from . import counting, dynamo, memory, operators
+from . import blocks, counting, dynamo, lines, memory, operators, stacks
 from .counting import Fresh
+from .modules import Modules
 from .places import Places
 
 _WARM_UPS, _REPEATS, _SECONDS = 2, 7, 1.0
+# A flame graph has the least times of so many calls, if they fit in the seconds.
+_FLAMES, _FLAME_SECONDS = 3, 0.4
 
 
 def profile(fresh: Fresh, suite: str, quantity: str, folder: str | None) -> dict[str, Any]:
@@ -42,16 +46,20 @@ def profile(fresh: Fresh, suite: str, quantity: str, folder: str | None) -> dict
         found.pop("resident", None)
     elif folder or quantity in ("time", "other"):
         found["functions"] = _python(fresh, places)
+    timed = bool(folder or quantity == "time") and not profilers
     if "torch" in sys.modules:
-        found.update(_torch(fresh, counting.kit(), places, bool(profilers), folder))
+        found.update(_torch(fresh, places, bool(profilers), timed, folder))
         found["recompiles"] = dynamo.graphs() - graphs
         found["graph_breaks"] = dynamo.graph_breaks(fresh, places)
+    elif timed:
+        found["stacks"] = _python_stacks(fresh, places)
     return found
 
 
 def _torch(
-    fresh: Fresh, kit: Any, places: Places, profiles_itself: bool, folder: str | None
+    fresh: Fresh, places: Places, profiles_itself: bool, timed: bool, folder: str | None
 ) -> dict[str, Any]:
+    kit = counting.kit()
     device = kit.device_in_use()
     options = {"record_shapes": True, "use_device": "cuda" if device == "cuda" else None}
 
@@ -61,29 +69,62 @@ def _torch(
     # This run also pays for the profiler's start.
     on_host = profiles_itself or not kit.has_peak(device)
     peak = kit.peak_of(record(fresh())) if on_host else kit.peak_bytes(fresh())
-    recording = operators.Recording(fresh(), record, places)
-    outermost = kit.outermost(recording.events)
-    names = (event.name() for event in recording.events)
+    runs = []
+    for _ in _repeats(_FLAMES if timed else 1, _FLAME_SECONDS):
+        with operators.overheard() as results:
+            recording = operators.Recording(fresh(), record, places, modules=(seen := Modules()))
+        outermost = kit.outermost(recording.events)
+        runs.append(recording.stacks(outermost))
     found = {
-        "operators": recording.grouped(outermost),
-        "synchronisations": recording.synchronisations(outermost, device),
-        "allocated": operators.allocated(recording.events),
+        **recorded(recording, outermost, seen, results, device),
         "peak_bytes": peak,
-        "peak_at": recording.peak_at(),
-        "compiled_regions": sum(name.startswith("Torch-Compiled Region") for name in names),
+        "stacks": stacks.least(runs) if timed else [],
         "fallbacks": kit.fallbacks(),
     }
     if folder:
         traces = [] if profiles_itself else [os.path.join(folder, "trace.json")]
         for trace in traces:
-            kit.events(fresh(), trace, **options)
+            traced = functools.partial(kit.events, trace=trace, **options)
+            marks = operators.Recording(fresh(), traced, places, modules=Modules()).marks()
+            stacks.put_in_trace(trace, marks)
         found["files"] = [*traces, *_write_code(folder, kit.inductor_code())]
     return found
 
 
-def _repeats(most: int) -> itertools.takewhile[int]:
+def recorded(
+    recording: operators.Recording,
+    outermost: list[list[Any]],
+    modules: Modules,
+    results: list[Any],
+    device: str,
+) -> dict[str, Any]:
+    """The parts of a profile that one recorded call gives. `results` are its profiler's."""
+    changes = [event for event in recording.events if event.name() == "[memory]"]
+    at_peak, kept = blocks.alive(changes, blocks.addresses(results))
+    names = (event.name() for event in recording.events)
+    return {
+        "operators": recording.grouped(outermost),
+        "modules": [{**one.row(), "stack": recording.stack(one.caller)} for one in modules.called],
+        "synchronisations": recording.synchronisations(outermost, device),
+        "allocated": operators.allocated(changes),
+        "peak_at": recording.peak_at(),
+        "at_peak": recording.held(at_peak, outermost),
+        "kept": recording.held(kept, outermost),
+        "compiled_regions": sum(name.startswith("Torch-Compiled Region") for name in names),
+    }
+
+
+def _python_stacks(fresh: Fresh, places: Places) -> list[dict[str, Any]]:
+    runs = []
+    for _ in _repeats(_FLAMES, _FLAME_SECONDS):
+        runs.append(stacks.Stacks())
+        runs[-1].add_python(lines.follow(fresh(), places, lambda _: None, Modules()), {})
+    return stacks.least(runs)
+
+
+def _repeats(most: int, seconds: float = _SECONDS) -> itertools.takewhile[int]:
     """Up to `most` repeats, and only one of a slow call."""
-    end = time.perf_counter() + _SECONDS
+    end = time.perf_counter() + seconds
     return itertools.takewhile(lambda i: i == 0 or time.perf_counter() < end, range(most))
 
 
@@ -92,7 +133,14 @@ def _python(fresh: Fresh, places: Places) -> list[dict[str, Any]]:
     best: dict[tuple[object, ...], dict[str, Any]] = {}
     for _ in _repeats(_REPEATS):
         profiler = cProfile.Profile()
-        profiler.runcall(fresh())
+        call = fresh()
+        try:
+            profiler.runcall(call)
+        except ValueError as error:
+            # From Python 3.12 there can be one profiler, and the case has its own.
+            if "profiling tool" in str(error):
+                return []
+            raise
         seen: dict[tuple[object, ...], dict[str, Any]] = {}
         for entry in profiler.getstats():
             if _ours(entry.code):
@@ -119,7 +167,7 @@ def _named(code: types.CodeType | str, places: Places) -> dict[str, Any]:
     if isinstance(code, str):
         name = code.strip("<>").replace("built-in method ", "").partition(" at 0x")[0]
         return {"name": name, "file": ""}
-    name = getattr(code, "co_qualname", code.co_name).replace(".<locals>", "")
+    name = lines.name(code)
     if source := places.source(code.co_filename):
         return {"name": name, "file": source.path, "in_suite": source.in_suite}
     return {"name": name, "file": os.path.basename(code.co_filename)}

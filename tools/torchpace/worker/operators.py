@@ -5,13 +5,16 @@ from __future__ import annotations
 import bisect
 import collections
 import contextlib
+import gc
 import itertools
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from . import kernels, lines
+from . import autograd, kernels, lines
+from .modules import Modules
 from .places import Places
+from .stacks import Frames, Stacks
 
 _MARK = "torchpace line "
 _MOST_MARKS = 200_000
@@ -78,6 +81,14 @@ def overhear(call: Callable[[], object]) -> list[Any]:
     return sorted(events, key=lambda event: (event.start_ns(), -event.end_ns()))
 
 
+class Origin(NamedTuple):
+    """What ran an operator. For a backward one, that is what ran its forward one."""
+
+    stack: tuple[int, ...]
+    module: str
+    backward: bool
+
+
 class Recording:
     """The profiler's events for one call, with a mark among them at the end of each line."""
 
@@ -87,12 +98,16 @@ class Recording:
         record: Callable[[Callable[[], object]], list[Any]],
         places: Places,
         also: Callable[[lines.Position], None] = lambda _: None,
+        modules: Modules | None = None,
     ) -> None:
-        """`also` is told of each line as it ends."""
+        """`also` is told of each line as it ends. With `modules`, autograd is followed too."""
         self._places = places
         self._stacks: dict[lines.Position, tuple[int, ...]] = {}
         marker = sys.modules["torch"]._C._profiler._RecordFunctionFast
         positions: list[lines.Position] = []
+        self._marked = positions
+        self._steps: list[lines.Step] = []
+        unused = None
 
         def mark(position: lines.Position) -> None:
             also(position)
@@ -101,7 +116,12 @@ class Recording:
                     positions.append(position)
 
         def marked() -> None:
-            lines.follow(call, places, mark)
+            nonlocal unused
+            self._steps = lines.follow(call, places, mark, modules)
+            if modules:
+                unused = autograd.next_number()
+                # Tensors in a young cycle are not kept, only not yet freed.
+                gc.collect(1)
             with marker(_END):
                 pass
 
@@ -121,32 +141,52 @@ class Recording:
             else:
                 self.events.append(event)
         self._kernels = kernels.Kernels(everything)
+        self._passes = autograd.Passes(self.events if modules else [], unused)
 
-    def _stack(self, event: Any) -> tuple[int, ...]:
+    def _position(self, event: Any) -> lines.Position:
         following = bisect.bisect_left(self._times, event.start_ns())
-        position = self._positions[following] if following < len(self._times) else None
+        return self._positions[following] if following < len(self._times) else None
+
+    def stack(self, position: lines.Position) -> tuple[int, ...]:
         if position not in self._stacks:
             self._stacks[position] = tuple(self._places.stack(lines.frames(position)))
         return self._stacks[position]
 
+    def _source(self, event: Any) -> tuple[lines.Position, bool]:
+        """A module that runs within a backward pass, as a checkpointed one does, is its own."""
+        position, (backward, forward) = self._position(event), self._passes.of(event.start_ns())
+        if forward and not (position and position.module):
+            position = self._position(forward)
+        return position, backward
+
+    def _origin(self, event: Any) -> Origin:
+        position, backward = self._source(event)
+        module = position.module.path if position and position.module else ""
+        return Origin(self.stack(position), module, backward)
+
+    def _timed(self, operators: list[list[Any]]) -> list[tuple[str, list[Any], float]]:
+        timed = [(events[0].name(), events, self._kernels.seconds(events)) for events in operators]
+        return [*timed, *self._kernels.outside(operators, self.events)]
+
     def grouped(self, operators: list[list[Any]]) -> list[dict[str, Any]]:
         """Each operator is its own event, then those within it."""
         rows: dict[tuple[object, ...], dict[str, Any]] = {}
-        timed = [(events[0].name(), events, self._kernels.seconds(events)) for events in operators]
-        timed += self._kernels.outside(operators, self.events)
-        for name, events, seconds in timed:
+        for name, events, seconds in self._timed(operators):
             own = events[0]
             tensors = [
                 (shape, _DTYPES.get(dtype, dtype))
                 for shape, dtype in zip(own.shapes(), own.dtypes())
                 if dtype not in ("", "Scalar", "ScalarList")
             ]
+            # Autocast casts the arguments, and then calls the operator again.
+            again = [event for event in events if event.name() == name][-1:]
             key = {
                 "name": name,
                 "shapes": ", ".join("×".join(map(str, shape)) or "()" for shape, _ in tensors),
                 "dtypes": ", ".join(dtype for _, dtype in tensors),
-                "stack": self._stack(own),
-                "takes": _floats([own]),
+                **self._origin(own)._asdict(),
+                "recorded": self._passes.records(events),
+                "takes": _floats(again or [own]),
                 "touches": _floats(events),
             }
             row = rows.setdefault(tuple(key.values()), dict(key, calls=0, seconds=0.0, allocated=0))
@@ -158,11 +198,47 @@ class Recording:
     def peak_at(self) -> dict[str, Any] | None:
         changes = [event for event in self.events if event.name() == "[memory]"]
         held = list(itertools.accumulate(event.nbytes() for event in changes))
-        return {"stack": self._stack(changes[held.index(max(held))])} if held else None
+        return self._origin(changes[held.index(max(held))])._asdict() if held else None
+
+    def held(self, allocations: list[Any], operators: list[list[Any]]) -> list[dict[str, Any]]:
+        """These allocations' bytes, by what made them."""
+        starts = [events[0].start_ns() for events in operators]
+        sizes: collections.Counter[tuple[Origin, str]] = collections.Counter()
+        for event in allocations:
+            last = bisect.bisect_right(starts, event.start_ns()) - 1
+            within = last >= 0 and event.start_ns() <= operators[last][0].end_ns()
+            name = operators[last][0].name() if within else ""
+            sizes[self._origin(event), name] += event.nbytes()
+        return [
+            {**origin._asdict(), "operator": name, "amount": size}
+            for (origin, name), size in sizes.items()
+        ]
 
     def synchronisations(self, operators: list[list[Any]], device: str) -> list[dict[str, Any]]:
-        counts = collections.Counter(map(self._stack, waits(self.events, operators, device)))
-        return [{"stack": stack, "amount": count} for stack, count in counts.items()]
+        counts = collections.Counter(map(self._origin, waits(self.events, operators, device)))
+        return [{**origin._asdict(), "amount": count} for origin, count in counts.items()]
+
+    def stacks(self, operators: list[list[Any]]) -> Stacks:
+        """A backward operator goes under the line that started the pass, by its forward modules."""
+        stacks = Stacks()
+        within: dict[lines.Position, float] = collections.defaultdict(float)
+        for events in operators:
+            within[self._position(events[0])] += events[0].duration_ns() / 1e9
+        for name, events, seconds in self._timed(operators):
+            if position := self._position(events[0]):
+                source, backward = self._source(events[0])
+                frames = stacks.of(position)
+                if backward and not position.module:
+                    frames += ("backward", *stacks.of(source, True) * (source is not position))
+                stacks.seconds[(*frames, name)] += seconds
+        stacks.add_python(self._steps, within)
+        return stacks
+
+    def marks(self) -> dict[str, Frames]:
+        """By its name, the frames of the stretch that each mark ends."""
+        stacks = Stacks()
+        found = {f"{_MARK}{n}": stacks.of(position) for n, position in enumerate(self._marked)}
+        return {**found, _END: ()}
 
 
 def waits(events: list[Any], operators: list[list[Any]], device: str) -> list[Any]:

@@ -1,0 +1,73 @@
+"""The flame graphs of `explain` and of a comparison's page, in a real browser."""
+
+import pytest
+from playwright.sync_api import expect
+
+from test_site import HOSTILE, browser, page  # noqa: F401
+from torchpace.reasons import flames
+from torchpace.records.profiles import Profile, Stack
+
+SLOWER = """
+    def step(): return sum(range(200_000)) * 0 + 0.002
+    class Costs:
+        def __getitem__(self, kind): return step()
+    COST = Costs()
+"""
+
+
+def profile(**seconds):
+    rows = (Stack(frames=name.split("_"), seconds=one) for name, one in seconds.items())
+    return Profile(stacks=list(rows))
+
+
+def box(page, name):  # noqa: F811
+    return page.locator(".slice").filter(has=page.get_by_text(name, exact=True)).locator("path")
+
+
+def test_a_small_graph_keeps_the_widest_boxes_of_either_side_with_their_whole_times():
+    base, head = profile(a=1, a_gone=5, a_tiny=0.1), profile(a=1, a_tiny=0.1, a_new=50)
+    assert flames.boxes([base, head], 4) == [
+        ("the call", -1, [6.1, 51.1]),
+        ("a", 0, [6.1, 51.1]),
+        ("new", 1, [0, 50]),
+        ("gone", 1, [5, 0]),
+    ]
+    assert flames.boxes([base, Profile()]) == []
+
+
+def test_widths_are_times_and_colours_are_changes(page, tmp_path):  # noqa: F811
+    base = profile(net_same=2, net_gone=2, **{f"net_{HOSTILE}": 2})
+    head = profile(net_same=2, net_new=4, **{f"net_{HOSTILE}": 2})
+    path = tmp_path / "flame.html"
+    text = flames.page(HOSTILE, ["main", "HEAD"], [HOSTILE], flames.boxes([base, head]))
+    path.write_text(text, encoding="utf-8")
+    page.goto(path.as_uri())
+
+    def share(name):
+        return (
+            box(page, name).bounding_box()["width"] / page.locator(".flame").bounding_box()["width"]
+        )
+
+    assert [share("new"), share(HOSTILE)] == pytest.approx([1 / 2, 1 / 4], abs=0.01)
+    expect(box(page, "new")).to_have_css("fill", "rgb(240, 98, 88)")
+    expect(box(page, "same")).to_have_css("fill", "rgb(226, 229, 233)")
+    box(page, "net").hover()
+    expect(page.locator(".hovertext")).to_contain_text("6 s → 8 s")
+
+    page.get_by_role("button", name="Widths of the base: 6 s").click()
+    expect(box(page, "gone")).to_have_css("fill", "rgb(92, 154, 240)")
+    assert share("gone") == pytest.approx(1 / 3, abs=0.01)
+    box(page, "gone").click()
+    page.wait_for_function(
+        "([one, all]) => one.getBBox().width > 0.95 * all.clientWidth",
+        arg=[box(page, "gone").element_handle(), page.locator(".flame").element_handle()],
+    )
+
+
+def test_a_comparisons_page_has_a_graph_for_each_changed_case(project, page, tmp_path):  # noqa: F811
+    project.write({"lib.py": SLOWER})
+    project.torchpace("compare", "--html", tmp_path / "out.html", status=1)
+    page.goto((tmp_path / "out.html").as_uri())
+    expect(box(page, "step (lib.py)")).to_have_css("fill", "rgb(240, 98, 88)")
+    page.locator("details:not([open]):has(.flame) summary").click()
+    expect(box(page, "step (lib.py)")).to_have_count(2)

@@ -1,0 +1,36 @@
+"""Which of a call's allocations are alive at its peak, and which outlive it."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+
+def addresses(results: list[Any]) -> list[int]:
+    """Of the profiler's memory events, in order. Only its tree of events has them."""
+    waiting = [event for result in results for event in result.experimental_event_tree()]
+    found = []
+    while waiting:
+        event = waiting.pop()
+        if event.name == "[memory]":
+            found.append((event.start_time_ns, event.extra_fields.ptr))
+        else:
+            waiting += event.children
+    return [address for _, address in sorted(found, key=lambda one: one[0])]
+
+
+def alive(changes: list[Any], places: list[int]) -> tuple[list[Any], list[Any]]:
+    """The allocations among these memory events that are held at the peak, and after the last."""
+    sizes = [event.nbytes() for event in changes]
+    held = list(itertools.accumulate(sizes))
+    peak = held.index(max(held)) if held else 0
+    live: dict[int, Any] = {}
+    at_peak: list[Any] = []
+    for number, (event, size, address) in enumerate(zip(changes, sizes, places)):
+        if size > 0:
+            live[address] = event
+        else:
+            live.pop(address, None)
+        if number == peak:
+            at_peak = list(live.values())
+    return at_peak, list(live.values())
