@@ -1,7 +1,9 @@
 import os
+import shutil
 
 import hypothesis
 import pytest
+from playwright.sync_api import sync_playwright
 
 from scratch import Scratch
 
@@ -40,3 +42,33 @@ def _plain_environment(tmp_path_factory):
 @pytest.fixture
 def project(tmp_path):
     return Scratch.create(tmp_path / "my café project")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=shutil.which("chromium") or shutil.which("google-chrome")
+        )
+
+
+@pytest.fixture
+def page(browser):
+    """Fails the test on any request beyond this machine, script error, dialog or missing file."""
+    problems = []
+
+    def route(request):
+        if request.request.url.startswith(("http://127.0.0.1", "file:")):
+            request.continue_()
+        else:
+            problems.append(request.request.url)
+            request.abort()
+
+    page = browser.new_page()
+    page.route("**/*", route)
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
+    page.on("response", lambda response: response.status >= 400 and problems.append(response.url))
+    yield page
+    page.close()
+    assert problems == []

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from test_site import HOSTILE, browser, page  # noqa: F401
+from test_site import HOSTILE
 from torchpace.reasons import flames
 from torchpace.records.profiles import Profile, Stack
 
@@ -20,7 +20,7 @@ def profile(**seconds):
     return Profile(stacks=list(rows))
 
 
-def box(page, name):  # noqa: F811
+def box(page, name):
     return page.locator(".slice").filter(has=page.get_by_text(name, exact=True)).locator("path")
 
 
@@ -35,7 +35,7 @@ def test_a_small_graph_keeps_the_widest_boxes_of_either_side_with_their_whole_ti
     assert flames.boxes([base, Profile()]) == []
 
 
-def test_widths_are_times_and_colours_are_changes(page, tmp_path):  # noqa: F811
+def test_widths_are_times_and_colours_are_changes(page, tmp_path):
     base = profile(net_same=2, net_gone=2, **{f"net_{HOSTILE}": 2})
     head = profile(net_same=2, net_new=4, **{f"net_{HOSTILE}": 2})
     path = tmp_path / "flame.html"
@@ -64,7 +64,7 @@ def test_widths_are_times_and_colours_are_changes(page, tmp_path):  # noqa: F811
     )
 
 
-def test_a_comparisons_page_has_a_graph_for_each_changed_case(project, page, tmp_path):  # noqa: F811
+def test_a_comparisons_page_has_a_graph_for_each_changed_case(project, page, tmp_path):
     project.write({"lib.py": SLOWER})
     project.torchpace("compare", "--html", tmp_path / "out.html", status=1)
     page.goto((tmp_path / "out.html").as_uri())

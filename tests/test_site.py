@@ -1,4 +1,4 @@
-"""The site and the HTML report, in a real browser with the network blocked."""
+"""The site, in a real browser with the network blocked."""
 
 import functools
 import http.server
@@ -8,7 +8,7 @@ import shutil
 import threading
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import torchpace
 from fabricated import commit_many, confirm, counter, measure, stored, timed
@@ -63,36 +63,6 @@ def address(history):
         server.shutdown()
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=shutil.which("chromium") or shutil.which("google-chrome")
-        )
-
-
-@pytest.fixture
-def page(browser):
-    """Fails the test on any request beyond this machine, script error, dialog or missing file."""
-    problems = []
-
-    def route(request):
-        if request.request.url.startswith(("http://127.0.0.1", "file:")):
-            request.continue_()
-        else:
-            problems.append(request.request.url)
-            request.abort()
-
-    page = browser.new_page()
-    page.route("**/*", route)
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
-    page.on("response", lambda response: response.status >= 400 and problems.append(response.url))
-    yield page
-    page.close()
-    assert problems == []
-
-
 def test_the_front_page_places_the_step_and_tells_standings_apart(history, address, page):
     page.goto(address)
     (change,) = page.locator("[data-state=open]").all()
@@ -143,20 +113,6 @@ def test_asvs_own_pages_are_given_no_markup(history):
     data = {path: path.read_text() for path in (history.path / "html/asv").rglob("*.json")}
     assert "onerror" in data[history.path / "html/asv/index.json"]
     assert [path for path, text in data.items() if "<" in text] == []
-
-
-def test_the_comparison_report_is_one_offline_file(history, page, tmp_path):
-    history.torchpace(
-        "compare", "HEAD~3", "HEAD", "--measure-all", "--html", tmp_path / "report.html", status=3
-    )
-    page.goto((tmp_path / "report.html").as_uri())
-    assert page.locator("h1").inner_text() == "Fails: 1 broken case, 1 regression"
-    assert page.locator(".intervals .interval").count() >= 2
-    assert "Perf-Accept: " in page.locator(".command").last.inner_text()
-    page.set_viewport_size({"width": 390, "height": 740})
-    page.reload()
-    assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    assert "inconclusive" in page.locator("dl").inner_text()
 
 
 def test_a_shallow_clone_is_named_with_the_remedy(history, tmp_path):

@@ -454,8 +454,11 @@ def test_of_several_cases_it_takes_the_usual_one_that_runs_here(project):
             def peakmem_it(self, unit, threads): pass
     """
     project.write({"benchmarks/suite.py": suite})
-    assert "time_it(here, 2)" in project.torchpace("explain", "Work").stdout
-    assert "time_it(here, 1)" in project.torchpace("explain", "Work", "--param", "threads=1").stdout
+    assert "time_it(here, threads=2)" in project.torchpace("explain", "Work").stdout
+    assert (
+        "time_it(here, threads=1)"
+        in project.torchpace("explain", "Work", "--param", "threads=1").stdout
+    )
 
 
 def test_a_dependency_beside_the_project_is_not_the_project(tmp_path, monkeypatch):

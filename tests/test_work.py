@@ -1,6 +1,7 @@
 """The record of work: what changed in it, what varies or leaks, and keeping the base's."""
 
 import json
+import shlex
 import signal
 
 import pytest
@@ -67,6 +68,18 @@ def test_a_synchronisation_that_costs_no_time_is_named_with_its_line(changed):
     for report in reports:
         assert "0 → 1 host synchronisations at lib.py:6" in report
         assert "more work in 2 cases" in report
+
+
+def test_the_page_shows_changed_work_and_its_command_explains_the_leak(changed, page, tmp_path):
+    project, *_, reports = changed
+    (tmp_path / "page.html").write_text(reports[1], encoding="utf-8")
+    page.goto((tmp_path / "page.html").as_uri())
+    sync = page.locator(".work tr", has_text="time_call(sync)")
+    assert sync.locator("td").first.inner_text() == "more work"
+    assert "0 → 1 host synchronisations at lib.py:6" in sync.locator("+ tr").inner_text()
+    assert "a leak: each call keeps" in page.locator("[data-section=failing]").inner_text()
+    command = shlex.split(page.locator(".command").first.inner_text())
+    assert project.torchpace(*command[1:]).stdout.startswith("suite.time_call(leak)  ")
 
 
 def test_a_leak_fails_and_a_cache_that_fills_does_not(changed):

@@ -53,6 +53,15 @@ class Case:
         return label(self.name, self.params)
 
     @property
+    def shown(self) -> str:
+        return shown(self.name, self.params)
+
+    @property
+    def names(self) -> tuple[str, str, str]:
+        """All that a pattern may know it by."""
+        return self.key, self.label, self.shown
+
+    @property
     def pretty_name(self) -> str | None:
         return str(self.benchmark.get("pretty_name") or "") or None
 
@@ -107,6 +116,23 @@ def label(name: str, params: dict[str, Plain]) -> str:
     return key(name, [str(value) for value in params.values()])
 
 
+class _Shown(str):
+    """Only a pattern with an `=` searches this. Or `size` would find every case that has one."""
+
+
+def shown(name: str, params: dict[str, Plain]) -> str:
+    """The label for people. A value that says nothing alone, such as 128, has its name."""
+    values = list(params.values())
+
+    def spelled(param: str, value: Plain) -> str:
+        telling = isinstance(value, str) and any(map(str.isalpha, value))
+        if (telling and values.count(value) == 1) or re.fullmatch(r"param\d+", param):
+            return str(value)
+        return f"{param}={value}" if str(value).strip() else f'{param}="{value}"'
+
+    return _Shown(key(name, list(itertools.starmap(spelled, params.items()))))
+
+
 @functools.cache
 def _plain(text: str) -> Plain:
     try:
@@ -144,14 +170,17 @@ def expand(benchmarks: Iterable[Benchmark]) -> list[Case]:
 
 def matches(case: Case, patterns: Sequence[str]) -> bool:
     """Whether any pattern finds the case, as asv spells it or as torchpace prints it."""
-    return not patterns or finds(patterns, case.key, case.label)
+    return not patterns or finds(patterns, *case.names)
 
 
 def finds(patterns: Sequence[str], *names: str) -> bool:
-    searches = (found.search for found in map(_compiled, patterns) if isinstance(found, re.Pattern))
-    return any(name in patterns for name in names) or any(
-        search(name) for search in searches for name in names
-    )
+    def searches(pattern: str, name: str) -> bool:
+        found = _compiled(pattern)
+        # The `=` of a look-ahead or a look-behind is not one.
+        meant = not isinstance(name, _Shown) or re.search(r"(?<![?<])=", pattern)
+        return bool(meant and isinstance(found, re.Pattern) and found.search(name))
+
+    return any(pattern == name or searches(pattern, name) for pattern in patterns for name in names)
 
 
 def exactly(name: str) -> str:
@@ -173,7 +202,7 @@ def select(cases: Sequence[Case], patterns: Sequence[str]) -> list[Case]:
     for pattern in patterns:
         # A whole name need not be a regular expression.
         error = _compiled(pattern)
-        if isinstance(error, re.error) and not any(pattern in (c.key, c.label) for c in found):
+        if isinstance(error, re.error) and not any(pattern in c.names for c in found):
             raise UsageError(f"-b {pattern!r} is no regular expression: {error}")
     if patterns and not found:
         wanted = " or ".join(patterns)

@@ -41,6 +41,16 @@ def ratio(value: float) -> str:
     return f"{value:.2f}" if 0.1 <= value < 10 else figures(value, 3 if value > 1 else 2)
 
 
+def times(value: float, more: str = "slower", less: str = "faster") -> str:
+    """A ratio as people say it: 0.25 is "4.00× faster"."""
+    return f"{ratio(value)}× {more}" if value >= 1 else f"{ratio(1 / value)}× {less}"
+
+
+def percent(value: float) -> str:
+    """A ratio as a change: 1.012 is "+1.2%"."""
+    return f"{round(100 * value - 100, 1) or 0:+,.1f}%".replace("-", "\N{MINUS SIGN}")
+
+
 def interval(bounds: tuple[float, float] | None) -> str:
     return f"[{ratio(bounds[0])}, {ratio(bounds[1])}]" if bounds else ""
 

@@ -1,7 +1,7 @@
 """A bisection, for the terminal."""
 
 from torchpace.basics import units
-from torchpace.compare import report
+from torchpace.compare import case_words, report
 from torchpace.records import Bisection, Comparison
 from torchpace.render import terminal
 
@@ -19,8 +19,8 @@ def show(result: Bisection) -> None:
 def _search(result: Bisection) -> None:
     case, *others = result.regressions
     terminal.say(
-        f"{'Unconfirmed' if case.gross else 'Confirmed'}: {case.label} is"
-        f" {report.change(case)} {units.interval(case.interval)}"
+        f"{'Unconfirmed' if case.gross else 'Confirmed'}: {case.shown} is"
+        f" {case_words.change(case)} {case_words.interval(case)}"
     )
     if others:
         terminal.say(

@@ -128,7 +128,7 @@ class Requirements:
         """Older commits must still build."""
         if lacks := path.exists() and not found.exists():
             name = os.path.relpath(found, self._checkout)
-            self._workspace.note(f"commit {self._commit[:8]} has no {name} to install")
+            self._workspace.caveat(f"Commit {self._commit[:8]} has no {name} to install.")
         return lacks
 
 

@@ -9,21 +9,24 @@ from torchpace.basics import units
 from torchpace.checkout.building import Builder
 from torchpace.checkout.requirements import Line
 from torchpace.errors import UsageError
+from torchpace.records.comparison import REVIEW
+
+_UNMEASURED = f"so that change is not measured. {REVIEW}"
 
 
 def check(builders: Sequence[Builder]) -> None:
-    note, borrowed = builders[0].workspace.note, builders[0].environment.borrowed
+    note, borrowed = builders[0].workspace.caveat, builders[0].environment.borrowed
     if borrowed and _told_of_requirements(builders):
         return
     first, *others = (builder.unread for builder in builders)
     if names := {name for other in others for name, _ in first.items() ^ other.items()}:
         why = "--python gives both the same packages" if borrowed else "the config does not use it"
-        note(f"the sides differ in {min(names)}, but {why}, so that change is not measured")
+        note(f"The sides differ in {min(names)}, but {why}, {_UNMEASURED}")
 
 
 def _told_of_requirements(builders: Sequence[Builder]) -> bool:
     """A borrowed interpreter has one set of packages, whatever each side asks for."""
-    note, asked = builders[0].workspace.note, [builder.wanted for builder in builders]
+    note, asked = builders[0].workspace.caveat, [builder.wanted for builder in builders]
     changed = set.union(*asked) - set.intersection(*asked)
     unmet = {
         line
@@ -38,12 +41,12 @@ def _told_of_requirements(builders: Sequence[Builder]) -> bool:
         )
     if changed:
         note(
-            f"the sides' requirements differ ({min(line.text for line in changed)}), but --python"
-            " gives both the same packages"
+            f"The sides' requirements differ ({min(line.text for line in changed)}), but --python"
+            f" gives both the same packages, {_UNMEASURED}"
         )
     if unmet:
         names = units.some(sorted({line.text for line in unmet}), 8)
-        note(f"the project asks for {names}, which this interpreter lacks")
+        note(f"The project asks for {names}, which this interpreter lacks.")
     return bool(changed)
 
 

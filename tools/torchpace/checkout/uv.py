@@ -42,7 +42,7 @@ class Dependencies:
     def __init__(
         self, workspace: Workspace, commands: Commands, checkout: Path, required: Requirements
     ) -> None:
-        self._commands, self._note = commands, workspace.note
+        self._commands, self._note = commands, workspace.caveat
         self._required = required
         self._groups = getattr(workspace.conf, "uv_groups", None)
         self._extras = getattr(workspace.conf, "uv_extras", None) or []
@@ -88,7 +88,7 @@ class Dependencies:
     def _having(self, kind: str, wanted: Sequence[str], known: Sequence[str]) -> list[str]:
         found = [one for one in wanted if canonicalize_name(one) in map(canonicalize_name, known)]
         for name in sorted(set(wanted) - set(found)):
-            self._note(f"commit {self._commands.commit[:8]} has no {kind} {name} to install")
+            self._note(f"Commit {self._commands.commit[:8]} has no {kind} {name} to install.")
         return [f"--{kind}={name}" for name in found]
 
     def install(self, layer: Layer) -> None:

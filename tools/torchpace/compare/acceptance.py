@@ -3,12 +3,14 @@
 import functools
 import re
 import string
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from torchpace import cases
 from torchpace.errors import UsageError
 from torchpace.options import flags
 from torchpace.records import ACCEPT_TRAILER, Acceptance, CaseVerdict, Comparison, WorkChange
+
+_Row = CaseVerdict | WorkChange
 
 _MOST_LINES = 10
 _EVERYTHING = ".", ".*"
@@ -68,29 +70,38 @@ def idle(one: Acceptance, otherwise: str, trailer: str = ACCEPT_TRAILER) -> str:
     return f"{said} accepts nothing{otherwise}: {one.pattern}{hint}"
 
 
-def _names(case: CaseVerdict | WorkChange) -> tuple[str, ...]:
-    if isinstance(case, WorkChange):
-        return case.case, *([case.function] if case.tests and case.function else [])
-    return cases.key(case.name, [repr(value) for value in case.params.values()]), case.label
+def _names(comparison: Comparison) -> Callable[[_Row], tuple[str, ...]]:
+    """Gives all the names of a row. The last is the one that a trailer should use."""
+    shown = comparison.shown_names
+
+    def of(row: _Row) -> tuple[str, ...]:
+        if isinstance(row, WorkChange):
+            function = [row.function] if row.tests and row.function else []
+            return shown.get(row.case, row.case), row.case, *function
+        return cases.key(row.name, list(map(repr, row.params.values()))), row.shown, row.label
+
+    return of
 
 
-def _acceptable(comparison: Comparison) -> list[CaseVerdict | WorkChange]:
+def acceptable(comparison: Comparison) -> list[_Row]:
     """All that fail the check, but for the broken."""
     worse = (case for case in comparison.cases if case.regression)
     return [*worse, *comparison.asked_to_fail, *comparison.failing_work]
 
 
 def apply(comparison: Comparison) -> None:
-    for case in _acceptable(comparison):
-        if found := covering(comparison.accept, *_names(case)):
+    names = _names(comparison)
+    for case in acceptable(comparison):
+        if found := covering(comparison.accept, *names(case)):
             case.accepted, case.accepted_by = True, found.commit
             case.accepted_reason = found.reason
 
 
 def unused(comparison: Comparison) -> list[str]:
     """A sentence for each acceptance that let nothing pass."""
-    rows: list[CaseVerdict | WorkChange] = [*comparison.cases, *comparison.work]
-    names = [name for row in rows if row.accepted for name in _names(row)]
+    rows: list[_Row] = [*comparison.cases, *comparison.work]
+    names_of = _names(comparison)
+    names = [name for row in rows if row.accepted for name in names_of(row)]
     return [
         idle(one, " that fails here") for one in comparison.accept if not covering([one], *names)
     ]
@@ -98,8 +109,7 @@ def unused(comparison: Comparison) -> list[str]:
 
 def trailers(comparison: Comparison) -> list[str]:
     """The lines that accept what fails: one a case, or where they are many one a benchmark."""
-    failing = _acceptable(comparison)
-    labels = dict.fromkeys(_names(case)[-1] for case in failing)
+    labels = dict.fromkeys(names[-1] for names in map(_names(comparison), acceptable(comparison)))
     patterns = list(map(cases.exactly, labels))
     if len(patterns) > _MOST_LINES:
         patterns = [cases.exactly(label.partition("(")[0])[:-1] + r"(\(|$)" for label in labels]

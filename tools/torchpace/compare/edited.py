@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from torchpace.compare.case_words import word
 from torchpace.records import CaseVerdict, WorkChange
 
 
@@ -15,7 +16,7 @@ def sterner(new: CaseVerdict, old: CaseVerdict) -> CaseVerdict:
         new.reason = f"its benchmark now skips ({new.reason}), and the base's stops: {old.reason}"
     if new.verdict == "broken" or not (worse or (lost and compared)):
         return new
-    edit = f"; the edited one is {new.verdict}" + (f": {new.reason}" if new.reason else "")
+    edit = f"; the edited one is {word(new)}" + (f": {new.reason}" if new.reason else "")
     old.reason = "; ".join(filter(None, [old.reason, "compared with the base's benchmark" + edit]))
     return old
 
@@ -25,7 +26,7 @@ def deleted(row: CaseVerdict) -> CaseVerdict:
     if row.verdict in ("broken", "removed"):
         reason += f", and the head cannot run it: {row.reason}"
     elif not (row.regression or row.suspect):
-        reason += f", which reads {row.verdict} on the head"
+        reason += f", which reads {word(row)} on the head"
     row.reason, row.verdict = reason, row.verdict if row.regression or row.suspect else "removed"
     return row
 

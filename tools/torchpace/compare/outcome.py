@@ -1,17 +1,14 @@
 """What a comparison comes to, in words. Every report opens and closes with these."""
 
 import collections
-import shlex
+import math
 import typing
 from collections.abc import Iterable
 
 from torchpace.basics import units
-from torchpace.compare import acceptance, tests_report, work_report
+from torchpace.compare import acceptance, case_words, tests_report, work_report
 from torchpace.errors import Exit
-from torchpace.records import Basis, CaseVerdict, Comparison, TestsRun, Verdict
-
-_MOST_TO_SETTLE, _SECONDS_TO_SETTLE = 20, 600
-_UNCHANGED = "Passes: nothing changed that could affect speed"
+from torchpace.records import Basis, Comparison, TestsRun
 
 
 def fails(comparison: Comparison) -> bool:
@@ -26,7 +23,7 @@ def headline(comparison: Comparison) -> str:
         number = sum(map(bool, chosen))
         return [f"{units.count(number, noun)}{rest}"] if number else []
 
-    asked = collections.Counter(case.verdict for case in comparison.asked_to_fail)
+    asked = collections.Counter(map(case_words.word, comparison.asked_to_fail))
     failures = [
         *counted("broken case", (case.verdict == "broken" for case in cases)),
         *counted("regression", (case.regression and not case.gross for case in cases)),
@@ -67,25 +64,64 @@ def headline(comparison: Comparison) -> str:
             else f"nothing was {'counted' if tests.total else 'measured'}"
         )
         return "; ".join([f"Fails: {', '.join(failures) or otherwise}", *work, *waiting])
+    # A note may tell of a change that no side shows, such as one to a file of requirements.
+    where = "in what was compared" if comparison.notes else "that could affect speed"
+    unchanged = f"Passes: nothing changed {where}"
     if not measured:
         if comparison.tests and not cases:
-            return "Passes, but no test runs the change" if tests.total else _UNCHANGED
+            return "Passes, but no test runs the change" if tests.total else unchanged
         return "Passes, but nothing was compared"
     if doubts or work:
         return f"Passes, with {', '.join(doubts + work)}"
     if not tests.counted and all(case.basis == "identical" for case in cases):
-        return "Passes, but no case runs the change" if comparison.not_benchmarked else _UNCHANGED
+        return "Passes, but no case runs the change" if comparison.not_benchmarked else unchanged
     return "Passes: no regression"
 
 
+def sides(comparison: Comparison) -> str:
+    return f"{comparison.base.label} → {comparison.head.label}"
+
+
 def counts(comparison: Comparison) -> str:
-    found = collections.Counter(case.verdict for case in comparison.cases)
-    order = typing.get_args(Verdict)
-    return " · ".join(f"{found[word]} {word}" for word in order if found[word]) or "nothing timed"
+    found = collections.Counter(map(case_words.word, comparison.cases))
+    counted = (f"{found[word]:,} {word}" for word in case_words.WORDS if found[word])
+    return " · ".join(counted) or "nothing timed"
+
+
+def ending(comparison: Comparison) -> list[str]:
+    """That it was cut short, if it was, and what it did not come to."""
+    found = {
+        "deadline": ["The deadline ended this comparison before it was complete."],
+        "interrupt": ["This comparison was interrupted, so it is no verdict on the change."],
+    }.get(comparison.ended_by or "", [])
+    if waiting := [case.shown for case in comparison.cases if case.not_reached]:
+        when = "the deadline" if comparison.ended_by == "deadline" else "it ended"
+        found.append(f"Not reached before {when}, and so not judged: {units.some(waiting, 12)}.")
+    return [" ".join(found)] if found else []
+
+
+def _mean(comparison: Comparison) -> list[str]:
+    mean = comparison.geometric_mean
+    if not mean or mean.cases < 2 or mean.identical == mean.cases:
+        return []
+    small = abs(math.log(mean.ratio)) <= math.log1p(comparison.rule.threshold)
+    size = f"{units.percent(mean.ratio)} in time" if small else units.times(mean.ratio)
+    which = "the suite's " * mean.whole_suite + f"{mean.cases:,} timed cases"
+    kinds = {
+        "undecided": mean.inconclusive,
+        "only screened": mean.screened,
+        "identical, taken as unchanged": mean.identical,
+    }
+    line = f"Geometric mean of {which}: {size}."
+    if among := [f"{number:,} {kind}" for kind, number in kinds.items() if number]:
+        line += f" Among them: {'; '.join(among)}."
+    if mean.left_out:
+        line += f" It leaves out {mean.left_out:,} not timed on both sides."
+    return [line]
 
 
 def scope(comparison: Comparison) -> list[str]:
-    """How closely the cases were looked at, and whether they are all of the suite."""
+    """How closely the cases were looked at, whether they are the whole suite, and their mean."""
     ran = [case for case in comparison.cases if (case.pairs or case.ratio) and not case.of_test]
     bases = collections.Counter(case.basis for case in ran)
     lines = []
@@ -112,7 +148,7 @@ def scope(comparison: Comparison) -> list[str]:
         lines.append(
             f"Only part of the suite ran: {chosen:,} of {total:,} cases ({', '.join(causes)})."
         )
-    return lines
+    return lines + _mean(comparison)
 
 
 def remarks(comparison: Comparison) -> list[str]:
@@ -121,11 +157,8 @@ def remarks(comparison: Comparison) -> list[str]:
         found.append(
             "This shard measured nothing." if comparison.shard else "Nothing was measured."
         )
-    if waiting := [case.label for case in comparison.cases if case.not_reached]:
-        when = "the deadline" if comparison.ended_by == "deadline" else "it ended"
-        found.append(f"Not reached before {when}, and so not judged: {units.some(waiting, 12)}.")
     undecided = (case for case in comparison.cases if case.verdict == "inconclusive")
-    if threaded := [case.label for case in undecided if case.threaded]:
+    if threaded := [case.shown for case in undecided if case.threaded]:
         found.append(
             f"{units.some(threaded, 3)} ran on several threads or processes, which a busy machine"
             ' disturbs. Unless those are what you measure, set "threads": 1 in the config, or'
@@ -140,36 +173,3 @@ def unbenchmarked(comparison: Comparison) -> list[str]:
     names = comparison.not_benchmarked
     how = "run by no test" if comparison.tests else "not benchmarked"
     return [f"Changed, but {how}: {units.some(names, 12)}."] * bool(names)
-
-
-def accepting(comparison: Comparison) -> tuple[str, str] | None:
-    """A sentence about what fails, and the lines that would let it pass."""
-    lines = acceptance.trailers(comparison)
-    sentence = (
-        "If this is intended, add this to the message of one of the change's commits."
-        ' A reason may follow " -- ":'
-    )
-    return (sentence, "\n".join(lines)) if lines else None
-
-
-def settling(comparison: Comparison, ordered: Iterable[CaseVerdict]) -> tuple[str, str] | None:
-    """A sentence about the undecided cases, and the command that would settle them."""
-    labels = [
-        case.label for case in ordered if case.verdict == "inconclusive" and not case.accepted
-    ]
-    if not labels:
-        return None
-    named = [part for label in labels[:_MOST_TO_SETTLE] for part in ("-b", label)]
-    more = ["--measure-all", f"--budget={max(_SECONDS_TO_SETTLE, round(4 * comparison.seconds))}"]
-    which = (
-        "it"
-        if len(labels) == 1
-        else "them"
-        if len(labels) <= _MOST_TO_SETTLE
-        else f"the first {_MOST_TO_SETTLE}"
-    )
-    return (
-        f"{units.count(len(labels), 'case')} could be shown neither changed nor within"
-        f" {comparison.rule.threshold * 100:g}%. To settle {which}:",
-        shlex.join(["torchpace", "compare", *comparison.command, *more, *named]),
-    )

@@ -1,52 +1,43 @@
 """A comparison as one offline page."""
 
-import itertools
-import math
-from collections.abc import Sequence
-from typing import Any
+import collections
 
-from torchpace.compare import outcome, report, work_report
+from torchpace.compare import advice, case_words, chart, outcome, tests_report, work_report
 from torchpace.compare.verdict import ordered
-from torchpace.records import CaseVerdict, Comparison
+from torchpace.records import WORKING_TREE, CaseVerdict, Comparison
+from torchpace.render import tables
 from torchpace.render.templating import templates
-
-_MOST_PLOTTED = 150
 
 
 def html(result: Comparison) -> str:
-    cases = [case for case in ordered(result) if report.listed(case)]
-    close = [case for case in cases if case.ratio and case.basis == "measured"]
-    plotted = [case for case in close if case.metric == "time" or case.verdict != "same"]
+    cases, asked = ordered(result), set(map(id, result.asked_to_fail))
+    sections = collections.defaultdict(list)
+    for case in cases:
+        sections["failing" if id(case) in asked else _section(case)].append(case)
     return (
         templates()
         .get_template("comparison.html")
         .render(
             result=result,
             cases=cases,
-            verdicts=report,
+            sections=dict(sections),
+            WORKING_TREE=WORKING_TREE,
+            words=case_words,
             outcome=outcome,
+            steps=advice,
             work=work_report,
-            chart=_intervals(plotted[:_MOST_PLOTTED], result.rule.threshold),
-            skips=report.skips(result, everything=True),
+            tests=tests_report,
+            chart=chart.of(cases, result.rule.threshold),
+            skips=tables.skips(case.reason for case in sections.get("skipped", ())),
         )
     )
 
 
-def _intervals(cases: Sequence[CaseVerdict], threshold: float) -> dict[str, Any] | None:
-    """Places across a logarithmic axis, in per cent."""
-    if not cases:
-        return None
-    # An undecided case's interval can span everything, and would leave no room for the others.
-    decided = (case.interval or () for case in cases if case.verdict != "inconclusive")
-    band = 1 / (1 + threshold), 1 + threshold
-    values = [*band, *(case.ratio or 1 for case in cases), *itertools.chain(*decided)]
-    logs = [math.log(value) for value in values if 0 < value < math.inf]
-    low, high = min(logs) - 0.04, max(logs) + 0.04
-
-    def across(value: float) -> float:
-        share = (math.log(max(value, 1e-300)) - low) / (high - low)
-        return round(4 + 92 * min(1, max(0, share)), 2)
-
-    step = (high - low) / 5
-    ticks = [math.exp(n * step) for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
-    return {"cases": cases, "across": across, "band": list(map(across, band)), "ticks": ticks}
+def _section(case: CaseVerdict) -> str:
+    if case_words.tone(case) == "bad":
+        return "failing"
+    if case.accepted:
+        return "accepted"
+    if case.changed:
+        return "better" if case.better else "ungated"
+    return "one side" if case.verdict in ("added", "removed") else case_words.word(case)

@@ -5,11 +5,11 @@ import itertools
 from rich.text import Text
 
 from torchpace.basics import units
-from torchpace.compare import outcome, tests_report, work_report
+from torchpace.compare import advice, case_words, outcome, tests_report, work_report
+from torchpace.compare.case_words import change, excuse, interval, tone, values
 from torchpace.compare.verdict import ordered
 from torchpace.records import CaseVerdict, Comparison
 from torchpace.render import tables, terminal
-from torchpace.render.tables import Tone
 from torchpace.render.timings import table as timings_table
 
 # GitHub's limit is 65,536 characters; the rest is room for the comment's own marker and link.
@@ -17,69 +17,12 @@ MARKDOWN_LIMIT = 60_000
 _MOST_WORK = 20
 
 
-def listed(case: CaseVerdict) -> bool:
+def _listed(case: CaseVerdict) -> bool:
     """The others are only counted."""
-    untimed = case.not_reached or (case.verdict, case.basis) == ("same", "identical")
-    return case.verdict != "skipped" and not untimed
+    return case_words.word(case) not in ("skipped", "not reached", "identical")
 
 
-def tone(case: CaseVerdict) -> Tone:
-    if case.regression or case.verdict == "broken":
-        return "bad"
-    return "good" if case.changed and case.better and not case.worse else ""
-
-
-def sides(comparison: Comparison) -> str:
-    return f"{comparison.base.label} → {comparison.head.label}"
-
-
-def change(case: CaseVerdict) -> str:
-    """Such as "1.10× slower". The ratio is head over base, whichever way it went."""
-    words = case.verdict + (" (not gated)" if case.changed and case.better is None else "")
-    if case.suspect:
-        words += ", looks far worse" if case.gross else ", looks worse"
-    if case.accepted:
-        words += ", accepted" + (f" by {case.accepted_by[:8]}" if case.accepted_by else "")
-    if case.ratio is None:
-        return words
-    if case.verdict == "inconclusive":
-        return f"about {units.ratio(case.ratio)}×, {words}"
-    if case.changed and case.ratio < 1:
-        return f"{units.ratio(case.ratio)}×, {words}"
-    return f"{units.ratio(case.ratio)}× {words}"
-
-
-def excuse(case: CaseVerdict) -> list[str]:
-    """The reason that its acceptance gives, if it gives one."""
-    return [f"accepted: {case.accepted_reason}"] if case.accepted_reason else []
-
-
-def values(case: CaseVerdict) -> str:
-    if case.base is None:
-        return ""
-    return f"{units.quantity(case.base, case.unit)} → {units.quantity(case.head, case.unit)}"
-
-
-def certainty(case: CaseVerdict) -> str:
-    return units.interval(case.interval) if case.basis == "measured" else case.basis
-
-
-def same_means(comparison: Comparison) -> str:
-    rule = comparison.rule
-    own = any(case.floor is not None for case in comparison.cases)
-    return f"within {max(rule.threshold, rule.floor) * 100:g}%" + " or the case's own floor" * own
-
-
-def settling(comparison: Comparison) -> tuple[str, str] | None:
-    return outcome.settling(comparison, ordered(comparison))
-
-
-def advice(comparison: Comparison) -> list[tuple[str, str]]:
-    """Sentences, each with the text to paste."""
-    return list(filter(None, [settling(comparison), outcome.accepting(comparison)]))
-
-
-def skips(comparison: Comparison, everything: bool = False) -> list[str]:
+def _skips(comparison: Comparison, everything: bool = False) -> list[str]:
     found = tables.skips(case.reason for case in comparison.cases if case.verdict == "skipped")
     return found + tests_report.left_out(comparison, everything)
 
@@ -91,23 +34,28 @@ def show(comparison: Comparison, everything: bool = False, timings: bool = False
     console = terminal.out()
     colour = "red" if outcome.fails(comparison) else ""
     console.print(terminal.text(outcome.headline(comparison), f"bold {colour}"))
-    terminal.say(f"{outcome.counts(comparison)}    {sides(comparison)}, {comparison.seconds:.0f} s")
-    for line in outcome.scope(comparison):
+    terminal.say(
+        f"{outcome.counts(comparison)}    {outcome.sides(comparison)}, {comparison.seconds:.0f} s"
+    )
+    for line in (*outcome.ending(comparison), *outcome.scope(comparison)):
         terminal.say(line)
     console.print()
-    same = []
+    for step in advice.first(comparison):
+        terminal.say(f"{step.sentence}\n{step.pasted}\n")
+    same: dict[str, list[list[str]]] = {"same": [], "screened": []}
     for case in ordered(comparison):
         close = case.metric == "time" and case.basis == "measured"
         if case.verdict == "same" and case.pairs and (everything or close):
-            ratio = f"{units.ratio(case.ratio or 1)}× {certainty(case)}"
-            same.append([case.label, ratio, units.quantity(case.head, case.unit)])
-        if case.verdict == "same" or not listed(case):
+            ratio = f"{units.percent(case.ratio or 1)} {interval(case)}".strip()
+            row = [case.shown, ratio, units.quantity(case.head, case.unit)]
+            same["same" if case.basis == "measured" else "screened"].append(row)
+        if case.verdict == "same" or not _listed(case):
             continue
         style = tables.STYLES[tone(case)]
         console.print(terminal.text(case.title, "bold"))
         result = [
             terminal.text(change(case), style),
-            Text(units.interval(case.interval)),
+            Text(interval(case)),
             Text(values(case)),
         ]
         lines = [Text("  ").join(part for part in result if part)]
@@ -120,12 +68,12 @@ def show(comparison: Comparison, everything: bool = False, timings: bool = False
                 console.print(Text("    ") + wrapped)
         console.print()
     _show_work(comparison, everything)
-    if same:
-        title = f"Same: {same_means(comparison)}"
-        tables.show([tables.Table(title, ["case", "ratio [95%]", "head"], same)])
-    for line in skips(comparison, everything):
+    for word, rows in same.items():
+        title = f"{word.capitalize()}: {case_words.meanings(comparison)[word]}"
+        tables.show([tables.Table(title, ["case", "change [95%]", "head"], rows)] * bool(rows))
+    for line in _skips(comparison, everything):
         console.print(terminal.text(line, "dim"))
-    for line in (*outcome.remarks(comparison), *itertools.chain(*advice(comparison))):
+    for line in (*outcome.remarks(comparison), *itertools.chain(*advice.last(comparison))):
         terminal.say(line)
     if timings:
         tables.show([timings_table(comparison.phases)])
@@ -145,7 +93,7 @@ def _show_work(comparison: Comparison, everything: bool) -> None:
         terminal.say(f"{rest}{work_report.CAVEAT}\n", "dim")
     counted = [case for case in comparison.cases if case.counts.get("operators") and everything]
     rows: list[list[tables.Cell | str]] = [
-        [case.label, *(_count(case, name) for name in work_report.NOUNS)] for case in counted
+        [case.shown, *(_count(case, name) for name in work_report.NOUNS)] for case in counted
     ]
     heads = ["case", "syncs", "graphs", "operators", "allocated", "left behind"]
     tables.show([tables.Table("The work of one call on the head", heads, rows)] * bool(rows))
@@ -162,7 +110,7 @@ def _show_list(comparison: Comparison) -> None:
     running = [case for case in cases if case.verdict != "skipped"]
     rows = [
         [
-            case.label,
+            case.shown,
             plans[case.basis],
             case.reach or ""
             if case.verdict in ("same", "inconclusive")
@@ -173,19 +121,28 @@ def _show_list(comparison: Comparison) -> None:
     reached = sum(case.basis == "measured" for case in running)
     of_tests = comparison.tests.total if comparison.tests else 0
     total = units.count(sum(not case.of_test for case in running) + of_tests, "case")
-    title = f"{sides(comparison)} reaches {reached:,} of {total}"
+    title = f"{outcome.sides(comparison)} reaches {reached:,} of {total}"
     tables.show([tables.Table(title, ["case", "compare would", "why"], rows)])
-    for line in (*skips(comparison), *comparison.notes, *outcome.unbenchmarked(comparison)):
+    for line in (*_skips(comparison), *comparison.notes, *outcome.unbenchmarked(comparison)):
         terminal.say(line)
 
 
 def markdown(comparison: Comparison) -> str:
     """As many rows as fit a GitHub comment, the most urgent first."""
-    cases = [case for case in ordered(comparison) if listed(case)]
+    cases = [case for case in ordered(comparison) if _listed(case)]
     shown = min(len(cases), 400)
     while len(text := _markdown(comparison, cases, shown).encode()) > MARKDOWN_LIMIT and shown:
         shown = shown * 3 // 4
     return text.decode()[:MARKDOWN_LIMIT]
+
+
+def _steps(steps: list[advice.Step]) -> list[str]:
+    parts = []
+    for sentence, pasted in steps:
+        # Indented, it is a code block that nothing in it can end.
+        block = "\n".join(f"    {line}" for line in terminal.text(pasted).plain.splitlines())
+        parts += [tables.escape(sentence[:1000]), block] * (len(block) < 8000)
+    return parts
 
 
 def _markdown(comparison: Comparison, cases: list[CaseVerdict], shown: int) -> str:
@@ -194,7 +151,7 @@ def _markdown(comparison: Comparison, cases: list[CaseVerdict], shown: int) -> s
         cells = [
             tables.code(case.title[:200]),
             f"**{change(case)}**" if tone(case) == "bad" else change(case),
-            certainty(case),
+            interval(case),
             values(case),
             "<br>".join(tables.code(line[:300]) for line in details),
         ]
@@ -202,7 +159,7 @@ def _markdown(comparison: Comparison, cases: list[CaseVerdict], shown: int) -> s
 
     def table(rows: list[CaseVerdict]) -> str:
         head = [
-            "| Case | Head / base | 95% interval | Base → head | Why |",
+            "| Case | Verdict | 95% interval | Base → head | Why |",
             "|---|---|---|---|---|",
         ]
         return "\n".join([*head, *map(row, rows)])
@@ -214,10 +171,11 @@ def _markdown(comparison: Comparison, cases: list[CaseVerdict], shown: int) -> s
         f" {tables.code(head.label[:100])},"
         f" {comparison.seconds:.0f} s"
         f" on {tables.code('; '.join(map(str, comparison.hardware))[:300])}",
+        *(tables.escape(line[:1000]) for line in outcome.ending(comparison)),
         *(tables.escape(line[:1000]) for line in outcome.scope(comparison)),
+        *_steps(advice.first(comparison)),
     ]
     urgent = [case for case in cases[:shown] if case.verdict != "same"]
-    same = [case for case in cases[:shown] if case.verdict == "same"]
     if urgent:
         parts.append(table(urgent))
     if groups := work_report.groups(comparison):
@@ -228,15 +186,14 @@ def _markdown(comparison: Comparison, cases: list[CaseVerdict], shown: int) -> s
         rest = f"{len(groups) - len(lines) + 2:,} more are in the JSON and HTML reports. "
         parts += ["\n".join(lines), rest * (len(groups) > len(lines) - 2) + work_report.CAVEAT]
     parts += [tables.escape(line[:1000]) for line in outcome.remarks(comparison)[:10]]
-    for sentence, pasted in advice(comparison):
-        # Indented, it is a code block that nothing in it can end.
-        block = "\n".join(f"    {line}" for line in terminal.text(pasted).plain.splitlines())
-        parts += [tables.escape(sentence), block] * (len(block) < 8000)
-    if same:
-        summary = f"{units.count(len(same), 'case')} the same"
-        parts.append(f"<details><summary>{summary}</summary>\n\n{table(same)}\n\n</details>")
+    parts += _steps(advice.last(comparison))
+    for word, meaning in case_words.meanings(comparison).items():
+        alike = [case for case in cases if case_words.word(case) == word]
+        if rows := [case for case in cases[:shown] if case_words.word(case) == word]:
+            summary = f"{len(alike):,} {word}: {meaning}"
+            parts.append(f"<details><summary>{summary}</summary>\n\n{table(rows)}\n\n</details>")
     if shown < len(cases):
         parts.append(f"{len(cases) - shown:,} more cases are in the JSON and HTML reports.")
-    if skipped := skips(comparison)[:10]:
+    if skipped := _skips(comparison)[:10]:
         parts.append("<br>".join(tables.code(line[:200]) for line in skipped))
     return "\n\n".join(parts) + "\n"

@@ -23,12 +23,19 @@ def scope(comparison: Comparison) -> list[str]:
     return [line]
 
 
+def by_reason(comparison: Comparison) -> list[tuple[str, list[str]]]:
+    """The tests that gave no count, the commonest reason first."""
+    found = collections.defaultdict(list)
+    for label, why in comparison.tests.left_out.items() if comparison.tests else ():
+        found[why].append(label)
+    return sorted(found.items(), key=lambda item: -len(item[1]))
+
+
 def left_out(comparison: Comparison, everything: bool = False) -> list[str]:
     """How many tests gave no count, by the commonest reasons; or with `everything`, each."""
     found = comparison.tests.left_out if comparison.tests else {}
     if everything:
         return [f"left out: {label}: {why}" for label, why in found.items()]
-    reasons = collections.Counter(found.values()).most_common()
-    lines = [f"    {number:,} {why[:300]}" for why, number in reasons[:5]]
+    lines = [f"    {len(labels):,} {why[:300]}" for why, labels in by_reason(comparison)[:5]]
     start = f"{units.count(len(found), 'test')} left out. --all and the JSON say why for each."
     return [start, *lines] if found else []

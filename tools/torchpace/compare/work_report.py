@@ -1,5 +1,6 @@
 """Changed work, in words."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from torchpace.basics import units
@@ -25,6 +26,12 @@ class Group(NamedTuple):
     title: str
     # Each with whether it fails the check.
     lines: list[tuple[str, bool]]
+    # Whether any count has grown.
+    more: bool
+
+    @property
+    def fails(self) -> bool:
+        return any(fails for _, fails in self.lines)
 
 
 def line(row: WorkChange) -> str:
@@ -45,16 +52,16 @@ def subject(row: WorkChange) -> str:
     return f"{row.function} ({file})" if row.tests and row.function else row.case
 
 
-def _title(rows: list[WorkChange]) -> str:
+def _title(rows: list[WorkChange], shown: Mapping[str, str]) -> str:
     seen = max(row.tests or 0 for row in rows)
     if not seen:
-        return rows[0].case
+        return shown.get(rows[0].case, rows[0].case)
     return f"{rows[0].function}, seen in {units.count(seen, 'test')}, such as {rows[0].case}"
 
 
 def groups(comparison: Comparison) -> list[Group]:
     """Those that fail come first, and then those whose work has grown most."""
-    failing = set(map(id, comparison.failing_work))
+    failing, shown = set(map(id, comparison.failing_work)), comparison.shown_names
     by_case: dict[str, list[WorkChange]] = {}
     for row in comparison.work:
         by_case.setdefault(subject(row), []).append(row)
@@ -64,14 +71,18 @@ def groups(comparison: Comparison) -> list[Group]:
         return failing.isdisjoint(map(id, rows)), -growth
 
     return [
-        Group(_title(rows), [(line(row), id(row) in failing) for row in rows])
+        Group(
+            _title(rows, shown),
+            [(line(row), id(row) in failing) for row in rows],
+            any(row.head > row.base for row in rows),
+        )
         for rows in sorted(by_case.values(), key=urgency)
     ]
 
 
 def varying(comparison: Comparison) -> list[str]:
     found = [
-        f"{case.label} ({', '.join(NOUNS.get(name, name) for name in case.varies)})"
+        f"{case.shown} ({', '.join(NOUNS.get(name, name) for name in case.varies)})"
         for case in comparison.cases
         if case.varies
     ]

@@ -20,7 +20,8 @@ class Compare(Judging, Common):
     _: KW_ONLY
     fail_on: shared.FailOn = ()
     accept: Annotated[
-        Names, Flag("Let the matching regressions pass. May be repeated.", "REGEX")
+        Names,
+        Flag("Let the matching regressions pass: 'REGEX -- reason'. May be repeated.", "REGEX"),
     ] = ()
     base_suite: Annotated[bool, Flag("Judge with the base's benchmarks, not the checkout's.")] = (
         False

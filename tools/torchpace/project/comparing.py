@@ -73,6 +73,7 @@ def _compare(workspace: Workspace, request: Compare, start: float) -> Comparison
             result.ended_by = "deadline" if isinstance(error, deadline.OutOfTime) else "interrupt"
     if request.list and not any(case.verdict == "broken" for case in result.cases):
         result.verdict = "inconclusive"
+    result.notes = [*dict.fromkeys(workspace.caveats), *result.notes]
     result.notes += _notes(workspace, targets, result)
     result.command = _arguments(request, targets)
     result.fail_on = [] if request.list else fail_on

@@ -71,7 +71,7 @@ def explain(workspace: Workspace, request: Explain) -> Explanation:
         lines = why.lines(found[0], found[1], why.packages(*builds), why.quantity(case), edited)
     if boxes := flames.boxes(found):
         page = folder / "flame.html"
-        files.write(page, flames.page(case.label, labels, lines, boxes))
+        files.write(page, flames.page(case.shown, labels, lines, boxes))
     return Explanation(case, labels, found, lines, page)
 
 
@@ -94,6 +94,8 @@ def _one_case(launcher: Launcher, selection: Selection) -> Case:
         found = selection.take(inventory.cases)
     except UsageError as error:
         raise _NoMatch(str(error)) from None
+    # A whole name may also be the start of another.
+    found = [case for case in found if {*case.names} & {*selection.patterns}] or found
     found = [case for case in found if case.metric == "time"] or found
     implied = released.declarations(inventory.benchmarks)
     unusual = {case: _unusual(case, implied.get(case.owner, {})) for case in found}

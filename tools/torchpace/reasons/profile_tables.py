@@ -160,7 +160,7 @@ def difference(base: Profile, head: Profile) -> Iterator[Table]:
 
 
 def show(found: Explanation) -> None:
-    terminal.say(f"{found.case.label}    {' → '.join(found.labels)}\n", "bold")
+    terminal.say(f"{found.case.shown}    {' → '.join(found.labels)}\n", "bold")
     if found.profiles[1:]:
         for line in [f"why: {line}" for line in found.why[:8]] or [
             "No difference that a profile shows."

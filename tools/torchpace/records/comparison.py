@@ -1,5 +1,6 @@
 """The records of `compare` and `bisect`."""
 
+import statistics
 from typing import Literal, get_args
 
 import pydantic
@@ -101,8 +102,13 @@ class CaseVerdict(Record):
         return cases.label(self.name, self.params)
 
     @property
+    def shown(self) -> str:
+        # The record of ordinary tests knows them only by their labels.
+        return self.label if self.of_test else cases.shown(self.name, self.params)
+
+    @property
     def title(self) -> str:
-        return " · ".join(filter(None, [self.label, self.pretty_name]))
+        return " · ".join(filter(None, [self.shown, self.pretty_name]))
 
     @property
     def changed(self) -> bool:
@@ -179,6 +185,21 @@ class TestsRun(Record):
         )
 
 
+class SuiteMean(Record):
+    """The geometric mean of the timed cases' ratios. It has no say in the verdict."""
+
+    ratio: float
+    # Those that it covers, and how many of them are less than certain. An identical one is 1.
+    cases: int
+    screened: int
+    identical: int
+    inconclusive: int
+    # The timed cases that have no ratio: broken, added, removed or not reached.
+    left_out: int
+    # Whether it covers every timed case of the suite that can run here.
+    whole_suite: bool
+
+
 class Comparison(Result):
     verdict: Verdict
     base: Build
@@ -209,6 +230,37 @@ class Comparison(Result):
     # The arguments that repeat this comparison, less `-b`, `--shard` and `--budget`.
     command: list[str] = []
     torchpace: str
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _without_computed(cls, data: object) -> object:
+        """Kept as an unknown key, a shard's own mean would outlive a merge."""
+        if isinstance(data, dict):
+            return {key: value for key, value in data.items() if key != "geometric_mean"}
+        return data
+
+    @pydantic.computed_field  # type: ignore[prop-decorator]
+    @property
+    def geometric_mean(self) -> SuiteMean | None:
+        suite = [case for case in self.cases if not (case.counter_of or case.of_test)]
+        timed = [case for case in suite if case.metric == "time" and case.verdict != "skipped"]
+        compared = [case for case in timed if case.ratio and not case.not_compared]
+        if not compared:
+            return None
+        return SuiteMean(
+            ratio=statistics.geometric_mean(case.ratio or 1 for case in compared),
+            cases=len(compared),
+            screened=sum(case.basis == "screened" for case in compared),
+            identical=sum(case.basis == "identical" for case in compared),
+            inconclusive=sum(case.verdict == "inconclusive" for case in compared),
+            left_out=len(timed) - len(compared),
+            whole_suite=len(compared) == len(timed) and len(suite) >= (self.suite_cases or 0),
+        )
+
+    @property
+    def shown_names(self) -> dict[str, str]:
+        """By label."""
+        return {case.label: case.shown for case in self.cases}
 
     @property
     def asked_to_fail(self) -> list[CaseVerdict]:

@@ -37,6 +37,10 @@ class OnTimeline(Record):
     def label(self) -> str:
         return cases.label(self.name, self.params)
 
+    @property
+    def shown(self) -> str:
+        return cases.shown(self.name, self.params)
+
 
 class CaseStep(OnTimeline):
     """One case's part in a regression."""

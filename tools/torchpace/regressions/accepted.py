@@ -135,7 +135,7 @@ class Acceptances:
 
 
 def _covers(trailer: Acceptance, case: Case) -> bool:
-    return bool(acceptance.covering([trailer], case.key, case.label))
+    return bool(acceptance.covering([trailer], *case.names))
 
 
 def _accept(steps: Sequence[Tracked], trailer: Acceptance) -> bool:

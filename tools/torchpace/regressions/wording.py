@@ -111,7 +111,7 @@ def _placing(cases: Sequence[OnTimeline]) -> Callable[[OnTimeline], str]:
 
     def place(case: OnTimeline) -> str:
         where = ", ".join(str(getattr(case, name)) for name in varying)
-        return f"{case.label} [{where}]" if where else case.label
+        return f"{case.shown} [{where}]" if where else case.shown
 
     return place
 

@@ -217,7 +217,7 @@ class View:
 
     def label(self, series: Series) -> str:
         name = self.pretty_names.get(series.case.name)
-        return cases.label(name, series.case.params) if name else series.case.label
+        return cases.shown(name, series.case.params) if name else series.case.shown
 
     def case_slug(self, series: Series) -> str:
         return slug(series.case.label, series.case.key)
