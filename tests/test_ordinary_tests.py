@@ -1,0 +1,234 @@
+"""`compare --tests`: a verdict from a library's ordinary tests, with no config and no benchmark."""
+
+import json
+import sys
+
+import pytest
+
+from scratch import Scratch, strict_json
+from torchpace.checkout import needs_of_tests
+
+LIB = """
+    import time, torch
+    def scale(x):
+        y = x * 2
+        return y{scale}
+    def outer(x):
+        return scale(x) + 1
+    def waits():
+        time.sleep({wait})
+    def steady(x):
+        return x + 1
+    def untested():
+        return {untested}
+"""
+BASE = {"scale": "", "wait": 0.002, "untested": 1}
+HEAD = {"scale": " * y.max().item()", "wait": 0.02, "untested": 2}
+TESTS = """
+    import lib, pytest, time, torch
+    @pytest.mark.parametrize("size", [4, 400])
+    def test_scale(size):
+        assert lib.scale(torch.rand(size)).sum().item() > 0
+    def test_outer():
+        assert len(lib.outer(torch.rand(4))) == 4
+    def test_waits():
+        time.sleep(0.02)
+        lib.waits()
+    def test_steady():
+        assert lib.steady(torch.zeros(1)).item() == 1
+"""
+UNRULY = """
+    import lib, os, pytest, socket, subprocess, sys, time, torch
+    x, state = torch.ones(2), []
+    def test_fails():
+        assert lib.scale(x) is None
+    def test_fails_on_the_head():
+        assert lib.scale(x)[0] == 2
+    def test_skips():
+        lib.scale(x), pytest.skip("no GPU")
+    def test_hangs():
+        lib.scale(x), time.sleep(600)
+    def test_crashes():
+        lib.scale(x), os._exit(3)
+    def test_network():
+        lib.scale(x), socket.getaddrinfo("localhost", 80)
+    def test_process():
+        lib.scale(x), subprocess.run([sys.executable, "-V"])
+    def test_compiles():
+        torch.compile(lib.scale)(x)
+    def test_writes_beside_itself():
+        lib.scale(x), open(os.path.join(os.path.dirname(__file__), "out.txt"), "w").close()
+        open("here.txt", "w").close()
+    def test_writes_to_the_checkout():
+        lib.scale(x), os.remove(os.environ["CHECKOUT"] + "/lib.py")
+    def test_first():
+        state.append(1)
+    def test_second():
+        lib.scale(x), state[0]
+"""
+OPTIONS = "--tests", "tests", "--python", sys.executable
+# For where the time is beside the point.
+LAX = "--budget=0", "--floor=900%"
+
+
+def library(path, files):
+    path.mkdir()
+    project = Scratch(path)
+    project.git("init", "--initial-branch=main")
+    project.commit("Base", {"lib.py": LIB.format(**BASE), **files})
+    return project
+
+
+@pytest.fixture(scope="module")
+def changed(tmp_path_factory):
+    files = {
+        "tests/test_lib.py": TESTS,
+        "tests/test_unruly.py": UNRULY,
+        "tests/test_lacking.py": "import no_such_package",
+        "pyproject.toml": "[tool.torchpace]\ndefault_benchmark_timeout = 3",
+    }
+    project = library(tmp_path_factory.mktemp("tests") / "my library", files)
+    # An edited test is no change of the library's work.
+    edited = TESTS.replace("torch.zeros(1))", "lib.steady(torch.ones(1) * -1))")
+    project.write({"lib.py": LIB.format(**HEAD), "tests/test_lib.py": edited})
+    before = project.git("status", "--short")
+    reports = {form: project.path.parent / form for form in ("markdown", "html")}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CHECKOUT", str(project.path))
+        flags = (f"--{form}={path}" for form, path in reports.items())
+        data, _ = project.compare(*OPTIONS, *flags, status=1)
+    assert project.git("status", "--short") == before
+    return data, [path.read_text(encoding="utf-8") for path in reports.values()]
+
+
+def test_a_functions_own_work_is_one_row_for_each_count(changed):
+    data, reports = changed
+    assert {row["function"] for row in data["work"]} == {"scale"}
+    rows = {row["counter"]: (row["base"], row["head"], row["place"]) for row in data["work"]}
+    assert rows["synchronisations"] == (0, 1, "lib.py:5")
+    assert rows["operators"] == (1, 4, "lib.py:5")
+    assert data["work"][0]["tests"] >= 3
+    assert data["not_benchmarked"] == ["untested"]
+    for report in reports:
+        assert "0 → 1 host synchronisations at lib.py:5" in report
+        assert "tests use small inputs" in report
+
+
+def test_only_the_projects_share_of_a_test_is_timed(changed):
+    (case,) = (case for case in changed[0]["cases"] if case["name"] == "test_lib.test_waits")
+    assert case["verdict"] == "slower"
+    # With the test's own wait, it would be under 2.
+    assert case["ratio"] > 3
+
+
+@pytest.mark.parametrize(
+    ("name", "why"),
+    [
+        ("test_unruly.test_fails", "failed"),
+        ("test_unruly.test_fails_on_the_head", "failed on the head"),
+        ("test_unruly.test_skips", "no GPU"),
+        ("test_unruly.test_hangs", "had not ended after 3 s"),
+        ("test_unruly.test_crashes", "status 3"),
+        ("test_unruly.test_network", "uses the network"),
+        ("test_unruly.test_process", "starts a process"),
+        ("test_unruly.test_compiles", "compiles"),
+        ("test_unruly.test_writes_to_the_checkout", "writes to the working tree"),
+        ("test_unruly.test_second", "IndexError"),
+        ("test_lacking", "no_such_package"),
+    ],
+)
+def test_a_test_that_cannot_be_counted_is_left_out_with_its_reason(changed, name, why):
+    assert why in changed[0]["tests"]["left_out"][name]
+    assert "broken" not in {case["verdict"] for case in changed[0]["cases"]}
+
+
+def test_with_the_bases_record_only_tests_that_reach_the_change_run(tmp_path, monkeypatch):
+    logging = """
+        import os, pytest
+        @pytest.fixture(autouse=True)
+        def log(request):
+            with open(os.environ["LOG"], "a") as stream:
+                print(request.node.name, file=stream)
+    """
+    monkeypatch.setenv("LOG", str(log := tmp_path / "log"))
+    project = library(tmp_path / "lib", {"tests/test_lib.py": TESTS, "tests/conftest.py": logging})
+    text = LIB.format(**BASE)
+    project.write({"lib.py": text.replace("return x + 1", "return 1 + x", 1)})
+    data, _ = project.compare(*OPTIONS, *LAX)
+    assert (data["work"], data["tests"]["total"], data["tests"]["counted"]) == ([], 5, 1)
+    assert "test_outer" in log.read_text()
+
+    log.unlink()
+    project.write({"lib.py": text.replace("return x + 1", "return x + 0 + 1", 1)})
+    data, _ = project.compare(*OPTIONS, *LAX, "--fail-on=work", status=1)
+    assert {row["function"] for row in data["work"]} == {"steady"}
+    assert set(log.read_text().split()) == {"test_steady"}
+
+
+PLAIN = "def work({}):\n    return 1\n"
+
+
+def test_the_heads_version_of_a_test_stands_in_if_only_it_runs_on_both(tmp_path):
+    test = "import lib\ndef test_it():\n    assert lib.work() {}"
+    files = {"lib.py": PLAIN.format(""), "tests/test_it.py": test.format("== 1")}
+    project = library(tmp_path / "lib", files)
+    project.write({"lib.py": "def work():\n    return 2", "tests/test_it.py": test.format("> 0")})
+    data, _ = project.compare(*OPTIONS, *LAX)
+    assert (data["tests"]["counted"], data["tests"]["left_out"]) == (1, {})
+
+
+def test_if_nothing_could_be_counted_that_is_no_pass(tmp_path):
+    test = "import lib\ndef test_it():\n    assert lib.work() == 1"
+    project = library(tmp_path / "lib", {"lib.py": PLAIN.format(""), "tests/test_it.py": test})
+    project.write({"lib.py": PLAIN.format("needed")})
+    done = project.torchpace("compare", *OPTIONS, status=3)
+    assert "1 test left out" in done.stdout
+
+
+def test_shards_share_the_modules_and_benchmarks_join_the_verdict(project):
+    tests = {
+        f"tests/test_{name}.py": "import more\ndef test_it():\n    more.work()" for name in "abcd"
+    }
+    project.configure(tests="tests")
+    project.commit("Tests", {"more.py": PLAIN.format(""), **tests})
+    project.write({"more.py": PLAIN.format("spare=1")})
+    parts = [project.path.parent / f"{number}.json" for number in (1, 2)]
+    for number, path in enumerate(parts, 1):
+        project.torchpace("compare", f"--shard={number}/2", *LAX, f"--json={path}")
+    counted = [json.loads(path.read_text())["tests"]["counted"] for path in parts]
+    project.torchpace("merge", *parts, f"--json={parts[0]}")
+    merged = strict_json(parts[0].read_text())
+    assert 0 not in counted
+    assert merged["tests"]["counted"] == merged["tests"]["total"] == 4
+    assert {case["name"] for case in merged["cases"]} > {"suite.Work.time_it"}
+
+
+@pytest.mark.parametrize(
+    ("files", "where", "needed"),
+    [
+        (
+            {
+                "pyproject.toml": """
+                    [project]
+                    name = "My_Lib"
+                    [project.optional-dependencies]
+                    dev = ["ruff"]
+                    plots = ["pillow"]
+                    test = ["hypothesis", "my-lib[plots]"]
+                """
+            },
+            "the extra test",
+            ["hypothesis", "pillow"],
+        ),
+        (
+            {"pyproject.toml": '[dependency-groups]\ndev = [{include-group = "a"}]\na = ["six"]'},
+            "the dependency group dev",
+            ["six"],
+        ),
+        ({"requirements/test.txt": "six"}, "requirements/test.txt", ["requirements/test.txt"]),
+    ],
+)
+def test_what_the_tests_need_is_found(tmp_path, files, where, needed):
+    Scratch(tmp_path).write(files)
+    found = needs_of_tests.find(tmp_path, [])
+    assert (found[0], [str(one).removeprefix(f"{tmp_path}/") for one in found[1]]) == (where, needed)
