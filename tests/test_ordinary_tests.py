@@ -231,4 +231,7 @@ def test_shards_share_the_modules_and_benchmarks_join_the_verdict(project):
 def test_what_the_tests_need_is_found(tmp_path, files, where, needed):
     Scratch(tmp_path).write(files)
     found = needs_of_tests.find(tmp_path, [])
-    assert (found[0], [str(one).removeprefix(f"{tmp_path}/") for one in found[1]]) == (where, needed)
+    assert (found[0], [str(one).removeprefix(f"{tmp_path}/") for one in found[1]]) == (
+        where,
+        needed,
+    )

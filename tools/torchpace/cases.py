@@ -84,6 +84,10 @@ class Case:
         return bool(self.benchmark.get("warmup_time") == 0)
 
     @property
+    def is_command(self) -> bool:
+        return "commands" in self.benchmark
+
+    @property
     def unit(self) -> str:
         return str(self.benchmark.get("unit", ""))
 

@@ -75,6 +75,7 @@ class _Keys(pydantic.BaseModel):
     # Ours.
     pytest: str = pydantic.Field("", min_length=1)
     tests: str = pydantic.Field("", min_length=1)
+    commands: list[Annotated[str, pydantic.Field(pattern=r"\S")]] = []
     pytest_args: list[str] | str = []
     requirements: list[str] | str = []
     threads: int = pydantic.Field(1, ge=1)
@@ -222,7 +223,7 @@ def _place_in(conf: Any, folder: Path) -> None:
     conf.conf_dir = str(folder)
     for key in ("pytest", "tests", "requirements", "threads"):
         vars(conf).setdefault(key, None)
-    for key in ("pytest_args", "implied_requirements", "named_pythons"):
+    for key in ("commands", "pytest_args", "implied_requirements", "named_pythons"):
         vars(conf).setdefault(key, ())
     for key in ("benchmark_dir", "results_dir", "html_dir", "env_dir"):
         setattr(conf, key, str((folder / getattr(conf, key)).resolve()))

@@ -8,8 +8,8 @@ from torchpace.errors import UsageError, nearest
 
 NAMES = ("asv.conf.json", "asv.conf.jsonc")
 NEXT_STEP = (
-    "Name your tests with --tests, pytest-benchmark tests with --pytest or a config with --config,"
-    " or start with: torchpace init"
+    "Name your tests with --tests, a command with --command, pytest-benchmark tests with --pytest"
+    " or a config with --config, or start with: torchpace init"
 )
 
 

@@ -5,9 +5,12 @@ import dataclasses
 import functools
 import hashlib
 import itertools
+import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+import shlex
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -30,6 +33,9 @@ from torchpace.records import WORKING_TREE
 
 PIN = re.compile(r"([A-Za-z0-9][\w.-]*)==([\w.+!]+)")
 
+# asv's limit in seconds for a benchmark's step, and a command's where the config leaves it so.
+USUAL_TIMEOUT, _COMMAND_TIMEOUT = 60, 1800
+
 # torch takes its threads from the first. The others are its libraries', NumPy's and tokenizers'.
 _THREAD_VARIABLES = [
     f"{name}_NUM_THREADS" for name in ("OMP", "MKL", "OPENBLAS", "NUMEXPR", "NUMBA", "RAYON")
@@ -43,6 +49,12 @@ class Target:
     label: str
     commit: str
     pin: str | None = None
+    # The variables that it runs with and the other side does not.
+    variables: Mapping[str, str] = dataclasses.field(default_factory=dict, hash=False)
+
+    def under(self, variables: Mapping[str, str]) -> "Target":
+        label = f"{self.label} with {spelled(variables)}" if variables else self.label
+        return dataclasses.replace(self, label=label, variables=variables)
 
     @property
     def package(self) -> str | None:
@@ -69,11 +81,16 @@ class Side:
     suite_places: Sequence[str]
     # Where the records of work are kept, for all the sides of its environment.
     records: Path
+    # As `Target.variables`. They are among `variables` too.
+    own_variables: Mapping[str, str]
 
     @functools.cached_property
     def fingerprint(self) -> str:
         """Equal for sides that install the same code, data and packages, docstrings aside."""
-        parts = self.contents.digest, sorted(self.origins.items())
+        parts: tuple[object, ...] = self.contents.digest, sorted(self.origins.items())
+        if "TORCHPACE_COMMANDS" in self.variables:
+            # A command may read any file.
+            parts += (Repository(self.contents.checkout).git("rev-parse", "HEAD^{tree}"),)
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     @property
@@ -97,8 +114,23 @@ class Side:
         return dataclasses.replace(self, variables={**self.variables, **variables})
 
 
-def targets(workspace: Workspace, base: str | None, head: str | None) -> tuple[Target, Target]:
-    """The two sides that `compare`'s arguments name."""
+def spelled(variables: Mapping[str, str]) -> str:
+    return " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
+
+
+def targets(
+    workspace: Workspace,
+    base: str | None,
+    head: str | None,
+    variables: Sequence[Mapping[str, str]] = ({}, {}),
+) -> tuple[Target, Target]:
+    """The two sides that `compare`'s arguments name. Variables alone vary the working tree."""
+    alone = base is None and any(variables)
+    found = [target(workspace, None)] * 2 if alone else _named(workspace, base, head)
+    return found[0].under(variables[0]), found[1].under(variables[1])
+
+
+def _named(workspace: Workspace, base: str | None, head: str | None) -> tuple[Target, Target]:
     repository = workspace.repository
     if base and head is None and (found := re.fullmatch(r"(.*?)(\.{2,3})(.*)", base)):
         base, head = found[1] or "HEAD", found[3] or "HEAD"
@@ -234,12 +266,24 @@ def _side(target: Target, builder: Builder, contents: Contents) -> Side:
     if suite := workspace.pytest:
         suite.require_apart(() if contents.is_checkout else contents.modules)
         variables["TORCHPACE_PYTEST"] = suite.to_json()
+    variables.pop("TORCHPACE_COMMANDS", None)
+    if workspace.commands:
+        variables["TORCHPACE_COMMANDS"] = _orders(workspace)
     variables["TORCHPACE_SIZE"] = workspace.settings.size
     # Otherwise a suite that asks torch.cuda.is_available() on import loses CUDA in every fork.
     variables.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
     # Sides share compiled C++, which is filed by its source, but each lowers its own graphs.
     variables["TORCHINDUCTOR_CACHE_DIR"] = str(builder.environment.path / "inductor")
     variables["TORCH_COMPILE_CACHE_KEY_TAG"] = layer.folder.name
+    if target.variables:
+        own_key = hashlib.sha256(spelled(target.variables).encode()).hexdigest()[:8]
+        variables["TORCH_COMPILE_CACHE_KEY_TAG"] += own_key
+    for name, value in target.variables.items():
+        if name in ("PATH", "PYTHONPATH"):
+            # The side's own code comes first, and its own interpreter.
+            first = paths[:-1] if name == "PYTHONPATH" else [layer.executable.parent]
+            value = os.pathsep.join(map(str, [*first, value]))
+        variables[name] = value
     return Side(
         label=target.label,
         commit=target.commit,
@@ -254,4 +298,18 @@ def _side(target: Target, builder: Builder, contents: Contents) -> Side:
         repository=workspace.repository,
         suite_places=workspace.suite_places,
         records=builder.environment.path / "records",
+        own_variables=target.variables,
     )
+
+
+def _orders(workspace: Workspace) -> str:
+    """What a worker needs to know to run the commands."""
+    top, timeout = workspace.repository.path, workspace.conf.default_benchmark_timeout
+    inside = workspace.commands_in.is_relative_to(top)
+    orders = {
+        "commands": workspace.commands,
+        "folder": str(workspace.commands_in.relative_to(top)) if inside else ".",
+        "timeout": _COMMAND_TIMEOUT if timeout == USUAL_TIMEOUT else timeout,
+        "runner": [sys.executable, "-E", str(Path(__file__).with_name("command_tree.py"))],
+    }
+    return json.dumps(orders)

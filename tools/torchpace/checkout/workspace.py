@@ -44,11 +44,23 @@ class Workspace:
         self.conf: Any = conf
         self.conf.repo = repo or self.conf.repo
         self.name: str = self.conf.project
+        self.commands = list(dict.fromkeys(flags.names("command", settings.command)))
+        if not all(map(str.strip, self.commands)):
+            raise UsageError("--command is empty")
+        # The folder that they run in. Those that are given take the place of the config's suite.
+        self.commands_in = start.resolve() if self.commands else self.folder
+        if self.commands:
+            conf.pytest, conf.tests, conf.pytest_args = None, None, ()
+        self.commands = self.commands or list(dict.fromkeys(conf.commands))
         kept = conf.pytest and self.folder / conf.pytest
         given = start / settings.pytest if settings.pytest else None
         arguments = [*conf.pytest_args, *flags.arguments("pytest-args", settings.pytest_args)]
         self.pytest = PytestSuite.of(self.folder, kept, given, arguments)
         self.suite = self.pytest.extent if self.pytest else Path(self.conf.benchmark_dir)
+        has_suite = not settings.command and (self.suite / "__init__.py").exists()
+        if self.commands and not (self.pytest or has_suite):
+            # A folder of scripts is each side's own, whatever its name.
+            self.suite = self.folder / config.FOLDER / "no-suite"
         # The ordinary tests, which only `compare` uses.
         named = start / settings.tests if settings.tests else None
         configured = conf.tests and self.folder / conf.tests
@@ -58,10 +70,12 @@ class Workspace:
         self.results = Path(self.conf.results_dir)
         self.html = Path(self.conf.html_dir)
         self.environments = Path(self.conf.env_dir)
-        if self.pytest and not kept and self.config and self.config.suffix != ".toml":
-            # A results folder describes one suite, and the config's is for its asv suite.
+        other = self.pytest and not kept and self.config and self.config.suffix != ".toml"
+        if other or (settings.command and self.config):
+            # A results folder describes one suite, and the config's is for its own.
+            kind = "command" if settings.command else "pytest"
             self.results, self.html = (
-                self.folder / config.FOLDER / f"pytest-{name}" for name in ("results", "html")
+                self.folder / config.FOLDER / f"{kind}-{name}" for name in ("results", "html")
             )
         # Releases have no commits, so stock asv must not find them among its results.
         self.release_results = self.results.with_name(self.results.name + "-releases")
@@ -89,13 +103,13 @@ class Workspace:
 
     @property
     def has_benchmarks(self) -> bool:
-        return bool(self.pytest or (self.config and self.is_suite(self.suite)))
+        return bool(self.pytest or self.commands or (self.config and self.is_suite(self.suite)))
 
     def of_tests(self) -> "Workspace":
         """The same project, with its ordinary tests for a suite."""
         assert self.tests
         found = copy.copy(self)
-        found.pytest, found.suite = self.tests, self.tests.extent
+        found.pytest, found.suite, found.commands = self.tests, self.tests.extent, []
         vars(found).pop("suite_places", None)
         return found
 
@@ -109,7 +123,7 @@ class Workspace:
                 found = Workspace(self.start, self.settings, config.load(path, self.note, text))
                 found.config = path
                 return found
-        if not (self.settings.pytest or self.settings.tests):
+        if not (self.settings.pytest or self.settings.tests or self.settings.command):
             raise UsageError(f"{commit[:8]} has no {self.config.name}")
         return Workspace(self.start, self.settings, config.default(self.folder))
 
@@ -122,10 +136,12 @@ class Workspace:
 
     def is_suite(self, suite: Path) -> bool:
         """Whether the checkout's suite, or a commit's copy of it, exists."""
-        return (self.pytest.within(suite) if self.pytest else suite / "__init__.py").exists()
+        if self.pytest:
+            return self.pytest.within(suite).exists()
+        return bool(self.commands) or (suite / "__init__.py").exists()
 
     def require_suite(self) -> None:
-        if self.is_suite(self.suite) and (self.config or self.pytest):
+        if self.is_suite(self.suite) and (self.config or self.pytest or self.commands):
             return
         if self.pytest:
             raise UsageError(f"there is no {self.pytest.path} for pytest to collect")
@@ -141,7 +157,8 @@ class Workspace:
     def _hide_from_git(self) -> None:
         """Only the folder that we chose, and only while nothing in it is committed."""
         folder = self.folder / config.FOLDER
-        chosen = self.pytest or self.tests or (self.config and self.config.suffix == ".toml")
+        named = self.pytest or self.tests or self.commands
+        chosen = named or (self.config and self.config.suffix == ".toml")
         if not chosen or (folder / ".gitignore").exists():
             return
         used = folder in (self.environments.parent, self.results.parent)
@@ -268,6 +285,6 @@ def _configured(
 def _unconfigured(here: Path, settings: Common) -> Path | None:
     named = settings.pytest or settings.tests
     if named is None:
-        return locating.stored(here)
+        return locating.project(here) if settings.command else locating.stored(here)
     beside = (here / named).resolve().parent
     return locating.project(beside if beside.is_relative_to(here) else here)

@@ -85,6 +85,7 @@ class Account:
         result = self.options.result(matching.base.build, matching.head.build, size, rows)
         result.rule, result.suite_cases = self.effort.rule, len(matching.cases)
         result.notes = [*self.launcher.notes, *remarks(self.measurements), *_huge_floors(rows)]
+        result.notes += filter(None, map(_start_up, rows))
         result.work = [row for found in changes.values() for row in found]
         result.not_benchmarked = self._not_benchmarked(judged)
         result.phases = dict(self.launcher.phases)
@@ -155,6 +156,16 @@ def _draw(judged: Sequence[Judged]) -> None:
     timed.sort(key=lambda one: (not one.row.worse, -abs(math.log(one.row.ratio or 1))))
     for one in timed[:_FLAMES]:
         one.row.flame = flames.boxes(_profiles(one.whole), flames.IN_A_REPORT)
+
+
+def _start_up(row: CaseVerdict) -> str | None:
+    if not (row.start_up and row.base and row.head):
+        return None
+    rest = max(0, row.base - row.start_up[0]), max(0, row.head - row.start_up[1])
+    start, other = (
+        " → ".join(units.quantity(one, "seconds") for one in pair) for pair in (row.start_up, rest)
+    )
+    return f"{row.params['command']}: start-up and imports take {start}, and the rest {other}."
 
 
 def _huge_floors(found: Sequence[CaseVerdict]) -> list[str]:

@@ -3,7 +3,7 @@
 Each is a case of its own in a report, whose rounds are the timed case's counts.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from torchpace.basics import units
@@ -30,10 +30,15 @@ _RETAINED = "retained_bytes"
 def of_suite(known: Sequence[Case]) -> dict[Case, list[Case]]:
     """Each timed case's counters, less those that its class tracks itself."""
     names = {case.name for case in known}
+    # A command's timed runs give its memory too.
+    memory = {case.values: case for case in known if case.is_command and case.metric != "time"}
     return {
-        case: [_case(case, name) for name in _COUNTERS if f"{case.owner}.track_{name}" not in names]
+        case: [memory[case.values]]
+        if case.is_command
+        else [_case(case, name) for name in _COUNTERS if f"{case.owner}.track_{name}" not in names]
         for case in known
-        if case.metric == "time" and "name" in case.benchmark and not runs_elsewhere(case)
+        if case.metric == "time" and "name" in case.benchmark
+        if case.is_command or not runs_elsewhere(case)
         # An ordinary test has a module. Its memory is largely the test's own.
         if "module" not in case.benchmark
     }
@@ -52,15 +57,23 @@ def _case(timed: Case, counter: str) -> Case:
 
 def of(timed: Measurement, counter: Case, named: bool) -> Measurement | None:
     """A counter's measurement so far. One that is too small to matter has none, unless `named`."""
-    name = counter.benchmark["counter"]
-    twins = {one: SideCase(one.side, _case(one.case, name)) for one in timed.side_cases}
+    name = counter.benchmark.get("counter", counter.name)
+    twins = {
+        one: SideCase(one.side, counter if counter.is_command else _case(one.case, name))
+        for one in timed.side_cases
+    }
+    values: Mapping[SideCase, Sequence[Mapping[str, float]]]
+    values = timed.observed if counter.is_command else timed.counts
     stopped = {twins[one]: stop for one, stop in timed.stopped.items()}
     found = Measurement(list(twins.values()), stopped=stopped)
-    for counts in zip(*(timed.counts.get(one, ()) for one in twins), strict=False):
+    for counts in zip(*(values.get(one, ()) for one in twins), strict=False):
         if all(name in one for one in counts):
             readings = (Reading.of(one[name]) for one in counts)
             found.rounds.append([dict(zip(twins.values(), readings, strict=True))])
     first = [reading.value for taken in found.rounds[:1] for reading in taken[0].values()]
+    if counter.is_command:
+        # Where the command stops, its time's row says so.
+        return found if named or not stopped else None
     if named and not (found.rounds or stopped) and timed.begun:
         found.stopped = dict.fromkeys(twins.values(), Stopped("skipped", "it cannot be counted"))
     return found if named or max(first, default=0) >= _COUNTERS[name].least else None

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import statistics
 from collections.abc import Callable, Mapping, Sequence
 
 from torchpace.cases import Case
@@ -44,9 +45,10 @@ class Effort:
             gated += sum(part.side_cases[1].case.better is not None for part in needs)
             owed = work.unconfirmed(measurement)
             if needs or owed:
-                own = needs.get(measurement, Need(reading=False))
+                observed = bool(needs) and measurement.side_cases[1].case.is_command
+                own = needs.get(measurement, Need(reading=observed))
                 found[measurement] = own._replace(
-                    counting=owed or bool(needs.keys() - {measurement}),
+                    counting=owed or (bool(needs.keys() - {measurement}) and not observed),
                     urgent=owed or any(need.urgent for need in needs.values()),
                     overtime=owed or any(need.overtime for need in needs.values()),
                 )
@@ -65,7 +67,7 @@ class Effort:
         if self.question:
             finding = self.question(rounds)
         else:
-            finding = verdict.find(case, pairs, rule, screened, work.has_moved(whole))
+            finding = verdict.find(case, pairs, rule, screened, _differs(whole))
         due = finding.settled or (len(rounds) >= _ROUNDS_BEFORE_LONG and not finding.suspect)
         owed = self.totals and part.timed and not screened and finding.outcome != "up"
         owed = owed and due and not any(one.long for one in rounds)
@@ -78,7 +80,7 @@ class Effort:
 
     def rounds_left(self, measurement: Measurement, need: Need) -> int:
         """A guess: what a clear change takes for a suspect, and what `same` takes for any other."""
-        clear = need.urgent and not (need.counting or work.has_moved(measurement))
+        clear = need.urgent and not (need.counting or _differs(measurement))
         usual = math.log2(procedure.odds(self.rule)) + 2 if clear else work.REPEATS
         return max(1, round(2 if need.rough else usual) - len(measurement.rounds))
 
@@ -97,10 +99,21 @@ class Effort:
         else:
             result = verdict.of_case(
                 head.case, part.pairs(base, head), stops.get(base), stops.get(head),
-                self._rule_for(head.case), basis == "screened", work.has_moved(whole),
+                self._rule_for(head.case), basis == "screened", _differs(whole),
             )  # fmt: skip
         result.floor = head.case.floor(self.thresholds)
         if part is whole:
             result.counts, result.varies = work.counts(whole), work.varying(whole)
-            result.threaded = whole.threaded
+            result.threaded = whole.threaded and not head.case.is_command
+            starts = [
+                [one["start_up"] for one in whole.observed.get(side, ()) if "start_up" in one]
+                for side in (base, head)
+            ]
+            if all(starts):
+                result.start_up = statistics.median(starts[0]), statistics.median(starts[1])
         return result
+
+
+def _differs(measurement: Measurement) -> bool:
+    """A command's rounds are too long for the odds that guard a suite of identical code."""
+    return work.has_moved(measurement) or measurement.side_cases[1].case.is_command

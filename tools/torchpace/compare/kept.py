@@ -26,7 +26,13 @@ _FILES_KEPT, _MOST_BYTES = 8, 1 << 30
 # A larger file is known by its size and its time.
 _HASHED_BYTES = 4 << 20
 # Beside those that the project reads, these choose a case's path.
-_STEERING = ("TORCHPACE_SIZE", "TORCHPACE_PYTEST", "OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES")
+_STEERING = (
+    "TORCHPACE_SIZE",
+    "TORCHPACE_PYTEST",
+    "TORCHPACE_COMMANDS",
+    "OMP_NUM_THREADS",
+    "CUDA_VISIBLE_DEVICES",
+)
 
 
 class Entry(pydantic.BaseModel):
@@ -68,6 +74,7 @@ class Kept:
             sorted(side.origins.items()),
             str(hardware()),
             [side.variables.get(name) for name in _STEERING],
+            sorted(side.own_variables.items()),
             sorted((p.name, _stamp(p, dated=False)) for p in (*ours, *suite) if _counts(p)),
             self._inputs(imports),
         )

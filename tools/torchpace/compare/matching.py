@@ -28,7 +28,9 @@ class Matching:
         self.cases += _unseen_modules(head, self.cases)
         self._counters = counters.of_suite(self.cases)
         self._options, self._picked = options, set[Case]()
-        self.known = [*self.cases, *(one for own in self._counters.values() for one in own)]
+        parts = dict.fromkeys(one for own in self._counters.values() for one in own)
+        self.cases = [case for case in self.cases if case not in parts]
+        self.known = [*self.cases, *parts]
 
     def measurements(self) -> list[Measurement]:
         """Those of the chosen cases, and of the timed cases whose counters alone are chosen."""

@@ -44,14 +44,14 @@ class Change:
         others: Collection[str],
         read: Callable[[int, str], bytes | None],
         edited_benchmarks: Collection[str] = (),
-        packages_differ: bool = False,
+        everything: str | None = None,
     ) -> None:
         # Most files are alike on both sides, and are parsed once.
         self._read, self._parse = functools.cache(read), functools.cache(syntax.parse)
-        self.in_code = bool(installed or edited_benchmarks or packages_differ)
+        self.in_code = bool(installed or edited_benchmarks or everything)
         self.empty = not (self.in_code or others)
         # Why every case is reached, if it is.
-        self.everything = "the packages differ" if packages_differ else None
+        self.everything = everything
         self._edited = {SUITE + name for name in edited_benchmarks}
         self._others = set(others)
         self.functions: set[Named] = set()
@@ -260,4 +260,10 @@ def between(
 
     installed = base.contents.differences(head.contents)
     others = set(map(head.contents.name, edited)).difference(installed)
-    return Change(installed, others, read, edited_benchmarks, base.origins != head.origins)
+    differ = {
+        "the packages differ": base.origins != head.origins,
+        "the variables differ": base.own_variables != head.own_variables,
+    }
+    return Change(
+        installed, others, read, edited_benchmarks, next(filter(differ.get, differ), None)
+    )

@@ -114,7 +114,9 @@ class Scout:
             traced = workers.watchers and len(workers.children) == 2
             return self._settle(measurement, workers.traces if traced else {})
 
-        if (found := basis()) != "measured":
+        if (found := basis()) != "measured" and measurement.side_cases[1].case.is_command:
+            self._whole.add(measurement)
+        elif found != "measured":
             workers.watch_anew()
             limits = {"least": turns.LEAST_SECONDS, "most": turns.LONG_SECONDS}
             workers.ask_all("trace_on", calls=turns.LONG_CALLS, **limits)
@@ -127,9 +129,11 @@ class Scout:
 
     def follow(self, measurement: Measurement, workers: Workers) -> None:
         measured = self.bases[measurement] == "measured"
-        if self._times and not profiling.runs_elsewhere(measurement.side_cases[1].case):
-            patient = self.bases[measurement] != "identical"
-            measurement.retained |= work.retained(workers, patient)
+        case = measurement.side_cases[1].case
+        if self._times and not profiling.runs_elsewhere(case):
+            if not case.is_command:
+                patient = self.bases[measurement] != "identical"
+                measurement.retained |= work.retained(workers, patient)
             ran = self._change.run_by(self.footprints.get(measurement, ()))
             if measured and (ran or work.differ(*workers.counts.values())):
                 measurement.profiles |= profiling.of_workers(self._sides, workers)

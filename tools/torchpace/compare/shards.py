@@ -14,7 +14,7 @@ def _subject(part: Comparison) -> dict[str, object]:
     return {
         "base": (part.base.commit, part.base.label),
         # One shard's output file is enough to make the next shard's working tree another commit.
-        "head": (part.head.label == WORKING_TREE or part.head.commit, part.head.label),
+        "head": (part.head.label.startswith(WORKING_TREE) or part.head.commit, part.head.label),
         "size": part.size,
         "allocator": part.allocator,
         "threshold or floor": (part.rule.threshold, part.rule.floor),

@@ -13,6 +13,8 @@ from torchpace.records.profiles import Place, Placed, Profile
 
 # A count that flips between two values at random repeats a difference so often one time in 2,000.
 REPEATS = 6
+# A whole program's count is a sum of many, which hardly repeats by chance, and it takes long.
+_REPEATS_OF_A_COMMAND = 2
 # For each counter that gets a row of changed work, its amounts in a profile by line.
 PLACED: dict[str, Callable[[Profile], list[Placed]]] = {
     "synchronisations": lambda profile: profile.synchronisations,
@@ -57,9 +59,10 @@ def _series(measurement: Measurement) -> Iterator[tuple[str, list[int], list[int
 
 def moved(measurement: Measurement) -> Iterator[tuple[str, int, int, bool]]:
     """The counts that differ and have not varied, and whether each has been seen often enough."""
+    repeats = _REPEATS_OF_A_COMMAND if measurement.side_cases[1].case.is_command else REPEATS
     for name, base, head in _series(measurement):
         if len({*base}) == len({*head}) == 1 and base[0] != head[0]:
-            yield name, base[0], head[0], min(len(base), len(head)) >= REPEATS
+            yield name, base[0], head[0], min(len(base), len(head)) >= repeats
 
 
 def unconfirmed(measurement: Measurement) -> bool:

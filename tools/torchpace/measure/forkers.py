@@ -72,7 +72,8 @@ class Forkers:
         beneath = {side.layer.beneath.executable for side in self._sides}
         # A dependency may look for plugins while it is imported, and would not find the project's.
         plugins = any(side.contents.has_plugins for side in self._sides)
-        if self.spawn or plugins or len(beneath) > 1:
+        varied = any(side.own_variables != first.own_variables for side in self._sides)
+        if self.spawn or plugins or varied or len(beneath) > 1:
             return
         own = str(first.layer.folder)
         paths = first.variables["PYTHONPATH"].split(os.pathsep)

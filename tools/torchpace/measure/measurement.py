@@ -30,6 +30,8 @@ class Measurement:
     counts: dict[SideCase, list[dict[str, int]]] = dataclasses.field(default_factory=dict)
     retained: dict[SideCase, int] = dataclasses.field(default_factory=dict)
     profiles: dict[SideCase, Profile] = dataclasses.field(default_factory=dict)
+    # What each timed run of a command has shown beside its time.
+    observed: dict[SideCase, list[dict[str, float]]] = dataclasses.field(default_factory=dict)
     # Why the cases cannot be alive together, if they cannot.
     clash: str | None = None
     # Where a case has stopped, and then run when it was tried again: the rounds to reach.

@@ -122,7 +122,10 @@ def _read(
             recorder.follow(measurement, workers)
     if plan.facts and not measurement.begun:
         measurement.facts |= workers.ask_all("facts")
-    return {one: readings[one] for one in workers.ask_all("teardown") if one in readings}, owed
+    ended = {one: reply for one, reply in workers.ask_all("teardown").items() if one in readings}
+    for one in (one for one in ended if ended[one]["observed"]):
+        measurement.observed.setdefault(one, []).append(ended[one]["observed"])
+    return {one: readings[one] for one in ended}, owed
 
 
 def _values(workers: Workers, case: Case, need: Need) -> Readings:

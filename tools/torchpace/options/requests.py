@@ -8,13 +8,13 @@ from torchpace.cases import Plain
 from torchpace.options import shared
 from torchpace.options.flags import Flag, Names, Percent, Request, StrPath
 from torchpace.options.released import Spellings
-from torchpace.options.shared import Choosing, Common, Judging
+from torchpace.options.shared import Choosing, Common, Judging, Varying
 
 _Head = Annotated[str | None, Flag("Default: the working tree.")]
 
 
 @dataclass
-class Compare(Judging, Common):
+class Compare(Judging, Varying, Common):
     base: Annotated[str | None, Flag("A ref, A...B, or a pin.")] = None
     head: _Head = None
     _: KW_ONLY
@@ -74,7 +74,7 @@ class Calibrate(Judging, Common):
 
 
 @dataclass
-class Explain(Common):
+class Explain(Varying, Common):
     case: Annotated[str, Flag("A case's name, or a regular expression for it.")]
     base: Annotated[str | None, Flag("With BASE, show the difference.")] = None
     head: _Head = None

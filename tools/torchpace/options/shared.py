@@ -1,7 +1,7 @@
 """The options that several commands take."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Literal
 
 from torchpace.basics.progress import Progress
@@ -39,6 +39,9 @@ class Common(Request):
     )
     pytest: Pytest = None
     tests: Tests = None
+    command: Annotated[
+        Names, Flag("Measure this shell command, and no suite. May be repeated.", "TEXT")
+    ] = ()
     pytest_args: Annotated[
         Names | None, Flag("Further arguments for pytest, in one string.", "TEXT", typed=str)
     ] = None
@@ -51,6 +54,27 @@ class Common(Request):
     progress: Callable[[Progress], None] | None = None
     # Told each note as it arises. Without it, the notes are in the result's `notes`.
     note: Callable[[str], None] | None = None
+
+
+@dataclasses.dataclass(kw_only=True)
+class Varying(Request):
+    """The variables that one side has and the other has not."""
+
+    base_env: Annotated[
+        Mapping[str, str] | Names,
+        Flag("A variable for the base. May be repeated.", "NAME=VALUE", typed=list[str]),
+    ] = ()
+    head_env: Annotated[
+        Mapping[str, str] | Names,
+        Flag("A variable for the head. May be repeated.", "NAME=VALUE", typed=list[str]),
+    ] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.variables = [
+            {name: str(value) for name, value in flags.pairs(flag, given, "OMP_NUM_THREADS=1")}
+            for flag, given in (("base-env", self.base_env), ("head-env", self.head_env))
+        ]
 
 
 @dataclasses.dataclass(kw_only=True)

@@ -27,7 +27,7 @@ from torchpace.records.comparison import REVIEW
 # The options that choose cases, say how long to try or what to do with the verdicts.
 _NOT_REPEATED = (
     "base", "head", "bench", "param", "shard", "budget", "measure_all", "accept", "fail_on",
-    "machine", "deadline", "list", *FORMATS,
+    "machine", "deadline", "list", "command", "base_env", "head_env", *FORMATS,
 )  # fmt: skip
 
 
@@ -56,7 +56,7 @@ def _compare(workspace: Workspace, request: Compare, start: float) -> Comparison
     options.listing = request.list
     accept = acceptance.of_flag(flags.names("accept", request.accept))
     fail_on = flags.words("fail-on", request.fail_on, FAILING)
-    targets = sides.targets(workspace, request.base, request.head)
+    targets = sides.targets(workspace, request.base, request.head, request.variables)
     left = None if request.deadline is None else request.deadline + start - time.perf_counter()
     with scratch.folder() as folder:
         judges = Judges(workspace, targets, folder, request.base_suite)
@@ -95,7 +95,7 @@ def _compare(workspace: Workspace, request: Compare, start: float) -> Comparison
 def _notes(workspace: Workspace, targets: Sequence[Target], result: Comparison) -> list[str]:
     base, head = targets
     notes = [note for note in protections.caveats() if note not in result.notes]
-    if (base.commit, base.pin) == (head.commit, head.pin):
+    if (base.commit, base.pin, base.variables) == (head.commit, head.pin, head.variables):
         notes.append(
             f"Both sides are the same commit, {base.commit[:8]}. To judge the last commit instead:"
             " torchpace compare HEAD^ HEAD"
@@ -112,7 +112,10 @@ def _notes(workspace: Workspace, targets: Sequence[Target], result: Comparison) 
 
 def _arguments(request: Compare, targets: Sequence[Target]) -> list[str]:
     """By commit, since a branch's name may have stood for its merge base."""
-    found = [t.pin or t.commit[:12] for t in targets if t.label != WORKING_TREE]
+    found = [t.pin or t.commit[:12] for t in targets if not t.label.startswith(WORKING_TREE)]
+    for flag, target in zip(("--base-env", "--head-env"), targets, strict=True):
+        found += (f"{flag}={name}={value}" for name, value in target.variables.items())
+    found += (f"--command={text}" for text in flags.names("command", request.command))
     for option in flags.options(Compare):
         value = getattr(request, option.name)
         if value and value != option.default and option.name not in _NOT_REPEATED:

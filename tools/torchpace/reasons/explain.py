@@ -39,7 +39,13 @@ def explain(workspace: Workspace, request: Explain) -> Explanation:
         request.base,
         request.head,
     )
-    targets = sides.targets(workspace, base, head) if base else (sides.target(workspace, None),)
+    both = bool(base or any(request.variables))
+    targets: tuple[sides.Target, ...]
+    targets = (
+        sides.targets(workspace, base, head, request.variables)
+        if both
+        else (sides.target(workspace, None),)
+    )
     workspace.step("building", 0, 1, "")
     with (
         sides.built(workspace, *targets) as built,
@@ -55,7 +61,7 @@ def explain(workspace: Workspace, request: Explain) -> Explanation:
             raise UsageError(f"{case.label} cannot be profiled: {profiling.ELSEWHERE}")
         workspace.step("profiling", 0, 1, case.label)
         folder = Path(request.output).absolute() if request.output else _folder(case)
-        folders = [folder / "base", folder / "head"] if base else [folder]
+        folders = [folder / "base", folder / "head"] if both else [folder]
         for one in folders:
             one.mkdir(parents=True, exist_ok=True)
         try:
@@ -65,9 +71,9 @@ def explain(workspace: Workspace, request: Explain) -> Explanation:
         except Stopped as stop:
             raise BrokenError(f"{case.label} {stop.status}: {stop.reason}") from None
         builds = [launcher.inventory(number).build for number in range(len(built))]
-        edited = edits.used(edits.between(*built), found[1]) if base else []
+        edited = edits.used(edits.between(*built), found[1]) if both else []
     labels, lines, page = [target.label for target in targets], [], None
-    if base:
+    if both:
         lines = why.lines(found[0], found[1], why.packages(*builds), why.quantity(case), edited)
     if boxes := flames.boxes(found):
         page = folder / "flame.html"

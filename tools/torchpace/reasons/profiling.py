@@ -12,7 +12,7 @@ from torchpace.measure.workers import SideCase, Workers
 from torchpace.reasons import why
 from torchpace.records.profiles import Profile
 
-ELSEWHERE = "a timeraw_ case runs its code in a process of its own"
+ELSEWHERE = "it runs in a process that torchpace cannot look into"
 
 
 def attempt(launcher: Launcher, side_cases: Sequence[SideCase]) -> list[Profile] | str:
@@ -27,6 +27,8 @@ def attempt(launcher: Launcher, side_cases: Sequence[SideCase]) -> list[Profile]
 
 def runs_elsewhere(case: Case) -> bool:
     """A `timeraw_` method only returns the code to time, so its own profile would mislead."""
+    if case.is_command:
+        return not case.benchmark["commands"][case.values[0]]
     # `benchmark_name` can replace the name, but the code starts with the method's own.
     defined = re.findall(r"^\s*def (\w+)", case.benchmark.get("code", ""), re.MULTILINE)
     names = [case.name.rpartition(".")[2], *defined[:1]]

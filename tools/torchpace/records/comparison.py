@@ -80,6 +80,8 @@ class CaseVerdict(Record):
     varies: list[str] = []
     # Whether it kept several threads or processes busy, and so could not be held to one core.
     threaded: bool = False
+    # Of a Python command's time on each side, the seconds in which it starts and imports.
+    start_up: tuple[float, float] | None = None
     # The case's own floor, if it has one.
     floor: float | None = None
     ratio: pydantic.PositiveFloat | None = None

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from torchpace.basics import units
 from torchpace.basics.progress import Outlook
 from torchpace.cases import Case, Shard
-from torchpace.checkout.sides import Side
+from torchpace.checkout.sides import USUAL_TIMEOUT, Side
 from torchpace.checkout.workspace import Workspace
 from torchpace.compare.kept import Entry, Kept
 from torchpace.compare.reach import Change, Footprint
@@ -21,12 +21,12 @@ from torchpace.testwork import mapping
 
 # The entry for what collecting the tests runs. With it, a record lists every test.
 IMPORTS = ""
-# asv's limit for a benchmark's step, and ours for a test where the config leaves that as it is.
-_USUAL_TIMEOUT, _TEST_TIMEOUT = 60, 20
+# A test's limit in seconds, where the config sets none.
+_TEST_TIMEOUT = 20
 
 
 def timeout(side: Side, case: Case) -> float:
-    usual = _TEST_TIMEOUT if side.default_timeout == _USUAL_TIMEOUT else side.default_timeout
+    usual = _TEST_TIMEOUT if side.default_timeout == USUAL_TIMEOUT else side.default_timeout
     return float(case.benchmark.get("timeout", usual))
 
 

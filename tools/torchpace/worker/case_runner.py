@@ -212,7 +212,10 @@ class CaseRunner:
     def count(self) -> Reply:
         """The first call, which ends a trace, and then what a later one does."""
         if self._ready.counter:
-            return {**self._end_trace(), **self._ready.counter()}
+            reply = {**self._end_trace(), **self._ready.counter()}
+            if "trace" in reply:
+                reply["trace"]["ran"] += reply.get("ran", ())
+            return reply
         self.sample(1)
         reply = {"counts": {}, **self._end_trace()}
         # A `timeraw_` case has no timer: it runs in a process of its own.
@@ -242,6 +245,8 @@ class CaseRunner:
         return contextlib.suppress(*[Exception] * limited)
 
     def profile(self, **arguments: Any) -> Reply:
+        if self._ready.profile:
+            return {**self._end_trace(), "profile": self._ready.profile()}
         return {
             **self._end_trace(),
             "profile": inspection.profile(self._fresh, self._suite.root, **arguments),
@@ -249,7 +254,7 @@ class CaseRunner:
 
     def teardown(self) -> Reply:
         self._ended = True
-        return {}
+        return {"observed": self._ready.observed}
 
     def _fresh(self) -> Callable[[], object]:
         benchmark = self._benchmark

@@ -141,19 +141,24 @@ def _python(fresh: Fresh, places: Places) -> list[dict[str, Any]]:
             if "profiling tool" in str(error):
                 return []
             raise
-        seen: dict[tuple[object, ...], dict[str, Any]] = {}
-        for entry in profiler.getstats():
-            if _ours(entry.code):
-                continue
-            key = _named(entry.code, places)
-            row = seen.setdefault(tuple(key.values()), dict(key, calls=0, seconds=0.0, callees=0))
-            row["calls"] += entry.callcount
-            row["seconds"] += entry.inlinetime
-            row["callees"] += sum(callee.callcount for callee in entry.calls or ())
+        seen = functions(profiler, places)
         for both in seen.keys() & best.keys():
             seen[both]["seconds"] = min(seen[both]["seconds"], best[both]["seconds"])
         best = seen
     return list(best.values())
+
+
+def functions(profiler: Any, places: Places) -> dict[tuple[object, ...], dict[str, Any]]:
+    seen: dict[tuple[object, ...], dict[str, Any]] = {}
+    for entry in profiler.getstats():
+        if _ours(entry.code):
+            continue
+        key = _named(entry.code, places)
+        row = seen.setdefault(tuple(key.values()), dict(key, calls=0, seconds=0.0, callees=0))
+        row["calls"] += entry.callcount
+        row["seconds"] += entry.inlinetime
+        row["callees"] += sum(callee.callcount for callee in entry.calls or ())
+    return seen
 
 
 def _ours(code: types.CodeType | str) -> bool:

@@ -21,6 +21,7 @@ from . import compiler as torch_compiler
 from . import origins, system
 from .asv_suite import AsvSuite
 from .case_runner import CaseRunner
+from .commands import Commands
 from .failures import Absent, Skipped, reason
 from .pytest_suite import PytestSuite
 from .suite import Reply, Suite
@@ -34,7 +35,11 @@ def _send(channel: socket.socket, reply: Reply) -> None:
 
 
 def _suite(root: str) -> Suite:
-    return PytestSuite(root) if "TORCHPACE_PYTEST" in os.environ else AsvSuite(root)
+    kind = PytestSuite if "TORCHPACE_PYTEST" in os.environ else AsvSuite
+    if "TORCHPACE_COMMANDS" not in os.environ:
+        return kind(root)
+    alone = kind is AsvSuite and not os.path.exists(os.path.join(root, "__init__.py"))
+    return Commands(root, None if alone else kind(root))
 
 
 def _serve(suite: Suite, channel: socket.socket) -> None:

@@ -37,6 +37,9 @@ class Ready(NamedTuple):
     # An ordinary test's one call, and what counts that call in the place of a later one.
     once: Callable[[], object] = lambda: None
     counter: Callable[[], Reply] | None = None
+    # A command's own profile, and what its timed run has shown beside the time.
+    profile: Callable[[], Reply] | None = None
+    observed: Mapping[str, float] = {}
 
 
 class Suite(abc.ABC):
