@@ -41,7 +41,9 @@ def application(path, files):
 
 def test_a_command_gets_its_time_its_processes_memory_and_a_reason_with_no_config(tmp_path):
     files = {"train.py": TRAIN, "slow_to_import.py": "import time; time.sleep(0.1)"}
-    app = application(tmp_path / "my app", files | {"model.py": MODEL.format(seconds=0, mebibytes=1)})
+    app = application(
+        tmp_path / "my app", files | {"model.py": MODEL.format(seconds=0, mebibytes=1)}
+    )
     app.write({"model.py": MODEL.format(seconds=0.8, mebibytes=40)})
     data, found = app.compare("--command", COMMAND, *SAME, status=1)
     time, memory = found[f"time_run({COMMAND})"], found[f"peakmem_run({COMMAND})"]
