@@ -24,7 +24,7 @@ MODEL = """
         time.sleep({seconds})
     def hold():
         kept = b"x" * ({mebibytes} << 20)
-        time.sleep(0.2)
+        time.sleep(0.25)
         os._exit(0)
 """
 COMMAND = "python train.py --name 'a b'"

@@ -13,7 +13,8 @@ from asv_runner.discovery import _get_benchmark
 
 from scratch import ROOT, Scratch, run
 from torchpace import kit
-from torchpace.worker import inspection
+from torchpace.worker import counting
+from torchpace.worker.asv_suite import _is_checked
 
 EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/benchmarks.md").read_text(), re.DOTALL)
 KIT = {"benchmarks/kit.py": (ROOT / "tools/torchpace/kit.py").read_text(encoding="utf-8")}
@@ -180,15 +181,10 @@ def test_the_probes_see_inner_buffers_and_outer_operators_and_print_nothing(capf
     assert capfd.readouterr() == ("", "")
 
 
-def test_checked_says_whether_this_method_has_a_check_whoever_ran_it(monkeypatch):
-    monkeypatch.setenv("TORCHPACE_CHECKED", "1")
-    log = []
-    owner = logging(log, time_other=lambda self: None)
-    for method, checked in (("time_double", True), ("time_other", False)):
-        benchmark = found(owner, method)
-        benchmark.do_setup()
-        assert inspection.counters(lambda call=benchmark.func: call)["checked"] is checked
-    assert "check" not in log
+def test_checked_says_whether_this_method_has_a_check():
+    owner = logging([], time_other=lambda self: None)
+    checked = (_is_checked(owner(), f"suite.{name}") for name in ("time_double", "time_other"))
+    assert list(checked) == [True, False]
 
 
 def test_a_case_that_runs_the_profiler_has_no_peak_bytes():
@@ -197,10 +193,10 @@ def test_a_case_that_runs_the_profiler_has_no_peak_bytes():
             torch.ones(8)
         assert own.function_events
 
-    assert inspection.counters(lambda: lambda: torch.ones(8))["peak_bytes"] == 32
-    assert "peak_bytes" not in inspection.counters(lambda: profiling)
+    assert counting.count(lambda: lambda: torch.ones(8))["peak_bytes"] == 32
+    assert "peak_bytes" not in counting.count(lambda: profiling)
     with torch.autograd.profiler.profile():
-        assert "peak_bytes" not in inspection.counters(lambda: lambda: torch.ones(8))
+        assert "peak_bytes" not in counting.count(lambda: lambda: torch.ones(8))
 
 
 def test_without_a_compiler_or_python_h_compiling_skips(monkeypatch, tmp_path):

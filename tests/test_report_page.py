@@ -203,7 +203,7 @@ def test_tests_are_shown_by_function_and_never_sent_to_explain(mixed, page, tmp_
     visit(page, tmp_path, data)
     assert rows(page, "work") == {"f, seen in 4 tests, such as test_a.test_f": "more work, fails"}
     assert "2 → 9 operators at lib.py:3" in page.locator("[data-section=work]").inner_text()
-    assert "4 of 9 tests reach the change" in page.inner_text("header")
+    assert "The change reaches 4 of 9 tests" in page.inner_text("header")
     reasons = page.locator('[data-section="left out"] summary')
     assert reasons.all_inner_texts() == ["2 tests skipped", f"1 test {HOSTILE}"]
     reasons.first.click()

@@ -12,8 +12,8 @@ def scope(comparison: Comparison) -> list[str]:
         return []
     if not tests.total:
         return ["No test was run: both sides have the same code, docstrings and comments aside."]
-    line = f"{tests.reached:,} of {units.count(tests.total, 'test')} reach the change"
-    line += f", and {tests.counted:,} were counted." if tests.reached else "."
+    line = f"The change reaches {tests.reached:,} of {units.count(tests.total, 'test')}"
+    line += f"; {tests.counted:,} counted." if tests.reached else "."
     if tests.passed_over:
         line += f" --measure-all counts {tests.passed_over:,} more."
     if tests.not_run:
@@ -24,11 +24,11 @@ def scope(comparison: Comparison) -> list[str]:
 
 
 def by_reason(comparison: Comparison) -> list[tuple[str, list[str]]]:
-    """The tests that gave no count, the commonest reason first."""
+    """The tests that gave no count, by reason: the head's own first, and then the commonest."""
     found = collections.defaultdict(list)
     for label, why in comparison.tests.left_out.items() if comparison.tests else ():
         found[why].append(label)
-    return sorted(found.items(), key=lambda item: -len(item[1]))
+    return sorted(found.items(), key=lambda item: (" on the head: " not in item[0], -len(item[1])))
 
 
 def left_out(comparison: Comparison, everything: bool = False) -> list[str]:

@@ -54,7 +54,7 @@ class VariantGroup:
     def layout(self) -> RankLayout:
         declared = self.declared
         return RankLayout(
-            axis=_axis(self.first),
+            axis=axis_of(self.first),
             race=declared.race,
             maybe_sizes=_maybe_sizes(self.first, declared),
             table=declared.rank_table,
@@ -69,10 +69,10 @@ class VariantGroup:
 
 
 def variant(case: Case) -> str:
-    return str(case.params[_axis(case)])
+    return str(case.params[axis_of(case)])
 
 
-def _axis(case: Case) -> str:
+def axis_of(case: Case) -> str:
     """Without `variant`, the one that has the baseline, or else the first that is not numbers."""
     if "variant" in case.params:
         return "variant"
@@ -90,13 +90,13 @@ def _are_numbers(axis: Sequence[str]) -> bool:
 
 
 def _maybe_sizes(case: Case, declared: Declared) -> bool:
-    axis = _axis(case)
+    axis = axis_of(case)
     numbers = _are_numbers(case.benchmark["params"][list(case.params).index(axis)])
     return numbers and axis != "variant" and declared.race and not declared.baseline
 
 
 def _others(case: Case) -> dict[str, Plain]:
-    return {name: value for name, value in case.params.items() if name != _axis(case)}
+    return {name: value for name, value in case.params.items() if name != axis_of(case)}
 
 
 def timed(cases: Sequence[Case], workload: str | None) -> list[Case]:
@@ -134,7 +134,7 @@ def choose(
         baseline = declared.baseline or names[0]
         if baseline not in names and declared.race:
             note(f"{own[0].owner} has no variant {baseline}, its baseline, so it has no speed-ups")
-        if (axis := _axis(own[0])) != "variant" and declared.race and not declared.baseline:
+        if (axis := axis_of(own[0])) != "variant" and declared.race and not declared.baseline:
             note(f"{own[0].name} has no parameter `variant`, so its values of {axis} are ranked")
         wanted = _narrowed(own[0], declared, selection)
         kept = {case for case in chosen.intersection(own) if wanted.matches(case)}

@@ -54,7 +54,7 @@ def compete(series: Series) -> bool:
     case = series.case
     if case.metric != "time" or not case.values or case.benchmark.get("race") is False:
         return False
-    return "variant" in case.params or isinstance(next(iter(case.params.values())), str)
+    return "variant" in case.params or isinstance(case.params[variants.axis_of(case)], str)
 
 
 class Group:

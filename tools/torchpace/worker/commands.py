@@ -64,6 +64,7 @@ class Commands(Suite):
             "timeout": self._orders["timeout"],
             "rounds": 3 if name == TIME else 1,
             "warmup_time": 0,
+            "race": False,
             # For each, whether it starts Python, in which case it can be looked into.
             "commands": {repr(one): bool(_within_python(one, "")) for one in commands},
         }
