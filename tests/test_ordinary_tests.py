@@ -201,6 +201,10 @@ def test_shards_share_the_modules_and_benchmarks_join_the_verdict(project):
     assert 0 not in counted
     assert merged["tests"]["counted"] == merged["tests"]["total"] == 4
     assert {case["name"] for case in merged["cases"]} > {"suite.Work.time_it"}
+    # As in the command that a report gives for an undecided test.
+    alone, _ = project.compare("-b", "test_a", *LAX)
+    assert (alone["tests"]["counted"], alone["suite_cases"]) == (1, None)
+    assert "No benchmark matches -b, so only tests judged." in alone["notes"]
 
 
 @pytest.mark.parametrize(

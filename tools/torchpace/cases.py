@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from torchpace.basics import units
-from torchpace.errors import UsageError, nearest
+from torchpace.errors import NoMatch, UsageError, nearest
 
 # A benchmark as asv's discovery describes it, and as benchmarks.json stores it.
 Benchmark = dict[str, Any]
@@ -211,7 +211,7 @@ def select(cases: Sequence[Case], patterns: Sequence[str]) -> list[Case]:
     if patterns and not found:
         wanted = " or ".join(patterns)
         names = (case.label if "(" in wanted else case.name for case in cases)
-        raise UsageError(f"no case matches {wanted}.{nearest(wanted, names)}")
+        raise NoMatch(f"no case matches {wanted}.{nearest(wanted, names)}")
     return found
 
 

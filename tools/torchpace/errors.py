@@ -21,6 +21,10 @@ class UsageError(Exception):
     status = Exit.USAGE
 
 
+class NoMatch(UsageError):
+    """`-b` finds no case of a suite."""
+
+
 class BrokenError(UsageError):
     """Nothing could be measured."""
 

@@ -82,13 +82,14 @@ def _explaining(comparison: Comparison, rows: Sequence[CaseVerdict]) -> Step | N
     grown = {row.case for row in comparison.failing_work if not row.tests}
     found: dict[str, str] = {}
     for case in rows:
-        name = case.counter_of or case.name
+        elsewhere = any(profiling.ELSEWHERE in line for line in case.why)
         # A reason says that a side stopped, or that another version of the benchmark judged.
-        if case.of_test or case.reason or profiling.runs_elsewhere(cases.Case(name, (), {})):
+        if case.of_test or case.reason or elsewhere:
             continue
         if case.regression or case.label in grown:
             what = f"is {case_words.change(case)}" if case.regression else "does more work"
-            found.setdefault(cases.shown(name, case.params), f"{case.shown} {what}")
+            name = cases.shown(case.counter_of or case.name, case.params)
+            found.setdefault(name, f"{case.shown} {what}")
     if not (found and comparison.command):
         return None
     taken = {flags.spelled(option.name) for option in flags.options(Explain)}
@@ -125,8 +126,8 @@ def _settling(comparison: Comparison, rows: Iterable[CaseVerdict]) -> Step | Non
         return None
     budget = max(_SECONDS_TO_SETTLE, round(4 * comparison.seconds))
     return Step(
-        f"{_are(unsure)} undecided: shown neither changed nor within"
-        f" {comparison.rule.threshold * 100:g}%. To settle {_which(len(unsure), _MOST_TO_RUN)}:",
+        f"{_are(unsure)} undecided: shown neither changed nor the same."
+        f" To settle {_which(len(unsure), _MOST_TO_RUN)}:",
         _compare(comparison, unsure[:_MOST_TO_RUN], "--measure-all", f"--budget={budget}"),
     )
 

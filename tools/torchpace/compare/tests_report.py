@@ -10,6 +10,8 @@ def scope(comparison: Comparison) -> list[str]:
     tests = comparison.tests
     if tests is None:
         return []
+    if not tests.total and comparison.selection:
+        return ["No test was run: -b chooses none, or both sides have the same code."]
     if not tests.total:
         return ["No test was run: both sides have the same code, docstrings and comments aside."]
     line = f"The change reaches {tests.reached:,} of {units.count(tests.total, 'test')}"

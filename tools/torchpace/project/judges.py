@@ -12,7 +12,7 @@ from torchpace.checkout.workspace import Workspace
 from torchpace.compare import verdict
 from torchpace.compare.options import Options
 from torchpace.compare.suites import Suites
-from torchpace.errors import BuildError, UsageError
+from torchpace.errors import BuildError, NoMatch, UsageError
 from torchpace.records import Build, Comparison
 from torchpace.testwork.judging import TestsJudge
 
@@ -38,8 +38,13 @@ class Judges:
         end = time.monotonic() + seconds
         if self._suites and self._workspace.tests:
             options = dataclasses.replace(options, parts=2)
+        unmatched = None
         if self._suites:
-            self._found.append(self._by_benchmarks(self._suites, options))
+            try:
+                self._found.append(self._by_benchmarks(self._suites, options))
+            except NoMatch as error:
+                # `-b` may name only tests.
+                unmatched = error
         if self._workspace.tests:
             workspace = self._workspace.of_tests()
             if not workspace.suite_places:
@@ -49,6 +54,10 @@ class Judges:
             with sides.reserve_one(workspace) as environment:
                 self._tests = TestsJudge(workspace, self._build(workspace, environment), options)
                 self._found.append(self._tests.run(end - time.monotonic()))
+        if unmatched:
+            if not any(one.tests and one.tests.total for one in self._found):
+                raise unmatched
+            self._found[0].notes.append("No benchmark matches -b, so only tests judged.")
         return self._joined(self._found)
 
     def _build(
