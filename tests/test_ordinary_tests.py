@@ -151,7 +151,7 @@ def test_with_the_bases_record_only_tests_that_reach_the_change_run(tmp_path, mo
                 print(request.node.name, file=stream)
     """
     monkeypatch.setenv("LOG", str(log := tmp_path / "log"))
-    project = library(tmp_path / "lib", {"tests/test_lib.py": TESTS, "tests/conftest.py": logging})
+    project = library(tmp_path / "lib", {"tests/test_lib.py": TESTS, "conftest.py": logging})
     text = LIB.format(**BASE)
     project.write({"lib.py": text.replace("return x + 1", "return 1 + x", 1)})
     data, _ = project.compare(*OPTIONS, *LAX)
@@ -159,6 +159,7 @@ def test_with_the_bases_record_only_tests_that_reach_the_change_run(tmp_path, mo
     assert "test_outer" in log.read_text()
 
     log.unlink()
+    project.git("commit", "--allow-empty", "-m", "Another commit of the same files")
     project.write({"lib.py": text.replace("return x + 1", "return x + 0 + 1", 1)})
     data, _ = project.compare(*OPTIONS, *LAX, "--fail-on=work", status=1)
     assert {row["function"] for row in data["work"]} == {"steady"}

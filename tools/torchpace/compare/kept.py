@@ -66,6 +66,8 @@ class Kept:
 
     def __init__(self, side: Side, imports: Footprint) -> None:
         self._side, self._stamp = side, functools.cache(self._stamp_now)
+        # The files that cases read are looked up in the tree, so that is laid first.
+        _ = side.placed_suite
         ours = Path(worker.__file__).parent.glob("*.py")
         suite = [side.suite, *side.suite.rglob("*")]
         suite += (side.suite_top / name for name in side.suite_places[1:])
