@@ -99,7 +99,7 @@ def test_a_merge_queue_is_judged_in_two_shards_by_benchmarks_and_tests(hosted):
 
 def test_the_history_is_stored_and_its_site_deployed(hosted):
     larger = hosted.commit("Larger", code(size=150))
-    done = hosted.start_run("history", "push", {}, args="-b size")
+    done = hosted.start_run("history", "push", {}, args="-b size --last=3")
     assert done.returncode == 0, done.stdout
     assert larger[:8] in hosted.git("ls-tree", "-r", "results")
     (deployment,) = hosted.api.deployments
