@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 import pytest
 
@@ -92,6 +93,17 @@ def test_a_runs_own_comment_outlasts_an_artifact_that_cannot_be_had(github, tmp_
     github.comment(comparison([case("a", "slower")]).to_json())
     assert github.comment("") == (HEAD, {7: "kept"}, None)
     assert "1 regression" in github.comments[0]["body"]
+
+
+def test_a_crash_cannot_print_a_workflow_command(tmp_path):
+    code = """if True:
+        from torchpace import cli
+        from torchpace.cli import app, ci, subcommands, workflow
+        app.app = lambda **_: exec("raise ValueError('a\\\\n::error::b')")
+        cli.main()
+    """
+    said = run([sys.executable, "-c", code], tmp_path, status=3).stderr
+    assert said.endswith("ValueError: a\n\\::error::b\n")
 
 
 def test_a_huge_comparison_fits_with_its_changes_first(github):
