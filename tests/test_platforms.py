@@ -71,9 +71,8 @@ def gpu(request, monkeypatch):
     monkeypatch.setattr(kit, "_current", None)
     monkeypatch.setattr(backend, "device_count", lambda: 1)
     monkeypatch.setattr(backend, "manual_seed", lambda _: None)
-    kit.accelerator.cache_clear()
-    yield backend
-    kit.accelerator.cache_clear()
+    monkeypatch.setattr(kit, "ACCELERATOR", kit._built_for())
+    return backend
 
 
 @pytest.mark.parametrize(("gpu", "given"), [("mps", ()), ("xpu", (0,))], indirect=["gpu"])

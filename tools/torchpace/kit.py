@@ -107,7 +107,7 @@ class Benchmark:
         _current, self._params, self._checked = self, params, "TORCHPACE_CHECKED" in os.environ
         if not hasattr(type(self), "timer"):
             named = {str(param) for param in params if isinstance(param, (str, torch.device))}
-            kind = accelerator()
+            kind = ACCELERATOR
             gpu = any(name.startswith(kind) for name in named) or "cpu" not in named
             # asv reads `timer` again after `setup`.
             self.timer = device_timer(kind if gpu and _gpu_count() else None)
@@ -208,18 +208,17 @@ def device_timer(device: str | None = None) -> Callable[[], float]:
     if device_in_use(device) == "cpu":
         return _now.func
 
-    backend, numbered = _backend(), accelerator() != "mps"
+    backend, numbered = _backend(), ACCELERATOR != "mps"
 
     def synchronised() -> float:
-        for gpu in gpus_begun():
+        for gpu in _gpus():
             backend.synchronize(*[gpu] * numbered)
         return _now()
 
     return synchronised
 
 
-@functools.cache
-def accelerator() -> str:
+def _built_for() -> str:
     """The kind of GPU that this torch was built for, such as "mps" or "xpu"; or else "cuda"."""
     # Some releases lack the interface, some raise without a GPU, and some start CUDA to answer.
     with contextlib.suppress(AttributeError, RuntimeError):
@@ -232,8 +231,11 @@ def accelerator() -> str:
     return "xpu" if getattr(torch.version, "xpu", None) else "cuda"
 
 
+ACCELERATOR = _built_for()
+
+
 def _backend() -> Any:
-    return getattr(torch, accelerator())
+    return getattr(torch, ACCELERATOR)
 
 
 def _gpu_count() -> int:
@@ -241,23 +243,23 @@ def _gpu_count() -> int:
     return int(getattr(_backend(), "device_count", torch.backends.mps.is_available)())
 
 
-def _started() -> bool:
-    """MPS has no start to ask about."""
-    return bool(getattr(_backend(), "is_initialized", lambda: True)())
+def gpu_started() -> bool:
+    """MPS has no start to ask about, so it counts as started wherever it is."""
+    return bool(getattr(_backend(), "is_initialized", _gpu_count)())
 
 
-def gpus_begun() -> list[int]:
+def _gpus() -> list[int]:
     """Those that this process has begun to use. Waiting for another would begin to use it."""
     # Only CUDA tells of each GPU.
-    begun = vars(torch._C).get(f"_{accelerator()}_hasPrimaryContext", lambda _: True)
-    return list(filter(begun, range(_gpu_count()))) if _started() else []
+    begun = vars(torch._C).get(f"_{ACCELERATOR}_hasPrimaryContext", lambda _: True)
+    return list(filter(begun, range(_gpu_count()))) if gpu_started() else []
 
 
 def device_bytes() -> int:
     """What this process's tensors hold on its GPUs now."""
-    if accelerator() == "mps":
-        return sum(torch.mps.current_allocated_memory() for _ in gpus_begun())
-    return sum(map(_backend().memory_allocated, gpus_begun())) if gpus_begun() else 0
+    if ACCELERATOR == "mps":
+        return sum(torch.mps.current_allocated_memory() for _ in _gpus())
+    return sum(map(_backend().memory_allocated, _gpus())) if _gpus() else 0
 
 
 def has_peak(device: str) -> bool:
@@ -267,10 +269,10 @@ def has_peak(device: str) -> bool:
 
 def device_in_use(device: str | None = None) -> str:
     """The named one, or else the GPU's kind if it has held a tensor. Dynamo starts CUDA bare."""
-    kind = accelerator()
+    kind = ACCELERATOR
     if device is None:
         held = _backend().max_memory_reserved if has_peak(kind) else lambda _: device_bytes()
-        return kind if any(map(held, gpus_begun())) else "cpu"
+        return kind if any(map(held, _gpus())) else "cpu"
     if str(device) not in ("cpu", "cuda", "mps", "xpu", kind):
         raise ValueError(f'the kit knows "cpu", "cuda", "mps" and "xpu", and not "{device}"')
     return str(device)
@@ -286,10 +288,10 @@ def peak_bytes(call: Call, device: str | None = None) -> int:
     if not has_peak(device):
         raise RuntimeError(f"torch keeps no peak of the memory on {device}")
     before = device_bytes()
-    for gpu in gpus_begun():
+    for gpu in _gpus():
         _backend().reset_peak_memory_stats(gpu)
     call()
-    return sum(map(_backend().max_memory_allocated, gpus_begun())) - before
+    return sum(map(_backend().max_memory_allocated, _gpus())) - before
 
 
 def operator_count(call: Call) -> int:
@@ -315,7 +317,7 @@ def compile_time(call: Call) -> float:
         vars(cache).update(_HEADER_DIR=folder, _HEADER_LOCK_DIR=folder)
     if "torch._dynamo" in sys.modules:
         torch.compiler.reset()
-    clock, graphs = device_timer(accelerator()), _dynamo("stats").get("unique_graphs")
+    clock, graphs = device_timer(ACCELERATOR), _dynamo("stats").get("unique_graphs")
     start = clock()
     call()
     seconds = clock() - start
@@ -478,10 +480,10 @@ def needs(
 
 
 def _need_gpus(device: str, count: int) -> None:
-    found = _gpu_count() if device == accelerator() else 0
+    found = _gpu_count() if device == ACCELERATOR else 0
     if found < count:
         skip(f"needs {count} GPUs" if found else "no GPU")
-    if count == 1 or _started() or not hasattr(os, "fork"):
+    if count == 1 or gpu_started() or not hasattr(os, "fork"):
         problem = _gpu_problem()
     else:
         # CUDA does not survive a fork, and a case with several GPUs may be about to fork its ranks.
@@ -505,7 +507,7 @@ def _gpu_problem() -> str:
     `device_count()` asks NVML, which knows neither. Under torchpace, so does `is_available()`.
     """
     try:
-        torch.ones(1, device=accelerator())
+        torch.ones(1, device=ACCELERATOR)
     except RuntimeError as error:
         # That is the suite's fault, for starting CUDA on import, and must not hide its cases.
         if "forked subprocess" in str(error):

@@ -86,7 +86,7 @@ class Variant:
         if torch and not waits:
             from torchpace import kit
 
-            return kit.device_timer(kit.accelerator() if kit.gpus_begun() else "cpu")
+            waits += [getattr(torch, kit.ACCELERATOR).synchronize] * kit.gpu_started()
         if not waits:
             return time.perf_counter
 
