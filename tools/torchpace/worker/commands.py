@@ -84,7 +84,8 @@ class Commands(Suite):
         return self._others and self._others.setup_cache(name)
 
     def verify(self, foresee: bool = False) -> None:
-        (self._others or super()).verify(foresee)
+        if self._others:
+            self._others.verify(foresee)
 
     def abandon(self) -> None:
         if self._others:
