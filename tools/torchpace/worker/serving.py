@@ -21,7 +21,7 @@ from . import compiler as torch_compiler
 from . import origins, system
 from .asv_suite import AsvSuite
 from .case_runner import CaseRunner
-from .commands import Commands
+from .command_suite import Commands
 from .failures import Absent, Skipped, reason
 from .pytest_suite import PytestSuite
 from .suite import Reply, Suite
