@@ -1,7 +1,9 @@
 """Planted causes, each of which must be named in the first line, with its place."""
 
+import cProfile
 import functools
 import json
+import pstats
 import re
 from pathlib import Path
 
@@ -15,7 +17,7 @@ from torchpace.measure.workers import SideCase
 from torchpace.options.shared import Common
 from torchpace.reasons import edits, flames, profiling, why
 from torchpace.records.profiles import Function, Profile
-from torchpace.worker import memory
+from torchpace.worker import memory, python_calls
 from torchpace.worker.places import Places
 
 # In these sources, a line that starts with - is only the base's, and one with + only the head's.
@@ -436,11 +438,24 @@ def test_without_torch_the_python_part_reaches_every_format(project, tmp_path):
     assert "step (lib.py): 0 → 99" in project.torchpace("explain", "'a'", "HEAD").stdout
 
 
-def test_a_case_that_runs_cprofile_has_its_profile(project):
-    """From Python 3.12, it cannot start one within ours."""
-    suite = "import cProfile, lib\ndef time_it(): cProfile.Profile().runcall(len, lib.COST)"
-    project.write({"benchmarks/suite.py": suite})
-    assert "flame.html" in project.torchpace("explain", "time_it").stdout
+def test_a_case_that_runs_cprofile_has_its_calls_counted_within_and_after(tmp_path, monkeypatch):
+    as_side(monkeypatch, tmp_path)
+    profiler = cProfile.Profile()
+
+    def within():
+        pass
+
+    def after():
+        pass
+
+    def call():
+        profiler.runcall(lambda: [within() for _ in range(3)])
+        assert pstats.Stats(profiler).total_calls
+        after()
+
+    found = python_calls.functions([call, call], Places(str(tmp_path)))
+    calls = {row["name"].rpartition(".")[2]: row["calls"] for row in found}
+    assert (calls["within"], calls["after"]) == (3, 1)
 
 
 def test_of_several_cases_it_takes_the_usual_one_that_runs_here(project):

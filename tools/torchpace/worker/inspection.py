@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import cProfile
 import functools
 import itertools
 import os
 import sys
 import time
-import types
 from collections.abc import Callable
 from typing import Any
 
-from . import blocks, counting, dynamo, lines, memory, operators, stacks
+from . import blocks, counting, dynamo, lines, memory, operators, python_calls, stacks
 from .counting import Fresh
 from .modules import Modules
 from .places import Places
@@ -45,7 +43,7 @@ def profile(fresh: Fresh, suite: str, quantity: str, folder: str | None) -> dict
         # Its memory and its Python calls are largely its profiler's.
         found.pop("resident", None)
     elif folder or quantity in ("time", "other"):
-        found["functions"] = _python(fresh, places)
+        found["functions"] = python_calls.functions((fresh() for _ in _repeats(_REPEATS)), places)
     timed = bool(folder or quantity == "time") and not profilers
     if "torch" in sys.modules:
         found.update(_torch(fresh, places, bool(profilers), timed, folder))
@@ -126,56 +124,6 @@ def _repeats(most: int, seconds: float = _SECONDS) -> itertools.takewhile[int]:
     """Up to `most` repeats, and only one of a slow call."""
     end = time.perf_counter() + seconds
     return itertools.takewhile(lambda i: i == 0 or time.perf_counter() < end, range(most))
-
-
-def _python(fresh: Fresh, places: Places) -> list[dict[str, Any]]:
-    """Each function's calls, with the least own time that any repeat saw."""
-    best: dict[tuple[object, ...], dict[str, Any]] = {}
-    for _ in _repeats(_REPEATS):
-        profiler = cProfile.Profile()
-        call = fresh()
-        try:
-            profiler.runcall(call)
-        except ValueError as error:
-            # From Python 3.12 there can be one profiler, and the case has its own.
-            if "profiling tool" in str(error):
-                return []
-            raise
-        seen = functions(profiler, places)
-        for both in seen.keys() & best.keys():
-            seen[both]["seconds"] = min(seen[both]["seconds"], best[both]["seconds"])
-        best = seen
-    return list(best.values())
-
-
-def functions(profiler: Any, places: Places) -> dict[tuple[object, ...], dict[str, Any]]:
-    seen: dict[tuple[object, ...], dict[str, Any]] = {}
-    for entry in profiler.getstats():
-        if _ours(entry.code):
-            continue
-        key = _named(entry.code, places)
-        row = seen.setdefault(tuple(key.values()), dict(key, calls=0, seconds=0.0, callees=0))
-        row["calls"] += entry.callcount
-        row["seconds"] += entry.inlinetime
-        row["callees"] += sum(callee.callcount for callee in entry.calls or ())
-    return seen
-
-
-def _ours(code: types.CodeType | str) -> bool:
-    if isinstance(code, str):
-        return "_lsprof" in code
-    return os.path.dirname(code.co_filename) == os.path.dirname(__file__)
-
-
-def _named(code: types.CodeType | str, places: Places) -> dict[str, Any]:
-    """A name and file that are the same in both sides' environments."""
-    if isinstance(code, str):
-        name = code.strip("<>").replace("built-in method ", "").partition(" at 0x")[0]
-        return {"name": name, "file": ""}
-    name = lines.name(code)
-    if source := places.source(code.co_filename):
-        return {"name": name, "file": source.path, "in_suite": source.in_suite}
-    return {"name": name, "file": os.path.basename(code.co_filename)}
 
 
 def _write_code(folder: str, inductor: list[str]) -> list[str]:

@@ -11,7 +11,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from . import counting, dynamo, inspection, operators, origins, seeding, stacks
+from . import counting, dynamo, inspection, operators, origins, python_calls, seeding, stacks
 from .modules import Modules
 from .places import Places
 
@@ -27,7 +27,7 @@ def calls(call: Callable[[], object], suite: str) -> dict[str, Any]:
         if code.co_flags & inspect.CO_OPTIMIZED and places.source(code.co_filename)
     )
     return {
-        "functions": list(inspection.functions(profiler, places).values()),
+        "functions": python_calls.seen_by(profiler, places),
         "ran": sorted(set(ran)),
         "torch": "torch" in sys.modules,
     }
