@@ -26,7 +26,7 @@ def box(page, name):
 
 def test_a_small_graph_keeps_the_widest_boxes_of_either_side_with_their_whole_times():
     base, head = profile(a=1, a_gone=5, a_tiny=0.1), profile(a=1, a_tiny=0.1, a_new=50)
-    assert flames.boxes([base, head], 4) == [
+    assert [one[:3] for one in flames.boxes([base, head], 4)] == [
         ("the call", -1, [6.1, 51.1]),
         ("a", 0, [6.1, 51.1]),
         ("new", 1, [0, 50]),
@@ -38,6 +38,8 @@ def test_a_small_graph_keeps_the_widest_boxes_of_either_side_with_their_whole_ti
 def test_widths_are_times_and_colours_are_changes(page, tmp_path):
     base = profile(net_same=2, net_gone=2, **{f"net_{HOSTILE}": 2})
     head = profile(net_same=2, net_new=4, **{f"net_{HOSTILE}": 2})
+    for side, seconds in ((base, 0), (head, 0.001)):
+        side.stacks.append(Stack(frames=["net", "steady"], seconds=seconds, size=5))
     path = tmp_path / "flame.html"
     text = flames.page(HOSTILE, ["main", "HEAD"], [HOSTILE], flames.boxes([base, head]))
     path.write_text(text, encoding="utf-8")
@@ -51,6 +53,7 @@ def test_widths_are_times_and_colours_are_changes(page, tmp_path):
     assert [share("new"), share(HOSTILE)] == pytest.approx([1 / 2, 1 / 4], abs=0.01)
     expect(box(page, "new")).to_have_css("fill", "rgb(240, 98, 88)")
     expect(box(page, "same")).to_have_css("fill", "rgb(226, 229, 233)")
+    expect(box(page, "steady")).to_have_css("fill", "rgb(229, 203, 204)")
     box(page, "net").hover()
     expect(page.locator(".hovertext")).to_contain_text("6 s → 8 s")
 

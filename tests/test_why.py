@@ -374,6 +374,12 @@ def test_the_flame_graph_and_the_trace_go_through_frames_modules_and_operators(p
         b for b, path in zip(boxes, paths, strict=True) if path[-5:] == (*frames, "aten::linear")
     )
     assert added.seconds[0] == 0 < added.seconds[1] < boxes[0].seconds[1]
+    same = {box.name: box.same_work for box in boxes}
+    assert [same[name] for name in ("Net", "blocks.3: Block", "blocks.4: Block")] == [
+        False,
+        True,
+        False,
+    ]
 
     events = json.loads(Path(both[1].files[0]).read_text())["traceEvents"]
     spans = [(e["name"], e["ts"], e["ts"] + e["dur"]) for e in events if e["ph"] == "X"]

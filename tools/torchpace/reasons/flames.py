@@ -18,10 +18,13 @@ def boxes(profiles: Sequence[Profile], most: int = _ALONE) -> list[Box]:
     seconds: dict[tuple[str, ...], list[float]] = collections.defaultdict(
         lambda: [0.0] * len(profiles)
     )
+    sizes, steps = ([collections.Counter[tuple[str, ...]]() for _ in profiles] for _ in range(2))
     for side, profile in enumerate(profiles):
         for stack in profile.stacks:
-            for depth in range(len(stack.frames) + 1):
-                seconds[stack.frames[:depth]][side] += stack.seconds
+            for frames in (stack.frames[:depth] for depth in range(len(stack.frames) + 1)):
+                seconds[frames][side] += stack.seconds
+                sizes[side][frames] += stack.size
+                steps[side][frames] += stack.steps
     totals = [total or 1 for total in seconds[()]]
 
     def width(frames: tuple[str, ...]) -> tuple[float, int]:
@@ -34,6 +37,7 @@ def boxes(profiles: Sequence[Profile], most: int = _ALONE) -> list[Box]:
             frames[-1] if frames else "the call",
             numbers[frames[:-1]] if frames else -1,
             [round(part, 7) for part in seconds[frames]],
+            0 < sizes[0][frames] == sizes[-1][frames] and steps[0][frames] == steps[-1][frames],
         )
         for frames in numbers
     ]

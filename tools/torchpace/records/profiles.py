@@ -98,6 +98,9 @@ class Stack(Record):
 
     frames: tuple[str, ...]
     seconds: float
+    # Two measures of its work, which only say whether that differs between the sides.
+    size: int = 0
+    steps: int = 0
 
 
 class Box(NamedTuple):
@@ -108,6 +111,8 @@ class Box(NamedTuple):
     parent: int
     # On each side, with all that it calls.
     seconds: list[float]
+    # Whether both sides run the same operators there, so that a difference may well be noise.
+    same_work: bool = False
 
 
 class Function(Record):

@@ -29,12 +29,12 @@ _PLUMBING = (os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(__fil
 class Step:
     """A line, a library's function or a module, as one chain of callers reaches it."""
 
-    __slots__ = ("caller", "depth", "line", "module", "spent_ns", "what")
+    __slots__ = ("caller", "depth", "line", "module", "spent_ns", "visits", "what")
 
     def __init__(self, what: types.CodeType | Seen, line: int, caller: Position) -> None:
         """Only the project's and the suite's code has a `line`."""
         self.what, self.line, self.caller = what, line, caller
-        self.spent_ns = 0
+        self.spent_ns = self.visits = 0
         within = caller.module if caller else None
         self.module: Seen | None = what if isinstance(what, Seen) else within
         below = caller.depth + 1 if caller else _LIBRARY_DEPTH
@@ -91,6 +91,7 @@ def follow(
             spent = clock() - since
             if position:
                 position.spent_ns += spent
+                position.visits += 1
             if spent > _BRIEF_NS:
                 ended(position)
             if event == "return":

@@ -7,6 +7,7 @@ import collections
 import contextlib
 import gc
 import itertools
+import math
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -231,6 +232,8 @@ class Recording:
                 if backward and not position.module:
                     frames += ("backward", *stacks.of(source, True) * (source is not position))
                 stacks.seconds[(*frames, name)] += seconds
+                size = 1 + sum(map(math.prod, events[0].shapes())) + allocated(events)
+                stacks.sizes[(*frames, name)] += size
         stacks.add_python(self._steps, within)
         return stacks
 

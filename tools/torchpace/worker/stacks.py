@@ -19,6 +19,9 @@ Frames = tuple[str, ...]
 class Stacks:
     def __init__(self) -> None:
         self.seconds: dict[Frames, float] = collections.defaultdict(float)
+        # Counts that are the same on any machine: the operators' sizes, and Python's steps.
+        self.sizes: collections.Counter[Frames] = collections.Counter()
+        self.steps: collections.Counter[Frames] = collections.Counter()
         self.of = functools.cache(self._of)
 
     def _of(self, position: lines.Position, modules_only: bool = False) -> Frames:
@@ -41,12 +44,18 @@ class Stacks:
         """`less` is the time of each step's operators."""
         for step in steps:
             self.seconds[self.of(step)] += max(0.0, step.spent_ns / 1e9 - less.get(step, 0))
+            self.steps[self.of(step)] += step.visits
 
 
 def least(runs: list[Stacks]) -> list[dict[str, Any]]:
     """The last run's stacks, each with the least time that any run saw."""
     return [
-        {"frames": frames, "seconds": min(run.seconds.get(frames, seconds) for run in runs)}
+        {
+            "frames": frames,
+            "seconds": min(run.seconds.get(frames, seconds) for run in runs),
+            "size": runs[-1].sizes[frames],
+            "steps": runs[-1].steps[frames],
+        }
         for frames, seconds in runs[-1].seconds.items()
     ]
 

@@ -1,8 +1,9 @@
 // Draws each figure.flame with Plotly's icicle chart, once it is in sight.
 (() => {
-  const ROW = 24, SIDES = ["base", "head"];
+  const ROW = 26, SIDES = ["base", "head"];
   // A change under this share of a box's time is within the noise of one call.
-  const NOISE = 0.1;
+  const NOISE = 0.1, FAINT = 0.2;
+  const LETTER = 6.5;
   const PLAIN = [226, 229, 233], RED = [240, 98, 88], BLUE = [92, 154, 240];
 
   // Plotly reads tags and entities in its labels.
@@ -13,12 +14,15 @@
     return seconds ? `${Number((seconds * scale).toPrecision(3))} ${unit}` : "0";
   }
 
-  function colour([base, head = base]) {
+  function colour([, , [base, head = base], sameWork]) {
     const change = (head - base) / (Math.max(base, head) || 1);
-    const depth = Math.max(0, Math.abs(change) - NOISE) / (1 - NOISE);
+    const depth = Math.max(0, Math.abs(change) - NOISE) / (1 - NOISE) * (sameWork ? FAINT : 1);
     const mixed = PLAIN.map((low, n) => Math.round(low + depth * ((change > 0 ? RED : BLUE)[n] - low)));
     return `rgb(${mixed.join(",")})`;
   }
+
+  // Plotly hides a label that does not fit, so a narrow box does without its class or its file.
+  const label = (name, width) => (name.length * LETTER < width ? name : name.split(/: | \(/)[0]);
 
   function draw(plot, boxes, side) {
     // Each box's own time, from which Plotly adds up the widths.
@@ -32,11 +36,11 @@
       type: "icicle",
       ids: boxes.map((_, n) => `box${n}`),
       parents: boxes.map(([, parent]) => (parent < 0 ? "" : `box${parent}`)),
-      labels: boxes.map(([name]) => escaped(name)),
+      labels: boxes.map(([name, , seconds]) => escaped(label(name, plot.clientWidth * seconds[side] / boxes[0][2][side]))),
       values: own.map((seconds) => Math.max(0, seconds)),
       hovertext: boxes.map(([name, , seconds]) => `${escaped(name)}<br>${seconds.map(duration).join(" → ")}`),
       hoverinfo: "text",
-      marker: { colors: boxes.map(([, , seconds]) => colour(seconds)), line: { color: page, width: 1 } },
+      marker: { colors: boxes.map(colour), line: { color: page, width: 1 } },
       leaf: { opacity: 1 },
       tiling: { orientation: "v" },
       textposition: "middle left",
@@ -48,7 +52,7 @@
       margin: { t: 0, r: 0, b: 0, l: 0 },
       paper_bgcolor: page,
       font: { family: "system-ui, sans-serif" },
-      uniformtext: { minsize: 9, mode: "hide" },
+      uniformtext: { minsize: 11, mode: "hide" },
     };
     Plotly.react(plot, [trace], layout, { displayModeBar: false, responsive: true });
   }
