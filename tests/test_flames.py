@@ -3,10 +3,10 @@
 import pytest
 from playwright.sync_api import expect
 
-from test_site import HOSTILE
 from torchpace.reasons import flames
 from torchpace.records.profiles import Profile, Stack
 
+HOSTILE = "<img src=x onerror=alert(1)></script>"
 SLOWER = """
     def step(): return sum(range(200_000)) * 0 + 0.002
     class Costs:

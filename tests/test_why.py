@@ -242,20 +242,20 @@ CALLS = {
     "skipped": "graph breaks: 0 → 1 at <skipped> (…)",
 }
 CHANGES = {
-    "cache": "Net: input_ids 8×1 → 8×(17–19), 3.68× as much; forward …;"
+    "cache": "Net: input_ids 8×1 → 8×(17–19), 3.68× as much; profiled: forward …;"
     " edited at <cache>, runs at <step>",
     "grad": "autograd now records 17 operators in Net, which no backward pass uses;"
     " peak tensor memory: … KiB → … KiB; edited at <grad>, runs at <embed>",
     "pad": "Net: input_ids 8×16 → 8×128, 8.00× as much; …; edited at <pad>, runs at <padded>",
     "widen": "blocks.2: 29,120 more parameters (up.weight 64×32 → 512×32);"
-    " forward …, backward …; edited at <wide>, runs at <block>",
-    "deepen": "blocks.{4,5}: 0 → 2 calls; forward 0 → …; edited at <deep>, …",
+    " profiled: forward …, backward …; edited at <wide>, runs at <block>",
+    "deepen": "blocks.{4,5}: 0 → 2 calls; profiled: forward 0 → …; edited at <deep>, …",
     "autocast": "aten::gelu: dtype bfloat16 → float32 in blocks.0.act, first at <float>",
     "keep": "tensors kept after the call: 0 B → 16.0 KiB, the results of aten::add in blocks.3;"
     " edited at <keep>, runs at <block>",
     "hold": "peak tensor memory: …, holding more results of aten::add in blocks.3;"
     " edited at <hold>, runs at <block>",
-    "unbatch": "Net: 1 → 8 calls, input 8×16 → 1×16; forward …; edited at <unbatch>",
+    "unbatch": "Net: 1 → 8 calls, input 8×16 → 1×16; profiled: forward …; edited at <unbatch>",
 }
 FIRST_LINES = {
     **{f"Model.time_call({name})": line for name, line in CALLS.items()},
@@ -348,6 +348,8 @@ def reasons(profiled):
 def test_a_change_to_a_model_is_told_in_its_terms_with_the_edit(reasons, change):
     found = reasons(f"Net.time_call({change})")
     assert reads(found[0], CHANGES[change]), found
+    endings = [line.partition("; edited at ")[2] for line in found[:2]]
+    assert not any(endings) or len(set(endings)) == len(endings)
 
 
 @pytest.mark.parametrize("change", ["grad", "pad", "widen", "hold"])

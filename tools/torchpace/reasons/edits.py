@@ -132,3 +132,13 @@ def where(edits: Sequence[Edit], head: Profile, stack: Sequence[int], built: boo
     for place in (head.places[number] for number in stack[:1]):
         parts += [f"runs at {place}"] * (not any(edit.covers(place) for edit in found))
     return f"; {', '.join(parts)}" if parts else ""
+
+
+def once(lines: Sequence[str]) -> list[str]:
+    """These reasons, without an ending that repeats the one before."""
+    parts = [line.partition("; edited at ") for line in lines]
+    earlier = ["", *(ending for _, _, ending in parts)]
+    return [
+        part[0] if part[2] == ending else "".join(part)
+        for part, ending in zip(parts, earlier, strict=False)
+    ]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from torchpace.cases import Case
+from torchpace.reasons import edits
 from torchpace.reasons.clues import (
     of_compiler,
     of_dtypes,
@@ -52,21 +53,25 @@ def lines(
     edited: Sequence[Edit] = (),
 ) -> list[str]:
     """Every line, in order. Only what can move the quantity is named."""
-    found = package_line(changed_packages)
+    found = package_line(changed_packages) + edits.once(_lines(base, head, of, edited))
+    return found or [_SAME_BREAKS] * (of == "breaks")
+
+
+def _lines(base: Profile, head: Profile, of: Quantity, edited: Sequence[Edit]) -> list[str]:
     if of == "result":
-        return found + phrases.ranked(of_memory.result(base, head))
+        return phrases.ranked(of_memory.result(base, head))
     if of == "breaks":
-        return found + list(of_compiler.lines(base, head)) or [_SAME_BREAKS]
+        return list(of_compiler.lines(base, head))
     if of == "tensors":
-        return found + of_memory.tensors(base, head, edited)
+        return of_memory.tensors(base, head, edited)
     if of in ("resident", "bytes"):
         # A `track_` value may count tensors that are too few to move the resident memory.
         held = of_memory.resident(base, head, edited)
-        return found + (held or (of_memory.tensors(base, head, edited) if of == "bytes" else []))
+        return held or (of_memory.tensors(base, head, edited) if of == "bytes" else [])
     in_operators = list(of_operators.clues(base, head, edited, memory=False))
     in_python = list(of_python.clues(base, head, bool(in_operators), timed=of == "time"))
     in_model = of_model.lines(base, head, edited)
-    found += [*of_compiler.lines(base, head), *in_model, *of_dtypes.lines(base, head, edited)]
+    found = [*of_compiler.lines(base, head), *in_model, *of_dtypes.lines(base, head, edited)]
     found += of_operators.synchronisations(base, head)
     if not (in_model or in_operators):
         found += of_memory.lifetimes(base, head, edited)

@@ -177,4 +177,4 @@ def _times(old: Tree, new: Tree, paths: Collection[str]) -> str:
         rows = ([o for o in t.operators(paths) if o.backward == backward] for t in (old, new))
         before, after = (sum(one.seconds for one in side) for side in rows)
         found += [f"{name} {phrases.times(before, after)}"] * bool(before or after)
-    return f"; {', '.join(found)}" if found else ""
+    return f"; profiled: {', '.join(found)}" if found else ""

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 
 from torchpace.basics import units
 from torchpace.reasons import growth, module_tree
@@ -73,7 +73,8 @@ def clues(base: Profile, head: Profile, edited: Sequence[Edit], memory: bool) ->
             yield weight, line
         elif old.shapes != new.shapes:
             was, now = (max(a - b, key=(a - b).__getitem__) for a, b in _both_ways(old, new))
-            at = where(_on(old, now), _on(new, now), True)
+            more = new.shapes - old.shapes
+            at = where(_on(old, more), _on(new, more), True)
             yield weight, f"{name}: shapes {was} → {now}{extra}{at}"
         elif grown:
             at = where(old.placed(_bytes), new.placed(_bytes), grown > 0)
@@ -98,8 +99,8 @@ def _bytes(operator: Operator) -> int:
     return operator.allocated
 
 
-def _on(use: Use, shapes: str) -> list[Placed]:
-    return use.placed(lambda operator: operator.calls * (operator.shapes == shapes))
+def _on(use: Use, shapes: Container[str]) -> list[Placed]:
+    return use.placed(lambda operator: operator.calls * (operator.shapes in shapes))
 
 
 def _both_ways(old: Use, new: Use) -> list[tuple[collections.Counter[str], ...]]:
