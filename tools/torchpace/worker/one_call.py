@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import cProfile
 import functools
 import importlib.util
 import inspect
@@ -18,16 +17,16 @@ from .places import Places
 
 def calls(call: Callable[[], object], suite: str) -> dict[str, Any]:
     """Its Python functions."""
-    profiler, places = cProfile.Profile(), Places(suite)
-    profiler.runcall(call)
-    codes = [one.code for one in profiler.getstats() if isinstance(one.code, types.CodeType)]
+    places = Places(suite)
+    entries = python_calls.profiled(call)
+    codes = [one.code for _, one in entries if isinstance(one.code, types.CodeType)]
     ran = (
         (origins.named(code.co_filename, suite), code.co_firstlineno)
         for code in codes
         if code.co_flags & inspect.CO_OPTIMIZED and places.source(code.co_filename)
     )
     return {
-        "functions": python_calls.seen_by(profiler, places),
+        "functions": list(python_calls.rows(entries, places).values()),
         "ran": sorted(set(ran)),
         "torch": "torch" in sys.modules,
     }

@@ -22,18 +22,14 @@ def functions(calls: Iterable[Callable[[], object]], places: Places) -> list[dic
     for call in calls:
         if monitoring and monitoring.get_tool(monitoring.PROFILER_ID):
             break
-        seen = _rows(_entries(call), places)
+        seen = rows(profiled(call), places)
         for both in seen.keys() & best.keys():
             seen[both]["seconds"] = min(seen[both]["seconds"], best[both]["seconds"])
         best = seen
     return [row for row in best.values() if row["calls"] > 0]
 
 
-def seen_by(profiler: Any, places: Places) -> list[dict[str, Any]]:
-    return list(_rows([(1, entry) for entry in profiler.getstats()], places).values())
-
-
-def _rows(
+def rows(
     entries: list[tuple[int, Any]], places: Places
 ) -> dict[tuple[object, ...], dict[str, Any]]:
     seen: dict[tuple[object, ...], dict[str, Any]] = {}
@@ -48,7 +44,7 @@ def _rows(
     return seen
 
 
-def _entries(call: Callable[[], object]) -> list[tuple[int, Any]]:
+def profiled(call: Callable[[], object]) -> list[tuple[int, Any]]:
     """What any profiler saw during the call. An entry with -1 is what one had seen before it."""
     ours = cProfile.Profile()
     with _giving_way(ours) as earlier:
