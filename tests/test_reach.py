@@ -15,9 +15,7 @@ SUITE = """
     def track_work(): return lib.work()
     def track_apart(): return apart.work()
     def track_thread():
-        thread = threading.Thread(target=int)
-        thread.start()
-        thread.join()
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
         return 1
     def track_child(): return 1 + subprocess.call([sys.executable, "-c", ""])
 """
@@ -88,6 +86,32 @@ def test_what_a_change_may_reach_is_measured(library, change, reached):
     found = library.compare()[1]
     assert {name for name in found if found[name]["basis"] == "measured"} >= reached | UNTRACEABLE
     assert reached == EVERY or found["track_apart"]["basis"] != "measured"
+
+
+def test_a_thread_that_ends_is_traced_and_a_decorators_glance_is_no_run(project):
+    suite = """
+        import threading, lib
+        def track_joined(name):
+            thread = threading.Thread(target=getattr(lib, name))
+            thread.start()
+            thread.join()
+            return 1
+        track_joined.params = ["edited", "other"]
+    """
+    lib = """
+        import inspect
+        def no_grad(function):
+            inspect.isgeneratorfunction(function)
+            return function
+        @no_grad
+        def edited(): return 1
+        def other(): return 0
+    """
+    project.commit("Threads", {"benchmarks/suite.py": suite, "lib.py": lib})
+    project.write({"lib.py": lib.replace("return 1", "return 2")})
+    found = project.compare()[1]
+    assert found["track_joined(edited)"]["reach"] == "runs edited"
+    assert found["track_joined(other)"]["basis"] == "identical"
 
 
 def test_prose_is_not_timed_unless_all_is_asked_for(library):

@@ -35,22 +35,48 @@ class Tracer:
         self._opened: set[str] = set()
         # A file's time is read from a clock that may lag by a tick.
         self._start = time.time() - 0.01
-        self._escaped = not calls or threading.active_count() > 1
+        self._escaped = not calls or _has_threads()
+        # What the threads that it starts have run.
+        self._in_threads: set[types.CodeType] = set()
         self._profiler = cProfile.Profile(subcalls=False, builtins=False) if calls else None
         self._modules = set(sys.modules)
         self._active = True
         _listeners()[:] = [self._audit]
         # Not every Python has an audit event for a new thread.
         start = self._start_thread = threading.Thread.start
+        self._threads: list[threading.Thread] = []
 
         def watched(thread: threading.Thread) -> None:
-            self._audit(STARTS[0], ())
+            if self._active and not _within_compiler():
+                self._follow(thread)
             start(thread)
 
         threading.Thread.start = watched  # type: ignore[method-assign,assignment]
         if self._profiler:
             self._watch_variables()
             self._profiler.enable()
+
+    def _follow(self, thread: threading.Thread) -> None:
+        """One that ends within the trace, as those that load a model do, hides nothing."""
+        self._threads.append(thread)
+        run = thread.run
+
+        def note(frame: types.FrameType, event: str, _: object) -> None:
+            if self._audit not in _listeners():
+                sys.setprofile(None)
+            elif event == "call":
+                self._in_threads.add(frame.f_code)
+
+        def followed() -> None:
+            if self._profiler and sys.getprofile() is None:
+                sys.setprofile(note)
+            try:
+                run()
+            finally:
+                if sys.getprofile() is not note:
+                    self._escaped = True
+
+        vars(thread)["run"] = followed
 
     def _watch_variables(self) -> None:
         plain = type(os.environ)
@@ -70,7 +96,8 @@ class Tracer:
             return
         if event == "object.__getattr__":
             # TorchScript, Dynamo and their kind read a function, and never call it.
-            if arguments[1] == "__code__":
+            # A decorator such as `no_grad` only asks `inspect` whether it is a generator.
+            if arguments[1] == "__code__" and sys._getframe(2).f_code.co_name != "_has_code_flag":
                 self._active = False
                 code = arguments[0].__code__
                 self._active = True
@@ -92,6 +119,7 @@ class Tracer:
             self._opened.add(os.path.abspath(os.fsdecode(path)))
 
     def finish(self) -> dict[str, Any]:
+        self._escaped |= any(one.is_alive() and not _is_idle(one) for one in self._threads)
         _listeners().clear()
         threading.Thread.start = self._start_thread  # type: ignore[method-assign]
         seen = set(self._read)
@@ -102,7 +130,7 @@ class Tracer:
             self._profiler.disable()
             os.environ.__class__ = os._Environ
             codes = [entry.code for entry in self._profiler.getstats()]
-            for code in codes:
+            for code in (*codes, *self._in_threads.copy()):
                 if isinstance(code, types.CodeType):
                     # multiprocessing starts a process without an audit event.
                     self._escaped |= code.co_name == "spawnv_passfds"
@@ -142,6 +170,15 @@ def _listeners() -> list[Callable[[str, tuple[Any, ...]], None]]:
 
     sys.addaudithook(hook)
     return found
+
+
+def _has_threads() -> bool:
+    return sum(not _is_idle(thread) for thread in threading.enumerate()) > 1
+
+
+def _is_idle(thread: threading.Thread) -> bool:
+    """Any progress bar of tqdm's leaves a thread behind, which only redraws bars."""
+    return type(thread).__module__ == "tqdm._monitor"
 
 
 def _within_compiler() -> bool:
