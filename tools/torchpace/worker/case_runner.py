@@ -245,11 +245,12 @@ class CaseRunner:
         return contextlib.suppress(*[Exception] * limited)
 
     def profile(self, **arguments: Any) -> Reply:
+        warm = self._timer is not None
         if self._ready.profile:
             return {**self._end_trace(), "profile": self._ready.profile()}
         return {
             **self._end_trace(),
-            "profile": inspection.profile(self._fresh, self._suite.root, **arguments),
+            "profile": inspection.profile(self._fresh, self._suite.root, warm=warm, **arguments),
         }
 
     def teardown(self) -> Reply:

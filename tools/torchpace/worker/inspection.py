@@ -20,8 +20,10 @@ _WARM_UPS, _REPEATS, _SECONDS = 2, 7, 1.0
 _FLAMES, _FLAME_SECONDS = 3, 0.4
 
 
-def profile(fresh: Fresh, suite: str, quantity: str, folder: str | None) -> dict[str, Any]:
-    """`folder`, if given, receives the trace and the generated code."""
+def profile(
+    fresh: Fresh, suite: str, quantity: str, folder: str | None, warm: bool = False
+) -> dict[str, Any]:
+    """`folder`, if given, receives the trace and the generated code. A `warm` case has run."""
     places = Places(suite)
     found: dict[str, Any] = {"places": places.listed}
     call, start = fresh(), time.perf_counter()
@@ -35,7 +37,7 @@ def profile(fresh: Fresh, suite: str, quantity: str, folder: str | None) -> dict
     if quantity == "breaks" and not folder:
         return {**found, "graph_breaks": dynamo.graph_breaks(fresh, places)}
     # TorchScript optimises only after its first calls. A slow call is not worth waiting for.
-    for _ in range(_WARM_UPS):
+    for _ in range(0 if warm else _WARM_UPS):
         if time.perf_counter() - start < _SECONDS:
             fresh()()
     graphs = dynamo.graphs()
@@ -43,7 +45,9 @@ def profile(fresh: Fresh, suite: str, quantity: str, folder: str | None) -> dict
         # Its memory and its Python calls are largely its profiler's.
         found.pop("resident", None)
     elif folder or quantity in ("time", "other"):
-        found["functions"] = python_calls.functions((fresh() for _ in _repeats(_REPEATS)), places)
+        found["functions"] = python_calls.functions(
+            (fresh() for _ in _repeats(_REPEATS, _SECONDS / 2)), places
+        )
     timed = bool(folder or quantity == "time") and not profilers
     if "torch" in sys.modules:
         found.update(_torch(fresh, places, bool(profilers), timed, folder))
@@ -120,7 +124,7 @@ def _python_stacks(fresh: Fresh, places: Places) -> list[dict[str, Any]]:
     return stacks.least(runs)
 
 
-def _repeats(most: int, seconds: float = _SECONDS) -> itertools.takewhile[int]:
+def _repeats(most: int, seconds: float) -> itertools.takewhile[int]:
     """Up to `most` repeats, and only one of a slow call."""
     end = time.perf_counter() + seconds
     return itertools.takewhile(lambda i: i == 0 or time.perf_counter() < end, range(most))
