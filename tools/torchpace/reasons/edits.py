@@ -135,10 +135,10 @@ def where(edits: Sequence[Edit], head: Profile, stack: Sequence[int], built: boo
 
 
 def once(lines: Sequence[str]) -> list[str]:
-    """These reasons, without an ending that repeats the one before."""
-    parts = [line.partition("; edited at ") for line in lines]
-    earlier = ["", *(ending for _, _, ending in parts)]
-    return [
-        part[0] if part[2] == ending else "".join(part)
-        for part, ending in zip(parts, earlier, strict=False)
-    ]
+    """These reasons, with each edit named only the first time."""
+    found, said = [], set()
+    for line in lines:
+        start, _, ending = line.partition("; edited at ")
+        found.append(start if ending in said else line)
+        said.add(ending)
+    return found

@@ -35,7 +35,8 @@ class Tree:
         chains = [list(self.outwards(path)) for path in paths]
         around = (path for path in (chains or [[]])[0] if all(path in chain for chain in chains))
         outer = next(around, "")
-        return outer if outer in paths else pattern(paths) or outer
+        common = pattern(paths)
+        return outer if outer in paths or common in ("", f"{outer}.*") else common
 
 
 def pattern(paths: Sequence[str]) -> str:
