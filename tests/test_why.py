@@ -267,7 +267,7 @@ FIRST_LINES = {
 ONLY_LINES = {
     "Memory.peakmem_objects": "resident memory added by the call: … at <objects>",
     "Held.peakmem_setup": "memory before the call, from imports and setup: …",
-    "timeraw_import": "a timeraw_ case …",
+    "timeraw_import": "it runs in a process …",
     "time_fails": "ValueError: no good",
 }
 
