@@ -1,9 +1,10 @@
-"""The time to a verdict for four kinds of change, with environments and caches ready.
+"""The time to a verdict for several kinds of change, with environments and caches ready.
 
 Usage: python -m figures.speed FOLDER [TOOLS]. TOOLS is the tools/ folder of another version of
 torchpace, such as a release, which is then timed too.
 """
 
+import shutil
 import sys
 import time
 from collections.abc import Iterator
@@ -12,14 +13,27 @@ from pathlib import Path
 from figures import shell
 from torchpace.checkout.git import Repository
 
-TWENTY = "-b", "^(knn|matvec|sparse).*time_.*, cpu,", "-b", r"Metrics.time_run\(accuracy, cpu, cpu"
-SORT = "def sort{}():\n    return sorted(range(20_000), key=lambda i: i * 7919 % 10_007)\n"
-SUITE = """
-import lib
-def time_sort(n):
-    getattr(lib, f"sort{n // 5}")()
-time_sort.params = list(range(200))
+LIB = """
+import torch
+torch.set_num_threads(1)
+def work(x, steps=20):
+    for _ in range(steps):
+        x = (x @ x).tanh()
+    return x
 """
+SUITE = """
+import lib, time, torch
+class Slow:
+    x = None
+    def setup(self):
+        if self.x is None:
+            time.sleep(3)
+            self.x = torch.rand(128, 128)
+    def time_work(self):
+        lib.work(self.x)
+"""
+# The work is sized by the clock once, so that the whole command takes 5 s on any machine.
+SCRIPT = "import lib, torch\nlib.work(torch.rand(512, 512), steps={})\n"
 
 
 def edit(path: Path, old: str, new: str) -> None:
@@ -36,8 +50,8 @@ def changes(folder: Path) -> Iterator[tuple[str, Path, tuple[str, ...]]]:
         shell.timed(Path.cwd(), "torchpace", "init", str(ours))
     if not plain.exists():
         shell.plain_project(plain, SUITE)
-        (plain / "lib.py").write_text("".join(map(SORT.format, range(40))))
-        shell.commit(plain, "Forty functions")
+        (plain / "lib.py").write_text(LIB)
+        shell.commit(plain, "A function")
     sources = ours / "workloads" / "torchpace_workloads"
 
     def undo() -> None:
@@ -46,24 +60,46 @@ def changes(folder: Path) -> Iterator[tuple[str, Path, tuple[str, ...]]]:
 
     undo()
     edit(sources / "pooling.py", "_PLANES_PER_CHUNK", "_UNUSED = 0\n_PLANES_PER_CHUNK")
-    yield "getting ready", ours, ("-b", "time_pool.*compile", "--budget=0")
+    yield "getting ready", ours, ("-b", "time_.*compile", "--budget=0", "--measure-all")
+    for records in ours.glob("*/env/torchpace/*/*/records"):
+        shutil.rmtree(records)
+    for name in ("one function, with no record", "one function, with the base's record"):
+        undo()
+        edit(sources / "knn.py", "norms.square_()", "norms.pow_(2)")
+        yield name, ours, ()
     undo()
     edit(ours / "README.md", "", "")
     yield "documentation only", ours, ()
+    edit(plain / "lib.py", "steps=20", "steps=30")
+    yield "a setup of 3 s, and 1.5 times the operators", plain, ()
     undo()
-    edit(sources / "knn.py", "norms.square_()", "norms.pow_(2)")
-    yield "one function", ours, ()
-    undo()
-    edit(sources / "__init__.py", "", "print(end='')\n")
-    yield "20 cases, all reached", ours, TWENTY
-    edit(plain / "lib.py", "7919", "7907")
-    yield "200 cases, 5 reached", plain, ()
 
 
-if __name__ == "__main__":
-    for tools in (None, *sys.argv[2:]):
-        for name, project, arguments in changes(Path(sys.argv[1]).absolute()):
+def command(plain: Path) -> Iterator[tuple[str, Path, tuple[str, ...]]]:
+    def seconds(steps: int) -> float:
+        (plain / "script.py").write_text(SCRIPT.format(steps))
+        return min(shell.timed(plain, "script")[0] for _ in range(2))
+
+    start = seconds(0)
+    each = (seconds(300) - start) / 300
+    counts = [round((total - start) / each) for total in (5, 7.5)]
+    (plain / "script.py").write_text(SCRIPT.format(counts[0]))
+    shell.commit(plain, "A script")
+    (plain / "script.py").write_text(SCRIPT.format(counts[1]))
+    yield "a command of 5 s, 1.5 times as slow", plain, ("--command", "python script.py")
+
+
+def main(folder: Path, *others: str) -> None:
+    jobs = [(tools, changes(folder)) for tools in (None, *others)]
+    for tools, found in [*jobs, (None, command(folder / "plain"))]:
+        for name, project, arguments in found:
             status, seconds, result = shell.compare(project, *arguments, tools=tools)
             measured = sum(case.basis == "measured" and bool(case.pairs) for case in result.cases)
             about = f"{result.verdict}, status {status}, {measured} measured"
             print(f"{tools or 'this version'}: {name}: {seconds:.1f} s ({about})", flush=True)
+            for case in (case for case in result.cases if case.changed):
+                print(f"    {case.label}: {case.ratio:.2f}, {case.base:.3g}; {case.why[:1]}")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).absolute(), *sys.argv[2:])
