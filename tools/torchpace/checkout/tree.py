@@ -38,7 +38,8 @@ def lay(
         name: Link(path.readlink()) if path.is_symlink() else path
         for name, path in _files(contents.checkout, ".git")
     }
-    wanted |= _installed(contents, list(wanted))
+    installed = _installed(contents, list(wanted))
+    wanted |= installed
     wanted = {n: one for n, one in wanted.items() if n not in suite and not n.startswith(within)}
     for place, source in suite.items():
         for name, path in _files(source) if source.is_dir() else [("", source)] * source.exists():
@@ -52,6 +53,11 @@ def lay(
             wanted.setdefault(name, path if path.is_file() else Link(path))
     wanted[".git"] = Link(contents.checkout / ".git")
     _match(folder, wanted, folders)
+    # Otherwise each is compiled again, and in every round where bytecode may not be written.
+    for name, source in installed.items():
+        own, built = (path.with_name("__pycache__") for path in (folder / name, Path(source)))
+        if wanted.get(name) is source and not os.path.lexists(own) and built.is_dir():
+            own.symlink_to(built)
 
 
 def _files(folder: Path, *leave_out: str) -> Iterator[tuple[str, Path]]:

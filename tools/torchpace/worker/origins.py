@@ -27,7 +27,7 @@ _real = functools.cache(os.path.realpath)
 
 def is_own(path: str) -> bool:
     """Whether it belongs to this side's build, its checkout or its tree."""
-    return _below(os.path.realpath(path), os.environ["ASV_ENV_DIR"]) is not None
+    return _below(_real(path), os.environ["ASV_ENV_DIR"]) is not None
 
 
 def _below(path: str, folder: str) -> str | None:

@@ -5,6 +5,7 @@ Replies, a forker's orders and a child's requests are lines of JSON on a private
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import json
 import os
@@ -116,6 +117,10 @@ def _obey(
         sought = origins.preload(torch_compiler.MODULES if compiler else preload or [])
         if compiler:
             torch_compiler.warm()
+        if loaded and not spawn:
+            # Each child asks again, and finds the paths resolved.
+            with contextlib.suppress(origins.Shadowed):
+                loaded.verify()
         gc.freeze()
         gc.enable()
         sys.stdout.flush()
