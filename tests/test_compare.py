@@ -161,7 +161,8 @@ def test_only_a_noisy_pair_takes_further_turns(project):
     project.commit("Noisy", {"benchmarks/suite.py": suite})
     project.compare("--budget=0", "--measure-all", "--floor=1000%")
     calm, noisy = ((project.path.parent / f"calls {noise}").stat().st_size for noise in (0, 1))
-    assert noisy > 1.5 * calm
+    # The calls that make the record are the same for both.
+    assert noisy > calm + 20
 
 
 MISHAPS = {

@@ -103,7 +103,7 @@ def test_pyproject_keeps_the_suite_its_needs_and_asvs_keys(tmp_path, saved):
         (KEPT + 'requirements = ["-e ."]', "line 7: .*neither a package"),
         (KEPT + "matrix =", "not valid TOML"),
         (KEPT.replace("speed", "."), "holds the whole project"),
-        ("[tool.torchpace]\npytest_args = '-x'", "need a pytest suite"),
+        ("[tool.torchpace]\npytest_args = '-x'", "arguments for pytest need tests"),
         ("[project]", "no asv.conf.json or .*--pytest"),
     ],
     ids=range(9),
