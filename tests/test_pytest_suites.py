@@ -298,7 +298,7 @@ def test_a_slowdown_is_found_with_its_reason_though_pytest_puts_the_tree_first(p
     slow, other = cases["test_work(a)"], cases["test_work(b)"]
     assert (slow["verdict"], slow["ratio"]) == ("slower", pytest.approx(2, rel=0.02))
     assert "changed functions that it ran: slow" in slow["why"]
-    assert (other["verdict"], other["basis"]) == ("same", "screened")
+    assert (other["verdict"], other["basis"]) == ("same", "identical")
 
 
 def test_an_assertion_that_fails_after_the_call_breaks_the_case(project, compare):
@@ -380,7 +380,7 @@ ANSWERS = """
             spawned = pool.apply(pkg.answer)
         script = "import sys; sys.path.insert(1, 'code'); import pkg; print(pkg.answer())"
         started = int(subprocess.check_output([sys.executable, "-c", script]))
-        assert [pkg.answer(), spawned, started] == []
+        assert [pkg.answer(), spawned, started, helper.N] == []
 """
 
 
@@ -394,13 +394,13 @@ ANSWERS = """
 )
 def test_no_side_imports_the_working_trees_package(tmp_path, python, package, suite, files):
     code = f"{package}/__init__.py"
-    files = {**files, "conftest.py": "import pkg", "helper.py": "", code: "def answer(): return 1"}
+    files = {**files, "conftest.py": "import pkg", code: "def answer(): return 1"}
+    files["helper.py"] = "N = 1"
     project = create(tmp_path / "demo", {**files, f"{suite}/test_it.py": ANSWERS})
-    project.write({code: "def answer(): return 2"})
+    project.write({code: "def answer(): return 2", "helper.py": "N = 2"})
     done = project.torchpace("run", "--quick", f"--pytest={suite}", python, status=3)
     output = " ".join((done.stdout + done.stderr).split())
-    assert "assert [1, 1, 1] == []" in output
-    assert ("is not judged: helper.py." in output) == (package == "pkg")
+    assert "assert [1, 1, 1, 1] == []" in output
 
 
 DISTURBED = """

@@ -214,7 +214,7 @@ def test_tests_are_shown_by_function_and_never_sent_to_explain(mixed, page, tmp_
 
 def test_two_thousand_cases_make_a_short_page_and_a_comment_that_fits(mixed, page, tmp_path):
     kinds = ["time_slow"] * 300 + ["time_quick"] * 100 + ["time_meant_too", "time_apart"] * 800
-    kinds = [row(mixed, name, params={"size": n}) for n, name in enumerate(kinds)]
+    kinds = [row(mixed, name, params={"size": n}, flame=[]) for n, name in enumerate(kinds)]
     data = {**mixed.data, "verdict": "slower", "cases": kinds, "accept": []}
     visit(page, tmp_path, data)
     assert "300 slower · 100 faster · 800 same · 800 screened" in page.inner_text("header")

@@ -108,6 +108,8 @@ class Side:
         ignored = list(filter(None, self.repository.git(*others).split("\0")))
         own = {name: self.suite_top / name for name in self.suite_places}
         tree.lay(folder, self.contents, own, self.repository.path, ignored)
+        if "TORCHPACE_PYTEST" in self.variables:
+            tree.end_pytests_search(folder)
         return folder / place
 
     def setting(self, **variables: str) -> "Side":

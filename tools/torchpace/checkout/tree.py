@@ -60,6 +60,18 @@ def lay(
             own.symlink_to(built)
 
 
+def end_pytests_search(folder: Path) -> None:
+    """With no settings in the tree, pytest would go on upwards, and find the working tree's.
+
+    Of the files that it reads, this is the last, so any other in the tree still comes first.
+    """
+    path = folder / "setup.cfg"
+    text = path.read_bytes() if path.is_file() else b""
+    if b"[tool:pytest]" not in text:
+        path.unlink(missing_ok=True)
+        path.write_bytes(text + b"\n[tool:pytest]\n")
+
+
 def _files(folder: Path, *leave_out: str) -> Iterator[tuple[str, Path]]:
     """With the links to folders, by their paths from this one."""
     for at, inner, names in os.walk(folder):
