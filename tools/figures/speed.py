@@ -43,7 +43,7 @@ def edit(path: Path, old: str, new: str) -> None:
     path.write_text(text.replace(old, new, 1) + f"\n# {time.time()}\n")
 
 
-def changes(folder: Path) -> Iterator[tuple[str, Path, tuple[str, ...]]]:
+def changes(folder: Path, records: bool) -> Iterator[tuple[str, Path, tuple[str, ...]]]:
     """Makes each change in turn, and gives its name, its project and `compare`'s arguments."""
     ours, plain = folder / "workloads", folder / "plain"
     if not ours.exists():
@@ -61,9 +61,11 @@ def changes(folder: Path) -> Iterator[tuple[str, Path, tuple[str, ...]]]:
     undo()
     edit(sources / "pooling.py", "_PLANES_PER_CHUNK", "_UNUSED = 0\n_PLANES_PER_CHUNK")
     yield "getting ready", ours, ("-b", "time_.*compile", "--budget=0", "--measure-all")
-    for records in ours.glob("*/env/torchpace/*/*/records"):
-        shutil.rmtree(records)
-    for name in ("one function, with no record", "one function, with the base's record"):
+    for kept in ours.glob("*/env/torchpace/*/*/records"):
+        shutil.rmtree(kept)
+    for name in ("one function, with no record", "one function, with the base's record")[
+        : 1 + records
+    ]:
         undo()
         edit(sources / "knn.py", "norms.square_()", "norms.pow_(2)")
         yield name, ours, ()
@@ -90,7 +92,7 @@ def command(plain: Path) -> Iterator[tuple[str, Path, tuple[str, ...]]]:
 
 
 def main(folder: Path, *others: str) -> None:
-    jobs = [(tools, changes(folder)) for tools in (None, *others)]
+    jobs = [(tools, changes(folder, not tools)) for tools in (None, *others)]
     for tools, found in [*jobs, (None, command(folder / "plain"))]:
         for name, project, arguments in found:
             status, seconds, result = shell.compare(project, *arguments, tools=tools)
