@@ -403,6 +403,15 @@ def test_no_side_imports_the_working_trees_package(tmp_path, python, package, su
     assert "assert [1, 1, 1, 1] == []" in output
 
 
+def test_a_new_version_number_in_the_file_that_pytest_reads_reaches_no_case(tmp_path, python):
+    test = "import pkg\ndef test_it(benchmark): benchmark(pkg.answer)"
+    files = {"conftest.py": "", "pkg/__init__.py": "def answer(): pass", "bench/test_it.py": test}
+    project = create(tmp_path / "demo", PACKAGED | files)
+    project.write({"pyproject.toml": PACKAGED["pyproject.toml"] + "\n[tool.own]\nversion = 2"})
+    _, cases = project.compare("--pytest=bench", python)
+    assert [case["basis"] for case in cases.values()] == ["identical"]
+
+
 DISTURBED = """
     import coverage, freezegun, lib, pytest, signal, sys, tracemalloc
     @pytest.fixture

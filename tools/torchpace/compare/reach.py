@@ -244,9 +244,15 @@ class Change:
 
 
 def edits(base: Side, head: Side) -> list[str]:
-    """The repository's files that differ between the sides, but for the suite's."""
-    suite = tuple(f"{place}/" for place in head.suite_places[:1])
-    return [path for path in base.contents.edits(head.contents) if not f"{path}/".startswith(suite)]
+    """The repository's files that differ between the sides, but for documents and the suite's.
+
+    Both sides get one copy of the suite's, which include the files above a pytest suite that steer it.
+    """
+    suite = tuple(f"{place}/" for place in head.suite_places)
+    # A command may be one that works on the documents.
+    prose = () if "TORCHPACE_COMMANDS" in head.variables else (".md", ".rst")
+    found = base.contents.edits(head.contents)
+    return [path for path in found if not (f"{path}/".startswith(suite) or path.endswith(prose))]
 
 
 def between(
