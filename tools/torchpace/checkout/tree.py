@@ -54,9 +54,9 @@ def lay(
     wanted[".git"] = Link(contents.checkout / ".git")
     _match(folder, wanted, folders)
     # Otherwise each is compiled again, and in every round where bytecode may not be written.
-    for name, source in installed.items():
-        own, built = (path.with_name("__pycache__") for path in (folder / name, Path(source)))
-        if wanted.get(name) is source and not os.path.lexists(own) and built.is_dir():
+    for name, link in installed.items():
+        own, built = (path.with_name("__pycache__") for path in (folder / name, Path(link)))
+        if wanted.get(name) is link and not os.path.lexists(own) and built.is_dir():
             own.symlink_to(built)
 
 

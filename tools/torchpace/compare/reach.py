@@ -246,7 +246,7 @@ class Change:
 def edits(base: Side, head: Side) -> list[str]:
     """The repository's files that differ between the sides, but for documents and the suite's.
 
-    Both sides get one copy of the suite's, which include the files above a pytest suite that steer it.
+    Both sides get one copy of the suite, and of the files above a pytest suite that steer it.
     """
     suite = tuple(f"{place}/" for place in head.suite_places)
     # A command may be one that works on the documents.
