@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+MARKS ?= not slow
 # The tests use the torch and ignite that the workloads pin.
 PINS = $(shell grep -oE '[a-z-]+==[0-9.]+' workloads/pyproject.toml)
 # Where `make workflows` gets its copies of GitHub's own actions.
@@ -9,7 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # pip would compile on one core, and the packages' own tests too. A file that fails is no error.
 COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 -x /tests/ .venv/lib || true
 
-.PHONY: bench install test pytest lint workflows
+.PHONY: bench install test test-slow pytest lint workflows
 
 # The times from `run` are for the history: only `rank` measures the variants against each other.
 # Seven rounds are the fewest that can put close variants in order.
@@ -24,8 +25,11 @@ install: .venv/.installed
 test: .venv/.test-installed
 	$(MAKE) --jobs=2 lint pytest
 
+test-slow:
+	$(MAKE) pytest MARKS=slow
+
 pytest: .venv/.test-installed
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(TESTS)
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m '$(MARKS)' $(TESTS)
 
 lint: .venv/.test-installed
 	$(BIN)/ruff check .

@@ -265,6 +265,7 @@ def test_the_manuals_examples_run(manual):
     assert rows["Compile.track_graph_breaks(aot_eager)"]["value"] == 0
 
 
+@pytest.mark.slow
 def test_the_manuals_examples_run_under_bare_asv(manual, tmp_path):
     variables = {**os.environ, "HOME": str(tmp_path)}
     asv = [sys.executable, "-m", "asv"]

@@ -26,6 +26,7 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: .ci/run
+      - run: make test-slow
 
   macos:
     runs-on: macos-latest

@@ -244,15 +244,26 @@ class Change:
 
 
 def edits(base: Side, head: Side) -> list[str]:
-    """The repository's files that differ between the sides, but for documents and the suite's.
+    """The files that differ between the sides, but for the suite's and unread documents.
 
     Both sides get one copy of the suite, and of the files above a pytest suite that steer it.
     """
     suite = tuple(f"{place}/" for place in head.suite_places)
-    # A command may be one that works on the documents.
-    prose = () if "TORCHPACE_COMMANDS" in head.variables else (".md", ".rst")
-    found = base.contents.edits(head.contents)
-    return [path for path in found if not (f"{path}/".startswith(suite) or path.endswith(prose))]
+    found = [
+        path for path in base.contents.edits(head.contents) if not f"{path}/".startswith(suite)
+    ]
+    return [path for path in found if not _is_unread_document(path, head)]
+
+
+def _is_unread_document(path: str, side: Side) -> bool:
+    """No code names its kind or its folder. A command may be any program, and so may read it."""
+    stem, suffix = os.path.splitext(path)
+    if suffix not in (".md", ".rst") or "TORCHPACE_COMMANDS" in side.variables:
+        return False
+    words = [suffix, *(f"{quote}{part}" for part in stem.split("/")[:-1] for quote in "'\"")]
+    sources = (*side.contents.files.values(), side.suite, *side.suite.rglob("*.py"))
+    texts = (one.read_bytes() for one in sources if one.suffix == ".py" and one.is_file())
+    return not any(word.encode() in text for text in texts for word in words)
 
 
 def between(
