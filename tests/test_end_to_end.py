@@ -11,6 +11,8 @@ import wheels
 from scratch import ROOT, Scratch, run
 from torchpace.starter import template
 
+pytestmark = pytest.mark.slow
+
 KNN = r"knn.*\('eager', 'cpu'"
 OPERATORS = r"knn.*operators\('eager', 'cpu'"
 SEARCH = "torch.cdist(queries, neighbours, p)"
@@ -66,7 +68,6 @@ def test_init_copies_this_repositorys_files_and_overwrites_nothing(installed, ne
     assert not list(installed.glob("venv/lib/*/site-packages/torch"))
 
 
-@pytest.mark.slow
 def test_a_slower_commit_has_more_operators_under_bare_asv(new):
     before = new.edit("Plain", SEARCH)
     after = new.edit("Slower", SEARCH + ".clone().clone()")
@@ -90,7 +91,6 @@ def test_a_slower_commit_has_more_operators_under_bare_asv(new):
 
 
 @pytest.mark.parametrize("launch", ["forkserver", "spawn"])
-@pytest.mark.slow
 def test_a_process_group_runs_and_cleans_up_under_bare_asv(new, launch):
     arguments = "--launch-method", launch, "--dry-run", "-m", "box"
     done = new.tool("asv", "run", *arguments, "-b", "Distributed.time.*'cpu', 'cpu'")

@@ -15,6 +15,8 @@ from scratch import Scratch, alive, counter, run, strict_json, wait_for
 from torchpace.checkout.sharing import share_libraries
 from torchpace.github import cache_keys
 
+pytestmark = pytest.mark.slow
+
 PACKAGED = {"build_command": ["python build.py {build_cache_dir}"]}
 
 
@@ -211,7 +213,6 @@ def test_a_project_with_no_commands_builds_without_its_dependencies_wheels(proje
     assert project.stored()["track_n"]["value"] == 2
 
 
-@pytest.mark.slow
 def test_calibrate_puts_asv_continuous_to_the_same_trials(project, env_dir, tmp_path):
     project.configure(
         environment_type="virtualenv", env_dir=env_dir, install_command=[], uninstall_command=[]

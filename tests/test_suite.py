@@ -17,6 +17,8 @@ from benchmarks import _workload, kit, knn, matvec, pooling
 from scratch import ROOT, Scratch, run
 from torchpace.cases import label
 
+pytestmark = pytest.mark.slow
+
 # By class and version. If a hash changes, the work has: give the class a new version, and add a
 # line for it. An old line's hash is never edited.
 FINGERPRINTS = {
