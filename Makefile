@@ -7,8 +7,6 @@ PINS = $(shell grep -oE '[a-z-]+==[0-9.]+' workloads/pyproject.toml)
 ACTIONS ?= https://github.com/actions
 # Without bytecode, each import of torch or pip compiles it again.
 unexport PYTHONDONTWRITEBYTECODE
-# pip would compile on one core, and the packages' own tests too. A file that fails is no error.
-COMPILE := $(BIN)/python -W ignore -m compileall -qq -j 0 -x /tests/ .venv/lib || true
 
 .PHONY: bench install test test-slow pytest lint workflows
 
@@ -21,8 +19,8 @@ bench: install
 
 install: .venv/.installed
 
-# mypy uses one core, so the tests start beside it.
-test: .venv/.test-installed
+# Each install uses one core, as does mypy.
+test:
 	$(MAKE) --jobs=2 lint pytest
 
 test-slow:
@@ -46,14 +44,23 @@ workflows: .venv/.test-installed
 	$(BIN)/python tests/act.py $(ACTIONS)
 	unshare --net --map-root-user sh -c 'ip link set lo up && exec $(BIN)/pytest tests/under_act.py'
 
-.venv/.installed: pyproject.toml
+$(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+# Python compiles what it imports, which is a small part of what pip would.
+.venv/.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile --editable .
-	@$(COMPILE)
 	@touch $@
 
-.venv/.test-installed: .venv/.installed workloads/pyproject.toml .ci/install-programs
-	$(BIN)/pip install --quiet --no-compile --editable '.[test]' $(PINS)
-	@$(COMPILE)
+# pip fetches torch, since its settings say where the small CPU build is. uv is quicker at the rest.
+.venv/.torch-installed: workloads/pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-compile --no-deps uv $(PINS)
+	@touch $@
+
+.venv/.programs-installed: .ci/install-programs | $(BIN)/pip
 	.ci/install-programs
 	@touch $@
+
+.venv/.test-installed: pyproject.toml .venv/.torch-installed .venv/.programs-installed
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[test]' $(PINS)
+	@touch .venv/.installed $@

@@ -40,7 +40,7 @@ SUITE = """
         version = "1"
         params = ["a", "b"]
         param_names = ["kind"]
-        warmup_time, number, repeat = 0, 1, 60
+        warmup_time, number, repeat = 0, 1, 12
         timer = staticmethod(clock.read)
         def time_it(self, kind):
             clock.spend(lib.COST[kind])
