@@ -9,6 +9,9 @@ from fabricated import changes, counter, front_page, shown, store
 from scratch import SUITE, costs
 from torchpace.history.recording import BUILD_TRIES
 
+WHEEL = "python -m pip wheel --no-deps --no-build-isolation -w {build_cache_dir} ."
+SETUP = "import setuptools; setuptools.setup(name='demo', py_modules=['lib', 'clock'])"
+
 
 @pytest.fixture
 def torchpace_run(project):
@@ -69,16 +72,31 @@ def test_nothing_is_carried_across_an_edit_of_the_suite(project, torchpace_run):
     assert (one.commit, "suite's files were edited" in one.cases[0].remark) == (larger, True)
 
 
+def test_nothing_is_carried_across_an_edit_of_a_file_that_the_suite_reads(
+    project, torchpace_run, row
+):
+    project.configure(build_command=[WHEEL])
+    suite = """
+        from pathlib import Path
+        def track_n():
+            return int((Path(__file__).parents[1] / "data" / "n.txt").read_text())
+    """
+    project.commit("One", {"benchmarks/suite.py": suite, "data/n.txt": "1", "setup.py": SETUP})
+    torchpace_run("HEAD")
+    project.commit("A script", {"scripts/release.sh": "true"})
+    assert "carried over" in torchpace_run("NEW")
+    project.commit("Two", {"data/n.txt": "2"})
+    assert not torchpace_run("NEW")
+    assert row("HEAD")["value"] == 2
+
+
 def test_new_tries_a_failed_build_again(project, torchpace_run, row):
     offline = project.path.parent / "offline"
     offline.touch()
-    project.configure(
-        build_command=["python -m pip wheel --no-deps --no-build-isolation -w {build_cache_dir} ."]
-    )
-    setup = "import setuptools; setuptools.setup(name='demo', py_modules=['lib', 'clock'])"
+    project.configure(build_command=[WHEEL])
     failing = f"import os; assert not os.path.exists({str(offline)!r}), 'no network'\n"
-    flaky = project.commit("Flaky", {"setup.py": failing + setup})
-    project.commit("Next", {"setup.py": setup})
+    flaky = project.commit("Flaky", {"setup.py": failing + SETUP})
+    project.commit("Next", {"setup.py": SETUP})
     torchpace_run("HEAD~2..HEAD", status=3)
     assert "does not build" in row(flaky)["reason"]
     assert row("HEAD")["status"] == "ok"

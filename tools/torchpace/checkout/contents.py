@@ -6,6 +6,7 @@ import functools
 import hashlib
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from torchpace.checkout import layers, syntax
@@ -24,6 +25,8 @@ _BOOKKEEPING = re.compile(
 )
 # A build may write its commit into such a file.
 _VERSION_FILE = re.compile(r"(.*/)?_*(version|build_info)_*\.py")
+# A word that may name a file or a folder, in a path or an import.
+_NAMING = re.compile(r"""(?:["'/]|import |from )\.*([\w-]+)""")
 _MODULE = re.compile(r"((?:\w+/)*\w+)(?:\.py|(?:\.[\w-]+)?\.so)")
 
 
@@ -112,6 +115,21 @@ class Contents:
     def _differs(self, other: "Contents", name: str) -> bool:
         ours, theirs = self.read(name), other.read(name)
         return ours != theirs and _meaning(name, ours) != _meaning(name, theirs)
+
+    def named_in(self, code: str, suite_places: Sequence[str]) -> dict[str, str]:
+        """A digest of each uninstalled file that the code names, or whose top folder it does."""
+        words = set(_NAMING.findall(code))
+        installed = set(map(self.source, self.files))
+        found = {}
+        for path in sorted(self.tracked.keys() - installed):
+            if _PROSE.fullmatch(path) or any(Path(path).is_relative_to(p) for p in suite_places):
+                continue
+            # A file beside the suite is named from there.
+            shared = os.path.commonpath([path, suite_places[0]])
+            if re.split(r"[/.]", path.removeprefix(shared).lstrip("/."))[0] in words:
+                source = path.endswith(".py") and self.read(self.name(path))
+                found[path] = _source_digest(source) if source else self.tracked[path]
+        return found
 
     @property
     def has_plugins(self) -> bool:

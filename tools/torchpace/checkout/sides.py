@@ -91,6 +91,11 @@ class Side:
         if "TORCHPACE_COMMANDS" in self.variables:
             # A command may read any file.
             parts += (Repository(self.contents.checkout).git("rev-parse", "HEAD^{tree}"),)
+        elif self.suite_places:
+            # So may a benchmark, from its side's copy of the repository.
+            sources = (one for one in (self.suite, *self.suite.rglob("*.py")) if one.is_file())
+            code = "".join(one.read_text("utf-8", "replace") for one in sources)
+            parts += tuple(self.contents.named_in(code, self.suite_places).items())
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     @property
