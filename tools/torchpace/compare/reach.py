@@ -13,6 +13,7 @@ from torchpace.measure.traces import SUITE, UNWATCHED, Trace
 from torchpace.reasons.edits import Edit, in_file
 
 _NOTHING = Module([], [], frozenset())
+_DOCUMENTS = (".md", ".rst")
 # A file, and a function of it. A lambda outside any function has no name.
 Named = tuple[str, str]
 
@@ -252,18 +253,19 @@ def edits(base: Side, head: Side) -> list[str]:
     found = [
         path for path in base.contents.edits(head.contents) if not f"{path}/".startswith(suite)
     ]
-    return [path for path in found if not _is_unread_document(path, head)]
+    # A command may be any program, and so may read a document.
+    if "TORCHPACE_COMMANDS" in head.variables or not any(p.endswith(_DOCUMENTS) for p in found):
+        return found
+    sources = (*head.contents.files.values(), head.suite, *head.suite.rglob("*.py"))
+    code = b"".join(one.read_bytes() for one in sources if one.suffix == ".py" and one.is_file())
+    return [path for path in found if not path.endswith(_DOCUMENTS) or _may_be_read(path, code)]
 
 
-def _is_unread_document(path: str, side: Side) -> bool:
-    """No code names its kind or its folder. A command may be any program, and so may read it."""
-    stem, suffix = os.path.splitext(path)
-    if suffix not in (".md", ".rst") or "TORCHPACE_COMMANDS" in side.variables:
-        return False
+def _may_be_read(document: str, code: bytes) -> bool:
+    """Whether the code names its kind or its folder."""
+    stem, suffix = os.path.splitext(document)
     words = [suffix, *(f"{quote}{part}" for part in stem.split("/")[:-1] for quote in "'\"")]
-    sources = (*side.contents.files.values(), side.suite, *side.suite.rglob("*.py"))
-    texts = (one.read_bytes() for one in sources if one.suffix == ".py" and one.is_file())
-    return not any(word.encode() in text for text in texts for word in words)
+    return any(word.encode() in code for word in words)
 
 
 def between(
