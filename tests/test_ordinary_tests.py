@@ -14,6 +14,8 @@ LIB = """
         y = x * 2
         return y{scale}
     def outer(x):
+        if not len(x):
+            return x * {untested}
         return scale(x) + 1
     def waits():
         time.sleep({wait})
@@ -112,6 +114,13 @@ def test_a_functions_own_work_is_one_row_for_each_count(changed):
     for report in reports:
         assert "0 → 1 host synchronisations at lib.py:5" in report
         assert "tests use small inputs" in report
+
+
+def test_an_edited_line_that_no_test_runs_is_named(changed):
+    data, reports = changed
+    assert data["tests"]["lines_not_run"] == {"lib.py:8": "outer", "lib.py:15": "untested"}
+    for report in reports:
+        assert "No counted test ran these edited lines: lib.py:8." in report
 
 
 def test_only_the_projects_share_of_a_test_is_timed(changed):

@@ -11,6 +11,9 @@ _BLOCKS = ("body", "handlers", "orelse", "finalbody")
 _VERSION = re.compile("version|commit|revision|git|sha|hash|date|time", re.IGNORECASE)
 # These bind names or choose among statements, and do nothing else.
 _QUIET = (ast.Import, ast.ImportFrom, ast.ClassDef, ast.If, ast.Try, ast.ExceptHandler, ast.Pass)
+# These cost nothing, or end the call with an error.
+_IDLE = (*_FUNCTIONS, ast.ClassDef, ast.Try, ast.Pass, ast.Raise, ast.Global, ast.Nonlocal)
+_BODIES = (ast.stmt, ast.ExceptHandler, ast.match_case)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,6 +76,17 @@ def parse(source: bytes) -> Module | None:
         [part for part in parts if isinstance(part, Statement)],
         _reads(tree),
     )
+
+
+def working_lines(source: bytes) -> list[range]:
+    """The lines of each statement that may do work. Of one that has a body, its heading's."""
+    found = []
+    for node in ast.walk(_tree(source) or ast.Pass()):
+        if isinstance(node, ast.stmt) and not isinstance(node, _IDLE):
+            parts = [one for one in ast.iter_child_nodes(node) if not isinstance(one, _BODIES)]
+            ends = (getattr(one, "end_lineno", 0) for part in parts for one in ast.walk(part))
+            found.append(range(node.lineno, max([node.lineno, *ends]) + 1))
+    return found
 
 
 def _tree(source: bytes) -> ast.Module | None:

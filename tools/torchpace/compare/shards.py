@@ -42,6 +42,11 @@ def _tests(parts: Sequence[TestsRun]) -> TestsRun | None:
     return TestsRun(
         left_out={label: why for part in parts for label, why in part.left_out.items()},
         varying=[label for part in parts for label in part.varying],
+        lines_not_run={
+            place: function
+            for place, function in parts[0].lines_not_run.items()
+            if all(place in part.lines_not_run for part in parts)
+        },
         **{name: sum(getattr(part, name) for part in parts) for name in sums},
     )
 

@@ -22,6 +22,12 @@ def scope(comparison: Comparison) -> list[str]:
         line += f" There was no time to learn what {tests.not_run:,} others run."
     if any(case.of_test for case in comparison.cases):
         line += " Times are the project's share of a test, and tests use small inputs."
+    # A function that no test runs at all is named apart.
+    unseen = [
+        at for at, name in tests.lines_not_run.items() if name not in comparison.not_benchmarked
+    ]
+    if unseen and tests.counted:
+        return [line, f"No counted test ran these edited lines: {units.some(unseen, 5)}."]
     return [line]
 
 

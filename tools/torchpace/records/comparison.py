@@ -178,6 +178,8 @@ class TestsRun(Record):
     left_out: dict[str, str] = {}
     # The tests whose counts vary between identical runs.
     varying: list[str] = []
+    # The function of each edited statement that no counted test ran, by its place.
+    lines_not_run: dict[str, str] = {}
 
     @property
     def fruitless(self) -> bool:

@@ -2,10 +2,12 @@
 
 import collections
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from torchpace.checkout import syntax
 from torchpace.checkout.sides import Side
 from torchpace.compare import work
 from torchpace.compare.reach import Change
@@ -43,12 +45,15 @@ class Functions:
     sides: Sequence[Side]
     change: Change
     spent: dict[Measurement, Mapping[str, float]] = dataclasses.field(default_factory=dict)
+    # The files and lines that each test ran on the head.
+    ran: dict[Measurement, set[tuple[str, int]]] = dataclasses.field(default_factory=dict)
 
     def direct(self, measurement: Measurement, workers: Workers) -> Need:
         for one, reply in workers.counted.items():
             measurement.profiles[one] = profiling.parse(reply["profile"], self.sides[one.side])
             if one.side == 1:
                 self.spent[measurement] = reply["spent"]
+                self.ran[measurement] = {(file, line) for file, line in reply["lines"]}
         return Need(reading=False)
 
     def follow(self, measurement: Measurement, workers: Workers) -> None:
@@ -117,6 +122,20 @@ class Functions:
             for one in work.PLACED[move.counter](profile)
             if (stack := [number for number in one.stack if number in own])
         ]
+
+    def lines_not_run(self, tests: Sequence[Measurement]) -> dict[str, str]:
+        """The edited statements that none of these tests ran, by place, with their functions."""
+        head, ran = self.sides[1].contents, set().union(*(self.ran[test] for test in tests))
+        found = {}
+        for file, functions in itertools.groupby(sorted(self.change.functions), lambda one: one[0]):
+            edited = {
+                n: name for _, name in functions for n in self.change.edited_lines(file, name)
+            }
+            for lines in sorted(syntax.working_lines(head.read(file) or b""), key=min):
+                name = next((edited[line] for line in lines if line in edited), None)
+                if name and not any((file, line) in ran for line in lines):
+                    found[f"{head.source(file)}:{lines.start}"] = name
+        return found
 
     def to_time(self, tests: Sequence[Measurement]) -> list[Measurement]:
         """For each changed function, the tests that spend most in it and least beside it."""

@@ -275,6 +275,7 @@ class TestsJudge:
             passed_over=len(reached - counted - left_out.keys()),
             usable=sum(one.whole and not one.skipped for one in entries.values()),
             varying=[t.side_cases[1].case.label for t in self._counted if work.varying(t)],
+            lines_not_run=self._functions.lines_not_run(self._counted),
         )
         if entries and not result.tests.not_run and not self._options.selection.words:
             seen = self._change.run_by(one.footprint for one in self._coverage.entries.values())

@@ -107,7 +107,7 @@ class Recording:
         marker = sys.modules["torch"]._C._profiler._RecordFunctionFast
         positions: list[lines.Position] = []
         self._marked = positions
-        self._steps: list[lines.Step] = []
+        self.steps: list[lines.Step] = []
         unused = None
 
         def mark(position: lines.Position) -> None:
@@ -118,7 +118,7 @@ class Recording:
 
         def marked() -> None:
             nonlocal unused
-            self._steps = lines.follow(call, places, mark, modules)
+            self.steps = lines.follow(call, places, mark, modules)
             if modules:
                 unused = autograd.next_number()
                 # Tensors in a young cycle are not kept, only not yet freed.
@@ -234,7 +234,7 @@ class Recording:
                 stacks.seconds[(*frames, name)] += seconds
                 size = 1 + sum(map(math.prod, events[0].shapes())) + allocated(events)
                 stacks.sizes[(*frames, name)] += size
-        stacks.add_python(self._steps, within)
+        stacks.add_python(self.steps, within)
         return stacks
 
     def marks(self) -> dict[str, Frames]:

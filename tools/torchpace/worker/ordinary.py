@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import itertools
 import json
 import os
 import sys
@@ -93,7 +94,7 @@ class _ProjectPlaces(Places):
         return None if found is None or found.in_suite or helps else found
 
 
-def _count(call: Callable[[], object], places: Places) -> dict[str, Any]:
+def _count(call: Callable[[], object], places: _ProjectPlaces) -> dict[str, Any]:
     """The counts of the test's one call: in all, and under each changed function."""
     spent: dict[lines.Position, float] = collections.defaultdict(float)
     last = timing.now()
@@ -108,13 +109,13 @@ def _count(call: Callable[[], object], places: Places) -> dict[str, Any]:
         kit = counting.kit()
         record = functools.partial(kit.events, record_shapes=True)
         recording = operators.Recording(call, record, places, ended)
-        outermost = kit.outermost(recording.events)
+        steps, outermost = recording.steps, kit.outermost(recording.events)
         profile["operators"] = [row for row in recording.grouped(outermost) if row["stack"]]
         waits = recording.synchronisations(outermost, "cpu")
         profile["synchronisations"] = [row for row in waits if row["stack"]]
         profile["allocated"] = sum(row["allocated"] for row in profile["operators"])
     else:
-        lines.follow(call, places, ended)
+        steps = lines.follow(call, places, ended)
 
     changed: dict[str, dict[str, list[int]]] = json.loads(_text(os.environ["TORCHPACE_CHANGED"]))
 
@@ -144,7 +145,9 @@ def _count(call: Callable[[], object], places: Places) -> dict[str, Any]:
         if stack := places.stack(lines.frames(position)):
             for key in {"", *owners(stack)}:
                 seconds[key] += own
-    return {"counts": counts, "profile": profile, "spent": seconds}
+    frames = {frame[:2] for step in steps for frame in itertools.islice(lines.frames(step), 1)}
+    ran = [(places.source(file).path, line) for file, line in frames]
+    return {"counts": counts, "profile": profile, "spent": seconds, "lines": ran}
 
 
 def _text(path: str) -> str:
