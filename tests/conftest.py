@@ -12,6 +12,8 @@ hypothesis.settings.load_profile("seeded")
 
 # Workers take whole files. Handing out the long ones first lets both finish together.
 LONGEST = ["test_end_to_end", "test_suite", "test_sides", "test_compare", "test_reach"]
+LONGEST += ["test_ordinary_tests", "test_pytest_suites", "test_commands", "test_workflows"]
+LONGEST += ["test_report_page", "test_site", "test_accepting", "test_storing", "test_work"]
 
 
 def pytest_collection_modifyitems(items):
