@@ -27,6 +27,8 @@ _LEAST_LEAK = 1024
 # Memory that has not stopped growing by one of these is a leak, and no cache.
 _MOST_CALLS, _MOST_SECONDS, _MOST_BYTES = 4096, 10.0, 1 << 30
 _FIRST_CALLS, _FIRST_SECONDS, _FEWEST_LOOKS = 16, 0.1, 3
+# Looks grow no longer than this, so that they end soon after a cache has filled.
+_CALLS_A_LOOK = 128
 
 
 def differ(*counts: Mapping[str, int]) -> bool:
@@ -37,16 +39,17 @@ def retained(workers: Workers, patient: bool) -> dict[SideCase, int]:
     """The bytes that each call leaves behind. With `patient`, a cache gets the calls to fill."""
     most = min(_MOST_BYTES, psutil.virtual_memory().available // 4)
     end, calls, seconds = time.monotonic() + _MOST_SECONDS, _FIRST_CALLS, _FIRST_SECONDS
-    looks, total = 0, 0
+    looks = made = total = 0
     while True:
         replies = workers.ask_all("retain", calls=calls, seconds=seconds)
         found = {one: max(0, reply["bytes"]) // reply["calls"] for one, reply in replies.items()}
         found = {one: size * (size >= _LEAST_LEAK) for one, size in found.items()}
         looks, total = looks + 1, total + max((r["bytes"] for r in replies.values()), default=0)
-        spent = calls >= _MOST_CALLS // 2 or total >= most // 2 or time.monotonic() > end
+        made += calls
+        spent = made >= _MOST_CALLS or total >= most // 2 or time.monotonic() > end
         if not (patient and any(found.values())) or (spent and looks >= _FEWEST_LOOKS):
             return found
-        calls, seconds = 2 * calls, 2 * seconds
+        calls, seconds = min(2 * calls, _CALLS_A_LOOK), 2 * seconds
 
 
 def _series(measurement: Measurement) -> Iterator[tuple[str, list[int], list[int]]]:
