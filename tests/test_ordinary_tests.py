@@ -178,6 +178,33 @@ def test_with_the_bases_record_only_tests_that_reach_the_change_run(tmp_path, mo
 PLAIN = "def work({}):\n    return 1\n"
 
 
+def test_tests_that_cannot_be_forked_are_recorded_and_counted_all_the_same(tmp_path):
+    threaded = """
+        import threading, time
+        threading.Thread(target=time.sleep, args=[600], daemon=True).start()
+    """
+    tests = """
+        import lib, os
+        def test_other():
+            lib.other()
+        def test_crashes():
+            os._exit(3)
+        def test_other_again():
+            lib.other()
+        def test_work():
+            lib.work()
+    """
+    other = "def other():\n    return 2\n"
+    files = {f"tests/test_{name}.py": tests for name in "ab"}
+    files |= {"lib.py": PLAIN.format("") + other, "conftest.py": threaded}
+    project = library(tmp_path / "lib", files)
+    project.write({"lib.py": PLAIN.format("spare=1") + other})
+    data, _ = project.compare(*OPTIONS, *LAX)
+    assert set(data["tests"]["left_out"]) == {"test_a.test_crashes", "test_b.test_crashes"}
+    assert (data["tests"]["reached"], data["tests"]["counted"]) == (2, 2)
+    assert any("starts threads" in note for note in data["notes"])
+
+
 def test_the_heads_version_of_a_test_stands_in_if_only_it_runs_on_both(tmp_path):
     test = "import lib\ndef test_it():\n    assert lib.work() {}"
     files = {"lib.py": PLAIN.format(""), "tests/test_it.py": test.format("== 1")}

@@ -279,6 +279,8 @@ def _side(target: Target, builder: Builder, contents: Contents) -> Side:
     variables["TORCHPACE_SIZE"] = workspace.settings.size
     # Otherwise a suite that asks torch.cuda.is_available() on import loses CUDA in every fork.
     variables.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+    # onnxruntime's import starts a thread for this, and a suite with threads is not forked.
+    variables.setdefault("ORT_DISABLE_TELEMETRY", "1")
     # Sides share compiled C++, which is filed by its source, but each lowers its own graphs.
     variables["TORCHINDUCTOR_CACHE_DIR"] = str(builder.environment.path / "inductor")
     variables["TORCH_COMPILE_CACHE_KEY_TAG"] = layer.folder.name

@@ -41,6 +41,7 @@ class Coverage:
         self._workspace, self._base, self._change = workspace, base, change
         self._kept = Kept(base, Footprint())
         self.entries = self._kept.load()
+        self.notes: list[str] = []
 
     def complete(self, wanted: Callable[[str, Entry], bool], seconds: float) -> None:
         """Run the wanted tests that the record lacks, the likeliest first, for so long at most."""
@@ -50,7 +51,7 @@ class Coverage:
         end = time.monotonic() + seconds
         self._workspace.step("collecting the tests", 0, 1, "")
         with Launcher([self._base], trace=True) as launcher:
-            cases = self._list(launcher)
+            cases, self.notes = self._list(launcher), launcher.notes
             cases = [
                 c for c in cases if not (one := self.entries[c.key]).whole and wanted(c.key, one)
             ]

@@ -67,6 +67,7 @@ class TestsJudge:
             Build(label=s.label, commit=s.commit, python="", packages=s.packages) for s in sides
         ]
         self._phases: dict[str, float] = collections.defaultdict(float)
+        self._notes: list[str] = []
 
     def _wanted(self, key: str, entry: Entry) -> bool:
         patterns = self._options.selection.patterns
@@ -185,6 +186,7 @@ class TestsJudge:
             self._time(launcher, self._count(launcher, tests))
 
     def _account(self, launcher: Launcher) -> None:
+        self._notes += launcher.notes
         for activity, seconds in launcher.phases.items():
             self._phases[activity] += seconds
 
@@ -261,6 +263,7 @@ class TestsJudge:
         )
         result.rule = self._timed[0][0].rule if self._timed else result.rule
         result.work, result.phases = self._functions.rows(self._counted), dict(self._phases)
+        result.notes = list(dict.fromkeys([*self._coverage.notes, *self._notes]))
         counted = {test.side_cases[1].case.label for test in self._counted}
         left_out = {
             one.label: one.skipped for one in entries.values() if one.skipped

@@ -51,9 +51,12 @@ class CaseRunner:
             pickle.dump(cache, stream)
         return self._end()
 
-    def survey(self, folder: str) -> Reply:
+    def survey(self, folder: str, names: list[str]) -> None:
         """Run ordinary tests in turn, each traced, until the controller ends this process."""
         self._suite.shares_fixtures = True
+        self._suite.within(names, lambda: self._run_tests(folder))
+
+    def _run_tests(self, folder: str) -> None:
         request = self._exchange({})
         while True:
             self._begin(folder, True)

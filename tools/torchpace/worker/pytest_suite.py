@@ -140,32 +140,30 @@ class PytestSuite(Suite):
         self, name: str, values: list[str], places: list[int], measure: Callable[[Ready], object]
     ) -> None:
         self._instruments.spare()
+        self.within([name], lambda: self._run(name, values, places, measure))
+
+    def within(self, names: Sequence[str], then: Callable[[], None]) -> None:
         if self._plugin:
-            self._run(self._plugin, name, values, places, measure)
+            then()
             return
         # A spawned worker collects for itself. pytest would swallow what is raised within it.
         raised: list[BaseException] = []
 
         def run() -> None:
             try:
-                if self._plugin is None:
-                    raise Failed(self._refusal)
-                self._run(self._plugin, name, values, places, measure)
+                then()
             except BaseException as error:
                 raised.append(error)
 
-        self.load([name], False, run)
+        self.load(names, False, run)
         if raised:
             raise raised[0]
 
     def _run(
-        self,
-        plugin: Plugin,
-        name: str,
-        values: list[str],
-        places: list[int],
-        measure: Callable[[Ready], object],
+        self, name: str, values: list[str], places: list[int], measure: Callable[[Ready], object]
     ) -> None:
+        if (plugin := self._plugin) is None:
+            raise Failed(self._refusal)
         if name not in plugin.tests or plugin.session is None:
             errors = (why for m, why in plugin.errors.items() if not m or name.startswith(f"{m}."))
             error = next(errors, self._refusal)

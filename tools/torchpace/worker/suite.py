@@ -71,6 +71,10 @@ class Suite(abc.ABC):
     def _contents(self) -> Reply:
         """The `benchmarks` as asv would describe them, and the modules' `errors`."""
 
+    def within(self, names: Sequence[str], then: Callable[[], None]) -> None:
+        """Call `then` where any of the named benchmarks can be held, one after another."""
+        then()
+
     def setup_cache(self, name: str) -> object:
         raise NotImplementedError(f"{name} has no setup_cache")
 
