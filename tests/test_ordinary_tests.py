@@ -205,6 +205,19 @@ def test_tests_that_cannot_be_forked_are_recorded_and_counted_all_the_same(tmp_p
     assert any("starts threads" in note for note in data["notes"])
 
 
+def test_what_runs_at_import_is_seen_where_each_process_imports_for_itself(tmp_path):
+    lib = "def size():\n    return {}\nSIZE = size()\ndef work():\n    return [0] * SIZE"
+    files = {
+        "lib.py": lib.format(1),
+        "tests/test_it.py": "import lib\ndef test_it():\n    lib.work()",
+        "pyproject.toml": '[tool.torchpace]\nlaunch_method = "spawn"',
+    }
+    project = library(tmp_path / "lib", files)
+    project.write({"lib.py": lib.format(2)})
+    (case,) = project.compare(*OPTIONS, "--list")[0]["cases"]
+    assert case["reach"] == "size runs at import"
+
+
 def test_the_heads_version_of_a_test_stands_in_if_only_it_runs_on_both(tmp_path):
     test = "import lib\ndef test_it():\n    assert lib.work() {}"
     files = {"lib.py": PLAIN.format(""), "tests/test_it.py": test.format("== 1")}

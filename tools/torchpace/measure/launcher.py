@@ -94,7 +94,7 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         side = self.sides[number]
         try:
             with self.phase("importing"), self.child(number, IMPORT_TIMEOUT) as child:
-                reply = child.ask("describe")
+                reply = child.ask("describe", trace=self.traces)
             self.notes += [note for note in reply.get("notes", ()) if note not in self.notes]
             # OpenBLAS ends its pool at a fork, and we have just forked. OpenMP's would hang.
             threads = psutil.Process(self._forkers.current()[number].pid).num_threads()

@@ -38,8 +38,8 @@ class CaseRunner:
     def _benchmark(self) -> Any:
         return self._ready.benchmark
 
-    def describe(self) -> Reply:
-        return self._suite.describe()
+    def describe(self, trace: bool) -> Reply:
+        return self._suite.describe(trace)
 
     def setup_cache(self, name: str, folder: str, trace: bool | None) -> Reply:
         self._begin(folder, trace)

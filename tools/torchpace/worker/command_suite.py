@@ -41,8 +41,8 @@ class Commands(Suite):
             self._watch_import(trace)()
             then()
 
-    def describe(self) -> Reply:
-        found = self._others.describe() if self._others else super().describe()
+    def describe(self, trace: bool) -> Reply:
+        found = self._others.describe(trace) if self._others else super().describe(trace)
         if "benchmarks" in found:
             kinds = (TIME, "time", "seconds"), (MEMORY, "peakmemory", "bytes")
             found["benchmarks"] = [*found["benchmarks"], *(self._described(*one) for one in kinds)]

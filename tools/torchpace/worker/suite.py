@@ -81,9 +81,10 @@ class Suite(abc.ABC):
     def verify(self, foresee: bool = False) -> None:
         origins.verify(foresee)
 
-    def describe(self) -> Reply:
+    def describe(self, trace: bool) -> Reply:
+        """`trace` is for a spawned process, which imports the suite only now."""
         if not self._imported:
-            self.load((), False, lambda: None)
+            self.load((), trace, lambda: None)
         self.verify(foresee=True)
         return {**self._imported, **self._contents(), "python": platform.python_version()}
 
