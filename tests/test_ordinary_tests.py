@@ -235,6 +235,23 @@ def test_if_nothing_could_be_counted_that_is_no_pass(tmp_path):
     assert "1 test left out" in done.stdout
 
 
+@pytest.mark.parametrize(
+    ("start", "calls", "status"),
+    [("import no_such_package", "work", 3), ("data = None", "work", 3), ("data = None", "rest", 0)],
+)
+def test_a_change_whose_tests_fail_before_they_come_to_it_is_no_pass(
+    tmp_path, start, calls, status
+):
+    files = {
+        "lib.py": PLAIN.format(""),
+        "tests/test_it.py": f"import lib\n{start}\ndef test_it():\n    data[0], lib.{calls}()",
+        "tests/test_other.py": "def test_other():\n    pass",
+    }
+    project = library(tmp_path / "lib", files)
+    project.write({"lib.py": PLAIN.format("spare=1")})
+    assert "1 test left out" in project.torchpace("compare", *OPTIONS, status=status).stdout
+
+
 def test_shards_share_the_modules_and_benchmarks_join_the_verdict(project):
     tests = {
         f"tests/test_{name}.py": "import more\ndef test_it():\n    more.work()" for name in "abcd"

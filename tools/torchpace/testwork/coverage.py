@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 import time
 import zlib
 from collections.abc import Callable, Sequence
@@ -110,11 +111,22 @@ class Coverage:
     def _unlikely(self, case: Case) -> tuple[int, str]:
         return -self._mentions(case.benchmark["module"]), case.benchmark["module"]
 
+    def fell_short(self, entry: Entry) -> bool:
+        """Whether it fails on the base, in a module that names a changed function or its class."""
+        if not (entry.skipped or "").startswith("failed"):
+            return False
+        words = set(re.findall(r"\w+", self._text(entry.module)))
+        return any(name.partition(".")[0] in words for _, name in self._change.functions)
+
     @functools.cache  # noqa: B019 - one lives as long as a command
+    def _text(self, module: str) -> str:
+        path = self._base.suite.joinpath(*module.split(".")).with_suffix(".py")
+        return path.read_text("utf-8", "replace") if path.is_file() else ""
+
+    @functools.cache  # noqa: B019
     def _mentions(self, module: str) -> int:
         """How many of the changed functions, their classes and their files a module names."""
-        path = self._base.suite.joinpath(*module.split(".")).with_suffix(".py")
-        text = module + (path.read_text("utf-8", "replace") if path.is_file() else "")
+        text = module + self._text(module)
         words = {word for _, name in self._change.functions for word in name.split(".")}
         words |= {os.path.basename(file).removesuffix(".py") for file, _ in self._change.functions}
         return sum(word in text for word in words if not word.startswith("__"))

@@ -85,9 +85,12 @@ class TestsJudge:
             self._phases["recording the base's tests"] += time.perf_counter() - start
         entries = self._coverage.entries
         change.take_imports([entries[IMPORTS].footprint] * 2)
-        for key, entry in entries.items():
-            if self._wanted(key, entry) and entry.whole and (cause := self._cause(entry)):
-                self._reached[key] = cause
+        known = {key: one for key, one in entries.items() if one.whole and self._wanted(key, one)}
+        self._reached = {key: cause for key, one in known.items() if (cause := self._cause(one))}
+        # The change's own tests may have failed before they came to it, which is no pass.
+        self._reached = self._reached or {
+            key: "names the change" for key, one in known.items() if self._coverage.fell_short(one)
+        }
         if self._options.listing:
             return self.result()
         chosen = self._choose()
