@@ -252,6 +252,15 @@ def test_a_change_whose_tests_fail_before_they_come_to_it_is_no_pass(
     assert "1 test left out" in project.torchpace("compare", *OPTIONS, status=status).stdout
 
 
+def test_a_commit_of_no_code_passes_though_the_bases_record_has_gaps(tmp_path):
+    test = "import lib\ndef test_it():\n    lib.work()"
+    project = library(tmp_path / "lib", {"lib.py": PLAIN.format(""), "tests/test_it.py": test})
+    project.commit("Code", {"lib.py": PLAIN.format("spare=1")})
+    project.compare("HEAD^", "HEAD", *OPTIONS, *LAX)
+    project.commit("Prose", {"README.md": "Read me"})
+    assert "No test was run" in project.torchpace("compare", "HEAD^", "HEAD", *OPTIONS).stdout
+
+
 def test_shards_share_the_modules_and_benchmarks_join_the_verdict(project):
     tests = {
         f"tests/test_{name}.py": "import more\ndef test_it():\n    more.work()" for name in "abcd"

@@ -57,6 +57,7 @@ class TestsJudge:
         edits = [path for path in reach.edits(base, head) if not _helps(path)]
         self._change = reach.between(base, head, edits)
         self._edited = suites.edited_files(workspace, base.commit, head.commit)
+        self._needless = self._change.empty and not options.measure_all
         self._coverage = Coverage(workspace, base, self._change)
         self._functions = Functions(sides, self._change)
         self._reached: dict[str, str] = {}
@@ -77,7 +78,7 @@ class TestsJudge:
     def run(self, seconds: float) -> Comparison:
         """`seconds` are those that are left before a deadline."""
         change, start = self._change, time.perf_counter()
-        if change.empty and not self._options.measure_all:
+        if self._needless:
             return self.result()
         try:
             self._coverage.complete(self._wanted, _SHARE_FOR_RECORD * seconds)
@@ -259,7 +260,8 @@ class TestsJudge:
         self._coverage.carry(head, stale, plain and not modules)
 
     def result(self) -> Comparison:
-        entries = {k: one for k, one in self._coverage.entries.items() if self._wanted(k, one)}
+        known = {} if self._needless else self._coverage.entries
+        entries = {key: one for key, one in known.items() if self._wanted(key, one)}
         rows = self._listed() if self._options.listing else self._verdicts()
         result = self._options.result(
             self._builds[0], self._builds[1], self._workspace.settings.size, rows
