@@ -19,7 +19,7 @@ def scope(comparison: Comparison) -> list[str]:
     if tests.passed_over:
         line += f" --measure-all counts {tests.passed_over:,} more."
     if tests.not_run:
-        line += f" There was no time to learn what {tests.not_run:,} others run."
+        line += f" There was no time to learn what {tests.not_run:,} of them would run."
     if any(case.of_test for case in comparison.cases):
         line += " Times are the project's share of a test, and tests use small inputs."
     # A function that no test runs at all is named apart.
