@@ -59,7 +59,7 @@ class Coverage:
             if cases:
                 self._workspace.note(
                     f"{units.count(len(cases), 'test')} must be run once on the base, to learn what"
-                    " each runs. That takes about as long as pytest does, and is kept. Later"
+                    " each runs. That takes up to twice as long as pytest, and is kept. Later"
                     " comparisons run only the tests that reach a change"
                 )
             try:
