@@ -113,12 +113,13 @@ class Coverage:
 
     def fell_short(self, entry: Entry) -> bool:
         """Whether it fails on the base, in a module that names a changed function or its class."""
-        if not (entry.skipped or "").startswith("failed"):
-            return False
-        words = set(re.findall(r"\w+", self._text(entry.module)))
-        return any(name.partition(".")[0] in words for _, name in self._change.functions)
+        return (entry.skipped or "").startswith("failed") and self._names_change(entry.module)
 
     @functools.cache  # noqa: B019 - one lives as long as a command
+    def _names_change(self, module: str) -> bool:
+        words = set(re.findall(r"\w+", self._text(module)))
+        return any(name.partition(".")[0] in words for _, name in self._change.functions)
+
     def _text(self, module: str) -> str:
         path = self._base.suite.joinpath(*module.split(".")).with_suffix(".py")
         return path.read_text("utf-8", "replace") if path.is_file() else ""
