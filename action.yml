@@ -93,6 +93,16 @@ runs:
         restore-keys: |
           ${{ steps.before.outputs.key }}
           ${{ steps.before.outputs.shared-key }}
+    # Each push adds records of its work. Kept with the environments, they would upload torch again.
+    - id: work
+      if: steps.restored.outcome == 'success'
+      uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: ${{ runner.temp }}/torchpace-work
+        key: work-${{ steps.before.outputs.key }}
+        restore-keys: |
+          work-${{ steps.before.outputs.key }}
+          work-${{ steps.before.outputs.shared-key }}
 
     - name: Run torchpace
       if: inputs.command != 'install'
@@ -105,10 +115,14 @@ runs:
         TESTS: ${{ inputs.tests }}
         TORCHPACE_JOB_MINUTES: ${{ inputs.timeout-minutes }}
         TORCHPACE_QUIET: ${{ inputs.quiet }}
+        WORK_RESTORED: ${{ steps.work.outcome }}
       run: |
         if [ "$CPU_TORCH" = true ]; then
           export PIP_EXTRA_INDEX_URL="${PIP_EXTRA_INDEX_URL:-} https://download.pytorch.org/whl/cpu"
           export UV_TORCH_BACKEND=cpu
+        fi
+        if [ "$WORK_RESTORED" = success ]; then
+          export TORCHPACE_WORK_CACHE="$RUNNER_TEMP/torchpace-work"
         fi
         torchpace ci "$COMMAND" --args="$ARGS" --shard="$SHARD" ${TESTS:+"--tests=$TESTS"}
     # Only what the results branch lacks. If that cannot be told, the whole history goes.
@@ -142,6 +156,18 @@ runs:
       with:
         path: ${{ steps.before.outputs.environments }}
         key: ${{ steps.after.outputs.key }}
+    - id: work-after
+      if: ${{ !cancelled() && steps.work.outcome == 'success' }}
+      shell: bash
+      env:
+        KEY: work-${{ steps.before.outputs.key }}
+        RESTORED: ${{ steps.work.outputs.cache-matched-key }}
+      run: torchpace ci work-key "$RUNNER_TEMP/torchpace-work" "$KEY" --restored="$RESTORED"
+    - if: ${{ !cancelled() && steps.work-after.outputs.key }}
+      uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+      with:
+        path: ${{ runner.temp }}/torchpace-work
+        key: ${{ steps.work-after.outputs.key }}
 
     # A comment that is refused must not fail the check.
     - name: Comment

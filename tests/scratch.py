@@ -196,6 +196,6 @@ def alive(processes):
 
 def as_side(monkeypatch, root):
     """Tell the worker's modules, in this process, that the project is imported from `root`."""
-    for name in ("ASV_ENV_DIR", "TORCHPACE_ROOT"):
+    for name in ("ASV_ENV_DIR", "TORCHPACE_KEPT_BUILD", "TORCHPACE_ROOT"):
         monkeypatch.setenv(name, str(root))
     monkeypatch.setenv("TORCHPACE_TREE", str(root / "tree"))

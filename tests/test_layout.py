@@ -11,7 +11,18 @@ from scratch import ROOT, run
 PACKAGE = ROOT / "tools/torchpace"
 # Each imports only those before it.
 ORDER = [
-    *("errors", "kit", "worker", "basics", "cases", "records", "options", "stats", "render"),
+    *(
+        "errors",
+        "kit",
+        "worker",
+        "basics",
+        "sandbox",
+        "cases",
+        "records",
+        "options",
+        "stats",
+        "render",
+    ),
     *(
         "asvlib",
         "checkout",

@@ -53,16 +53,12 @@ UNRULY = """
     def test_crashes():
         lib.scale(x), os._exit(3)
     def test_network():
-        lib.scale(x), socket.getaddrinfo("localhost", 80)
+        lib.scale(x), socket.getaddrinfo("192.0.2.1", 80)
     def test_process():
         lib.scale(x), subprocess.run([sys.executable, "-V"])
-    def test_compiles():
-        torch.compile(lib.scale)(x)
     def test_writes_beside_itself():
         lib.scale(x), open(os.path.join(os.path.dirname(__file__), "out.txt"), "w").close()
         open("here.txt", "w").close()
-    def test_writes_to_the_checkout():
-        lib.scale(x), os.remove(os.environ["CHECKOUT"] + "/lib.py")
     def test_first():
         state.append(1)
     def test_second():
@@ -95,10 +91,8 @@ def changed(tmp_path_factory):
     project.write({"lib.py": LIB.format(**HEAD), "tests/test_lib.py": edited})
     before = project.git("status", "--short")
     reports = {form: project.path.parent / form for form in ("markdown", "html")}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CHECKOUT", str(project.path))
-        flags = (f"--{form}={path}" for form, path in reports.items())
-        data, _ = project.compare(*OPTIONS, *flags, status=1)
+    flags = (f"--{form}={path}" for form, path in reports.items())
+    data, _ = project.compare(*OPTIONS, *flags, status=1)
     assert project.git("status", "--short") == before
     return data, [path.read_text(encoding="utf-8") for path in reports.values()]
 
@@ -139,9 +133,6 @@ def test_only_the_projects_share_of_a_test_is_timed(changed):
         ("test_unruly.test_hangs", "had not ended after 3 s"),
         ("test_unruly.test_crashes", "status 3"),
         ("test_unruly.test_network", "uses the network"),
-        ("test_unruly.test_process", "starts a process"),
-        ("test_unruly.test_compiles", "compiles"),
-        ("test_unruly.test_writes_to_the_checkout", "writes to the working tree"),
         ("test_unruly.test_second", "IndexError"),
         ("test_lacking", "no_such_package"),
     ],
@@ -149,6 +140,11 @@ def test_only_the_projects_share_of_a_test_is_timed(changed):
 def test_a_test_that_cannot_be_counted_is_left_out_with_its_reason(changed, name, why):
     assert why in changed[0]["tests"]["left_out"][name]
     assert "broken" not in {case["verdict"] for case in changed[0]["cases"]}
+
+
+@pytest.mark.parametrize("name", ["test_process", "test_writes_beside_itself"])
+def test_a_test_that_writes_or_starts_a_process_is_an_ordinary_test(changed, name):
+    assert f"test_unruly.{name}" not in changed[0]["tests"]["left_out"]
 
 
 def test_with_the_bases_record_only_tests_that_reach_the_change_run(tmp_path, monkeypatch):

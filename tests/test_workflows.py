@@ -155,7 +155,7 @@ def test_ordinary_tests_judge_in_shards_and_a_quiet_pass_gets_no_comment(hosted)
     done = hosted.pull_request(**given)
     assert passes(done), done.log
     assert "no test runs the change" in done.summary
-    assert list(hosted.folder.glob("caches/*/torchpace/*/*/records/*.json"))
+    assert {path.parts[-4][:5] for path in hosted.folder.glob("caches/**/records/*")} == {"work-"}
     assert "nothing to act on" in hosted.comment_after(done, "fork/r").log
     assert not hosted.api.comments
 

@@ -78,6 +78,7 @@ class _Keys(pydantic.BaseModel):
     commands: list[Annotated[str, pydantic.Field(pattern=r"\S")]] = []
     pytest_args: list[str] | str = []
     requirements: list[str] | str = []
+    shared_paths: list[Annotated[str, pydantic.Field(min_length=1)]] = []
     threads: int = pydantic.Field(1, ge=1)
     uv_groups: list[str] = []
     uv_extras: list[str] = []
@@ -223,7 +224,7 @@ def _place_in(conf: Any, folder: Path) -> None:
     conf.conf_dir = str(folder)
     for key in ("pytest", "tests", "requirements", "threads"):
         vars(conf).setdefault(key, None)
-    for key in ("commands", "pytest_args", "implied_requirements", "named_pythons"):
+    for key in ("commands", "pytest_args", "shared_paths", "implied_requirements", "named_pythons"):
         vars(conf).setdefault(key, ())
     for key in ("benchmark_dir", "results_dir", "html_dir", "env_dir"):
         setattr(conf, key, str((folder / getattr(conf, key)).resolve()))

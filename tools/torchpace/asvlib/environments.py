@@ -17,9 +17,11 @@ import asv_runner
 from asv import environment, util
 from asv.console import log
 
-from torchpace.basics import files, reaper
+from torchpace.basics import files
 from torchpace.basics.variables import choosing_releases, inherited
 from torchpace.errors import UsageError, failed_command
+from torchpace.sandbox.processes import Supervised
+from torchpace.sandbox.secrets import Secrets
 
 _MATRIX_KINDS = ("req", "env", "env_nobuild")
 _INCLUDE_KEYS = ("python", "environment_type", "sys_platform")
@@ -244,7 +246,8 @@ def _explained(problem: str) -> Iterator[None]:
     except util.ProcessError as failure:
         output = f"{failure.stdout or ''}\n{failure.stderr or ''}"
         how = "timed out" if failure.retcode == util.TIMEOUT_RETCODE else "failed"
-        raise UsageError(failed_command(problem, failure.args, how, output)) from None
+        message = failed_command(problem, failure.args, how, output)
+        raise UsageError(Secrets(os.environ).in_text(message)) from None
     except (util.UserError, OSError) as failure:
         raise UsageError(f"{problem}: {failure}") from None
 
@@ -255,25 +258,24 @@ def _watching_subprocesses(conf_dir: str) -> Iterator[None]:
 
     It also expects to run in the config's folder, where the matrix's relative paths start.
     """
-    start, groups = subprocess.Popen, []
+    popen, started = subprocess.Popen, []
 
-    class Watched(subprocess.Popen[bytes]):
-        def __init__(self, *arguments: Any, **options: Any) -> None:
-            options["cwd"] = options.get("cwd") or conf_dir
-            options["env"] = inherited(options.get("env") or os.environ)
-            options["env"].pop(_NO_BYTECODE, None)
-            super().__init__(*arguments, **options)
-            groups.append(self.pid)
-            reaper.watch(self.pid)
+    def supervised(command: list[str], **options: Any) -> Supervised:
+        options["cwd"] = options.get("cwd") or conf_dir
+        options["env"] = inherited(options.get("env") or os.environ)
+        options["env"].pop(_NO_BYTECODE, None)
+        # The supervisor has a session of its own, and so cannot be given a group.
+        options.pop("preexec_fn", None)
+        started.append(Supervised(command, **options))
+        return started[-1]
 
-    reaper.start()
-    subprocess.Popen = Watched  # type: ignore[misc,assignment]
+    subprocess.Popen = supervised  # type: ignore[misc,assignment]
     try:
         yield
     finally:
-        subprocess.Popen = start  # type: ignore[misc]
-        for group in groups:
-            reaper.end(group)
+        subprocess.Popen = popen  # type: ignore[misc]
+        for process in started:
+            process.end()
 
 
 @contextlib.contextmanager

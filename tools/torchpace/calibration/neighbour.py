@@ -1,11 +1,10 @@
 """Load for trials on a busy machine."""
 
 import contextlib
-import subprocess
 import sys
 from collections.abc import Iterator
 
-from torchpace.basics import reaper
+from torchpace.sandbox.processes import Supervised
 
 
 @contextlib.contextmanager
@@ -14,8 +13,5 @@ def busy_neighbours() -> Iterator[None]:
     work = "while True: bytes(bytearray(1 << 25)); sum(range(1 << 19))"
     with contextlib.ExitStack() as stack:
         for _ in range(2):
-            process = subprocess.Popen([sys.executable, "-c", work], start_new_session=True)
-            stack.enter_context(process)
-            reaper.watch(process.pid)
-            stack.callback(reaper.end, process.pid)
+            stack.callback(Supervised([sys.executable, "-c", work]).end)
         yield

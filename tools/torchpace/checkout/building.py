@@ -25,6 +25,7 @@ from torchpace.asvlib import config, environments
 from torchpace.asvlib.environments import Environment
 from torchpace.basics import files, pyproject, scratch
 from torchpace.basics.variables import choosing_releases
+from torchpace.basics.version import VERSION
 from torchpace.checkout import dependencies, layers, requirements, uv, wheels
 from torchpace.checkout.commands import Commands, is_pip, literal
 from torchpace.checkout.contents import Contents
@@ -74,8 +75,8 @@ class Builder:
         self._pinned = canonicalize_name(pin.partition("==")[0]) if pin else None
         self._conf = conf = workspace.conf
         recipe = (
-            commit, pin, conf.repo_subdir, environment.build_variables, choosing_releases(),
-            conf.build_command, conf.install_command, conf.uninstall_command,
+            VERSION, commit, pin, conf.repo_subdir, environment.build_variables,
+            choosing_releases(), conf.build_command, conf.install_command, conf.uninstall_command,
             *(getattr(conf, key, None) for key in environments.UV_KEYS),
         )  # fmt: skip
         # A short path, since it is in the first line of every command that the project installs.
@@ -86,7 +87,12 @@ class Builder:
         self._source = self._checkout / conf.repo_subdir
         self._cache = self.layer.folder / "asv-build-cache"
         self.commands = Commands(
-            environment, commit, self._source, self._cache, conf.install_timeout
+            environment,
+            commit,
+            self._source,
+            self._cache,
+            conf.install_timeout,
+            workspace.protected,
         )
 
     def make(self) -> None:

@@ -24,6 +24,8 @@ class Commands:
     source: Path
     cache: Path
     timeout: float
+    # What the commands must not change, beside the commit's own build and the layer in hand.
+    protected: Sequence[Path]
 
     def variables(self, layer: Layer, building: bool) -> dict[str, str]:
         return self.environment.variables(building) | {
@@ -51,7 +53,8 @@ class Commands:
             command = environments.command(text, names)
             if alone and is_pip(command.arguments, alone):
                 command.arguments.append("--no-deps")
-            layer.run(command, variables, self.source, problem, self.timeout)
+            build = [self.cache.parent]
+            layer.run(command, variables, self.source, problem, self.timeout, self.protected, build)
 
     def install(self, layer: Layer, texts: Sequence[str], problem: str = "") -> None:
         """Run pip for dependencies. pip would compile on one core, and the packages' tests too."""

@@ -19,7 +19,7 @@ _PROSE = re.compile(
 )
 # The layer's own files. Of a package's metadata, only the entry points change what runs.
 _BOOKKEEPING = re.compile(
-    r"tree|complete|installed|has-tools|asv-build-cache|pyvenv\.cfg|lib64|\.gitignore"
+    r"complete|installed|has-tools|asv-build-cache|pyvenv\.cfg|lib64|\.gitignore"
     r"|bin/(python|pypy|pip|[Aa]ctivate)[\d.]*(csh|fish|ps1)?|bin/.thon"
     rf"|.*/(__pycache__|\.git|{layers.LINK}|[^/]*\.(dist|egg)-info/(?!entry_points\.txt).*)"
 )

@@ -22,7 +22,7 @@ _AUTHOR = {
 _FIXED_DATE = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01-01T00:00:00Z")
 # Otherwise git runs the user's hooks, or keeps part of a spare index in their repository.
 _HANDS_OFF = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "core.splitIndex=false")
-_SUBMODULE = "160000"
+_SUBMODULE, _LINK = "160000", "120000"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,6 +90,27 @@ class Repository:
     @property
     def bare(self) -> bool:
         return self.git("rev-parse", "--is-bare-repository") == "true"
+
+    @property
+    def folders(self) -> list[Path]:
+        """The checkout, and git's own folder, which lies elsewhere for a linked worktree."""
+        return [self.path, self.path / self.git("rev-parse", "--git-common-dir")]
+
+    def ignored_and_links(self) -> tuple[list[str], list[str]]:
+        """The files and whole folders that git ignores, and the symbolic links that it tracks."""
+        if self.bare:
+            return [], []
+        others = "ls-files", "--others", "--ignored", "--exclude-standard", "--directory", "-z"
+        ignored, links = list(filter(None, self.git(*others).split("\0"))), []
+        for entry in self.git("ls-files", "--stage", "-z").split("\0"):
+            name = entry.partition("\t")[2]
+            if entry.startswith(_LINK):
+                links.append(name)
+            elif entry.startswith(_SUBMODULE) and (self.path / name / ".git").exists():
+                inner_ignored, inner_links = Repository(self.path / name).ignored_and_links()
+                ignored += (f"{name}/{path}" for path in inner_ignored)
+                links += (f"{name}/{path}" for path in inner_links)
+        return ignored, links
 
     def require_history(self, purpose: str) -> None:
         if self.git("rev-parse", "--is-shallow-repository") == "true":
@@ -195,7 +216,9 @@ class Repository:
             empty = self.git("hash-object", "-t", "tree", os.devnull)
             if self.ask("diff", "--shortstat", empty, commit) is None:
                 raise UsageError(f"this partial clone cannot fetch the files of {commit[:8]}")
-        Repository(self.path).git("clone", "--shared", "--no-checkout", ".", str(folder))
+        # Its `origin` is the user's repository, so a push to that goes to the clone itself.
+        options = "--shared", "--no-checkout", "--template=", "--config=remote.origin.pushurl=."
+        Repository(self.path).git("clone", *options, ".", str(folder))
         # git ignores --shared for a shallow clone, and knows nothing of our own objects.
         alternates = folder / ".git/objects/info/alternates"
         files.write(alternates, "".join(f"{f}\n" for f in self.object_folders))

@@ -19,9 +19,12 @@ from pathlib import Path
 import platformdirs
 
 from torchpace.asvlib.environments import Command
-from torchpace.basics import files, reaper
+from torchpace.basics import files, scratch
 from torchpace.basics.variables import inherited
 from torchpace.errors import BuildError, UsageError, failed_command
+from torchpace.sandbox.guard import Guard
+from torchpace.sandbox.processes import Supervised
+from torchpace.sandbox.secrets import Secrets
 
 _DESCRIBE = """
 import json, os, site, sys, sysconfig
@@ -32,6 +35,8 @@ inner = os.path.relpath(sysconfig.get_path("purelib", scheme, {"base": "/x"}), "
 print(json.dumps([sites, inner, sys.version, os.path.realpath(sys.executable)]))
 """
 LINK = "_torchpace_beneath.pth"
+# CI systems that cache only the checkout have these point into it.
+_INSTALLERS_CACHES = ("PIP_CACHE_DIR", "UV_CACHE_DIR", "XDG_CACHE_HOME")
 
 
 class Interpreter:
@@ -128,33 +133,37 @@ class Layer(Interpreter):
         folder: Path,
         problem: str,
         timeout: float | None = None,
+        read_only: Sequence[Path] = (),
+        writable: Sequence[Path] = (),
     ) -> None:
+        """Of `read_only`, the command may change only this layer and `writable`."""
         # uv would otherwise go by the project's .python-version, or by the user's variables.
         here = dict.fromkeys(("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"), str(self.folder))
         variables = self.activated({**variables, **here, "UV_PYTHON": str(self.executable)})
-        with tempfile.TemporaryFile() as output:
+        caches = [folder / variables[name] for name in _INSTALLERS_CACHES if variables.get(name)]
+        with tempfile.TemporaryFile() as output, scratch.folder() as own:
             try:
-                process = subprocess.Popen(
+                for cache in caches:
+                    cache.mkdir(parents=True, exist_ok=True)
+                process = Guard(read_only, own, [self.folder, *writable, *caches]).start(
                     command.arguments,
-                    env=variables | command.variables,
+                    variables | command.variables,
                     cwd=folder / (command.folder or ""),
-                    stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
-                    start_new_session=True,
                 )
             except OSError as error:
                 raise BuildError(f"{problem}: {error}") from None
-            reaper.watch(process.pid)
             how = _outcome(process, command, output.fileno(), timeout)
             if how:
                 output.seek(0)
                 printed = output.read().decode(errors="replace")
-                raise BuildError(failed_command(problem, command.arguments, how, printed))
+                message = failed_command(problem, command.arguments, how, printed)
+                raise BuildError(Secrets(variables, command.variables).in_text(message))
 
 
 def _outcome(
-    process: "subprocess.Popen[bytes]", command: Command, output: int, timeout: float | None
+    process: Supervised, command: Command, output: int, timeout: float | None
 ) -> str | None:
     """How a command went wrong, if it did. As in asv, the timeout is for silence."""
     printed = 0
@@ -167,8 +176,7 @@ def _outcome(
             if printed == before:
                 return "timed out"
     finally:
-        reaper.end(process.pid)
-        process.wait()
+        process.end()
 
 
 def discard(folder: Path) -> None:

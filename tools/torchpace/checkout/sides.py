@@ -20,8 +20,7 @@ from packaging.utils import canonicalize_name
 
 from torchpace.asvlib import environments
 from torchpace.asvlib.environments import Environment
-from torchpace.basics import reaper
-from torchpace.checkout import tree, unmeasured
+from torchpace.checkout import unmeasured
 from torchpace.checkout.building import Builder
 from torchpace.checkout.contents import Contents
 from torchpace.checkout.git import Repository
@@ -30,6 +29,8 @@ from torchpace.checkout.sharing import share_libraries
 from torchpace.checkout.workspace import Workspace
 from torchpace.errors import UsageError
 from torchpace.records import WORKING_TREE
+from torchpace.sandbox import processes, secrets
+from torchpace.sandbox.ignored import IgnoredFiles
 
 PIN = re.compile(r"([A-Za-z0-9][\w.-]*)==([\w.+!]+)")
 
@@ -53,7 +54,7 @@ class Target:
     variables: Mapping[str, str] = dataclasses.field(default_factory=dict, hash=False)
 
     def under(self, variables: Mapping[str, str]) -> "Target":
-        label = f"{self.label} with {spelled(variables)}" if variables else self.label
+        label = f"{self.label} with {spelled(masked(variables))}" if variables else self.label
         return dataclasses.replace(self, label=label, variables=variables)
 
     @property
@@ -79,8 +80,13 @@ class Side:
     # The working tree's repository, and `Workspace.suite_places` in it.
     repository: Repository
     suite_places: Sequence[str]
-    # Where the records of work are kept, for all the sides of its environment.
+    # What it must not change, and the working tree's files that it gets beside its commit's.
+    protected: Sequence[Path]
+    ignored: IgnoredFiles
+    commands: Sequence[str]
+    # Where the records of work are kept, and what Inductor compiles, for all of an environment.
     records: Path
+    compiler_cache: Path
     # As `Target.variables`. They are among `variables` too.
     own_variables: Mapping[str, str]
 
@@ -103,26 +109,16 @@ class Side:
         """The top of the copy of the repository that `suite` lies in."""
         return self.suite.parents[self.suite_places[0].count("/")]
 
-    @functools.cached_property
-    def placed_suite(self) -> Path:
-        """The copy of the suite that workers run. One from outside the repository runs as it is."""
-        if not self.suite_places:
-            return self.suite
-        place, folder = self.suite_places[0], Path(self.variables["TORCHPACE_TREE"])
-        others = "ls-files", "--others", "--ignored", "--exclude-standard", "--directory", "-z"
-        ignored = list(filter(None, self.repository.git(*others).split("\0")))
-        own = {name: self.suite_top / name for name in self.suite_places}
-        tree.lay(folder, self.contents, own, self.repository.path, ignored)
-        if "TORCHPACE_PYTEST" in self.variables:
-            tree.end_pytests_search(folder)
-        return folder / place
-
     def setting(self, **variables: str) -> "Side":
         return dataclasses.replace(self, variables={**self.variables, **variables})
 
 
 def spelled(variables: Mapping[str, str]) -> str:
     return " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
+
+
+def masked(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: secrets.shown(name, value) for name, value in variables.items()}
 
 
 def targets(
@@ -217,7 +213,6 @@ def build(workspace: Workspace, environment: Environment, *wanted: Target) -> li
 
 
 def _install(builders: Sequence[Builder]) -> list[Contents]:
-    reaper.start()
     with ThreadPoolExecutor() as pool:
         try:
             list(pool.map(Builder.make, builders))
@@ -226,7 +221,7 @@ def _install(builders: Sequence[Builder]) -> list[Contents]:
             return list(pool.map(Builder.finish, builders))
         except KeyboardInterrupt:
             # Otherwise the pool would wait for the builds.
-            reaper.end_all()
+            processes.terminate_all()
             raise
 
 
@@ -255,11 +250,10 @@ def _side(target: Target, builder: Builder, contents: Contents) -> Side:
     variables.pop("TORCHPACE_ONE_OFF", None)
     variables.pop("TORCHPACE_CHECKED", None)
     # For the commands that a case starts, whichever layer's interpreter they name.
-    laid = layer.folder / "tree" if workspace.suite_places else contents.checkout
-    source = laid / workspace.conf.repo_subdir
+    source = contents.checkout / workspace.conf.repo_subdir
     roots = [source, *[source / "src"] * (contents.root / "src").is_dir()] * contents.is_checkout
     paths = [layer.site, *roots, variables.get("PYTHONPATH")]
-    variables["TORCHPACE_TREE"] = str(laid)
+    variables["TORCHPACE_TREE"] = str(contents.checkout)
     ordinary = bool(workspace.pytest and workspace.pytest.ordinary)
     if ordinary:
         # Tests' inputs are too small for a pool, and their work may follow the order of a set.
@@ -282,7 +276,10 @@ def _side(target: Target, builder: Builder, contents: Contents) -> Side:
     # onnxruntime's import starts a thread for this, and a suite with threads is not forked.
     variables.setdefault("ORT_DISABLE_TELEMETRY", "1")
     # Sides share compiled C++, which is filed by its source, but each lowers its own graphs.
-    variables["TORCHINDUCTOR_CACHE_DIR"] = str(builder.environment.path / "inductor")
+    workspace.work_cache.mkdir(parents=True, exist_ok=True)
+    work_cache = plainly_named(workspace.work_cache) / builder.environment.path.name
+    compiler_cache = work_cache / "inductor"
+    variables["TORCHINDUCTOR_CACHE_DIR"] = str(compiler_cache)
     variables["TORCH_COMPILE_CACHE_KEY_TAG"] = layer.folder.name
     if target.variables:
         own_key = hashlib.sha256(spelled(target.variables).encode()).hexdigest()[:8]
@@ -306,7 +303,11 @@ def _side(target: Target, builder: Builder, contents: Contents) -> Side:
         launch=workspace.conf.launch_method,
         repository=workspace.repository,
         suite_places=workspace.suite_places,
-        records=builder.environment.path / "records",
+        protected=workspace.protected,
+        ignored=workspace.ignored,
+        commands=workspace.commands,
+        records=work_cache / "records",
+        compiler_cache=compiler_cache,
         own_variables=target.variables,
     )
 

@@ -4,64 +4,89 @@ So whatever a case finds from its own `__file__`, or on a path that it adds, is 
 project's installed files stand in for their sources, which may not run unbuilt.
 """
 
-import filecmp
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from torchpace.checkout.contents import Contents
 
-# Larger files are linked, not copied.
+# Two copies of a native library lie differently in the page cache, which changes their speed.
+_LIBRARY = re.compile(r".*\.(so(\.[\d.]+)?|dylib)")
+# A build's larger files are binaries or packs of git's, which are replaced and never edited.
 _LARGE = 4 << 20
-# Of the files that git ignores, these are code or tools' notes. The rest, such as data, are shared.
-_NOT_DATA = re.compile(
-    r"(.*/)?(__pycache__/|\.\w*cache/|\.hypothesis/|.*\.egg-info/|.*\.(pyc?|so))"
-)
 
 
-class Link(str):
-    """What a symbolic link is to hold."""
+def copy_build(contents: Contents, copy: Path) -> None:
+    """Copy a side's build, but for its checkout, whose place the tree takes."""
+    _copy_folder(contents.folder, copy, leave_out=contents.checkout)
 
 
 def lay(
-    folder: Path,
-    contents: Contents,
-    suite: Mapping[str, Path],
-    working_tree: Path,
-    ignored: Sequence[str],
+    copy: Path, contents: Contents, suite: Mapping[str, Path], ignored: Collection[Path]
 ) -> None:
-    """Bring `folder` up to date. `suite` has the suite's files and folders, by their places."""
-    within = tuple(f"{place}/" for place in suite)
-    wanted: dict[str, Path | Link] = {
-        name: Link(path.readlink()) if path.is_symlink() else path
-        for name, path in _files(contents.checkout, ".git")
+    """Write the tree into a `copy` of the build.
+
+    `suite` has the suite's files and folders, by their places. Of those, `ignored` are left out.
+    """
+    tree = copy / contents.checkout.name
+    sources = dict(_files(contents.checkout, [contents.checkout / ".git"]))
+    installed = _installed(contents, list(sources))
+    replaced = tuple(f"{place}/" for place in suite)
+    links = {
+        name: copy / path.relative_to(contents.folder)
+        for name, path in installed.items()
+        if not f"{name}/".startswith(replaced)
     }
-    installed = _installed(contents, list(wanted))
-    wanted |= installed
-    wanted = {n: one for n, one in wanted.items() if n not in suite and not n.startswith(within)}
+    sources = {name: path for name, path in sources.items() if not f"{name}/".startswith(replaced)}
     for place, source in suite.items():
-        for name, path in _files(source) if source.is_dir() else [("", source)] * source.exists():
-            wanted[os.path.join(place, name).rstrip("/")] = (
-                path if path.is_file() else Link(path.resolve())
-            )
-    folders = {str(up) for name in wanted for up in Path(name).parents}
-    for name in (name.rstrip("/") for name in ignored if not _NOT_DATA.fullmatch(name)):
-        if name not in folders and os.path.dirname(name) in ("", *folders):
-            path = working_tree / name
-            wanted.setdefault(name, path if path.is_file() else Link(path))
-    wanted[".git"] = Link(contents.checkout / ".git")
-    _match(folder, wanted, folders)
-    # Otherwise each is compiled again, and in every round where bytecode may not be written.
-    for name, link in installed.items():
-        own, built = (path.with_name("__pycache__") for path in (folder / name, Path(link)))
-        if wanted.get(name) is link and not os.path.lexists(own) and built.is_dir():
-            own.symlink_to(built)
+        if source.is_dir():
+            sources |= {f"{place}/{name}": path for name, path in _files(source, ignored)}
+        elif source.exists():
+            sources[place] = source
+    # As after a checkout, each file is newer than whatever `make` built from another version.
+    now = time.time()
+    for name in sources.keys() | links.keys():
+        path = tree / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if name in links:
+            path.symlink_to(links[name])
+        else:
+            _copy_source(sources[name], path, f"{name}/".startswith(replaced), now)
+    # Otherwise each installed module would be compiled again.
+    for folder, built in {((tree / name).parent, path.parent) for name, path in links.items()}:
+        if (built / "__pycache__").is_dir() and not os.path.lexists(folder / "__pycache__"):
+            (folder / "__pycache__").symlink_to(built / "__pycache__")
+    _copy_folder(contents.checkout / ".git", tree / ".git")
+
+
+def _copy_source(source: Path, path: Path, of_suite: bool, now: float) -> None:
+    if source.is_symlink() and not of_suite:
+        path.symlink_to(source.readlink())
+    elif not source.is_file() or _LIBRARY.fullmatch(source.name):
+        path.symlink_to(source.resolve())
+    else:
+        shutil.copy(source, path)
+        os.utime(path, (now, now))
+
+
+def _copy_folder(source: Path, copy: Path, leave_out: Path | None = None) -> None:
+    def copy_or_link(file: str, place: str) -> None:
+        if _LIBRARY.fullmatch(file) or os.path.getsize(file) > _LARGE:
+            os.symlink(file, place)
+        else:
+            shutil.copy2(file, place)
+
+    def left_out(folder: str, _: object) -> list[str]:
+        return [leave_out.name] if leave_out and Path(folder) == leave_out.parent else []
+
+    shutil.copytree(source, copy, symlinks=True, ignore=left_out, copy_function=copy_or_link)
 
 
 def end_pytests_search(folder: Path) -> None:
-    """With no settings in the tree, pytest would go on upwards, and find the working tree's.
+    """With no settings in the tree, pytest would go on upwards, and might find another's.
 
     Of the files that it reads, this is the last, so any other in the tree still comes first.
     """
@@ -72,56 +97,24 @@ def end_pytests_search(folder: Path) -> None:
         path.write_bytes(text + b"\n[tool:pytest]\n")
 
 
-def _files(folder: Path, *leave_out: str) -> Iterator[tuple[str, Path]]:
+def _files(folder: Path, leave_out: Collection[Path]) -> Iterator[tuple[str, Path]]:
     """With the links to folders, by their paths from this one."""
     for at, inner, names in os.walk(folder):
-        inner[:] = [name for name in inner if name not in ("__pycache__", *leave_out)]
+        inner[:] = [n for n in inner if n != "__pycache__" and Path(at, n) not in leave_out]
         links = (name for name in inner if os.path.islink(f"{at}/{name}"))
-        for name in (name for name in (*names, *links) if name not in leave_out):
-            yield f"{at}/{name}"[len(str(folder)) + 1 :], Path(at, name)
+        for path in (Path(at, name) for name in (*names, *links)):
+            if path not in leave_out:
+                yield str(path)[len(str(folder)) + 1 :], path
 
 
-def _installed(contents: Contents, names: Sequence[str]) -> dict[str, Link]:
-    """The files of each installed module, at the place of its source."""
-    found: dict[str, Link] = {}
+def _installed(contents: Contents, names: Sequence[str]) -> dict[str, Path]:
+    """The files of each installed module, by the place of its source."""
+    found: dict[str, Path] = {}
     for module in () if contents.is_checkout else contents.modules:
         path = module.replace(".", "/")
         source = re.compile(rf"((?:.*/)?){re.escape(path)}(?:/__init__)?\.py")
         starts = [match[1] for match in map(source.fullmatch, names) if match]
         if start := sorted(starts, key=lambda one: (one.count("/"), one.startswith("build/")))[:1]:
             own = (name for name in contents.files if name.startswith((f"{path}/", f"{path}.")))
-            found |= {
-                start[0] + name: Link(contents.files[name]) for name in own if "-info/" not in name
-            }
+            found |= {start[0] + name: contents.files[name] for name in own if "-info/" not in name}
     return found
-
-
-def _match(folder: Path, wanted: Mapping[str, Path | Link], folders: set[str]) -> None:
-    """What is right already stays, and so keeps its bytecode."""
-    missing = dict(wanted)
-    for name, path in _files(folder):
-        if name in wanted and _is(path, wanted[name]):
-            del missing[name]
-            continue
-        path.unlink()
-        # Python knows a source by its size and its second, which two versions can share.
-        for compiled in path.parent.glob("__pycache__/*") if name.endswith(".py") else ():
-            if compiled.name.startswith(f"{path.stem}."):
-                compiled.unlink()
-    for at, inner, _ in os.walk(folder):
-        for path in (Path(at, name) for name in inner if name != "__pycache__"):
-            if not path.is_symlink() and str(path.relative_to(folder)) not in folders:
-                shutil.rmtree(path)
-    for name, source in missing.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        if isinstance(source, Link) or source.stat().st_size > _LARGE:
-            (folder / name).symlink_to(source)
-        else:
-            shutil.copy2(source, folder / name)
-
-
-def _is(path: Path, source: Path | Link) -> bool:
-    if isinstance(source, Link) or path.is_symlink():
-        return path.is_symlink() and os.readlink(path) == str(source)
-    filecmp.clear_cache()
-    return filecmp.cmp(path, source)

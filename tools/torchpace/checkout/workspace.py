@@ -20,6 +20,7 @@ from torchpace.checkout.pytest_setup import PytestSuite
 from torchpace.errors import UsageError
 from torchpace.options import flags
 from torchpace.options.shared import Common
+from torchpace.sandbox.ignored import IgnoredFiles
 
 
 class Workspace:
@@ -174,6 +175,28 @@ class Workspace:
             files.write(folder / ".gitignore", "*\n")
         return folder
 
+    @property
+    def work_cache(self) -> Path:
+        """Records of work and compiled kernels. Each commit adds some, so CI caches them apart."""
+        return Path(os.environ.get("TORCHPACE_WORK_CACHE") or self.scratch / "work").absolute()
+
+    @functools.cached_property
+    def protected(self) -> list[Path]:
+        """What no build command and no side may change."""
+        repositories = filter(None, [self.repository, Repository.around(self.folder)])
+        folders = [path for repository in repositories for path in repository.folders]
+        return [*folders, self.folder, self.suite, self.work_cache, *self._outputs]
+
+    @functools.cached_property
+    def ignored(self) -> IgnoredFiles:
+        names, links = self.repository.ignored_and_links()
+        in_place = [self.folder / path for path in self.conf.shared_paths]
+        return IgnoredFiles(self.repository.path, names, links, self._outputs, in_place)
+
+    @property
+    def _outputs(self) -> list[Path]:
+        return [self.environments, self.results, self.release_results, self.html]
+
     @functools.cached_property
     def repository(self) -> Repository:
         url: str = self.conf.repo
@@ -222,8 +245,7 @@ class Workspace:
         """A commit of the files as they are now. A mirror has none, and gives its HEAD."""
         if self.repository.bare:
             return self.resolve("HEAD")
-        outputs = [self.environments, self.results, self.release_results, self.html]
-        return self.source.snapshot(outputs)
+        return self.source.snapshot(self._outputs)
 
     def commit_url(self) -> str:
         """What goes before a hash to link to its commit, for a clone from GitHub."""

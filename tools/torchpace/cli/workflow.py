@@ -54,7 +54,15 @@ def cache_key(environments: Path, key: str, restored: str = "") -> None:
     """Give the key to save the environments under, if they have gained anything."""
     from torchpace.github import cache_keys, runner
 
-    runner.output("key", cache_keys.key_to_save(environments, key, restored) or "")
+    runner.output("key", cache_keys.environments_key(environments, key, restored) or "")
+
+
+@ci.command(hidden=True)
+def work_key(folder: Path, key: str, restored: str = "") -> None:
+    """The same for the records of work and the compiled kernels."""
+    from torchpace.github import cache_keys, runner
+
+    runner.output("key", cache_keys.work_key(folder, key, restored) or "")
 
 
 @ci.command(hidden=True)

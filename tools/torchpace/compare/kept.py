@@ -66,8 +66,6 @@ class Kept:
 
     def __init__(self, side: Side, imports: Footprint) -> None:
         self._side, self._stamp = side, functools.cache(self._stamp_now)
-        # The files that cases read are looked up in the tree, so that is laid first.
-        _ = side.placed_suite
         ours = Path(worker.__file__).parent.glob("*.py")
         suite = [side.suite, *side.suite.rglob("*")]
         suite += (side.suite_top / name for name in side.suite_places[1:])
@@ -124,7 +122,8 @@ class Kept:
             return self._side.variables.get(name[1:])
         contents = self._side.contents
         place = os.path.relpath(contents.root / name, contents.checkout)
-        return _stamp(Path(self._side.variables["TORCHPACE_TREE"], place))
+        # What the commit lacks is among the working tree's ignored files.
+        return _stamp(contents.checkout / place) or _stamp(self._side.repository.path / place)
 
 
 def _counts(path: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Keys for GitHub's cache of environments.
+"""Keys for GitHub's two caches: of the environments, and of the records of work.
 
 An entry can never be changed. So a key ends in a digest of what is costly to make, and a job saves
 a new entry when it has gained any of that.
@@ -14,9 +14,10 @@ import psutil
 from torchpace.basics.version import VERSION
 from torchpace.measure.hardware import hardware
 
-# Under env_dir: the matrix's environments, the layers that commits share, compiled C++, and the
-# records of work.
-_COSTLY = ("asv-env-info.json", "*/*/complete", "inductor/**/*.so", "records/*.json")
+# Under env_dir: the matrix's environments, and the layers that commits share.
+_ENVIRONMENTS = ("torchpace/*/*/asv-env-info.json", "torchpace/*/*/*/*/complete")
+# In the cache of work: the records, and compiled C++.
+_WORK = ("*/records/*.json", "*/inductor/**/*.so")
 
 
 def shared_key(environments: Path) -> str:
@@ -33,12 +34,20 @@ def key(environments: Path, job: object) -> str:
     return f"{shared_key(environments)}{_digest(job)}-"
 
 
-def key_to_save(environments: Path, key: str, restored: str) -> str | None:
-    found = [path for pattern in _COSTLY for path in environments.glob(f"torchpace/*/*/{pattern}")]
+def environments_key(folder: Path, key: str, restored: str) -> str | None:
+    """The key to save them under, unless the entry that was restored has them all."""
+    made = sorted(str(path) for pattern in _ENVIRONMENTS for path in folder.glob(pattern))
+    return _unless_restored(key, made, restored) if folder.is_dir() else None
+
+
+def work_key(folder: Path, key: str, restored: str) -> str | None:
     # A record grows under one name, as later runs come to more of the tests.
-    sizes = (path.stat().st_size * (path.parent.name == "records") for path in found)
-    contents = _digest(sorted(zip(map(str, found), sizes, strict=True)))
-    return key + contents if found and not restored.endswith(contents) else None
+    sizes = {str(path): path.stat().st_size for pattern in _WORK for path in folder.glob(pattern)}
+    return _unless_restored(key, sorted(sizes.items()), restored) if sizes else None
+
+
+def _unless_restored(key: str, contents: object, restored: str) -> str | None:
+    return None if restored.endswith(_digest(contents)) else key + _digest(contents)
 
 
 def _instructions() -> list[str]:

@@ -11,17 +11,17 @@ import random
 import tempfile
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 
 import psutil
 
 from torchpace.checkout.sides import Side
 from torchpace.measure.process import Forker
+from torchpace.measure.sandbox import Sandbox
 
 
 class Forkers:
-    def __init__(self, sides: Sequence[Side], folder: Path, trace: bool) -> None:
-        self._sides, self._folder, self._trace = sides, folder, trace
+    def __init__(self, sides: Sequence[Side], sandbox: Sandbox, trace: bool) -> None:
+        self._sides, self._sandbox, self._trace = sides, sandbox, trace
         # On macOS, a fork may crash in a framework that torch has loaded, and cannot use MPS.
         self.spawn = sides[0].launch != "forkserver" if psutil.MACOS else sides[0].launch == "spawn"
         # By whether they also have torch's compiler. The first are interpreters of the sides' own.
@@ -60,7 +60,7 @@ class Forkers:
             order = random.sample(range(len(self._sides)), len(self._sides))
             forkers = self._current[compiler] = {}
             for number in order:
-                forkers[number] = self._start(self._sides[number], ancestor, compiler)
+                forkers[number] = self._start(number, ancestor, compiler)
             for forker in forkers.values():
                 forker.wait_ready()
             self.seconds = time.perf_counter() - start
@@ -73,14 +73,16 @@ class Forkers:
         # A dependency may look for plugins while it is imported, and would not find the project's.
         plugins = any(side.contents.has_plugins for side in self._sides)
         varied = any(side.own_variables != first.own_variables for side in self._sides)
+        # So may it read where its cache is, which is each side's own if it lies in the checkout.
+        own = str(first.layer.folder)
+        varied |= not self._sandbox.variables(0, own).items() >= first.variables.items()
         if self.spawn or plugins or varied or len(beneath) > 1:
             return
-        own = str(first.layer.folder)
         paths = first.variables["PYTHONPATH"].split(os.pathsep)
         shared = first.variables | {"PYTHONPATH": os.pathsep.join(p for p in paths if own not in p)}
         self._shared_variables = shared
         self._ancestors[False] = Forker.launch(
-            str(beneath.pop()), shared | dict(variables), self._folder, preload=dependencies
+            self._sandbox, str(beneath.pop()), shared | dict(variables), preload=dependencies
         )
 
     def load_compiler(self) -> None:
@@ -98,18 +100,19 @@ class Forkers:
         provided.discard(self._sides[0].suite.name)
         return ancestor if ready and provided.isdisjoint(ready["sought"]) else None
 
-    def _start(self, side: Side, ancestor: Forker | None, compiler: bool) -> Forker:
+    def _start(self, number: int, ancestor: Forker | None, compiler: bool) -> Forker:
+        side, sandbox = self._sides[number], self._sandbox
         # Each forker reaches its side under a new name, so that no folder's name stays with a side.
-        own, alias = str(side.layer.folder), tempfile.mktemp(dir=self._folder)
-        os.symlink(own, alias)
-        variables = {name: value.replace(own, alias) for name, value in side.variables.items()}
+        own, alias = str(side.layer.folder), tempfile.mktemp(dir=sandbox.folder)
+        os.symlink(sandbox.build(number), alias)
+        variables = sandbox.variables(number, alias)
         variables["TORCHPACE_MODULES"] = self._modules(side)
         executable = str(side.layer.executable).replace(own, alias)
-        orders = {"suite": str(side.placed_suite), "names": self._names, "spawn": self.spawn}
+        orders = {"suite": str(sandbox.suite(number)), "names": self._names, "spawn": self.spawn}
         if ancestor is None:
             trace = self._trace and self._first and not compiler
             return Forker.launch(
-                executable, variables, self._folder, **orders, compiler=compiler, trace=trace
+                sandbox, executable, variables, **orders, compiler=compiler, trace=trace
             )
         become = {
             "variables": dict(variables.items() - self._shared_variables.items()),

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import psutil
 
-from torchpace.basics import scratch
 from torchpace.checkout.sides import Side
 from torchpace.measure import protections
 from torchpace.measure.forkers import Forkers
 from torchpace.measure.inventory import Inventory
 from torchpace.measure.process import IMPORT_TIMEOUT, Child, Stopped
+from torchpace.measure.sandbox import Sandbox
 from torchpace.measure.traces import Trace, trace_in
 from torchpace.measure.watching import Watcher
 from torchpace.measure.workers import SideCase, Workers
@@ -36,10 +36,14 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         # The families of which a lone worker has had to load Inductor.
         self.loaded_inductor: set[tuple[object, ...]] = set()
         self._held = contextlib.ExitStack()
-        self._folder = self._held.enter_context(scratch.folder())
-        watched = enumerate(sides) if trace else ()
-        self.watchers = {n: self._held.enter_context(Watcher(side)) for n, side in watched}
-        self._forkers = Forkers(sides, self._folder, trace)
+        with self.phase("copying the sides"):
+            self._sandbox = sandbox = self._held.enter_context(Sandbox(sides))
+        self.notes += sandbox.notes
+        self.watchers = {
+            number: self._held.enter_context(Watcher(side, sandbox, number))
+            for number, side in enumerate(sides if trace else ())
+        }
+        self._forkers = Forkers(sides, sandbox, trace)
         self._inventories: dict[int, Inventory] = {}
         # The cases whose forkers have torch's compiler.
         self._compiling: set[SideCase] = set()
@@ -59,6 +63,11 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         finally:
             nested = sum(self.phases.values()) - within
             self.phases[name] += time.perf_counter() - start - nested
+
+    @property
+    def folder(self) -> Path:
+        """A temporary one, in which workers may write."""
+        return self._sandbox.folder
 
     @property
     def start_up(self) -> float:
@@ -97,7 +106,8 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
                 reply = child.ask("describe", trace=self.traces)
             self.notes += [note for note in reply.get("notes", ()) if note not in self.notes]
             # OpenBLAS ends its pool at a fork, and we have just forked. OpenMP's would hang.
-            threads = psutil.Process(self._forkers.current()[number].pid).num_threads()
+            forker = self._forkers.current()[number].wait_ready()["pid"]
+            threads = psutil.Process(forker).num_threads()
             if threads > 1 and side.launch != "forkserver":
                 self.notes.append(
                     "Importing the suite starts threads, so each process imports it anew. If it is"
@@ -218,7 +228,7 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         """An empty folder, or the one where the side's `setup_cache` has run."""
         benchmark = side_case.case.benchmark
         if "setup_cache_key" not in benchmark:
-            empty = tempfile.TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True)
+            empty = tempfile.TemporaryDirectory(dir=self.folder, ignore_cleanup_errors=True)
             return Path(stack.enter_context(empty)), Trace()
         cache = benchmark["setup_cache_key"], benchmark.get("setup_cache_owner")
         if (side_case.side, cache) not in self._caches:
@@ -237,7 +247,7 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         return found
 
     def _fill_cache(self, side_case: SideCase, trace: bool | None) -> tuple[Path, Trace] | Stopped:
-        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
         timeout = side_case.case.benchmark.get("setup_cache_timeout", self._timeout(side_case))
         try:
             with self.child(side_case.side, timeout) as child:

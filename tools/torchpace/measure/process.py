@@ -6,7 +6,6 @@ import os
 import select
 import signal
 import socket
-import subprocess
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
@@ -15,8 +14,11 @@ from typing import Any, Literal
 
 import psutil
 
-from torchpace.basics import reaper
 from torchpace.errors import UsageError
+from torchpace.measure.sandbox import Sandbox
+from torchpace.sandbox.processes import Supervised
+from torchpace.sandbox.secrets import Secrets
+from torchpace.sandbox.supervisor import kill_family
 
 Reply = dict[str, Any]
 
@@ -25,6 +27,9 @@ IMPORT_TIMEOUT = 300.0
 _WORKER = Path(__file__).parents[1] / "worker" / "main.py"
 _POLL_SECONDS = 0.2
 _MESSAGE_BYTES = 16
+# The parts of a reply that hold the words of the user's code, and those that hold its names.
+_WORDS = {"failed", "skipped", "refused", "errors", "notes", "left_out", "facts"}
+_NAMES = {"benchmarks", "profile"}
 
 
 class Refused(UsageError):
@@ -50,14 +55,15 @@ class Stopped(Exception):
 class _Process:
     """A process group with a private socket, and a file for all that it prints."""
 
-    def __init__(self) -> None:
+    def __init__(self, secrets: Secrets) -> None:
+        self.secrets = secrets
         self._channel, self._theirs = socket.socketpair()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 - lives until close()
         self._buffer = b""
         self._closed = False
         # 0 until it is known.
         self.pid = 0
-        self._origin: Forker | subprocess.Popen[bytes] | None = None
+        self._origin: Forker | Supervised | None = None
         self._status: int | None = None
 
     def _fork_from(self, forker: "Forker") -> None:
@@ -69,7 +75,6 @@ class _Process:
     def attach(self) -> None:
         if isinstance(self._origin, Forker):
             self.pid = self._origin.reply()["pid"]
-        reaper.watch(self.pid)
 
     def _send(self, message: Mapping[str, object]) -> None:
         with contextlib.suppress(ConnectionError):  # `receive` says why.
@@ -94,7 +99,7 @@ class _Process:
             elif time.monotonic() > deadline:
                 raise self._failed(f"timed out after {timeout:g} s")
         line, _, self._buffer = self._buffer.partition(b"\n")
-        reply: Reply = json.loads(line)
+        reply = self._masked(json.loads(line))
         if "shadowed" in reply:
             raise UsageError(
                 f"{reply['shadowed']}, so a side would not run its own code. Take that copy off"
@@ -108,6 +113,12 @@ class _Process:
                 raise Stopped(status, reply[status], reply)
         return reply
 
+    def _masked(self, reply: Reply) -> Reply:
+        self.secrets.learn(reply.get("variables", {}))
+        words = {key: self.secrets.in_text(reply[key]) for key in _WORDS & reply.keys()}
+        names = {key: self.secrets.in_names(reply[key]) for key in _NAMES & reply.keys()}
+        return reply | words | names
+
     def fileno(self) -> int:
         """For `select`."""
         return self._channel.fileno()
@@ -115,14 +126,15 @@ class _Process:
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            if self.pid:
-                reaper.end(self.pid)
-            # A fork that is cut off before it has made its own group is still in its forker's.
-            if self.pid and self._status is None:
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(self.pid, signal.SIGKILL)
+            self._kill()
             self._channel.close()
             self._output.close()
+
+    def _kill(self) -> None:
+        if isinstance(self._origin, Supervised):
+            self._origin.terminate()
+        elif self.pid and self._status is None:
+            kill_family(self.pid)
 
     def collect(self) -> None:
         """Wait until it has gone, so that its exit does not disturb the next case."""
@@ -139,12 +151,13 @@ class _Process:
         if self._status is None and isinstance(self._origin, Forker):
             self._origin.request(b"%d" % self.pid)
             self._status = self._origin.reply()["status"]
-        elif isinstance(self._origin, subprocess.Popen):
+        elif isinstance(self._origin, Supervised):
             self._status = self._origin.wait()
         return self._status or 0
 
     def _ended(self) -> Stopped:
-        reaper.kill(self.pid)
+        # A supervisor holds the socket too, so it has ended already, with its forker's status.
+        self._kill()
         status = self._wait()
         crash = status < 0 and f"crashed: {signal.strsignal(-status)}"
         return self._failed(crash or f"exited with status {status}")
@@ -153,41 +166,38 @@ class _Process:
         descriptor = self._output.fileno()
         end = os.pread(descriptor, 300, max(0, os.fstat(descriptor).st_size - 300))
         last = end.decode(errors="replace").strip().splitlines()[-1:]
-        return Stopped("failed", "; its last output: ".join([how, *last]))
+        return Stopped("failed", "; its last output: ".join([how, *self.secrets.in_text(last)]))
 
 
 class Forker(_Process):
     """Starts at once on its orders, which are the arguments of the worker's `_obey`."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, secrets: Secrets) -> None:
+        super().__init__(secrets)
         self._ready: Reply | None = None
         self._failure: Stopped | None = None
 
     @classmethod
     def launch(
-        cls, executable: str, variables: Mapping[str, str], folder: Path, **orders: object
+        cls, sandbox: Sandbox, executable: str, variables: Mapping[str, str], **orders: object
     ) -> "Forker":
-        self = cls()
+        self = cls(sandbox.secrets)
         with self._theirs:
-            self._origin = subprocess.Popen(
+            self._origin = sandbox.guard.start(
                 [executable, _WORKER, str(self._theirs.fileno())],
-                env=variables,
-                cwd=folder,
+                variables,
+                cwd=sandbox.folder,
                 pass_fds=[self._theirs.fileno()],
-                stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,
-                start_new_session=True,
             )
         self.pid = self._origin.pid
-        self.attach()
         self._send(orders)
         return self
 
     def fork(self, **orders: object) -> "Forker":
         """Another forker, which starts with all that this one has imported."""
-        fork = Forker()
+        fork = Forker(self.secrets)
         self.wait_ready()
         fork._fork_from(self)
         fork.attach()
@@ -227,7 +237,7 @@ class Child(_Process):
     """A fresh process, whose requests are the methods of the worker's `CaseRunner`."""
 
     def __init__(self, forker: Forker, timeout: float) -> None:
-        super().__init__()
+        super().__init__(forker.secrets)
         self.timeout = timeout
         self._fork_from(forker)
 

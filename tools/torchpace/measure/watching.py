@@ -9,7 +9,9 @@ from typing import Any
 import psutil
 
 from torchpace.checkout.sides import Side
+from torchpace.measure.sandbox import Sandbox
 from torchpace.measure.traces import UNWATCHED, Trace
+from torchpace.sandbox.ignored import is_environment
 
 _COMPILED = re.compile(r"__pycache__/(?:([^/.]+)\.[^/]*)?$")
 
@@ -17,8 +19,8 @@ _COMPILED = re.compile(r"__pycache__/(?:([^/.]+)\.[^/]*)?$")
 class Watcher(contextlib.AbstractContextManager["Watcher"]):
     """Only Linux tells of this. Elsewhere, and past its limits, any file may have been opened."""
 
-    def __init__(self, side: Side) -> None:
-        self._side, self._suite = side, side.placed_suite
+    def __init__(self, side: Side, sandbox: Sandbox, number: int) -> None:
+        self._side, self._suite = side, sandbox.as_workers_see(sandbox.suite(number))
         self._folders: dict[int, str] = {}
         self._events: Any = None
         if psutil.LINUX:
@@ -26,8 +28,9 @@ class Watcher(contextlib.AbstractContextManager["Watcher"]):
 
             try:
                 self._events, self._opened = inotify_simple.INotify(), inotify_simple.flags.OPEN
-                for top in {Path(side.variables["TORCHPACE_TREE"]), side.contents.checkout}:
-                    self._watch(top)
+                self._watch(sandbox.as_workers_see(sandbox.tree(number)))
+                # An editable install may lead there.
+                self._watch(side.contents.checkout)
             except OSError:
                 self.__exit__()
 
@@ -38,9 +41,8 @@ class Watcher(contextlib.AbstractContextManager["Watcher"]):
 
     def _watch(self, top: Path) -> None:
         for folder, inner, names in os.walk(top):
-            inner[:] = [
-                name for name in inner if name != ".git" and Path(folder, name) != self._suite
-            ]
+            paths = (Path(folder, name) for name in inner if name != ".git")
+            inner[:] = [p.name for p in paths if p != self._suite and not is_environment(p)]
             if any(name.endswith(".py") for name in names):
                 # Bytecode stands for its source, in this process and in a later one.
                 Path(folder, "__pycache__").mkdir(exist_ok=True)

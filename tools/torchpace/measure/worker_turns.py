@@ -8,11 +8,11 @@ import signal
 
 import psutil
 
-from torchpace.basics import reaper
 from torchpace.measure.launcher import Launcher
 from torchpace.measure.process import Reply
 from torchpace.measure.turns import WARM_SECONDS, Sample, Sampler, alternate
 from torchpace.measure.workers import SideCase, Workers
+from torchpace.sandbox.processes import signal_group
 from torchpace.stats.estimate import Reading
 
 
@@ -34,7 +34,7 @@ def take_turns(
     def let(side_case: SideCase, how: signal.Signals) -> None:
         # A thread pool that spins while it waits would slow the other side.
         if not solitary and side_case in workers.children:
-            reaper.kill(workers.children[side_case].pid, how)
+            signal_group(workers.children[side_case].pid, how)
 
     def read(reply: Reply | None) -> Sample | None:
         if not reply:

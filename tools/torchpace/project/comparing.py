@@ -1,6 +1,7 @@
 """`torchpace compare`: a paired verdict for two refs or two pins."""
 
 import math
+import os
 import shlex
 import time
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ from torchpace.project.judges import Judges, unbuilt
 from torchpace.reasons import why
 from torchpace.records import FAILING, WORKING_TREE, Comparison
 from torchpace.records.comparison import REVIEW
+from torchpace.sandbox.secrets import Secrets
 
 # The options that choose cases, say how long to try or what to do with the verdicts.
 _NOT_REPEATED = (
@@ -114,14 +116,18 @@ def _arguments(request: Compare, targets: Sequence[Target]) -> list[str]:
     """By commit, since a branch's name may have stood for its merge base."""
     found = [t.pin or t.commit[:12] for t in targets if not t.label.startswith(WORKING_TREE)]
     for flag, target in zip(("--base-env", "--head-env"), targets, strict=True):
-        found += (f"{flag}={name}={value}" for name, value in target.variables.items())
-    found += (f"--command={text}" for text in flags.names("command", request.command))
+        found += (
+            f"{flag}={name}={value}" for name, value in sides.masked(target.variables).items()
+        )
+    commands, secrets = flags.names("command", request.command), Secrets(os.environ)
+    secrets.learn_from_commands(commands)
+    found += (f"--command={text}" for text in commands)
     for option in flags.options(Compare):
         value = getattr(request, option.name)
         if value and value != option.default and option.name not in _NOT_REPEATED:
             text = shlex.join(value) if isinstance(value, list | tuple) else value
             found.append(flags.spelled(option.name) + f"={text}" * (value is not True))
-    return found
+    return list(map(secrets.in_names, found))
 
 
 def _failed(

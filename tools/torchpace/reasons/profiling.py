@@ -1,6 +1,8 @@
 """Untimed runs of a case that record what it does."""
 
 import re
+import shutil
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -40,21 +42,25 @@ def profile(
 ) -> list[Profile]:
     """One profile a case. `folders` receive their traces and generated code."""
     return [
-        _profile(launcher, side_case, str(folders[number]) if folders else None)
+        _profile(launcher, side_case, folders[number] if folders else None)
         for number, side_case in enumerate(side_cases)
     ]
 
 
-def _profile(launcher: Launcher, side_case: SideCase, folder: str | None) -> Profile:
+def _profile(launcher: Launcher, side_case: SideCase, folder: Path | None) -> Profile:
     """Alone, so that the sides cannot clash over a port, a path or a device."""
     stopped: dict[SideCase, Stopped] = {}
     # `explain` has no comparison's record of what the head's `setup` runs.
     trace = bool(folder and side_case.side) or None
+    # The worker cannot write to the user's folder.
+    own = tempfile.mkdtemp(dir=launcher.folder) if folder else None
     with launcher.workers([side_case], stopped, trace) as workers, launcher.phase("explaining"):
-        found = of_workers(launcher.sides, workers, folder)
+        found = of_workers(launcher.sides, workers, own)
         workers.ask_all("teardown")
     if stopped:
         raise stopped[side_case]
+    if folder:
+        found[side_case].files = [shutil.copy(file, str(folder)) for file in found[side_case].files]
     source = launcher.sides[side_case.side].contents.source
     found[side_case].set_up = [(source(file), line) for file, line in workers.traces[side_case].ran]
     return found[side_case]

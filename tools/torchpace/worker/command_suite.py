@@ -16,7 +16,7 @@ from typing import Any
 
 from asv_runner.benchmarks.time import TimeBenchmark
 
-from .failures import Absent, Failed
+from .failures import Failed
 from .suite import Ready, Reply, Suite
 
 TIME, MEMORY = "command.time_run", "command.peakmem_run"
@@ -75,10 +75,8 @@ class Commands(Suite):
         if self._others and name not in (TIME, MEMORY):
             self._others.hold(name, values, places, measure)
             return
-        for text in (text for text in self._orders["commands"] if [repr(text)] == values):
-            measure(_Command(text, self.root, self._orders).ready(name))
-            return
-        raise Absent
+        # By its place, since a secret in its text has been masked.
+        measure(_Command(self._orders["commands"][places[0]], self.root, self._orders).ready(name))
 
     def setup_cache(self, name: str) -> object:
         return self._others and self._others.setup_cache(name)

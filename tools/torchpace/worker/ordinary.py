@@ -3,73 +3,25 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import functools
 import itertools
 import json
 import os
 import sys
 import types
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from asv_runner.benchmarks.time import TimeBenchmark
 
-from . import counting, dynamo, lines, operators, origins, timing
+from . import counting, lines, operators, timing
 from .places import Places
 from .shares import Share
 from .suite import Ready
-from .tracing import STARTS
 
-_NETWORK = ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendto")
-_CHANGING = ("os.remove", "os.rename", "os.rmdir", "os.mkdir", "os.truncate", "shutil.rmtree")
 _OF_TESTS = {"test", "tests", "testing"}
 # A count's key is the counter alone for the whole project, and with this for one function.
 _OF = "@"
-
-
-class Guard:
-    """Ends a test, as a skip, that is about to do what cannot be counted or must not be done."""
-
-    def __init__(self, skip: Callable[[str], NoReturn]) -> None:
-        self._skip, self._on = skip, False
-        # It stays set though the test swallows the skip.
-        self.reason: str | None = None
-        sys.addaudithook(self._audit)
-
-    def _end(self, reason: str) -> NoReturn:
-        self.reason = reason
-        self._skip(reason)
-
-    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if not self._on:
-            return
-        if event in STARTS:
-            self._end("it starts a process")
-        if event in _NETWORK:
-            self._end("it uses the network")
-        writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
-        # With a folder's descriptor, a name is not relative to the working directory.
-        changes = event in _CHANGING and arguments[-1] in (None, -1)
-        for path in arguments[: 1 + (event == "os.rename")] if writes or changes else ():
-            named = isinstance(path, (str, bytes, os.PathLike)) and os.fsdecode(path)
-            if named and "__pycache__" not in named and origins.in_working_tree(named):
-                self._end("it writes to the working tree")
-
-    @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
-        def compile(*_: object, **__: object) -> NoReturn:
-            self._end("it compiles")
-
-        self.reason, self._on, graphs = None, True, dynamo.graphs()
-        torch = vars(sys.modules.get("torch") or types.SimpleNamespace())
-        real, torch["compile"] = torch.get("compile"), compile
-        try:
-            yield
-        finally:
-            self._on, torch["compile"] = False, real
-            if dynamo.graphs() > graphs:
-                self.reason = "it compiles"
 
 
 def ready(name: str, call: Callable[[], object], suite: str) -> Ready:

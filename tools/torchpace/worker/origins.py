@@ -26,8 +26,14 @@ _real = functools.cache(os.path.realpath)
 
 
 def is_own(path: str) -> bool:
-    """Whether it belongs to this side's build, its checkout or its tree."""
-    return _below(_real(path), os.environ["ASV_ENV_DIR"]) is not None
+    """Whether it belongs to this side's build or its tree."""
+    return _in_build(_real(path)) is not None
+
+
+def _in_build(real: str) -> str | None:
+    """Its path in this side's copy of its build, or in the kept one that the copy links to."""
+    inner = _below(real, os.environ["ASV_ENV_DIR"])
+    return _below(real, os.environ["TORCHPACE_KEPT_BUILD"]) if inner is None else inner
 
 
 def _below(path: str, folder: str) -> str | None:
@@ -39,18 +45,18 @@ def _below(path: str, folder: str) -> str | None:
 def named(file: str, suite: str) -> str:
     """A file's name in a trace, which is the same on both sides. Empty if it is not theirs.
 
-    That is its path from the suite, or from where the project is imported. A file of the tree is
-    named as the installed file that it links to, or else as its original in the checkout.
+    That is its path from the suite, or from where the project is imported. A file of the tree
+    that links to an installed file is named as that one.
     """
-    layer = _real(os.environ["ASV_ENV_DIR"])
     real = os.path.join(_real(os.path.dirname(file)), os.path.basename(file))
     if (inner := _below(real, suite)) is not None:
         return SUITE + inner
-    if (inner := _below(real, os.environ["TORCHPACE_TREE"])) is not None:
-        linked = os.path.islink(real) and is_own(real)
-        real = os.path.realpath(real) if linked else os.path.join(layer, "project", inner)
-    own = _below(real, layer) is not None
-    return os.path.relpath(real, _real(os.environ["TORCHPACE_ROOT"])) if own else ""
+    if _below(real, os.environ["TORCHPACE_TREE"]) is not None and is_own(real):
+        real = _real(real)
+    if (inner := _in_build(real)) is None:
+        return ""
+    build, root = (_real(os.environ[name]) for name in ("ASV_ENV_DIR", "TORCHPACE_ROOT"))
+    return os.path.relpath(os.path.join(build, inner), root)
 
 
 def in_working_tree(path: str) -> str | None:
@@ -98,6 +104,7 @@ def dependencies(names: Iterable[str], suite: str) -> list[str]:
     ours = (
         os.environ["ASV_ENV_DIR"],
         _real(os.environ["ASV_ENV_DIR"]),
+        os.environ["TORCHPACE_KEPT_BUILD"],
         suite,
         os.path.dirname(__file__),
     )

@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from . import ordinary, pytest_cases, pytest_options, seeding
+from . import network, ordinary, pytest_cases, pytest_options, seeding
 from .failures import Failed, Skipped, in_words, reason
 from .pytest_cases import Test
 from .pytest_fixture import SAMPLING, BenchmarkFixture, Unsupported
@@ -222,8 +222,8 @@ class OrdinaryPlugin(Plugin):
     """Its cases are the tests that are no benchmarks, each as a whole."""
 
     @functools.cached_property
-    def _guard(self) -> ordinary.Guard:
-        return ordinary.Guard(pytest.skip)
+    def _offline(self) -> network.Offline:
+        return network.Offline(pytest.skip)
 
     def _is_case(self, item: Any) -> bool:
         return hasattr(item, "function") and not pytest_cases.takes_fixture(item)
@@ -234,13 +234,13 @@ class OrdinaryPlugin(Plugin):
         whole, self._stop = item.runtest, None
         item.runtest = lambda: measure(ordinary.ready(name, whole, str(self._suite)))
         seeding.seed()
-        with self._guard.watching():
-            with contextlib.suppress(BaseException):
-                self.session._setupstate.teardown_exact(item)
-            # What the next test also needs is left standing.
-            following = item.parent if self.shares_fixtures else None
+        with contextlib.suppress(BaseException):
+            self.session._setupstate.teardown_exact(item)
+        # What the next test also needs is left standing.
+        following = item.parent if self.shares_fixtures else None
+        with self._offline.watching():
             item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
-        if stop := (self._guard.reason and Skipped(self._guard.reason)) or self._stop:
+        if stop := Skipped(network.REASON) if self._offline.was_used else self._stop:
             raise stop
 
     def pytest_runtest_call(self, item: Any) -> None:

@@ -42,7 +42,7 @@ class PytestSuite(Suite):
         self._arguments, self._ordinary = orders["arguments"], orders["ordinary"]
         # The only modules to collect, by their names in the cases'.
         self._only = [f"{name}." for name in json.loads(os.environ.get("TORCHPACE_ONLY", "[]"))]
-        self._tree = Tree(suite, self._start)
+        self._tree = Tree(suite)
         # It lasts as long as the command, and both sides have it.
         self._scratch = Path.cwd() / "pytest"
         self._plugin: Plugin | None = None
@@ -168,9 +168,9 @@ class PytestSuite(Suite):
             errors = (why for m, why in plugin.errors.items() if not m or name.startswith(f"{m}."))
             error = next(errors, self._refusal)
             raise Failed(error) if error else Absent()
-        self._tree.furnish(Path.cwd())
         # `tmp_path` then goes when the worker's folder does.
         os.environ["PYTEST_DEBUG_TEMPROOT"] = os.getcwd()
+        os.chdir(self._start)
 
         def undisturbed(ready: Ready) -> None:
             # pytest's `faulthandler_timeout` would count the other side's turns too.

@@ -124,7 +124,7 @@ def _obey(
         gc.freeze()
         gc.enable()
         sys.stdout.flush()
-        _send(control, {"sought": sought})
+        _send(control, {"sought": sought, "pid": os.getpid()})
         _fork_on_request(control, loaded, spawn)
 
     if loaded and not spawn:

@@ -27,7 +27,7 @@ class Tracer:
     """Starts at once. Without `calls` it notes only the files written, which costs little."""
 
     def __init__(self, suite: str, calls: bool) -> None:
-        self._suite = suite
+        self._suite, self._own_folder = suite, os.path.join(os.getcwd(), "")
         # The words that it gave other programs, and each variable with the file that read it.
         self._passed: set[str] = set()
         self._variables: set[tuple[str, str]] = set()
@@ -138,8 +138,8 @@ class Tracer:
                         seen.add((code.co_filename, code.co_firstlineno, code.co_name))
         ours = functools.partial(origins.named, suite=self._suite)
         files = (origins.file(name) for name in sys.modules.keys() - self._modules)
-        here = os.path.join(os.getcwd(), "")
-        # A link in the working folder may lead out of it.
+        here = self._own_folder
+        # A link in the worker's own folder may lead out of it.
         opened = {os.path.realpath(p) if p.startswith(here) else p for p in self._opened}
         sources = (_COMPILED.sub(r"\1.py", path) for path in self._opened | self._passed if path)
         outside = map(origins.in_working_tree, filter(os.path.exists, sources))
