@@ -6,6 +6,7 @@ read-only, it goes without.
 """
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import os
@@ -48,10 +49,15 @@ class Budget:
     files: int = MOST_FILES
     size: int = MOST_BYTES
 
-    def take(self, files: int, size: int) -> bool:
-        fits = files <= self.files and size <= self.size
-        if fits:
-            self.files, self.size = self.files - files, self.size - size
+    @property
+    def lasts(self) -> bool:
+        return self.files > 0
+
+    def take(self, size: int) -> bool:
+        """Whether one more file may be copied. One that is too large still counts as a file."""
+        fits = self.lasts and size <= self.size
+        self.files -= 1
+        self.size -= size if fits else 0
         return fits
 
 
@@ -60,8 +66,8 @@ class Shared:
     """How one side has the entries that were too large to copy."""
 
     overlays: list[Overlay] = dataclasses.field(default_factory=list)
-    read_only: list[Path] = dataclasses.field(default_factory=list)
-    missing: list[Path] = dataclasses.field(default_factory=list)
+    read_only: set[Path] = dataclasses.field(default_factory=set)
+    missing: set[Path] = dataclasses.field(default_factory=set)
 
 
 class IgnoredFiles:
@@ -163,29 +169,36 @@ class IgnoredFiles:
         self, entry: Entry, source: Path, place: Path, budget: Budget, shared: Shared
     ) -> None:
         """Real folders, with copies of the files for as long as the budget lasts."""
+        unsafe = self._is_unsafe_to_link(entry)
         if _is_folder(source) and not is_environment(source):
-            if entry.files > MOST_FILES and self._is_unsafe_to_link(entry):
-                shared.missing.append(entry.name)
+            if entry.files > MOST_FILES and unsafe:
+                shared.missing.add(entry.name)
                 return
             place.mkdir(exist_ok=True)
-            for name in os.listdir(source) if os.access(source, os.R_OK) else ():
-                self._mirror(entry, source / name, place / name, budget, shared)
+            for inner in _entries(source):
+                # This loop may meet a million files, so it spares them every other look.
+                if budget.lasts or inner.is_symlink() or inner.is_dir() or unsafe:
+                    self._mirror(entry, Path(inner), place / inner.name, budget, shared)
+                    continue
+                with contextlib.suppress(FileExistsError):
+                    os.symlink(inner, f"{place}/{inner.name}")
+                shared.read_only.add(entry.name)
         elif os.path.lexists(place):
             return
         elif source.is_symlink() and source not in entry.exits:
             place.symlink_to(source.readlink())
-        elif _is_plain_file(source) and budget.take(1, source.stat().st_size):
+        elif _is_plain_file(source) and budget.take(source.stat().st_size):
             shutil.copy2(source, place)
-        elif self._is_unsafe_to_link(entry):
-            shared.missing.append(entry.name)
+        elif unsafe:
+            shared.missing.add(entry.name)
         else:
             place.symlink_to(source)
             if not is_environment(source):
-                shared.read_only.append(entry.name)
+                shared.read_only.add(entry.name)
 
     def _is_unsafe_to_link(self, entry: Entry) -> bool:
-        named = guard.is_within(self._top / entry.name, self._in_place)
-        return guard.mechanism() == "none" and not named
+        unguarded = guard.mechanism() == "none"
+        return unguarded and not guard.is_within(self._top / entry.name, self._in_place)
 
 
 def is_environment(folder: Path) -> bool:
@@ -219,8 +232,12 @@ def _is_needed_by_all(path: Path) -> bool:
     return path.is_relative_to("/dev") or any(folder.is_relative_to(path) for folder in needed)
 
 
+def _entries(folder: Path | os.DirEntry[str]) -> list[os.DirEntry[str]]:
+    return list(os.scandir(folder)) if os.access(folder, os.R_OK | os.X_OK) else []
+
+
 def _walk(folder: Path | os.DirEntry[str]) -> Iterator[os.DirEntry[str]]:
-    for entry in list(os.scandir(folder)) if os.access(folder, os.R_OK | os.X_OK) else ():
+    for entry in _entries(folder):
         if entry.is_dir(follow_symlinks=False):
             yield from _walk(entry)
         else:
