@@ -8,11 +8,11 @@ import pytest
 
 from github_standin import DROP, DROP_AFTER, Clock, serving
 from scratch import Scratch, run
-from torchpace.compare import report
 from torchpace.errors import UsageError
 from torchpace.github import comment, rest
 from torchpace.records import Build, CaseVerdict, Comparison, Rule
 from torchpace.render import tables
+from torchpace.report import formats
 
 HEAD = "b" * 40
 
@@ -194,7 +194,7 @@ def test_users_text_stays_text_in_markdown():
     result = comparison([case(hostile, "broken", reason=hostile, why=[hostile])])
     result.notes, result.base.label = [hostile], hostile
     for text in (
-        report.markdown(result),
+        formats.as_markdown(result),
         tables.markdown([tables.Table(hostile, [hostile], [[hostile]])]),
     ):
         page = MarkdownIt("commonmark").enable("table").render(text)

@@ -1,5 +1,6 @@
 """What `compare` and `rank` report: the pages in a real browser, and the commands in them."""
 
+import dataclasses
 import json
 import math
 import shlex
@@ -8,9 +9,10 @@ import pytest
 
 from scratch import Scratch, costs, strict_json
 from torchpace import cases
-from torchpace.compare import acceptance, advice, report
-from torchpace.compare import page as comparison_page
+from torchpace.compare import acceptance
 from torchpace.records import Acceptance, Comparison
+from torchpace.render.tables import Table
+from torchpace.report import advice, builder, document, formats, html, markdown, terminal
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 LIB = """
@@ -79,7 +81,7 @@ def top(page, selector):
 
 def visit(page, tmp_path, data):
     path = tmp_path / "page.html"
-    path.write_text(comparison_page.html(Comparison.model_validate(data)), encoding="utf-8")
+    path.write_text(formats.as_html(Comparison.model_validate(data)), encoding="utf-8")
     page.goto(path.as_uri())
 
 
@@ -111,7 +113,7 @@ def test_every_state_has_its_place_and_its_words(mixed, page):
     for text in (page.locator("body").inner_text(), mixed.said, mixed.markdown):
         assert "1 same · 1 screened" in text
         assert text.index("torchpace explain") < text.index("Perf-Accept: ") < text.index(faster)
-        assert text.index("Perf-Accept: ") < text.index("AssertionError")
+        assert text.index("AssertionError") < text.index("torchpace explain")
 
 
 def test_a_great_gain_leaves_the_axis_to_the_regressions(mixed, page):
@@ -208,8 +210,8 @@ def test_tests_are_shown_by_function_and_never_sent_to_explain(mixed, page, tmp_
     assert reasons.all_inner_texts() == ["2 tests skipped", f"1 test {HOSTILE}"]
     reasons.first.click()
     assert page.locator("li:visible").all_inner_texts() == ["test_a.test_y", "test_a.test_z"]
-    (step,) = advice.first(Comparison.model_validate(data))
-    assert step.pasted == "Perf-Accept: ^test_a\\.test_f$\nPerf-Accept: ^f$"
+    (suggestion,) = advice.for_failures(Comparison.model_validate(data)).suggestions
+    assert suggestion.to_paste == "Perf-Accept: ^test_a\\.test_f$\nPerf-Accept: ^f$"
 
 
 def test_two_thousand_cases_make_a_short_page_and_a_comment_that_fits(mixed, page, tmp_path):
@@ -223,9 +225,38 @@ def test_two_thousand_cases_make_a_short_page_and_a_comment_that_fits(mixed, pag
     assert "the first 40 of 1,200" in page.locator("[data-section=chart]").inner_text()
     page.get_by_text("280 more").click()
     assert page.locator("[data-section=failing] .name").last.is_visible()
-    comment = report.markdown(Comparison.model_validate(data))
-    assert len(comment.encode()) <= report.MARKDOWN_LIMIT
+    comment = formats.as_markdown(Comparison.model_validate(data))
+    assert len(comment.encode()) <= markdown.SIZE_LIMIT
     assert "Perf-Accept: ^suite\\.time_slow(\\(|$)" in comment
+
+
+def test_a_comment_has_as_much_changed_work_as_the_terminal(mixed, capsys):
+    counts = {"function": "f", "counter": "operators", "place": "lib.py:3", "base": 2, "head": 9}
+    work = [{**counts, "case": f"case{number}"} for number in range(25)]
+    data = {**mixed.data, "cases": [row(mixed, "time_slow")], "work": work, "fail_on": ["work"]}
+    comparison = Comparison.model_validate(data)
+    formats.show(comparison)
+    for text in (capsys.readouterr().out, formats.as_markdown(comparison)):
+        assert text.count("2 → 9 operators") == 20
+        assert text.rindex("2 → 9 operators") < text.index("5 more ") < text.index("Perf-Accept: ")
+    formats.show(comparison, everything=True)
+    assert capsys.readouterr().out.count("2 → 9 operators") == 25
+
+
+def test_every_writer_lays_out_what_is_added_to_the_document(mixed, page, capsys):
+    report = builder.build(Comparison.model_validate(mixed.data))
+    added = (
+        document.Notes(name="new", title="Second", lines=(document.Line("Third"),)),
+        Table("Fourth", ["Fifth"], [["Sixth"]]),
+    )
+    report = dataclasses.replace(
+        report, summary=(document.Line("First"),), sections=(*added, *report.sections)
+    )
+    terminal.show(report)
+    page.set_content(html.write(report))
+    for text in (capsys.readouterr().out, markdown.write(report), page.inner_text("body")):
+        words = "First", "Second", "Third", "Fourth", "Fifth", "Sixth", "AssertionError"
+        assert sorted(words, key=text.index) == list(words)
 
 
 def test_the_geometric_mean_says_what_it_covers_and_survives_shards(mixed, tmp_path):

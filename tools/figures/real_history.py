@@ -17,7 +17,7 @@ from pathlib import Path
 
 from figures import shell
 from torchpace.checkout.git import Repository
-from torchpace.compare import work_report
+from torchpace.report import work
 
 
 class Copy:
@@ -63,7 +63,7 @@ def main() -> None:
         counted = result.tests.counted if result.tests else 0
         print(f"{name}\n    status {status}, {seconds:.0f} s, {counted} tests counted")
         for row in result.work:
-            print(f"    {row.function}: {work_report.line(row)}")
+            print(f"    {row.function}: {work.line(row)}")
         for case in result.cases:
             print(f"    {case.label}: {case.verdict}, {case.ratio}")
         sys.stdout.flush()

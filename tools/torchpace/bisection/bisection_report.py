@@ -1,22 +1,23 @@
 """A bisection, for the terminal."""
 
 from torchpace.basics import units
-from torchpace.compare import case_words, report
 from torchpace.records import Bisection, Comparison
 from torchpace.render import terminal
+from torchpace.report import case_words, formats
 
 
 def show(result: Bisection) -> None:
     if result.regressions:
-        _search(result)
+        _show_search(result)
     if result.comparison:
-        report.show(result.comparison)
+        formats.show(result.comparison)
+        terminal.say("")
         terminal.say(_conclusion(result, result.comparison), "bold")
     for commit, subject in zip(result.commits, result.subjects, strict=True):
         terminal.say(f"{commit} {subject}")
 
 
-def _search(result: Bisection) -> None:
+def _show_search(result: Bisection) -> None:
     case, *others = result.regressions
     terminal.say(
         f"{'Unconfirmed' if case.gross else 'Confirmed'}: {case.shown} is"
@@ -36,21 +37,21 @@ def _search(result: Bisection) -> None:
     terminal.say("")
 
 
-def _conclusion(result: Bisection, last: Comparison) -> str:
-    ends = f"between {last.base.label} and {last.head.label}"
-    unsure = [case for case in last.cases if case.verdict == "inconclusive"]
+def _conclusion(result: Bisection, comparison: Comparison) -> str:
+    ends = f"between {comparison.base.label} and {comparison.head.label}"
+    undecided = [case for case in comparison.cases if case.verdict == "inconclusive"]
     if result.verdict == "no regression":
         return f"No regression {ends}."
     if result.verdict == "inconclusive":
-        counted = units.count(sum(bool(case.better) for case in unsure), "case")
+        gated = [case for case in undecided if case.better]
         return (
-            f"Undecided: {counted} may have regressed {ends}. Run again with -b and a larger"
-            " --budget."
+            f"Undecided: {units.count(len(gated), 'case')} may have regressed {ends}. Run again"
+            " with -b and a larger --budget."
         )
-    if unsure:
+    if undecided:
         return "The likeliest first bad commit, undecided against its parent:"
     if result.verdict == "unconfirmed":
         return "The regression is real, but no one commit accounts for it. It passes halfway at:"
-    if result.commits[1:]:
+    if len(result.commits) > 1:
         return "The first bad commit is one of these; the earlier ones cannot be measured:"
     return "The first bad commit, confirmed against its parent:"

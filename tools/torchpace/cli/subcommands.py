@@ -55,14 +55,14 @@ def compare(
     timings: Timings = False,
 ) -> int:
     """Say whether HEAD is slower or bigger than BASE, and why."""
-    from torchpace.compare import report
+    from torchpace.report import formats
 
     try:
         with project() as here:
             result = here.compare(**keywords)
     except Interrupted as error:
         result = error.comparison
-    report.show(result, everything, timings)
+    formats.show(result, everything, timings)
     return result.exit_status
 
 
@@ -234,16 +234,16 @@ def publish(
 )
 def merge(keywords: Keywords) -> int:
     """Join the results, or the comparisons, of shards."""
-    from torchpace.compare import report
     from torchpace.project import merge, outputs
     from torchpace.render import terminal
+    from torchpace.report import formats
 
     request = requests.Merge(**keywords)
     files = outputs.ready(request)
     folders, comparisons = merge.find(request.paths, terminal.note)
     if comparisons:
         result = merge.comparisons(comparisons, request.fail_on)
-        report.show(outputs.write(result, files))
+        formats.show(outputs.write(result, files))
         return result.exit_status
     if files or request.fail_on:
         raise UsageError(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from torchpace.compare.case_words import word
+from torchpace.compare.verdict_word import word
 from torchpace.records import CaseVerdict, WorkChange
 
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from torchpace.basics import files
-from torchpace.compare import report
 from torchpace.errors import Exit, UsageError
 from torchpace.github import runner
 from torchpace.github.rest import Api, Json
 from torchpace.records import Comparison
 from torchpace.records.comparison import REVIEW
+from torchpace.report import formats
 
 MARKER = "<!-- torchpace -->"
 MAX_BYTES = 16 << 20
@@ -40,7 +40,7 @@ def post(path: Path, quiet: bool = False) -> Posted:
     problem, wanted = None, True
     try:
         comparison = _validated(path, commit)
-        verdict = report.markdown(comparison)
+        verdict = formats.as_markdown(comparison)
         wanted = not (quiet or path.with_name(QUIET).exists()) or _calls_for_action(comparison)
     except UsageError as error:
         # The comment must not go on showing an earlier commit's verdict.

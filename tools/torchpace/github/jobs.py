@@ -13,7 +13,6 @@ from typing import Any
 from torchpace.basics import files
 from torchpace.checkout import locating
 from torchpace.checkout.workspace import Workspace
-from torchpace.compare import report
 from torchpace.errors import BrokenError, Interrupted, UsageError
 from torchpace.github import cache_keys, comment, deployment, issues, runner
 from torchpace.github.branch import ResultsBranch
@@ -26,6 +25,7 @@ from torchpace.ranking import ranking_tables
 from torchpace.records.comparison import REVIEW
 from torchpace.regressions import wording
 from torchpace.render import tables, terminal
+from torchpace.report import formats
 from torchpace.site import viewing
 
 _CONFIRM_SECONDS, _SHARE_OF_JOB = 900, 0.8
@@ -105,7 +105,7 @@ class Job:
         configs = () if self._workspace.config else locating.NAMES
         for name in (n for n in configs if repository.text(base, self._workspace.folder / n)):
             result.notes.append(f"This change removes {name}, so no benchmark of it ran. {REVIEW}")
-        report.show(outputs.write(result, places), **showing)
+        formats.show(outputs.write(result, places), **showing)
         return result.exit_status
 
     def measure(self, rank: bool, **showing: bool) -> int:

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TypeVar
 
 from torchpace.basics import files
-from torchpace.compare import report
 from torchpace.errors import UsageError
 from torchpace.options.flags import Request
 from torchpace.options.shared import FORMATS
@@ -14,6 +13,7 @@ from torchpace.records import Comparison, Document, Ranking, Report
 from torchpace.records.regressions import Regressions
 from torchpace.regressions import wording
 from torchpace.render import tables
+from torchpace.report import formats
 from torchpace.store import stored_tables
 
 _Document = TypeVar("_Document", bound=Document)
@@ -37,13 +37,12 @@ def write(result: _Document, paths: Mapping[str, Path]) -> _Document:
 
 def text(result: Document, form: str) -> str:
     if form == "html":
-        from torchpace.compare import page
         from torchpace.ranking import ranking_page
     match result, form:
         case Comparison() as found, "markdown":
-            return report.markdown(found)
+            return formats.as_markdown(found)
         case Comparison() as found, "html":
-            return page.html(found)
+            return formats.as_html(found)
         case Ranking() as ranked, "markdown":
             return tables.markdown(ranking_tables.report(ranked))
         case Ranking() as ranked, "csv":

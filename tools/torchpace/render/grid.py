@@ -14,6 +14,7 @@ _MOST_COLUMNS = 6
 
 @dataclasses.dataclass(frozen=True)
 class Grid(Generic[Item]):
+    # The class or module, and the names of its parameters.
     owner: str
     axes: list[str]
     # The benchmarks, timed ones first.
@@ -35,15 +36,17 @@ def grids(items: Iterable[tuple[str, Mapping[str, Plain], Item]]) -> list[Grid[I
     families: dict[tuple[str, ...], dict[tuple[str, ...], dict[str, Item]]]
     families = collections.defaultdict(lambda: collections.defaultdict(dict))
     for name, params, item in items:
-        heading = name.rpartition(".")[0], *params
-        family = families[heading]
+        owner = name.rpartition(".")[0]
+        family = families[(owner, *params)]
         family[tuple(map(str, params.values()))][name] = item
     return [
         Grid(
-            owner,
-            axes,
-            sorted(set().union(*rows.values()), key=lambda name: (".time" not in name, name)),
-            dict(sorted(rows.items(), key=lambda row: [_natural(value) for value in row[0][1:]])),
+            owner=owner,
+            axes=axes,
+            names=sorted(set().union(*rows.values()), key=lambda name: (".time" not in name, name)),
+            rows=dict(
+                sorted(rows.items(), key=lambda row: [_natural(value) for value in row[0][1:]])
+            ),
         )
         for (owner, *axes), rows in families.items()
     ]
@@ -51,11 +54,12 @@ def grids(items: Iterable[tuple[str, Mapping[str, Plain], Item]]) -> list[Grid[I
 
 def _natural(value: str) -> list[tuple[int, str]]:
     """Orders 2 before 16, and 512x100 before 1024x100."""
-    return [(len(part) * part.isdigit(), part) for part in re.split(r"((?<![.\d])\d+)", value)]
+    parts = re.split(r"((?<![.\d])\d+)", value)
+    return [(len(part) if part.isdigit() else 0, part) for part in parts]
 
 
 def _heading(name: str, siblings: Sequence[str]) -> str:
-    """ "time" for a class's only `time_` method; "peak bytes" for `track_peak_bytes`."""
+    """Such as "time" for a class's only `time_` method, or "peak bytes" for `track_peak_bytes`."""
     method = name.rpartition(".")[2]
     kind, _, subject = method.partition("_")
     if kind == "track":

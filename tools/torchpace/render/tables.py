@@ -32,42 +32,51 @@ class Table:
     title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[Cell | str]]
-    # The first columns hold names; the rest hold numbers.
+    # How many columns, from the left, hold names. The rest hold numbers.
     names: int = 1
     notes: Sequence[str] = ()
 
     @property
     def cells(self) -> list[list[Cell]]:
-        return [[c if isinstance(c, Cell) else Cell(c) for c in row] for row in self.rows]
+        return [
+            [cell if isinstance(cell, Cell) else Cell(cell) for cell in row] for row in self.rows
+        ]
 
 
 def show(tables: Iterable[Table]) -> None:
-    console = terminal.out()
-    width = console.width
     for table in tables:
-        console.print(terminal.text(table.title, "bold"))
-        grid = rich.table.Table(
-            box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
+        show_table(table)
+        terminal.out().print()
+
+
+def show_table(table: Table) -> None:
+    console = terminal.out()
+    console.print(terminal.text(table.title, "bold"))
+    if table.rows:
+        # rich crops what does not fit, with no sign that it has.
+        width, (folded, whole) = console.width, _widths(table)
+        console.width = max(width, folded if console.is_terminal else whole)
+        console.print(_rich_table(table))
+        console.width = width
+    for note in table.notes:
+        console.print(terminal.text(note, "dim"))
+
+
+def _rich_table(table: Table) -> rich.table.Table:
+    grid = rich.table.Table(
+        box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
+    )
+    for number, column in enumerate(table.columns):
+        holds_names = number < table.names
+        grid.add_column(
+            terminal.text(column),
+            justify="left" if holds_names else "right",
+            overflow="fold",
+            no_wrap=not holds_names,
         )
-        for number, column in enumerate(table.columns):
-            named = number < table.names
-            grid.add_column(
-                terminal.text(column),
-                justify="left" if named else "right",
-                overflow="fold",
-                no_wrap=not named,
-            )
-        for row in table.cells:
-            grid.add_row(*(terminal.text(cell.text, STYLES[cell.tone]) for cell in row))
-        if table.rows:
-            # rich crops what does not fit, with no sign that it has.
-            folded, whole = _widths(table)
-            console.width = max(width, folded if console.is_terminal else whole)
-            console.print(grid)
-            console.width = width
-        for note in table.notes:
-            console.print(terminal.text(note, "dim"))
-        console.print()
+    for row in table.cells:
+        grid.add_row(*(terminal.text(cell.text, STYLES[cell.tone]) for cell in row))
+    return grid
 
 
 def _widths(table: Table) -> tuple[int, int]:
@@ -99,22 +108,24 @@ def code(words: str) -> str:
     return "`" + re.sub(r"\\*\|", r"\\|", words) + "`" if words else ""
 
 
-def grid(columns: Sequence[str], rows: Sequence[Sequence[str]], names: int) -> str:
+def _pipe_table(columns: Sequence[str], rows: Sequence[Sequence[str]], names: int) -> str:
     """A Markdown table of text that is already escaped."""
     align = ["left" if number < names else "right" for number in range(len(columns))]
     return tabulate.tabulate(rows, columns, "pipe", disable_numparse=True, colalign=align)
 
 
+def _markdown_cell(cell: Cell) -> str:
+    return f"**{escape(cell.text)}**" if cell.tone == "good" else escape(cell.text)
+
+
 def markdown(tables: Iterable[Table]) -> str:
     parts = []
     for table in tables:
-        rows = [
-            [f"**{escape(c.text)}**" if c.tone == "good" else escape(c.text) for c in row]
-            for row in table.cells
-        ]
+        rows = [[_markdown_cell(cell) for cell in row] for row in table.cells]
         parts.append(f"### {escape(table.title)}")
         if rows:
-            parts.append(grid([escape(column) for column in table.columns], rows, table.names))
+            columns = [escape(column) for column in table.columns]
+            parts.append(_pipe_table(columns, rows, table.names))
         parts += [escape(note) for note in table.notes]
     return "\n\n".join(parts) + "\n"
 
@@ -137,5 +148,6 @@ def spreadsheet(records: Sequence[Mapping[str, object]]) -> str:
 
 
 def skips(reasons: Iterable[str | None]) -> list[str]:
-    found = collections.Counter(reasons)
-    return [f"{number} skipped: {reason}" for reason, number in found.most_common()]
+    """A line for each reason that cases were skipped, the commonest first."""
+    counts = collections.Counter(reasons)
+    return [f"{number} skipped: {reason}" for reason, number in counts.most_common()]

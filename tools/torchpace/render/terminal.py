@@ -30,8 +30,8 @@ def _inert(lines: str) -> str:
     return _COMMAND.sub(r"\1\\", lines)
 
 
-class _Log:
-    """A stream on which no line is a command. Only here is it known where wrapped lines start."""
+class _InertStream:
+    """Escapes GitHub's workflow commands. It is a stream because wrapping starts new lines."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -52,7 +52,7 @@ class _Console(Console):
 
 def _console(stream: TextIO) -> Console:
     return _Console(
-        file=cast(TextIO, _Log(stream)),
+        file=cast(TextIO, _InertStream(stream)),
         width=min(WIDTH, shutil.get_terminal_size().columns) if stream.isatty() else WIDTH,
         color_system="auto" if stream.isatty() and not os.environ.get("NO_COLOR") else None,
         markup=False,
@@ -147,38 +147,45 @@ def _bar(console: Console) -> Iterator[Step]:
 
 @contextlib.contextmanager
 def _log(console: Console) -> Iterator[Step]:
-    start = said = time.monotonic()
-    now = "starting", 0, 0, "", ""
+    start = last_printed = time.monotonic()
+    current_stage = status = "starting"
     ended = threading.Event()
 
-    def speak() -> None:
-        nonlocal said
-        said = time.monotonic()
-        stage, done, total, detail, outlook = now
-        parts = (
-            stage,
-            f": {done:,} of {total:,}" * (total > 1),
-            f", {detail}" * bool(done and detail),
-            f"; {outlook}" * bool(outlook),
-        )
-        console.print(text(f"{''.join(parts)} ({said - start:.0f} s)"), soft_wrap=True)
+    def print_status() -> None:
+        nonlocal last_printed
+        last_printed = time.monotonic()
+        console.print(text(f"{status} ({last_printed - start:.0f} s)"), soft_wrap=True)
 
     def step(stage: str, done: int, total: int, detail: str, outlook: str = "") -> None:
-        nonlocal now
-        before, now = now[0], (stage, done, total, detail, outlook)
-        alike = re.sub(r"round \d+", "", stage) == re.sub(r"round \d+", "", before)
-        if stage != before and (not alike or time.monotonic() - said > _LEAST_BETWEEN_ROUNDS):
-            speak()
+        nonlocal current_stage, status
+        previous, current_stage = current_stage, stage
+        status = _status(stage, done, total, detail, outlook)
+        if stage == previous:
+            return
+        only_new_round = re.sub(r"round \d+", "", stage) == re.sub(r"round \d+", "", previous)
+        if not only_new_round or time.monotonic() - last_printed > _LEAST_BETWEEN_ROUNDS:
+            print_status()
 
-    def keep_speaking() -> None:
-        while not ended.wait(said + _LONGEST_SILENCE - time.monotonic()):
-            if time.monotonic() - said >= _LONGEST_SILENCE:
-                speak()
+    def break_silences() -> None:
+        while not ended.wait(last_printed + _LONGEST_SILENCE - time.monotonic()):
+            if time.monotonic() - last_printed >= _LONGEST_SILENCE:
+                print_status()
 
-    thread = threading.Thread(target=keep_speaking, daemon=True)
+    thread = threading.Thread(target=break_silences, daemon=True)
     thread.start()
     try:
         yield step
     finally:
         ended.set()
         thread.join()
+
+
+def _status(stage: str, done: int, total: int, detail: str, outlook: str) -> str:
+    status = stage
+    if total > 1:
+        status += f": {done:,} of {total:,}"
+    if done and detail:
+        status += f", {detail}"
+    if outlook:
+        status += f"; {outlook}"
+    return status

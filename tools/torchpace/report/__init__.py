@@ -1,0 +1,1 @@
+"""The report of a comparison: one document, and a writer for each format."""

@@ -1,0 +1,174 @@
+"""What to do about a comparison: sentences, each with a text to paste."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+
+from torchpace import cases
+from torchpace.basics import units
+from torchpace.compare import acceptance
+from torchpace.compare.verdict import ordered
+from torchpace.compare.verdict_word import word
+from torchpace.options import flags
+from torchpace.options.requests import Explain
+from torchpace.reasons import profiling
+from torchpace.records import CaseVerdict, Comparison, WorkChange
+from torchpace.report import case_words
+from torchpace.report.document import Advice, Suggestion
+
+_MOST_NAMED, _MOST_TO_RUN, _SECONDS_TO_SETTLE = 3, 20, 600
+
+
+def for_failures(comparison: Comparison) -> Advice | None:
+    """For what fails, or was never judged."""
+    verdicts = ordered(comparison)
+    candidates = (
+        _rerun_broken(comparison, verdicts),
+        _explain(comparison, verdicts),
+        _settle(comparison, verdicts) if _undecided_fails(comparison) else None,
+        _accept(comparison, verdicts),
+        _finish(comparison, verdicts),
+    )
+    if suggestions := tuple(filter(None, candidates)):
+        return Advice(name="next", page_heading="What to do next", suggestions=suggestions)
+    return None
+
+
+def for_undecided(comparison: Comparison) -> Advice | None:
+    """For undecided cases that pass."""
+    if _undecided_fails(comparison):
+        return None
+    suggestion = _settle(comparison, ordered(comparison))
+    return Advice(name="undecided", suggestions=(suggestion,)) if suggestion else None
+
+
+def _undecided_fails(comparison: Comparison) -> bool:
+    failures = acceptance.acceptable(comparison)
+    return any(isinstance(case, CaseVerdict) and word(case) == "undecided" for case in failures)
+
+
+def _rerun_broken(comparison: Comparison, verdicts: Iterable[CaseVerdict]) -> Suggestion | None:
+    # What has no unit stands for a build or a module, which `-b` does not choose.
+    broken = [case for case in verdicts if case.verdict == "broken" and case.unit]
+    if not (broken and comparison.command):
+        return None
+    return Suggestion(
+        sentence=f"{_names_and_verb(broken)} broken. To run {_pronoun(broken)} alone:",
+        to_paste=_compare_command(comparison, broken[:_MOST_TO_RUN]),
+    )
+
+
+def _explain(comparison: Comparison, verdicts: Iterable[CaseVerdict]) -> Suggestion | None:
+    findings = _explainable(comparison, verdicts)
+    if not (findings and comparison.command):
+        return None
+    names = list(findings)[:_MOST_NAMED]
+    arguments = _arguments_for_explain(comparison.command)
+    commands = [["torchpace", "explain", _pattern(name), *arguments] for name in names]
+    which = (
+        f" in the first {_MOST_NAMED} of {len(findings):,}" if len(findings) > _MOST_NAMED else ""
+    )
+    return Suggestion(
+        sentence=f"{'; '.join(findings[name] for name in names)}. To see what changed{which}:",
+        to_paste="\n".join(map(shlex.join, commands)),
+    )
+
+
+def _explainable(comparison: Comparison, verdicts: Iterable[CaseVerdict]) -> dict[str, str]:
+    """What got worse, in words, by the name to give `explain`.
+
+    `explain` takes no ordinary test and no counter, and knows only the checkout's benchmarks.
+    """
+    more_work = {change.case for change in comparison.failing_work if not change.tests}
+    findings: dict[str, str] = {}
+    for case in verdicts:
+        elsewhere = any(profiling.ELSEWHERE in line for line in case.why)
+        # A reason says that a side stopped, or that another version of the benchmark judged.
+        if case.of_test or case.reason or elsewhere:
+            continue
+        if case.regression or case.label in more_work:
+            finding = f"is {case_words.change(case)}" if case.regression else "does more work"
+            name = cases.shown(case.counter_of or case.name, case.params)
+            findings.setdefault(name, f"{case.shown} {finding}")
+    return findings
+
+
+def _arguments_for_explain(arguments: Iterable[str]) -> list[str]:
+    """Those of `compare`, less the flags that `explain` lacks."""
+    known = {flags.spelled(option.name) for option in flags.options(Explain)}
+    return [
+        argument
+        for argument in arguments
+        if not argument.startswith("--") or argument.partition("=")[0] in known
+    ]
+
+
+def _accept(comparison: Comparison, verdicts: Iterable[CaseVerdict]) -> Suggestion | None:
+    failures, shown_names = acceptance.acceptable(comparison), comparison.shown_names
+    failing = set(map(id, failures))
+    names = [case.shown for case in verdicts if id(case) in failing]
+    for change in failures:
+        if isinstance(change, WorkChange):
+            function = change.function if change.tests else None
+            names.append(function or shown_names.get(change.case, change.case))
+    if not names:
+        return None
+    return Suggestion(
+        sentence=f"To accept {units.some(list(dict.fromkeys(names)), _MOST_NAMED)} as intended, add"
+        ' this to the message of one of the change\'s commits. A reason may follow " -- ":',
+        to_paste="\n".join(acceptance.trailers(comparison)),
+    )
+
+
+def _settle(comparison: Comparison, verdicts: Iterable[CaseVerdict]) -> Suggestion | None:
+    undecided = [case for case in verdicts if word(case) == "undecided" and not case.accepted]
+    if not (undecided and comparison.command):
+        return None
+    budget = max(_SECONDS_TO_SETTLE, round(4 * comparison.seconds))
+    return Suggestion(
+        sentence=f"{_names_and_verb(undecided)} undecided: shown neither changed nor the same."
+        f" To settle {_pronoun(undecided)}:",
+        to_paste=_compare_command(
+            comparison, undecided[:_MOST_TO_RUN], "--measure-all", f"--budget={budget}"
+        ),
+    )
+
+
+def _finish(comparison: Comparison, verdicts: Iterable[CaseVerdict]) -> Suggestion | None:
+    not_reached = [case for case in verdicts if case.not_reached and not case.accepted]
+    tests_not_run = comparison.tests.not_run if comparison.tests else 0
+    if not ((not_reached or tests_not_run) and comparison.command):
+        return None
+    if tests_not_run or len(not_reached) > _MOST_TO_RUN:
+        return Suggestion(
+            sentence="To judge the whole suite, with no limit of time:",
+            to_paste=_compare_command(comparison, []),
+        )
+    return Suggestion(
+        sentence="To judge what was not reached:",
+        to_paste=_compare_command(comparison, not_reached),
+    )
+
+
+def _compare_command(comparison: Comparison, chosen: Sequence[CaseVerdict], *options: str) -> str:
+    command = ["torchpace", "compare", *comparison.command, *options]
+    for case in chosen:
+        # Without parameters, a name would also find those that start with it.
+        command += ["-b", _pattern(case.shown) if case.params else cases.exactly(case.shown)]
+    return shlex.join(command)
+
+
+def _pattern(name: str) -> str:
+    return name if name.isprintable() else cases.exactly(name)
+
+
+def _names_and_verb(chosen: Sequence[CaseVerdict]) -> str:
+    """Such as "a is" or "a, b are"."""
+    names = units.some([case.shown for case in chosen], _MOST_NAMED)
+    return f"{names} {'is' if len(chosen) == 1 else 'are'}"
+
+
+def _pronoun(chosen: Sequence[CaseVerdict]) -> str:
+    """For the cases that a command runs."""
+    if len(chosen) > _MOST_TO_RUN:
+        return f"the first {_MOST_TO_RUN}"
+    return "it" if len(chosen) == 1 else "them"

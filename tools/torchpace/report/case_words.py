@@ -1,0 +1,105 @@
+"""One case's verdict, in words."""
+
+import math
+
+from torchpace.basics import units
+from torchpace.compare.verdict_word import word
+from torchpace.records import CaseVerdict, Comparison, WorkChange
+from torchpace.report.document import CaseRow, Line, Prominence, Tone
+
+
+def row(
+    case: CaseVerdict,
+    commit_url: str,
+    *,
+    fails: bool = False,
+    prominence: Prominence = Prominence.EVERYWHERE,
+) -> CaseRow:
+    """`fails` is given since `--fail-on` can make any verdict fail."""
+    return CaseRow(
+        name=case.shown,
+        title=case.title,
+        of_test=case.of_test,
+        verdict=Line(change(case), "bad" if fails else _tone_with_doubts(case)),
+        interval=interval(case),
+        values=_values(case),
+        percent=units.percent(case.ratio or 1),
+        head_value=units.quantity(case.head, case.unit),
+        acceptance=f"accepted: {case.accepted_reason}" if case.accepted_reason else "",
+        acceptance_url=commit_url + case.accepted_by if commit_url and case.accepted_by else "",
+        why=tuple(case.why),
+        reason=case.reason or "",
+        prominence=prominence,
+    )
+
+
+def tone(case: CaseVerdict) -> Tone:
+    if case.regression or case.verdict == "broken":
+        return "bad"
+    return "good" if case.changed and case.better and not case.worse else ""
+
+
+def _tone_with_doubts(case: CaseVerdict) -> Tone:
+    doubtful = case.accepted or case.suspect or case.not_compared
+    return tone(case) or ("warn" if doubtful else "")
+
+
+def _as_factor(case: CaseVerdict) -> bool:
+    """What is not shown to be a change is a percentage, unless it is too large to read as one."""
+    return case.changed or abs(math.log(case.ratio or 1)) > math.log(2)
+
+
+def change(case: CaseVerdict) -> str:
+    """Such as "1.10× slower", "3.00× faster" or "+1.2%, same"."""
+    words = _size_and_verdict(case)
+    if case.changed and case.better is None:
+        words += " (not gated)"
+    if case.suspect:
+        words += ", looks far worse" if case.gross else ", looks worse"
+    if case.accepted:
+        words += f", {accepted(case)}"
+    return words
+
+
+def _size_and_verdict(case: CaseVerdict) -> str:
+    if not case.ratio or case.basis == "identical":
+        return word(case)
+    directions = ("slower", "faster") if case.metric == "time" else ("larger", "smaller")
+    factor = units.times(case.ratio, *directions)
+    if case.changed:
+        return factor
+    size = f"about {factor}" if _as_factor(case) else units.percent(case.ratio)
+    return f"{size}, {word(case)}"
+
+
+def accepted(failure: CaseVerdict | WorkChange) -> str:
+    return f"accepted by {failure.accepted_by[:8]}" if failure.accepted_by else "accepted"
+
+
+def interval(case: CaseVerdict) -> str:
+    """The 95% interval of the number that `change` gives."""
+    if not (case.interval and case.ratio and min(case.interval) > 0):
+        return ""
+    low, high = case.interval
+    if _as_factor(case):
+        return units.interval((low, high) if case.ratio >= 1 else (1 / high, 1 / low))
+    return f"[{units.percent(low)}, {units.percent(high)}]"
+
+
+def _values(case: CaseVerdict) -> str:
+    if case.base is None:
+        return ""
+    return f"{units.quantity(case.base, case.unit)} → {units.quantity(case.head, case.unit)}"
+
+
+def meanings(comparison: Comparison) -> dict[str, str]:
+    """What each word for an unchanged case means."""
+    rule = comparison.rule
+    margin = f"{max(rule.threshold, rule.floor) * 100:g}%"
+    if any(case.floor is not None for case in comparison.cases):
+        margin += " or the case's own floor"
+    return {
+        "same": f"measured closely, and within {margin}",
+        "screened": "seemingly out of the change's reach, and checked only for a change of 25%",
+        "identical": "running none of the change, and so not timed",
+    }

@@ -1,0 +1,138 @@
+"""A report's first line, such as "Fails: 1 regression; more work in 2 cases"."""
+
+import collections
+
+from torchpace.basics import units
+from torchpace.compare.verdict_word import word
+from torchpace.errors import Exit
+from torchpace.records import Comparison, TestsRun
+from torchpace.report import work
+from torchpace.report.document import Line
+
+
+def headline(comparison: Comparison) -> Line:
+    if comparison.ended_by == "interrupt":
+        return Line(_interrupted(comparison), "bad")
+    if comparison.exit_status != Exit.FINE:
+        return Line(_failing(comparison), "bad")
+    return Line(_passing(comparison), "warn" if comparison.ended_by else "")
+
+
+def _interrupted(comparison: Comparison) -> str:
+    so_far = _failures(comparison) + _doubts(comparison)
+    return f"Interrupted, with {', '.join(so_far)}" if so_far else "Interrupted"
+
+
+def _failing(comparison: Comparison) -> str:
+    cause = ", ".join(_failures(comparison)) or _lack_of_results(comparison)
+    return "; ".join([f"Fails: {cause}", *_passing_work(comparison), *_not_reached(comparison)])
+
+
+def _passing(comparison: Comparison) -> str:
+    if not _has_results(comparison):
+        return _passing_without_results(comparison)
+    if caveats := _doubts(comparison) + _passing_work(comparison):
+        return f"Passes, with {', '.join(caveats)}"
+    if not _all_identical(comparison):
+        return "Passes: no regression"
+    if comparison.not_benchmarked:
+        return "Passes, but no case runs the change"
+    return _nothing_changed(comparison)
+
+
+def _passing_without_results(comparison: Comparison) -> str:
+    if comparison.cases or not comparison.tests:
+        return "Passes, but nothing was compared"
+    if comparison.tests.total:
+        return "Passes, but no test runs the change"
+    return _nothing_changed(comparison)
+
+
+def _nothing_changed(comparison: Comparison) -> str:
+    # A note may tell of a change that no side shows, such as one to a file of requirements.
+    where = "in what was compared" if comparison.notes else "that could affect speed"
+    return f"Passes: nothing changed {where}"
+
+
+def _lack_of_results(comparison: Comparison) -> str:
+    """Why the check fails when no case does."""
+    if _has_results(comparison):
+        return "a shard is missing"
+    return "nothing was counted" if _tests(comparison).total else "nothing was measured"
+
+
+def _failures(comparison: Comparison) -> list[str]:
+    broken = sum(case.verdict == "broken" for case in comparison.cases)
+    regressions = [case for case in comparison.cases if case.regression]
+    undecided = sum(case.gross for case in regressions)
+    asked_to_fail = collections.Counter(map(word, comparison.asked_to_fail))
+    failures = [
+        *_phrase(broken, "broken case"),
+        *_phrase(len(regressions) - undecided, "regression"),
+        *_phrase(undecided, "case", " far worse, though undecided"),
+        *(f"{number} {verdict} (--fail-on)" for verdict, number in asked_to_fail.items()),
+    ]
+    if comparison.failing_work:
+        failures.append(f"{_work(comparison)['more']} (--fail-on)")
+    return failures
+
+
+def _doubts(comparison: Comparison) -> list[str]:
+    """What passes, but should not be taken for a clean result."""
+    cases = comparison.cases
+    gated = [case for case in cases if case.better and not case.gross]
+    undecided = [case for case in gated if word(case) == "undecided"]
+    suspects = sum(case.suspect for case in undecided)
+    return [
+        *_phrase(sum(case.accepted and case.worse for case in cases), "accepted regression"),
+        *_phrase(suspects, "suspect", " left undecided"),
+        *_phrase(sum(case.not_compared for case in cases), "case", " not compared"),
+        *_phrase(len(undecided) - suspects, "case", " undecided"),
+        *_not_reached(comparison),
+    ]
+
+
+def _not_reached(comparison: Comparison) -> list[str]:
+    return [
+        *_phrase(sum(case.not_reached for case in comparison.cases), "case", " not reached"),
+        *_phrase(_tests(comparison).not_run, "test", " not reached"),
+    ]
+
+
+def _work(comparison: Comparison) -> dict[str, str]:
+    """Such as "more work in 2 cases", by direction. A leak is a failing case, so is left out."""
+    changes = [change for change in comparison.work if not change.leak]
+    more = {work.subject(change) for change in changes if change.head > change.base}
+    less = {work.subject(change) for change in changes} - more
+    noun = "function" if all(change.tests for change in changes) else "case"
+    return {
+        direction: f"{direction} work in {units.count(len(subjects), noun)}"
+        for direction, subjects in (("more", more), ("less", less))
+        if subjects
+    }
+
+
+def _passing_work(comparison: Comparison) -> list[str]:
+    phrases = _work(comparison)
+    if comparison.failing_work:
+        del phrases["more"]
+    return list(phrases.values())
+
+
+def _has_results(comparison: Comparison) -> bool:
+    compared = any(case.ratio or case.pairs for case in comparison.cases)
+    return compared or _tests(comparison).counted > 0
+
+
+def _all_identical(comparison: Comparison) -> bool:
+    identical = all(case.basis == "identical" for case in comparison.cases)
+    return identical and not _tests(comparison).counted
+
+
+def _tests(comparison: Comparison) -> TestsRun:
+    return comparison.tests or TestsRun()
+
+
+def _phrase(number: int, noun: str, rest: str = "") -> list[str]:
+    """Such as "2 cases undecided", or nothing for none."""
+    return [units.count(number, noun) + rest] if number else []

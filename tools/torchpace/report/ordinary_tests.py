@@ -1,0 +1,71 @@
+"""What became of a project's ordinary tests, in words."""
+
+import collections
+from collections.abc import Mapping
+
+from torchpace.basics import units
+from torchpace.records import Comparison
+from torchpace.report.document import FoldedList, FoldedLists
+
+
+def scope(comparison: Comparison) -> list[str]:
+    tests = comparison.tests
+    if tests is None:
+        return []
+    if not tests.total and comparison.selection:
+        return ["No test was run: -b chooses none, or both sides have the same code."]
+    if not tests.total:
+        return ["No test was run: both sides have the same code, docstrings and comments aside."]
+    line = f"The change reaches {tests.reached:,} of {units.count(tests.total, 'test')}"
+    line += f"; {tests.counted:,} counted." if tests.reached else "."
+    if tests.passed_over:
+        line += f" --measure-all counts {tests.passed_over:,} more."
+    if tests.not_run:
+        line += f" There was no time to learn what {tests.not_run:,} of them would run."
+    if any(case.of_test for case in comparison.cases):
+        line += " Times are the project's share of a test, and tests use small inputs."
+    # A function that no test runs at all has a remark of its own.
+    not_run = [
+        place
+        for place, function in tests.lines_not_run.items()
+        if function not in comparison.not_benchmarked
+    ]
+    if not_run and tests.counted:
+        return [line, f"No counted test ran these edited lines: {units.some(not_run, 5)}."]
+    return [line]
+
+
+def left_out(comparison: Comparison, everything: bool = False) -> FoldedLists | None:
+    """The tests that gave no count. With `everything`, the digest too names each."""
+    reasons = comparison.tests.left_out if comparison.tests else {}
+    if not reasons:
+        return None
+    heading = f"{units.count(len(reasons), 'test')} left out"
+    groups = _by_reason(reasons)
+    if everything:
+        digest = [f"left out: {label}: {reason}" for label, reason in reasons.items()]
+    else:
+        digest = [f"{heading}. --all and the JSON say why for each."]
+        digest += [f"    {len(labels):,} {reason[:300]}" for reason, labels in groups[:5]]
+    return FoldedLists(
+        name="left out",
+        page_heading=heading,
+        introduction="They gave no count, so they have no say in the verdict.",
+        lists=tuple(
+            FoldedList(
+                label=units.count(len(labels), "test"), description=reason, entries=tuple(labels)
+            )
+            for reason, labels in groups
+        ),
+        digest=tuple(digest),
+    )
+
+
+def _by_reason(reasons: Mapping[str, str]) -> list[tuple[str, list[str]]]:
+    """Each reason with its tests. Those that only the head has come first, then the commonest."""
+    labels = collections.defaultdict(list)
+    for label, reason in reasons.items():
+        labels[reason].append(label)
+    return sorted(
+        labels.items(), key=lambda group: (" on the head: " not in group[0], -len(group[1]))
+    )
