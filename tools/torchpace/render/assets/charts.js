@@ -15,15 +15,15 @@ const view = {
   from: 0, to: LAST, at: -1, group: "", missing: [], charts: [],
 
   follow() {
-    const given = address.read();
+    const query = address.read();
     // A bare #label chooses a point, and a bare #id names a part of the page.
-    const bare = [...given].find(([, value]) => !value)?.[0] ?? "";
-    if (document.getElementById(bare)?.matches("details")) given.set("group", bare);
-    else if (!document.getElementById(bare) && bare) given.set("at", bare);
-    const [from, to, at] = ["from", "to", "at"].map((name) => placeOf(given.get(name)));
-    this.missing = ["from", "to", "at"].map((name) => given.get(name)).filter((name) => name && placeOf(name) < 0);
+    const bare = [...query].find(([, value]) => !value)?.[0] ?? "";
+    if (document.getElementById(bare)?.matches("details")) query.set("group", bare);
+    else if (!document.getElementById(bare) && bare) query.set("at", bare);
+    const [from, to, at] = ["from", "to", "at"].map((name) => placeOf(query.get(name)));
+    this.missing = ["from", "to", "at"].map((name) => query.get(name)).filter((name) => name && placeOf(name) < 0);
     [this.from, this.to] = [Math.max(from, 0), to < 0 ? LAST : to].sort((a, b) => a - b);
-    [this.at, this.group] = [at, given.get("group") ?? ""];
+    [this.at, this.group] = [at, query.get("group") ?? ""];
     const group = document.getElementById(this.group);
     if (group) group.open = true;
     group?.scrollIntoView();
@@ -62,7 +62,7 @@ const BUTTONS = [
 
 function roundTicks(low, high) {
   const rough = (high - low) / 5, power = 10 ** Math.floor(Math.log10(rough));
-  const step = power * [1, 2, 5, 10].find((one) => one * power >= rough * 0.999);
+  const step = power * [1, 2, 5, 10].find((multiple) => multiple * power >= rough * 0.999);
   const digits = clamp(-Math.floor(Math.log10(step) + 1e-9), 0, 20), ticks = [];
   for (let number = Math.ceil(low / step); number * step <= high && ticks.length < 12; number++) ticks.push(number * step + 0);
   return ticks.map((tick) => [tick, tick.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits })]);
@@ -100,8 +100,8 @@ class Chart {
   }
   nearest(place) {
     for (let distance = 0; distance < view.count; distance++) {
-      const found = [place + distance, place - distance].find((one) => view.shows(one) && this.has(one));
-      if (found !== undefined) return found;
+      const nearest = [place + distance, place - distance].find((candidate) => view.shows(candidate) && this.has(candidate));
+      if (nearest !== undefined) return nearest;
     }
     return place;
   }
@@ -149,8 +149,8 @@ class Chart {
 
   // The values in view, with as much of their bands as does not flatten them.
   range(places) {
-    const ends = (rows) => rows.reduce((found, row) => places.reduce(
-      ([low, high], place) => (isFinite(row?.[place]) ? [Math.min(low, row[place]), Math.max(high, row[place])] : [low, high]), found,
+    const ends = (rows) => rows.reduce((extent, row) => places.reduce(
+      ([low, high], place) => (isFinite(row?.[place]) ? [Math.min(low, row[place]), Math.max(high, row[place])] : [low, high]), extent,
     ), [Infinity, -Infinity]);
     let [low, high] = ends(this.lines.map((line) => line.value));
     if (low > high) return [0, 1];
@@ -228,7 +228,7 @@ class Chart {
     const tags = LINKS.tags.filter(([, , measured]) => measured).reverse().map(([text, at]) => ({ at, text, tone: "dim", kind: "tag" }));
     return svg("g", {}, [...this.rules, ...tags].filter(({ at }) => view.shows(at)).map(({ at, text, tone, kind }) => {
       const x = this.x(kind === "tag" ? at : at - 0.5), [start, end] = this.fitted(text, x);
-      const lane = end - start > this.width ? -1 : taken.findIndex((spans, own) => (own > 0 || kind !== "tag") && spans.every(([from, to]) => end + 8 < from || to + 8 < start));
+      const lane = end - start > this.width ? -1 : taken.findIndex((spans, number) => (number > 0 || kind !== "tag") && spans.every(([from, to]) => end + 8 < from || to + 8 < start));
       taken[lane]?.push([start, end]);
       return (lane >= 0 || kind !== "tag") && svg("g", { class: `rule ${kind} ${tone}` },
         svg("line", { x1: x, x2: x, y1: TOP - 4, y2: BOTTOM }), lane >= 0 && svg("text", { x: start, y: LANES[lane] }, text));
@@ -269,14 +269,14 @@ function lineOf(series, kind, factor = 1, first = 0) {
   return { value: value ?? [], low, high, breaks: series.breaks[kind] };
 }
 
-async function contents({ dataset: { chart: kind, series: name }, firstElementChild: given }) {
+async function contents({ dataset: { chart: kind, series: name }, firstElementChild: script }) {
   if (kind !== "overlay") {
     const series = await load(`series/${name}`), paired = kind === "anchored";
     const marks = series.marks.map(([at, text, detail]) => ({ at, text, detail, tone: "dim", kind: "mark" })).reverse();
     const rules = [...rulesOf(series, paired), ...marks];
     return { ...series, lines: [lineOf(series, kind)], unit: paired ? "×" : series.unit, fromZero: !paired, rules };
   }
-  const overlay = JSON.parse(given.textContent), paired = overlay.kind !== "raw";
+  const overlay = JSON.parse(script.textContent), paired = overlay.kind !== "raw";
   const loaded = await Promise.all(overlay.lines.map(async (line) => ({ ...line, page: `${line.series}.html`, series: await load(`series/${line.series}`) })));
   return {
     unit: overlay.kind === "scaled" ? "seconds" : "×",
@@ -288,7 +288,7 @@ async function contents({ dataset: { chart: kind, series: name }, firstElementCh
 view.follow();
 window.addEventListener("hashchange", () => view.follow());
 for (const element of document.querySelectorAll("[data-chart]")) {
-  const draw = () => contents(element).then((given) => new Chart(element, given), (error) => element.append(make("p", { class: "notice" }, error.message)));
+  const draw = () => contents(element).then((data) => new Chart(element, data), (error) => element.append(make("p", { class: "notice" }, error.message)));
   const closed = element.closest("details:not([open])");
   if (closed) closed.addEventListener("toggle", draw, { once: true });
   else draw();

@@ -43,7 +43,7 @@ function unpack(packed) {
 
 // The point of a label, a measured tag or the start of a hash; -1 if there is none, or several.
 function placeOf(name) {
-  const tag = LINKS.tags.find(([own, , measured]) => own === name && measured);
+  const tag = LINKS.tags.find(([label, , measured]) => label === name && measured);
   if (tag) return tag[1];
   const labelled = POINTS.findIndex(([label]) => label === name);
   if (labelled >= 0 || !name || name.length < 4) return labelled;

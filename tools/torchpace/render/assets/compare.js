@@ -20,10 +20,10 @@ async function valuesAt(place) {
 const logarithm = (value) => Math.log(Math.max(value, 1e-12));
 
 // What the two values say by themselves, or null if they may not be held against each other.
-function reading(one, base, head) {
+function reading(tracked, base, head) {
   const [low, high] = [Math.min(base.place, head.place), Math.max(base.place, head.place)];
   const paired = base.anchored > 0 && head.anchored > 0;
-  const stretch = one.stretches.find((own) => own.first <= low && high <= own.last && (paired || !own.paired));
+  const stretch = tracked.stretches.find((span) => span.first <= low && high <= span.last && (paired || !span.paired));
   if (!stretch) return null;
   const kind = stretch.paired ? "anchored" : "raw";
   const stated = stretch.paired ? Math.hypot(base.margin, head.margin) / COMPARED.marginInErrors : 0;
@@ -31,9 +31,9 @@ function reading(one, base, head) {
   return { ...stretch, size: logarithm(head[kind]) - logarithm(base[kind]), error };
 }
 
-function judge(one, base, head) {
+function judge(tracked, base, head) {
   if (head.status === FAILED) {
-    const reason = head.place >= one.failure?.[0] ? one.failure[1] : `For the reason: torchpace report ${POINTS[head.place][0]}`;
+    const reason = head.place >= tracked.failure?.[0] ? tracked.failure[1] : `For the reason: torchpace report ${POINTS[head.place][0]}`;
     return { kind: "failing", words: "fails", reason };
   }
   if (base.status !== OK || head.status !== OK) {
@@ -41,16 +41,16 @@ function judge(one, base, head) {
     const why = { [ABSENT]: "not run", [SKIPPED]: "skipped", [FAILED]: "failed" }[status];
     return { kind: "not compared", words: `${why} at the ${side}` };
   }
-  const read = reading(one, base, head);
+  const read = reading(tracked, base, head);
   if (!read) {
     if (base.raw === head.raw) return { kind: "same", words: "same", ratio: 1 };
-    const signed = Math.min(base.raw, head.raw) < 0 || !one.stretches.length;
+    const signed = Math.min(base.raw, head.raw) < 0 || !tracked.stretches.length;
     return signed
       ? { kind: "undecided", words: "undecided" }
       : { kind: "not compared", words: "the benchmark or the hardware changed" };
   }
   const direction = Math.sign(head.place - base.place);
-  const steps = one.steps.filter(({ at }) => at > Math.min(base.place, head.place) && at <= Math.max(base.place, head.place));
+  const steps = tracked.steps.filter(({ at }) => at > Math.min(base.place, head.place) && at <= Math.max(base.place, head.place));
   const stepped = direction * steps.reduce((sum, step) => sum + (step.state === "dismissed" ? 0 : step.size), 0);
   const beyond = (size) => size !== 0 && Math.abs(size) >= read.least;
   const clear = (size) => Math.abs(size) > COMPARED.z * read.error;
@@ -61,26 +61,26 @@ function judge(one, base, head) {
   // The two times must bear it out: a drift between the steps may have undone them.
   const trusted = read.paired || read.error === 0;
   const dismissed = steps.some((step) => step.state === "dismissed") && !beyond(stepped);
-  let found = null;
-  if (trusted && beyond(read.size) && clear(read.size) && !dismissed) found = direct;
-  else if (beyond(stepped) && (trusted ? !clear(read.size - stepped) : read.size / stepped > 0.5)) found = { ...direct, ratio: Math.exp(stepped), margin: 0, medians: true };
-  if (found) {
-    const up = found.ratio > 1;
-    const word = one.unit === "seconds" ? (up ? "slower" : "faster") : up ? "larger" : "smaller";
-    const worse = up === (one.better === "lower");
+  let change = null;
+  if (trusted && beyond(read.size) && clear(read.size) && !dismissed) change = direct;
+  else if (beyond(stepped) && (trusted ? !clear(read.size - stepped) : read.size / stepped > 0.5)) change = { ...direct, ratio: Math.exp(stepped), margin: 0, medians: true };
+  if (change) {
+    const up = change.ratio > 1;
+    const word = tracked.unit === "seconds" ? (up ? "slower" : "faster") : up ? "larger" : "smaller";
+    const worse = up === (tracked.better === "lower");
     // It is accepted only if nothing that counts is left without the accepted steps.
     const intended = steps.reduce((sum, step) => sum + (step.state === "accepted" ? step.size : 0), 0);
-    const rest = Math.log(found.ratio) - intended;
+    const rest = Math.log(change.ratio) - intended;
     const accepted = direction > 0 && intended && !steps.some((step) => step.state === "open")
-      && !(beyond(rest) && rest > 0 === up && (found.medians || clear(rest)));
-    const kind = !one.better ? "changed" : !worse ? "better" : accepted ? "accepted" : "worse";
-    return { ...found, kind, word, words: word + (kind === "accepted" ? ", accepted" : "") };
+      && !(beyond(rest) && rest > 0 === up && (change.medians || clear(rest)));
+    const kind = !tracked.better ? "changed" : !worse ? "better" : accepted ? "accepted" : "worse";
+    return { ...change, kind, word, words: word + (kind === "accepted" ? ", accepted" : "") };
   }
   if (read.size === 0 || Math.abs(read.size) + margin <= COMPARED.same) return { ...direct, kind: "same", words: "same" };
   const apart = clear(read.size) && (beyond(read.size) || Math.abs(read.size) > COMPARED.same);
   if (apart && trusted && !beyond(read.size)) return { ...direct, kind: "under its floor", words: "under its floor" };
   const sign = apart ? read.size : beyond(stepped) ? stepped : 0;
-  if (sign && one.better && sign > 0 === (one.better === "lower")) return { ...direct, kind: "suspect", words: "undecided, looks worse" };
+  if (sign && tracked.better && sign > 0 === (tracked.better === "lower")) return { ...direct, kind: "suspect", words: "undecided, looks worse" };
   const kind = read.error === Infinity || sign ? "undecided" : "no change seen";
   return { ...direct, kind, words: kind };
 }
@@ -103,7 +103,7 @@ function stepLine(step) {
   return make("div", { class: "step" }, `${step.words} `, where, state, step.excuse && make("div", {}, step.excuse), step.why.map((line) => make("div", {}, `why: ${line}`)));
 }
 
-function row({ one, base, head, verdict }) {
+function row({ tracked, base, head, verdict }) {
   const { margin, steps = [], word } = verdict;
   // A change is "3× faster". What is not shown to be one is a percentage.
   const ratio = word ? Math.max(verdict.ratio, 1 / verdict.ratio) : verdict.ratio;
@@ -111,12 +111,12 @@ function row({ one, base, head, verdict }) {
   const [from, to] = [base.place, head.place].sort((a, b) => a - b).map((place) => POINTS[place][0]);
   const shown = !(ratio > 1e-6 && ratio < 1e6) || ratio === 1 ? "" : word ? `${times(ratio)}× ` : `${percent(ratio)}, `;
   const interval = margin > 0 && `[${[-margin, margin].map((end) => (word ? times : percent)(ratio * Math.exp(end))).join(", ")}]`;
-  const values = base.status === OK && head.status === OK && `${quantity(base.raw, one.unit)} → ${quantity(head.raw, one.unit)}`;
-  const evidence = verdict.paired ? "paired" : [one.unit === "seconds" && values && "unpaired: ", values, verdict.medians && make("div", {}, "the ratio is from medians")];
+  const values = base.status === OK && head.status === OK && `${quantity(base.raw, tracked.unit)} → ${quantity(head.raw, tracked.unit)}`;
+  const evidence = verdict.paired ? "paired" : [tracked.unit === "seconds" && values && "unpaired: ", values, verdict.medians && make("div", {}, "the ratio is from medians")];
   return make("tr", { "data-kind": verdict.kind },
     make("td", { class: "verdict" }, make("b", { class: TONES[verdict.kind] ?? "" }, shown + verdict.words), interval && [" ", make("span", { class: "dim tight" }, interval)]),
     make("td", { class: "whole" },
-      make("a", { href: `${FOLDER}${one.page}#${new URLSearchParams({ from, to })}` }, one.label),
+      make("a", { href: `${FOLDER}${tracked.page}#${new URLSearchParams({ from, to })}` }, tracked.label),
       verdict.reason && make("div", { class: "step" }, verdict.reason),
       steps.length > 4 && make("div", { class: "step" }, `${counted(steps.length - 4, "earlier step")}, then:`),
       steps.slice(-4).map(stepLine),
@@ -131,9 +131,9 @@ function table(rows) {
 
 // A commit or tag with no results stands for the newest measured commit that it has.
 function side(name) {
-  const tip = LINKS.tips.find(([own]) => own === name);
-  const own = tip?.[2] ? tip[1] : placeOf(name);
-  if (own >= 0) return { name, place: own };
+  const tip = LINKS.tips.find(([label]) => label === name);
+  const measured = tip?.[2] ? tip[1] : placeOf(name);
+  if (measured >= 0) return { name, place: measured };
   const start = name.toLowerCase();
   const unmeasured = Object.entries(COMPARED.unmeasured)
     .filter(([hash]) => start.length >= 4 && (hash.startsWith(start) || start.startsWith(hash)));
@@ -166,18 +166,18 @@ async function compare(names, brief) {
   const rank = ({ verdict }) => KINDS.indexOf(verdict.kind);
   const size = ({ verdict }) => Math.abs(Math.log(verdict.ratio ?? 1));
   const rows = COMPARED.cases
-    .map((one, number) => ({ one, base: base[number], head: head[number], verdict: judge(one, base[number], head[number]) }))
-    .filter((one) => one.base.status !== ABSENT || one.head.status !== ABSENT)
+    .map((tracked, number) => ({ tracked, base: base[number], head: head[number], verdict: judge(tracked, base[number], head[number]) }))
+    .filter((entry) => entry.base.status !== ABSENT || entry.head.status !== ABSENT)
     .sort((a, b) => rank(a) - rank(b) || size(b) - size(a));
   const groups = new Map();
-  for (const one of rows) {
-    const name = one.verdict.word ? `${one.verdict.kind} ${one.verdict.word}` : one.verdict.kind;
-    groups.set(name, [...(groups.get(name) ?? []), one]);
+  for (const entry of rows) {
+    const name = entry.verdict.word ? `${entry.verdict.kind} ${entry.verdict.word}` : entry.verdict.kind;
+    groups.set(name, [...(groups.get(name) ?? []), entry]);
   }
   const heading = ([{ verdict }, ...rest]) => `${rest.length + 1} ${verdict.word || verdict.kind === "suspect" ? verdict.words : verdict.kind === "no change seen" ? "with no change seen" : verdict.kind}`;
   const summary = [...groups.values()].map((group, number) => [number > 0 && " · ", make("span", { class: TONES[group[0].verdict.kind] ?? "" }, heading(group))]);
-  const changed = rows.filter((one) => rank(one) <= KINDS.indexOf("changed"));
-  const others = [...groups.values()].filter(([one]) => !changed.includes(one));
+  const changed = rows.filter((entry) => rank(entry) <= KINDS.indexOf("changed"));
+  const others = [...groups.values()].filter(([entry]) => !changed.includes(entry));
   const most = brief ? 10 : Infinity;
   const measured = sides.some(({ note }) => note) && make("span", { class: "dim" }, ` (from ${POINTS[sides[0].place][0]} to ${POINTS[sides[1].place][0]}, which were measured)`);
   return {

@@ -5,7 +5,7 @@ const search = document.getElementById("search");
 
 function filter() {
   const words = search.value.toLowerCase().split(/\s+/).filter((word) => word);
-  let found = 0;
+  let matches = 0;
   for (const section of document.querySelectorAll(".cases")) {
     const items = [...section.querySelectorAll("li")];
     const listed = words.length > 0 || !("searched" in section.dataset);
@@ -16,10 +16,10 @@ function filter() {
     section.classList.toggle("searched", words.length > 0);
     const shown = items.filter((item) => !item.hidden).length;
     section.hidden = !shown;
-    found += shown;
+    matches += shown;
   }
   document.getElementById("overview").hidden = words.length > 0;
-  document.getElementById("matches").textContent = words.length ? `${counted(found, "case")} found` : "";
+  document.getElementById("matches").textContent = words.length ? `${counted(matches, "case")} found` : "";
 }
 
 function follow() {
@@ -36,8 +36,8 @@ search.addEventListener("input", () => {
   filter();
 });
 search.addEventListener("keydown", ({ key }) => {
-  const found = document.querySelectorAll(".cases li:not([hidden]) a:not(.variants)");
-  if (key === "Enter" && found.length === 1) found[0].click();
+  const links = document.querySelectorAll(".cases li:not([hidden]) a:not(.variants)");
+  if (key === "Enter" && links.length === 1) links[0].click();
 });
 window.addEventListener("hashchange", follow);
 // The comparison moves all that is below it.
