@@ -77,7 +77,7 @@ PARENTS = {"a": "", "b": "a", "s": "b", "c": "b", "m": "cs", "d": "m", "x": "a",
     ],
 )
 def test_a_line_never_goes_sideways(measured, head, tags, expected):
-    lines = Ancestry(PARENTS, {"main": "d"}, head, set(tags)).lines(set(measured))
+    lines = Ancestry(PARENTS, {"main": "d"}, head, set(tags)).lineages(set(measured))
     assert {line.names[0]: "".join(line.commits) for line in lines} == expected
 
 

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from torchpace.cases import Case
 from torchpace.timeline import anchors, steps
-from torchpace.timeline import series as history
-from torchpace.timeline.anchors import Chain
+from torchpace.timeline.anchors import AnchorChain
+from torchpace.timeline.series import Series
+from torchpace.timeline.series_changes import changes_of
 
 
 def places(logs, least=0.03, error=0.008):
@@ -49,7 +50,7 @@ def test_every_change_of_an_exact_count_is_a_step(counts):
 
 
 def chain(links):
-    return Chain(np.reshape(links, (-1, 4)).astype(float))
+    return AnchorChain(np.reshape(links, (-1, 4)).astype(float))
 
 
 @given(st.lists(st.floats(-1, 1), min_size=4, max_size=20), st.data())
@@ -93,7 +94,7 @@ def anchored_changes(truth, against, chance, link_error=0.007):
     values = np.exp([levels[commit].log_ratio for commit in range(len(truth))])
     series = series_of(values, paired=True)
     return [
-        change.at for change in history.changes(series, Chain(np.array(links))) if change.paired
+        change.at for change in changes_of(series, AnchorChain(np.array(links))) if change.paired
     ]
 
 
@@ -102,7 +103,7 @@ def series_of(values, paired=False, origins=None):
     case = Case("m.time_x", (), {"type": "time", "unit": "seconds"})
     marks, roots = {"version": {}, "hardware": {}}, np.full(count, 0 if paired else -1)
     status = np.ones(count, np.int8)
-    return history.Series(case, status, rows, rows, roots, marks, None, [], origins)
+    return Series(case, status, rows, rows, roots, marks, None, [], origins)
 
 
 MOVED = {commit: 0 if commit <= 20 else 20 for commit in range(1, 40)}
@@ -134,9 +135,9 @@ def test_an_interval_includes_the_error_of_the_link():
 def test_carried_points_are_no_evidence_but_narrow_the_blame():
     measured = np.exp(np.random.default_rng(5).normal(0, 0.2, 30))
     origins = np.repeat(np.arange(0, 150, 5), 5)
-    assert history.changes(series_of(np.repeat(measured, 5), origins=origins)) == []
+    assert changes_of(series_of(np.repeat(measured, 5), origins=origins)) == []
     measured[15:] *= 5
-    (change,) = history.changes(series_of(np.repeat(measured, 5), origins=origins))
+    (change,) = changes_of(series_of(np.repeat(measured, 5), origins=origins))
     assert (change.since, change.at) == (74, 75)
 
 
@@ -145,5 +146,5 @@ def test_raw_steps_show_where_anchoring_has_stopped():
     roots = np.where(np.arange(24) < 3, 0, -1)
     case = Case("m.time_x", (), {"type": "time", "unit": "seconds"})
     marks = {"version": {}, "hardware": {}}
-    series = history.Series(case, np.ones(24, np.int8), raw, np.ones((3, 24)), roots, marks, None)
-    assert [(change.at, change.paired) for change in history.changes(series)] == [(15, False)]
+    series = Series(case, np.ones(24, np.int8), raw, np.ones((3, 24)), roots, marks, None)
+    assert [(change.at, change.paired) for change in changes_of(series)] == [(15, False)]

@@ -1,6 +1,6 @@
 """Keeps each result file's extract, so that a long history is parsed only once.
 
-An extract is found by its files' contents, since a fresh checkout has new times on all of them.
+The key is a hash of the files' contents, since a fresh checkout changes every modification time.
 """
 
 import hashlib
@@ -26,13 +26,13 @@ from torchpace.timeline.extracts import Extract, Layout
 
 # A change to any of these may change what a file's extract is.
 _READERS = cases, extracts, journal, listing, merging, results, sidecar, store_module
-# A zip file has a checksum for each member, so damage anywhere in it is one of these.
+# A zip file has a checksum for each member, so damage anywhere in it raises one of these.
 DAMAGE = OSError, EOFError, ValueError, LookupError, TypeError, RuntimeError, zipfile.BadZipFile
 _SCHEMA = 1
 
 
 def folder_for(results_folder: Path) -> Path:
-    """Where all that is kept for publishing these results lies. All of it can be made again."""
+    """The cache folder for publishing these results. It is safe to delete."""
     name = hashlib.sha256(os.fsencode(results_folder)).hexdigest()[:16]
     return platformdirs.user_cache_path("torchpace") / "publish" / name
 
@@ -41,39 +41,43 @@ class CachedStore:
     """Reads a results folder as extracts."""
 
     def __init__(self, folder: Path, notice: Callable[[str], None]) -> None:
-        self._notice, self._notices = notice, 0
-        self.store = Store(folder, self._count)
+        self._notice = notice
+        self._notice_count = 0
+        self.store = Store(folder, self._count_notice)
         self.suites = self.store.benchmarks()
-        spellings = [
+        # The store renames versions as it reads, so these are part of every key.
+        version_aliases = [
             (name, benchmark.get("version"), benchmark["version_alts"])
             for _, suite in sorted(self.suites.items())
             for name, benchmark in suite.items()
             if benchmark.get("version_alts")
         ]
-        self._salt = hashlib.sha256(json.dumps(spellings).encode())
+        self._salt = hashlib.sha256(json.dumps(version_aliases).encode())
         for source in (__file__, *(module.__file__ for module in _READERS)):
             self._salt.update(Path(str(source)).read_bytes())
         self._file = folder_for(folder) / f"extracts-{_SCHEMA}.zip"
-        self._kept = _load(self._file)
+        self._cached = _load(self._file)
         self._used: dict[str, Extract] = {}
-        self._layouts = {extract.layout: extract.layout for extract in self._kept.values()}
+        # Equal layouts share one object, which saves memory.
+        self._layouts = {extract.layout: extract.layout for extract in self._cached.values()}
 
-    def _count(self, text: str) -> None:
-        self._notices += 1
+    def _count_notice(self, text: str) -> None:
+        self._notice_count += 1
         self._notice(text)
 
     def read(self, path: Path) -> Extract | None:
         key = self._key(path)
-        if extract := self._kept.get(key):
+        if extract := self._cached.get(key):
             self._used[key] = extract
             return extract
-        notices = self._notices
+        notices_before = self._notice_count
         if (stored := self.store.read(path)) is None:
             return None
         extract = Extract.of(stored)
         extract.layout = self._layouts.setdefault(extract.layout, extract.layout)
-        # A file that drew a notice must draw it next time too, and a run may be writing to one.
-        if notices == self._notices and key == self._key(path):
+        # Caching a file that drew a notice would lose the notice next time. The key is checked
+        # again because a run may have written to the file meanwhile.
+        if notices_before == self._notice_count and key == self._key(path):
             self._used[key] = extract
         return extract
 
@@ -89,7 +93,7 @@ class CachedStore:
 
     def save(self, note: Callable[[str], None]) -> None:
         """Keep the extracts that were read, and no others."""
-        if not self._used or self._used.keys() == self._kept.keys():
+        if not self._used or self._used.keys() == self._cached.keys():
             return
         try:
             _save(self._file, self._used)
@@ -97,7 +101,8 @@ class CachedStore:
             note(f"every result will be read again next time, as no cache can be kept: {error}")
 
 
-def _save(file: Path, kept: dict[str, Extract]) -> None:
+def _save(file: Path, by_key: dict[str, Extract]) -> None:
+    """The arrays are joined end to end, and each entry gives its number of rows in them."""
     layouts: dict[Layout, int] = {}
     entries = {
         key: {
@@ -106,15 +111,17 @@ def _save(file: Path, kept: dict[str, Extract]) -> None:
             "cells": len(extract.cells),
             "links": len(extract.links),
         }
-        for key, extract in kept.items()
+        for key, extract in by_key.items()
     }
+    cells = b"".join(extract.cells.tobytes() for extract in by_key.values())
+    links = b"".join(extract.links.tobytes() for extract in by_key.values())
     file.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=file.parent) as scratch:
         draft = Path(scratch, file.name)
         with zipfile.ZipFile(draft, "w") as archive:
             archive.writestr("index", json.dumps({"layouts": list(layouts), "entries": entries}))
-            archive.writestr("cells", b"".join(one.cells.tobytes() for one in kept.values()))
-            archive.writestr("links", b"".join(one.links.tobytes() for one in kept.values()))
+            archive.writestr("cells", cells)
+            archive.writestr("links", links)
         draft.replace(file)
 
 
@@ -130,12 +137,13 @@ def _load(file: Path) -> dict[str, Extract]:
             tuple((name, tuple(values), version) for name, values, version in layout)
             for layout in index["layouts"]
         ]
-        found = {}
+        by_key = {}
         for key, entry in index["entries"].items():
+            cell_count, link_count = entry["cells"], entry["links"]
             entry["layout"] = layouts[entry["layout"]]
-            entry["cells"], cells = cells[: entry["cells"]], cells[entry["cells"] :]
-            entry["links"], links = links[: entry["links"]], links[entry["links"] :]
-            found[key] = Extract(**entry)
+            entry["cells"], cells = cells[:cell_count], cells[cell_count:]
+            entry["links"], links = links[:link_count], links[link_count:]
+            by_key[key] = Extract(**entry)
     except DAMAGE:
         return {}
-    return found
+    return by_key

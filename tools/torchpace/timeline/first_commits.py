@@ -36,11 +36,16 @@ class FirstCommits:
     def apply(self, timelines: Iterable[Timeline]) -> None:
         for timeline in timelines:
             endings = [f"@{branch}" for branch in timeline.branches] or [""]
-            for pattern, commit in self.hashes.items():
-                early = self._too_early.get(pattern, ())
-                places = (i for i, point in enumerate(timeline.points, 1) if point.hash in early)
-                first = max(places, default=0) if commit else len(timeline.points)
+            for pattern in self.hashes:
+                first = self._first_listed_point(pattern, timeline)
                 for series in timeline.series:
                     if any(re.match(pattern, series.case.key + ending) for ending in endings):
                         series.listed_from = max(series.listed_from, first)
-                        series.changes = [one for one in series.changes if one.at >= first]
+                        series.changes = [change for change in series.changes if change.at >= first]
+
+    def _first_listed_point(self, pattern: str, timeline: Timeline) -> int:
+        if self.hashes[pattern] is None:
+            return len(timeline.points)
+        too_early = self._too_early[pattern]
+        hidden = (index for index, point in enumerate(timeline.points) if point.hash in too_early)
+        return max(hidden, default=-1) + 1
