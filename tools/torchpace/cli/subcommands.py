@@ -196,11 +196,11 @@ def regressions(
     everything: Annotated[bool, typer.Option("--all", help="Leave nothing out.")] = False,
 ) -> int:
     """List the history's regressions. Exits 1 while one is open."""
-    from torchpace.regressions import wording
+    from torchpace.regressions import regression_report
 
     with project() as here:
         result = here.regressions(**keywords)
-    wording.show(result, everything)
+    regression_report.show(result, everything)
     return result.exit_status
 
 

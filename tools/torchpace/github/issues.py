@@ -18,7 +18,7 @@ from torchpace.github.rest import Api, Json
 from torchpace.options import flags, requests
 from torchpace.records import Document
 from torchpace.records.regressions import Regression, State
-from torchpace.regressions import finding
+from torchpace.regressions import finding, issue_text
 from torchpace.regressions import wording as words
 
 _START, _END = "<!-- torchpace regression ", "<!-- torchpace: write below this line -->"
@@ -117,11 +117,11 @@ class Issues:
         mark = _Mark(
             project=self._project,
             machines=_machines(one),
-            title=_digest(words.issue_title(one)),
+            title=_digest(issue_text.title(one)),
             commit=one.commit,
             state=one.state,
         )
-        about = words.issue(one, self._url, self._site)
+        about = issue_text.body(one, self._url, self._site)
         return f"{_START}{mark.to_json(None).strip()} -->\n\n{about}\n\n{_END}"
 
     def _open(self, one: Regression) -> str:
@@ -132,7 +132,7 @@ class Issues:
 
         if self._dry_run:
             return f"Opened an issue for {one.id}"
-        new = {"title": words.issue_title(one), "body": self._text(one), "labels": self._labels}
+        new = {"title": issue_text.title(one), "body": self._text(one), "labels": self._labels}
         return f"Opened issue #{self._api.create('issues', new, made)['number']} for {one.id}"
 
     def _refresh(self, issue: _Issue, one: Regression) -> Iterator[str]:
@@ -141,7 +141,7 @@ class Issues:
         body = _OURS.sub(lambda _: self._text(one), issue.body, count=1)
         if body != issue.body:
             changes["body"] = body
-        title = words.issue_title(one)
+        title = issue_text.title(one)
         if title != issue.title and _digest(issue.title) == issue.mark.title:
             changes["title"] = title
         done, still = "Updated", one.state == "open"
@@ -149,7 +149,7 @@ class Issues:
             done = "Reopened" if still else "Closed"
             reason = {"open": "reopened", "recovered": "completed"}.get(one.state, "not_planned")
             changes |= {"state": "open" if still else "closed", "state_reason": reason}
-            self._comment(issue, words.issue_news(one, self._url))
+            self._comment(issue, issue_text.state_comment(one, self._url))
         elif still and not issue.open:
             self._note(
                 f"issue #{issue.number} is closed, but {one.id} is still open. To accept it, add"

@@ -24,7 +24,7 @@ from torchpace.project import merge, outputs
 from torchpace.project.api import Project
 from torchpace.ranking import ranking_tables
 from torchpace.records.comparison import REVIEW
-from torchpace.regressions import wording
+from torchpace.regressions import regression_report
 from torchpace.render import tables, terminal
 from torchpace.site import viewing
 
@@ -134,7 +134,7 @@ class Job:
         result = self._project.regressions(
             confirm=True, budget=_CONFIRM_SECONDS, markdown=page, **self._cases
         )
-        wording.show(result, False)
+        regression_report.show(result, False)
 
     def news(self) -> None:
         """Tell the Action to upload only the results that the branch lacks."""

@@ -12,7 +12,7 @@ from torchpace.options.shared import FORMATS
 from torchpace.ranking import ranking_tables
 from torchpace.records import Comparison, Document, Ranking, Report
 from torchpace.records.regressions import Regressions
-from torchpace.regressions import wording
+from torchpace.regressions import regression_report
 from torchpace.render import tables
 from torchpace.store import stored_tables
 
@@ -55,5 +55,5 @@ def text(result: Document, form: str) -> str:
         case Report() as stored, "csv":
             return tables.spreadsheet(stored_tables.records(stored))
         case Regressions() as history, "markdown":
-            return wording.markdown(history)
+            return regression_report.markdown(history)
     return result.to_json()

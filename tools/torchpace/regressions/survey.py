@@ -2,23 +2,30 @@
 
 import collections
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from torchpace.checkout.workspace import Workspace
 from torchpace.errors import UsageError
 from torchpace.records.regressions import Regressions
 from torchpace.regressions import grouping
-from torchpace.regressions.accepted import Acceptances
-from torchpace.regressions.course import Course
-from torchpace.regressions.tracking import Tracked, Tracker
+from torchpace.regressions.accepted import BranchAcceptances
+from torchpace.regressions.tracking import TimelineTracker, TrackedStep
+from torchpace.regressions.trend import SeriesTrend
 from torchpace.store import checks
 from torchpace.timeline.ancestry import Ancestry
 from torchpace.timeline.series import Point, Series, Timeline
 
-CREEP = 0.05
+_CREEP_THRESHOLD = 0.05
 
 
-class Survey:
+class _CreepStart(NamedTuple):
+    # The tag or ref that creep counts from; None for the first result.
+    ref: str | None
+    point: int
+
+
+class RegressionSurvey:
     """`wanted` narrows what is listed. A step's state never depends on it."""
 
     def __init__(
@@ -28,30 +35,36 @@ class Survey:
         ancestry: Ancestry | None,
         wanted: Callable[[Timeline, Series], bool] = lambda *_: True,
     ) -> None:
-        self._workspace, self.graph, self._wanted = workspace, ancestry, wanted
-        self._trackers = [Tracker(one, self.graph) for one in timelines if not one.package]
+        self._workspace, self.ancestry, self._wanted = workspace, ancestry, wanted
+        self._timelines = [timeline for timeline in timelines if not timeline.package]
+        self._trackers = [TimelineTracker(timeline, ancestry) for timeline in self._timelines]
         thresholds = workspace.thresholds
-        self._courses = [
-            (tracker, Course(series, series.case.floor(thresholds)))
+        self._trends = [
+            (tracker, SeriesTrend(series, series.case.floor(thresholds)))
             for tracker in self._trackers
             for series in tracker.timeline.series
             if series.case.better
         ]
 
-    def result(self, since: str | None = None, threshold: float = CREEP) -> Regressions:
+    def result(self, since: str | None = None, threshold: float = _CREEP_THRESHOLD) -> Regressions:
         """Creep counts from `since`, or else from the last tag."""
-        result, tracked, starts = Regressions(), [], self._starts(since)
-        for tracker, course, steps in self._steps():
-            tracked += steps
+        result = Regressions()
+        refs = self._creep_refs(since)
+        starts = {tracker: self._creep_start(tracker, refs, since) for tracker in self._trackers}
+        all_steps = []
+        for tracker, trend, steps in self._steps_by_series():
+            all_steps += steps
             timeline = tracker.timeline
-            if not self._wanted(timeline, course.series):
+            if not self._wanted(timeline, trend.series):
                 continue
             result.series += 1
-            result.too_short += course.too_short
+            if trend.too_short:
+                result.too_short += 1
             if timeline.primary or self._is_of_a_branch(timeline):
-                tag, start = starts[tracker]
-                if creep := tracker.creep(course, steps, start, threshold):
-                    creep.tag = tag if creep.since == timeline.points[start].hash else None
+                start = starts[tracker]
+                if creep := tracker.creep(trend, steps, start.point, threshold):
+                    is_from_ref = creep.since == timeline.points[start.point].hash
+                    creep.tag = start.ref if is_from_ref else None
                     result.creep.append(creep)
         result.creep.sort(key=lambda creep: -abs(math.log(creep.ratio)))
         result.failing = [
@@ -60,95 +73,118 @@ class Survey:
             for series in tracker.timeline.series
             if series.standing == "failing" and self._wanted(tracker.timeline, series)
         ]
-        tracked, result.idle_acceptances = self._judged(tracked)
-        result.regressions = grouping.regressions(tracked, self._points(tracked), self.graph)
+        listed, result.idle_acceptances = self._finalise(all_steps)
+        result.regressions = grouping.by_commit(listed, self._points(listed), self.ancestry)
         return result
 
-    def tracked(self) -> list[Tracked]:
+    def current_steps(self) -> list[TrackedStep]:
         """Each case's steps, by the checks that are stored now."""
-        return self._judged([one for _, _, steps in self._steps() for one in steps])[0]
+        all_steps = [tracked for _, _, steps in self._steps_by_series() for tracked in steps]
+        listed, _ = self._finalise(all_steps)
+        return listed
 
-    def _steps(self) -> Iterator[tuple[Tracker, Course, list[Tracked]]]:
+    def _steps_by_series(self) -> Iterator[tuple[TimelineTracker, SeriesTrend, list[TrackedStep]]]:
         answers = checks.answers(self._workspace.results, self._workspace.note)
-        for tracker, course in self._courses:
-            known = answers.get((*_where(tracker.timeline), course.series.case.key), ())
-            yield tracker, course, tracker.steps(course, known)
+        for tracker, trend in self._trends:
+            of_series = answers.get((*tracker.timeline.setting, trend.series.case.key), ())
+            yield tracker, trend, tracker.steps(trend, of_series)
 
     def _is_of_a_branch(self, timeline: Timeline) -> bool:
-        """The lines of HEAD and of the tags share their start with a branch, and end sooner."""
-        return not self.graph or bool(self.graph.branches.keys() & timeline.branches)
+        """Whether it is of a configured branch, and not only of HEAD or of the tags."""
+        return not self.ancestry or bool(self.ancestry.branches.keys() & timeline.branches)
 
-    def _judged(self, tracked: list[Tracked]) -> tuple[list[Tracked], list[str]]:
-        """What takes more than one series to see, and the acceptances that accept nothing."""
+    def _finalise(self, steps: list[TrackedStep]) -> tuple[list[TrackedStep], list[str]]:
+        """Applies what takes more than one series to see.
+
+        Returns the wanted steps, and a sentence for each acceptance that accepts nothing.
+        """
         idle = []
-        if self.graph:
-            tracked = self._without_repeats(tracked)
-            grouping.join(tracked, self.graph)
-            idle = self._accept(tracked, self.graph)
-        return [one for one in tracked if self._wanted(one.timeline, one.series)], idle
+        if self.ancestry:
+            steps = self._without_repeats(steps)
+            grouping.reconcile(steps, self.ancestry)
+            idle = self._apply_acceptances(steps, self.ancestry)
+        wanted = [tracked for tracked in steps if self._wanted(tracked.timeline, tracked.series)]
+        return wanted, idle
 
-    def _without_repeats(self, tracked: Sequence[Tracked]) -> list[Tracked]:
-        covered: dict[tuple[str, str, str], set[str]] = collections.defaultdict(set)
-        for timeline in (tracker.timeline for tracker in self._trackers):
+    def _without_repeats(self, steps: Sequence[TrackedStep]) -> list[TrackedStep]:
+        """The timelines of HEAD and of the tags share commits with a branch, which lists those."""
+        on_branches: dict[tuple[str, str, str], set[str]] = collections.defaultdict(set)
+        for timeline in self._timelines:
             if self._is_of_a_branch(timeline):
-                covered[_where(timeline)] |= {point.hash for point in timeline.points}
-        return [
-            one
-            for one in tracked
-            if self._is_of_a_branch(one.timeline)
-            or (one.step.seen_at or one.step.commit) not in covered[_where(one.timeline)]
-        ]
+                on_branches[timeline.setting] |= {point.hash for point in timeline.points}
 
-    def _accept(self, tracked: Sequence[Tracked], ancestry: Ancestry) -> list[str]:
-        """By the trailers of each line's branch, since its newest point may be old."""
-        standing = [one for one in tracked if one.step.state != "dismissed"]
-        by_tip: dict[str, list[Tracked]] = collections.defaultdict(list)
-        for timeline in (tracker.timeline for tracker in self._trackers):
-            tips = [*filter(None, map(ancestry.tips.get, timeline.branches[:1]))]
-            for tip in tips or (timeline.points[-1].hash, *ancestry.branches.values()):
-                by_tip[tip] += (one for one in standing if one.timeline is timeline)
-        listed = {one.step.commit for one in standing}
-        known = {series.case for tracker in self._trackers for series in tracker.timeline.series}
-        idle: dict[str, str | None] = {}
-        for tip, steps in by_tip.items():
-            acceptances = Acceptances(self._workspace.repository, ancestry, tip)
-            for trailer, sentence in acceptances.apply(steps, listed, known):
-                idle[trailer] = idle.get(trailer, sentence) and sentence
-        return [*filter(None, reversed(idle.values()))]
+        def is_repeat(tracked: TrackedStep) -> bool:
+            timeline, commit = tracked.timeline, tracked.step.seen_at or tracked.step.commit
+            return not self._is_of_a_branch(timeline) and commit in on_branches[timeline.setting]
 
-    def _starts(self, since: str | None) -> dict[Tracker, tuple[str | None, int]]:
-        """For each timeline, the last tag before its newest point, and the point that it has."""
-        named: dict[str, str] = {}
+        return [tracked for tracked in steps if not is_repeat(tracked)]
+
+    def _apply_acceptances(self, steps: Sequence[TrackedStep], ancestry: Ancestry) -> list[str]:
+        """Returns a sentence for each trailer that is idle on every branch, the newest first."""
+        real_steps = [tracked for tracked in steps if tracked.step.state != "dismissed"]
+        regression_commits = {tracked.step.commit for tracked in real_steps}
+        all_cases = {series.case for timeline in self._timelines for series in timeline.series}
+        complaints: dict[str, str | None] = {}
+        for tip, of_tip in self._by_tip(real_steps, ancestry).items():
+            acceptances = BranchAcceptances(self._workspace.repository, ancestry, tip)
+            for trailer, complaint in acceptances.apply(of_tip, regression_commits, all_cases):
+                if trailer not in complaints or complaints[trailer]:
+                    complaints[trailer] = complaint
+        return [complaint for complaint in reversed(complaints.values()) if complaint]
+
+    def _by_tip(
+        self, steps: Sequence[TrackedStep], ancestry: Ancestry
+    ) -> dict[str, list[TrackedStep]]:
+        """Trailers are read up to a branch's tip, since its newest measured commit may be old."""
+        by_tip: dict[str, list[TrackedStep]] = collections.defaultdict(list)
+        for timeline in self._timelines:
+            if timeline.branch in ancestry.tips:
+                tips = [ancestry.tips[timeline.branch]]
+            else:
+                tips = [timeline.points[-1].hash, *ancestry.branches.values()]
+            for tip in tips:
+                by_tip[tip] += (tracked for tracked in steps if tracked.timeline is timeline)
+        return by_tip
+
+    def _creep_refs(self, since: str | None) -> dict[str, str]:
+        """The commits that creep may count from, oldest first, with their names."""
         if since:
-            if not self.graph:
+            if not self.ancestry:
                 raise UsageError("--since needs the project's repository")
-            named[self._workspace.resolve(since)] = since
-            if not named.keys() <= self.graph.order.keys():
+            commit = self._workspace.resolve(since)
+            if commit not in self.ancestry.order:
                 raise UsageError(f"{since} is on none of the branches, HEAD or a tag")
-        elif self.graph:
-            tags = self.graph.tags
-            named = {name: tags[name][-1] for name in self.graph.parents if name in tags}
-        found: dict[Tracker, tuple[str | None, int]] = {}
-        for tracker in self._trackers:
-            newest = len(tracker.timeline.points) - 1
-            places = [(tag, tracker.places.get(commit, -1)) for commit, tag in named.items()]
-            earlier = [(tag, at) for tag, at in places if at >= 0 and (since or at < newest)]
-            if since and not earlier:
-                self._workspace.note(
-                    f"{tracker.timeline.machine} has no result as old as {since}, so its creep"
-                    " counts from its first"
-                )
-            found[tracker] = max(reversed(earlier), key=lambda pair: pair[1], default=(None, 0))
-        return found
+            return {commit: since}
+        if not self.ancestry:
+            return {}
+        tags = self.ancestry.tags
+        return {commit: tags[commit][-1] for commit in self.ancestry.parents if commit in tags}
 
-    def _points(self, tracked: Sequence[Tracked]) -> dict[str, Point]:
-        """A bisection can end at a commit that has no results."""
-        points = {p.hash: p for tracker in self._trackers for p in tracker.timeline.points}
-        if unmeasured := {one.step.commit for one in tracked} - points.keys():
+    def _creep_start(
+        self, tracker: TimelineTracker, refs: Mapping[str, str], since: str | None
+    ) -> _CreepStart:
+        """`since`, or else the last tag before the timeline's newest point."""
+        newest = len(tracker.timeline.points) - 1
+        starts = [
+            _CreepStart(ref, point)
+            for commit, ref in refs.items()
+            if (point := tracker.index.newest.get(commit, -1)) >= 0 and (since or point < newest)
+        ]
+        if starts:
+            return max(reversed(starts), key=lambda start: start.point)
+        if since:
+            self._workspace.note(
+                f"{tracker.timeline.machine} has no result as old as {since}, so its creep"
+                " counts from its first"
+            )
+        return _CreepStart(ref=None, point=0)
+
+    def _points(self, steps: Sequence[TrackedStep]) -> dict[str, Point]:
+        """By hash. A bisection can end at a commit that has no results, so those are added."""
+        points = {point.hash: point for timeline in self._timelines for point in timeline.points}
+        if unmeasured := {tracked.step.commit for tracked in steps} - points.keys():
             for commit in self._workspace.repository.commits("--no-walk", *unmeasured):
-                points[commit.hash] = Point(commit.hash, "", commit.subject, commit.date)
+                points[commit.hash] = Point(
+                    hash=commit.hash, label="", subject=commit.subject, date=commit.date
+                )
         return points
-
-
-def _where(timeline: Timeline) -> tuple[str, str, str]:
-    return timeline.machine, timeline.environment, timeline.size

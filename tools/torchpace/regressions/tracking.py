@@ -1,24 +1,25 @@
-"""Follows one timeline's steps: what the stored checks say of each, and whether it was won back."""
+"""Turns one timeline's series into records: each bad step with its state, creep and failures."""
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from torchpace.records.regressions import CaseStep, Creep, Failing
-from torchpace.regressions.course import Course, Move
+from torchpace.regressions import recovery, step_causes
+from torchpace.regressions.creep import drift_since
+from torchpace.regressions.step_causes import MOST_DISPLACEMENT, AttributedShift
+from torchpace.regressions.trend import LevelShift, SeriesTrend
 from torchpace.store.checks import Answer, Cause
 from torchpace.timeline.ancestry import Ancestry
+from torchpace.timeline.point_index import PointIndex
 from torchpace.timeline.series import Series, Timeline
-
-# Noise can put a step this many points from its true place.
-_NEAR = 2
 
 
 @dataclasses.dataclass
-class Tracked:
+class TrackedStep:
     """One case's step, with what `--confirm` needs to know of it."""
 
     step: CaseStep
@@ -29,231 +30,183 @@ class Tracked:
     answer: Answer | None = None
     cause: Cause | None = None
     # Its range as the series shows it, and one that holds it even if noise has misplaced it.
-    seen: tuple[str, str] | None = None
-    around: tuple[str, str] | None = None
+    seen_range: tuple[str, str] | None = None
+    wide_range: tuple[str, str] | None = None
     # The newest commit with a value, if only a paired comparison with it can show a recovery.
-    recheck: str | None = None
+    recheck_at: str | None = None
 
     @property
-    def formerly(self) -> set[str]:
+    def former_commits(self) -> set[str]:
         """The commits at which it was listed before its cause was known."""
-        asked = (self.answer.commit, self.answer.case.compared[1]) if self.answer else ()
-        return {name for name in (self.step.seen_at, *asked) if name} - {self.step.commit}
+        commits = [self.step.seen_at]
+        if self.answer:
+            commits += [self.answer.commit, self.answer.case.compared[1]]
+        return {commit for commit in commits if commit and commit != self.step.commit}
 
 
-class Tracker:
-    def __init__(self, timeline: Timeline, graph: Ancestry | None) -> None:
+class TimelineTracker:
+    def __init__(self, timeline: Timeline, ancestry: Ancestry | None) -> None:
         self.timeline = timeline
-        self._hashes = [point.hash for point in timeline.points]
-        self._own = {name: place for place, name in enumerate(self._hashes)}
-        # For every commit, the newest point that it has.
-        self.places = graph.places(self._hashes) if graph else self._own
+        self.index = PointIndex(timeline, ancestry)
+        self._hashes = self.index.hashes
 
-    def steps(self, course: Course, answers: Sequence[Answer]) -> list[Tracked]:
-        """The series' steps in the bad direction. A confirmed cause stands for the step near it."""
-        answers = [a for a in answers if a.since in self._own and a.commit in self._own]
-        asked = [answer for answer in answers if answer.question == "step"]
-        unclaimed = {
-            (cause.since, cause.commit): (answer, cause)
-            for answer, cause in self._causes(course.series, asked)
-        }
-        worse = [move for move in course.moves if move.size > 0]
-        claims: dict[Move, list[tuple[Answer, Cause]]] = {move: [] for move in worse}
-        found: list[tuple[Move, Answer | None, Cause | None]] = []
-        for answer, cause in unclaimed.values():
-            distances = {move: self._distance(move, cause) for move in worse}
-            nearest = min(worse, key=distances.__getitem__, default=None)
-            if nearest and distances[nearest] <= _NEAR * _is_noisy(nearest):
-                claims[nearest].append((answer, cause))
-            else:
-                found.append(
-                    (course.unseen(self._at(cause.commit), abs(cause.shift)), answer, cause)
-                )
-        for move, claimed in claims.items():
-            found += self._shared(move, claimed, asked)
-        course.settle([*(move for move in course.moves if move.size < 0), *(f[0] for f in found)])
-        rechecks = [answer for answer in answers if answer.question == "recovery"]
-        return [self._tracked(course, *one, rechecks) for one in found]
-
-    def _causes(self, series: Series, asked: Sequence[Answer]) -> Iterator[tuple[Answer, Cause]]:
-        causes = [
-            (answer, cause)
-            for answer in asked
-            for cause in answer.case.causes
-            if {cause.since, cause.commit} <= self.places.keys()
-            and series.listed_from <= self._at(cause.commit) < len(self._hashes)
-        ]
-        # Of two checks that came to the same commits, the one that has finished goes last and wins.
-        yield from sorted(causes, key=lambda pair: pair[1].narrowed)
-
-    def _shared(
-        self, move: Move, claimed: list[tuple[Answer, Cause]], asked: Sequence[Answer]
-    ) -> Iterator[tuple[Move, Answer | None, Cause | None]]:
-        """A step, divided among its causes. What they leave unexplained is a step of its own."""
-        answer = self._answer(move, asked)
-        explained = sum(abs(cause.shift) for _, cause in claimed)
-        rest = move.size - explained
-        least = max(math.log1p(move.stretch.least if move.stretch else 0), move.size / 4)
-        if claimed and (rest < least or (answer and answer.case.outcome == "confirmed")):
-            rest = 0
-        before = move.before
-        for by, cause in sorted(claimed, key=lambda pair: self._at(pair[1].commit)):
-            size = (move.size - rest) * abs(cause.shift) / explained
-            yield dataclasses.replace(move, size=size, before=before), by, cause
-            before += size
-        if rest:
-            # A confirmed step whose cause has gone to a nearer one has not been shown to be false.
-            yield dataclasses.replace(move, size=rest, before=before), answer, None
-
-    def _answer(self, move: Move, asked: Sequence[Answer]) -> Answer | None:
-        """The check of this very range, or the one that covered it before noise moved it."""
-        assert move.change
-        since, at = move.change.since, move.change.at
-        covering = None
-        for answer in asked:
-            start, end = self._own[answer.since], self._own[answer.commit]
-            if (start, end) == (since, at):
-                return answer
-            low, high = (self.places.get(name, -1) for name in answer.case.compared)
-            # No change between two commits does not rule out a step and its recovery between them.
-            inside = start <= since and at <= end
-            if 0 <= low <= since and at <= high and not inside and not answer.case.causes:
-                covering = answer
-        return covering
-
-    def _at(self, commit: str) -> int:
-        """The first point that has this commit."""
-        return self.places[commit] + (commit not in self._own)
-
-    def _distance(self, move: Move, cause: Cause) -> int:
-        """In measured points; 0 if their ranges overlap."""
-        assert move.change
-        assert move.stretch
-        start, end = self.places[cause.since], self._at(cause.commit)
-        if start < move.at and move.change.since < end:
-            return 0
-        low, high = np.searchsorted(move.stretch.places, sorted((move.at, end)))
-        return max(1, int(high - low))
+    def steps(self, trend: SeriesTrend, answers: Sequence[Answer]) -> list[TrackedStep]:
+        """The series' steps in the bad direction."""
+        measured = self.index.measured.keys()
+        answers = [answer for answer in answers if {answer.since, answer.commit} <= measured]
+        step_answers = [answer for answer in answers if answer.question == "step"]
+        recovery_answers = [answer for answer in answers if answer.question == "recovery"]
+        bad_steps = step_causes.attribute(trend, step_answers, self.index)
+        improvements = [shift for shift in trend.shifts if shift.size < 0]
+        recovery.track(trend, [*improvements, *(bad.shift for bad in bad_steps)])
+        return [self._tracked(trend, bad, recovery_answers) for bad in bad_steps]
 
     def _tracked(
-        self,
-        course: Course,
-        move: Move,
-        answer: Answer | None,
-        cause: Cause | None,
-        rechecks: Sequence[Answer],
-    ) -> Tracked:
-        series = course.series
-        step = CaseStep(
-            **self.naming(series),
-            state="open",
-            seen_at=self._hashes[move.at] if move.change else None,
-            **(_of_cause(cause) if cause else self._of_change(course, move)),
+        self, trend: SeriesTrend, attributed: AttributedShift, recovery_answers: Sequence[Answer]
+    ) -> TrackedStep:
+        shift, answer, cause = attributed
+        step = self._open_step(trend, attributed)
+        tracked = TrackedStep(
+            step=step,
+            series=trend.series,
+            timeline=self.timeline,
+            size=abs(cause.shift) if cause else shift.size,
+            answer=answer,
+            cause=cause,
         )
-        found = Tracked(step, series, self.timeline, abs(cause.shift) if cause else move.size)
-        found.answer, found.cause = answer, cause
+        if shift.change:
+            seen = self._hashes[shift.change.since], self._hashes[shift.at]
+            tracked.seen_range = seen
+            tracked.wide_range = self._wide_range(trend.series, shift) if shift.is_noisy else seen
+
+        rechecks = [recheck for recheck in recovery_answers if recheck.since == step.since]
+        if step.confirmation == "refuted":
+            step.state = "dismissed"
+        elif (point := self._recovery_point(shift, rechecks)) is not None:
+            step.state = "recovered"
+            step.recovered_at = self._hashes[point]
+        else:
+            if step.ratio and shift.remaining < shift.size:
+                step.remaining = round(step.ratio ** (shift.remaining / shift.size), 4)
+            tracked.recheck_at = self._commit_to_recheck(trend, shift, rechecks)
+            remarks = step.remark, self._why_recovery_is_hidden(trend, shift)
+            step.remark = "; ".join(filter(None, remarks)) or None
+        return tracked
+
+    def _open_step(self, trend: SeriesTrend, attributed: AttributedShift) -> CaseStep:
+        shift, answer, cause = attributed
+        step = CaseStep(
+            **self._case_fields(trend.series),
+            state="open",
+            seen_at=self._hashes[shift.at] if shift.change else None,
+            **(_cause_fields(cause) if cause else self._change_fields(trend, shift)),
+        )
         if answer:
             step.confirmation = answer.case.outcome
             step.remark = cause.remark if cause else answer.case.reason
-        elif move.change and move.at in series.marks.get("suite", ()):
+        elif shift.change and shift.at in trend.series.marks.get("suite", ()):
             step.remark = (
                 "the suite's files were edited between the two runs, which may be the cause"
             )
-        if move.change:
-            found.seen = self._hashes[move.change.since], self._hashes[move.at]
-            found.around = self._around(series, move) if _is_noisy(move) else found.seen
+        return step
 
-        rechecks = [one for one in rechecks if one.since == step.since]
-        mended = [self._own[one.commit] for one in rechecks if one.case.outcome == "refuted"]
-        recovered = (
-            move.recovered_at if move.recovered_at is not None else min(mended, default=None)
-        )
-        if step.confirmation == "refuted":
-            step.state = "dismissed"
-        elif recovered is not None:
-            step.state, step.recovered_at = "recovered", self._hashes[recovered]
-        else:
-            if step.ratio and move.left < move.size:
-                step.remaining = round(step.ratio ** (move.left / move.size), 4)
-            newest = series.last_value
-            if newest is not None and newest > move.at and not course.shows(move):
-                done = any(one.commit == self._hashes[newest] and one.final for one in rechecks)
-                found.recheck = None if done or series.standing != "ok" else self._hashes[newest]
-            step.remark = "; ".join(filter(None, [step.remark, self._blind(course, move)])) or None
-        return found
-
-    def _of_change(self, course: Course, move: Move) -> dict[str, Any]:
-        change, series = move.change, course.series
+    def _change_fields(self, trend: SeriesTrend, shift: LevelShift) -> dict[str, Any]:
+        change = shift.change
         assert change
-        assert move.stretch
-        values: Sequence[float | None] = change.before, change.after
-        if move.stretch.kind == "counted":
-            values = series.raw[0, [change.since, change.at]].tolist()
-        return {
+        assert shift.stretch
+        before, after = change.before, change.after
+        if shift.stretch.kind == "counted":
+            before, after = trend.series.raw[0, [change.since, change.at]].tolist()
+        fields = {
             "since": self._hashes[change.since],
             "commit": self._hashes[change.at],
-            "ratio": round(math.exp(course.sign * move.size), 4) if all(values) else None,
-            **({} if change.paired else {"before": values[0], "after": values[1]}),
+            "ratio": round(math.exp(trend.sign * shift.size), 4) if before and after else None,
         }
+        # Anchored values are ratios, and not in the case's unit.
+        return fields if change.paired else {**fields, "before": before, "after": after}
 
-    def _around(self, series: Series, move: Move) -> tuple[str, str]:
-        assert move.stretch
-        places, others = move.stretch.places, [c.at for c in series.changes if c.at != move.at]
-        at = int(np.searchsorted(places, move.at))
-        low = max([places[max(0, at - 1 - _NEAR)], *(o for o in others if o < move.at)])
-        end = min([len(self._hashes), *(o for o in others if o > move.at)])
-        return self._hashes[low], self._hashes[
-            max(p for p in places[at : at + _NEAR + 1] if p < end)
-        ]
+    def _wide_range(self, series: Series, shift: LevelShift) -> tuple[str, str]:
+        """A few measured points to each side of a step, but not past another change."""
+        assert shift.stretch
+        points = shift.stretch.distinct
+        at = int(np.searchsorted(points, shift.at))
+        earlier = [change.at for change in series.changes if change.at < shift.at]
+        later = [change.at for change in series.changes if change.at > shift.at]
+        first = max([points[max(0, at - 1 - MOST_DISPLACEMENT)], *earlier])
+        end = min(later, default=len(self._hashes))
+        last = max(point for point in points[at : at + MOST_DISPLACEMENT + 1] if point < end)
+        return self._hashes[first], self._hashes[last]
 
-    def _blind(self, course: Course, move: Move) -> str | None:
-        """Why the series could not show that a step has been won back."""
-        series, points = course.series, self.timeline.points
+    def _recovery_point(self, shift: LevelShift, rechecks: Sequence[Answer]) -> int | None:
+        """By the series, or else by the first paired comparison that found it no longer worse."""
+        if shift.recovered_at is not None:
+            return shift.recovered_at
+        fixed = (recheck.commit for recheck in rechecks if recheck.case.outcome == "refuted")
+        return min((self.index.measured[commit] for commit in fixed), default=None)
+
+    def _commit_to_recheck(
+        self, trend: SeriesTrend, shift: LevelShift, rechecks: Sequence[Answer]
+    ) -> str | None:
+        newest = trend.series.last_value
+        if newest is None or newest <= shift.at or trend.is_current(shift.stretch):
+            return None
+        commit = self._hashes[newest]
+        is_checked = any(recheck.commit == commit and recheck.final for recheck in rechecks)
+        return None if is_checked or trend.series.standing != "ok" else commit
+
+    def _why_recovery_is_hidden(self, trend: SeriesTrend, shift: LevelShift) -> str | None:
+        series, points = trend.series, self.timeline.points
         if series.standing == "failing":
             return f"the case fails since {points[series.failing_since].label}"
         if series.standing != "ok":
             return f"the case has had no value since {points[series.last_value or 0].label}"
-        if move.stretch and not course.shows(move):
+        if shift.stretch and not trend.is_current(shift.stretch):
             return (
-                f"values after {points[move.stretch.points[-1]].label} cannot be held against"
+                f"values after {points[shift.stretch.points[-1]].label} cannot be held against"
                 " earlier ones: the benchmark, the hardware or the anchoring changed"
             )
         return None
 
     def creep(
-        self, course: Course, steps: Sequence[Tracked], start: int, threshold: float
+        self, trend: SeriesTrend, steps: Sequence[TrackedStep], start: int, threshold: float
     ) -> Creep | None:
-        series = course.series
+        series = trend.series
+        if series.standing != "ok":
+            return None
         start = max(start, series.listed_from - 1)
-        breaks = [move.at for move in course.moves]
-        breaks += (self._at(one.step.commit) for one in steps if one.step.seen_at is None)
-        if series.standing != "ok" or not (found := course.creep(start, breaks, threshold)):
+        unlisted = (tracked.step for tracked in steps if tracked.step.seen_at is None)
+        steps_at = [shift.at for shift in trend.shifts]
+        steps_at += (self.index.first_with(step.commit) for step in unlisted)
+        if (drift := drift_since(trend, start, steps_at, threshold)) is None:
             return None
         return Creep(
-            **self.naming(series),
+            **self._case_fields(series),
             since=self._hashes[start],
             commit=self._hashes[-1],
-            ratio=round(math.exp(course.sign * found[0]), 4),
-            points=found[1],
+            ratio=round(math.exp(trend.sign * drift.size), 4),
+            points=drift.points,
         )
 
     def failing(self, series: Series) -> Failing:
         commit = self._hashes[series.failing_since]
-        return Failing(**self.naming(series), commit=commit, reason=series.reason)
+        return Failing(**self._case_fields(series), commit=commit, reason=series.reason)
 
-    def naming(self, series: Series) -> dict[str, Any]:
+    def _case_fields(self, series: Series) -> dict[str, Any]:
+        """The fields of `OnTimeline`."""
         case, timeline = series.case, self.timeline
         return {
-            **{name: getattr(case, name) for name in ("name", "params", "key", "metric", "unit")},
-            **{name: getattr(timeline, name) for name in ("machine", "environment", "size")},
-            "branch": next(iter(timeline.branches), None),
+            "name": case.name,
+            "params": case.params,
+            "key": case.key,
+            "metric": case.metric,
+            "unit": case.unit,
+            "machine": timeline.machine,
+            "environment": timeline.environment,
+            "size": timeline.size,
+            "branch": timeline.branch,
         }
 
 
-def _is_noisy(move: Move) -> bool:
-    return not (move.stretch and move.stretch.kind == "counted")
-
-
-def _of_cause(cause: Cause) -> dict[str, Any]:
+def _cause_fields(cause: Cause) -> dict[str, Any]:
     names = "since", "commit", "ratio", "interval", "before", "after", "why"
     return {name: getattr(cause, name) for name in names}

@@ -1,221 +1,165 @@
-"""What became of a series' steps: which were won back, and how far it crept between them."""
+"""One series as the regression tracking sees it: its real steps, and how noisy it is."""
 
 import dataclasses
 import functools
-import itertools
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
 from torchpace.timeline import anchors, steps
-from torchpace.timeline import series as history
-from torchpace.timeline.series import Change, Series, Stretch
+from torchpace.timeline.series import Series, SeriesChange
 from torchpace.timeline.steps import Floats
+from torchpace.timeline.stretches import Stretch, logarithm, stretches_of
 
-# How many of the newest points say where a series stands, and how many each side of a step say
-# whether it is a slope.
-_LATEST, _AROUND = 5, 10
-# The standard error of a median over that of a mean.
-_MEDIAN_ERROR = 1.25
-# In a point's variances: by so much a line must fit better than a step, for the step to be none.
+# A level is the median of at most this many of its newest points.
+LEVEL_POINTS = 5
+# How many points on each side of a step decide whether it is only part of a slope.
+_SLOPE_POINTS = 10
+# In a point's variances: by so much a line must fit better than a step, to count as a slope.
 _SLOPE_MARGIN = 6
+# How many of an anchored stretch's smallest errors stand for that of one measurement.
+_SMALLEST_ERRORS = 10
 
 
 @dataclasses.dataclass(eq=False)
-class Move:
-    """A step. Its numbers are logarithms, with the bad direction positive."""
+class LevelShift:
+    """A step of a series. Its numbers are logarithms, signed so that positive is worse."""
 
     at: int
     size: float
+    # The level before it.
     before: float
     stretch: Stretch | None
-    # The step as the series shows it. One that only a paired comparison has shown has none.
-    change: Change | None = None
-    # Set by `Course.settle`, for a step in the bad direction.
-    left: float = 0.0
+    # The step as the series shows it. None if only a paired comparison has shown it.
+    change: SeriesChange | None = None
+    # `recovery.track` sets these two, for a step in the bad direction.
+    remaining: float = 0.0
     recovered_at: int | None = None
 
     @property
     def tolerance(self) -> float:
-        """What may be left of a step that has been won back."""
-        return min(math.log1p(self.stretch.least if self.stretch else 0.03), self.size / 3)
+        """How much of the step may remain, for it to count as recovered."""
+        return min(math.log1p(self.stretch.floor if self.stretch else 0.03), self.size / 3)
+
+    @property
+    def is_noisy(self) -> bool:
+        return self.stretch is None or self.stretch.kind != "counted"
 
 
-class Course:
-    """One series, of a case that has a good direction."""
+class SeriesTrend:
+    """The series' case must say which direction is better."""
 
     def __init__(self, series: Series, floor: float | None) -> None:
-        self.series, self._floor = series, floor
+        self.series = series
+        # Multiplying a logarithm by this makes positive mean worse.
         self.sign = -1 if series.case.better == "higher" else 1
-        self._stretches = list(history.stretches(series, floor))
+        self.stretches = list(stretches_of(series, floor))
         self._noises: dict[int, float | None] = {}
 
     @functools.cached_property
-    def moves(self) -> list[Move]:
+    def shifts(self) -> list[LevelShift]:
         """The series' changes, less those that are only a part of a slope."""
-        found = []
-        places = [0, *(change.at for change in self.series.changes), len(self.series.status)]
-        for change, start, end in zip(self.series.changes, places, places[2:], strict=False):
-            stretch = self._holding(change.at, change.paired)
-            assert stretch
-            first, at, last = np.searchsorted(stretch.places, (start, change.at, end)).tolist()
-            before, after = map(history.logarithm, (change.before, change.after))
-            if stretch.kind == "counted":
-                before, after = stretch.logs[at - 1 : at + 1].tolist()
-            first, last = max(first, at - _AROUND), min(last, at + _AROUND)
-            if not self._is_slope(stretch, min(first, at - 1), at, last, abs(after - before)):
-                size = self.sign * (after - before)
-                found.append(Move(change.at, size, self.sign * before, stretch, change))
-        return found
+        changes = self.series.changes
+        edges = [0, *(change.at for change in changes), len(self.series.status)]
+        shifts = map(self._shift, changes, edges, edges[2:])
+        return [shift for shift in shifts if shift]
+
+    def _shift(self, change: SeriesChange, start: int, end: int) -> LevelShift | None:
+        """`start` and `end` are the neighbouring changes, or the ends of the series."""
+        stretch = self._stretch_across(change.at, anchored=change.paired)
+        assert stretch
+        low, at, high = np.searchsorted(stretch.distinct, (start, change.at, end)).tolist()
+        if stretch.kind == "counted":
+            before, after = stretch.logs[at - 1 : at + 1].tolist()
+        else:
+            before, after = logarithm(change.before), logarithm(change.after)
+        low = min(max(low, at - _SLOPE_POINTS), at - 1)
+        high = min(high, at + _SLOPE_POINTS)
+        if self._is_slope(stretch, low, at, high, size=abs(after - before)):
+            return None
+        return LevelShift(
+            at=change.at,
+            size=self.sign * (after - before),
+            before=self.sign * before,
+            stretch=stretch,
+            change=change,
+        )
+
+    def unlisted_shift(self, at: int, size: float) -> LevelShift:
+        """A confirmed step that the series does not show, such as one fixed by the next commit."""
+        stretch = self._stretch_across(at, anchored=True)
+        if stretch is None:
+            stretch = self._stretch_across(at, anchored=False)
+        if stretch is None:
+            return LevelShift(at=at, size=size, before=0.0, stretch=None)
+        end = int(np.searchsorted(stretch.distinct, at))
+        previous = max((shift.at for shift in self.shifts if shift.at < at), default=0)
+        start = max(end - LEVEL_POINTS, int(np.searchsorted(stretch.distinct, previous)))
+        before = float(np.median(stretch.logs[min(start, end - 1) : end]))
+        return LevelShift(at=at, size=size, before=self.sign * before, stretch=stretch)
 
     @property
     def too_short(self) -> bool:
         """Whether the newest value has too few before it for a step to show."""
         return self.series.standing == "ok" and not any(
-            stretch.points[-1] == self.series.last_value and self._noise(stretch) is not None
-            for stretch in self._stretches
+            self.is_current(stretch) and self.noise(stretch) is not None
+            for stretch in self.stretches
         )
 
-    def unseen(self, at: int, size: float) -> Move:
-        """A step that the series does not list, as one that was mended by the next commit."""
-        stretch = self._holding(at, True) or self._holding(at, False)
-        if stretch is None:
-            return Move(at, size, 0.0, None)
-        end = int(np.searchsorted(stretch.places, at))
-        since = max((move.at for move in self.moves if move.at < at), default=0)
-        start = max(end - _LATEST, int(np.searchsorted(stretch.places, since)))
-        before = float(np.median(stretch.logs[min(start, end - 1) : end]))
-        return Move(at, size, self.sign * before, stretch)
+    def is_current(self, stretch: Stretch | None) -> bool:
+        """Whether the newest value can be compared with those of this stretch."""
+        return bool(stretch and stretch.points[-1] == self.series.last_value)
 
-    def shows(self, move: Move) -> bool:
-        """Whether the newest value can be held against the level before this step."""
-        return bool(move.stretch and move.stretch.points[-1] == self.series.last_value)
-
-    def settle(self, moves: Sequence[Move]) -> None:
-        """Credit each improvement to the steps before it, and say what is left of each."""
-        moves = sorted(moves, key=lambda move: move.at)
-        ends = [*(move.at for move in moves[1:]), len(self.series.status)]
-        standing: list[Move] = []
-        for move, end in zip(moves, ends, strict=False):
-            if move.size > 0:
-                move.left = move.size
-                standing.append(move)
-            else:
-                _credit(standing, move)
-            for earlier in standing:
-                if earlier.recovered_at is None:
-                    earlier.recovered_at = self._back_at(earlier, move.at, end)
-            standing = [earlier for earlier in standing if earlier.recovered_at is None]
-
-    def _back_at(self, move: Move, start: int, end: int) -> int | None:
-        """Where the series is back at its old level, though no step brought it there."""
-        stretch = move.stretch
-        if stretch is None or (noise := self._noise(stretch)) is None:
-            return None
-        first, last = np.searchsorted(stretch.places, (max(start, move.at + 1), end)).tolist()
-        above = self.sign * stretch.logs[first:last] - move.before
-        latest = above[-(_LATEST if noise else 1) :]
-        if not len(latest):
-            return None
-        left, error = float(np.median(latest)), _MEDIAN_ERROR * noise / math.sqrt(len(latest))
-        if left > move.tolerance or move.size - left < steps.Z * error:
-            return None
-        # The cut that leaves the fewest points on the wrong side of it.
-        wrong = np.cumsum(np.where(above <= max(left, move.tolerance), 1, -1))
-        return int(stretch.places[first + np.argmin([0, *wrong[:-1]])])
-
-    def creep(
-        self, start: int, breaks: Sequence[int], threshold: float
-    ) -> tuple[float, int] | None:
-        """The log of the worsening since a point, steps left out, and the points that it took."""
-        reaching = [stretch for stretch in self._stretches if stretch.places[-1] > start]
-        reaching = [stretch for stretch in reaching if stretch.kind == "anchored"] or reaching
-        total, variance, points = 0.0, 0.0, 0
-        for stretch in reaching:
-            if (noise := self._noise(stretch)) is None:
-                continue
-            threshold = max(threshold, stretch.least)
-            # The fewer points stand for each end, the less of a slope is lost between them.
-            enough = 2 * (steps.Z * _MEDIAN_ERROR * noise / math.log1p(max(threshold, 0.01))) ** 2
-            first = max(0, int(np.searchsorted(stretch.places, start, "right")) - 1)
-            cuts = np.searchsorted(stretch.places, breaks).tolist()
-            edges = sorted({first, len(stretch.places), *(cut for cut in cuts if cut > first)})
-            for low, high in itertools.pairwise(edges):
-                if high - low < 2:
-                    continue
-                wanted = max(math.ceil(enough), 3 if high - low >= 12 else 1) if noise else 1
-                width = min(wanted, (high - low) // 2)
-                ends = stretch.logs[low : low + width], stretch.logs[high - width : high]
-                total += self.sign * float(np.median(ends[1]) - np.median(ends[0]))
-                variance += 2 * (_MEDIAN_ERROR * noise) ** 2 / width
-                variance += self._linked(stretch, low, high, width)
-                points += high - low - 1
-        clear = total > max(math.log1p(threshold), steps.Z * math.sqrt(variance))
-        return (total, points) if clear and points > 1 else None
-
-    def _linked(self, stretch: Stretch, low: int, high: int, width: int) -> float:
-        """The variance that links between anchors add from one end of these points to the other."""
-        if stretch.kind != "anchored":
-            return 0.0
-        errors = self._errors(stretch)
-        first, last = errors[low : low + width].min(), errors[high - width : high].min()
-        return float(abs(last**2 - first**2))
-
-    def _errors(self, stretch: Stretch) -> Floats:
-        value, _, top = self.series.anchored[:, stretch.places]
-        errors: Floats = np.log(top / value) / anchors.MARGIN_IN_ERRORS
-        return errors
-
-    def _noise(self, stretch: Stretch) -> float | None:
+    def noise(self, stretch: Stretch) -> float | None:
         """A point's standard error. None for raw values that are too few to tell."""
         if id(stretch) not in self._noises:
-            noise = 0.0 if stretch.kind == "counted" else steps.scatter(stretch.logs)
-            if stretch.kind == "anchored":
-                # The smallest errors are those of points that rest on no link.
-                errors = self._errors(stretch)
-                own = np.sort(errors[errors > 0])
-                noise = max(noise or 0.0, float(np.median(own[:_AROUND])) if len(own) else 0.0)
-            self._noises[id(stretch)] = noise
+            self._noises[id(stretch)] = self._estimate_noise(stretch)
         return self._noises[id(stretch)]
 
-    def _holding(self, at: int, anchored: bool) -> Stretch | None:
-        found = (
-            stretch
-            for stretch in self._stretches
-            if (stretch.kind == "anchored") == anchored
-            and stretch.places[0] < at <= stretch.places[-1]
-        )
-        return next(found, None)
-
-    def _is_slope(self, stretch: Stretch, first: int, at: int, last: int, size: float) -> bool:
-        """The search for steps cuts a slope into stairs, and would blame a commit for each."""
-        least = math.log1p(stretch.least)
+    def _estimate_noise(self, stretch: Stretch) -> float | None:
         if stretch.kind == "counted":
-            return size < least or not size
-        logs, noise = stretch.logs[first:last], self._noise(stretch) or 0.0
-        jump = float(np.abs(np.diff(stretch.logs[max(first, at - 3) : min(last, at + 3)])).max())
-        if jump >= least:
+            return 0.0
+        scatter = steps.scatter(stretch.logs)
+        if stretch.kind == "raw":
+            return scatter
+        # The smallest errors are those of points that rest on no link between anchors.
+        errors = self.anchored_errors(stretch)
+        smallest = np.sort(errors[errors > 0])[:_SMALLEST_ERRORS]
+        return max(scatter or 0.0, float(np.median(smallest)) if len(smallest) else 0.0)
+
+    def anchored_errors(self, stretch: Stretch) -> Floats:
+        """Each point's standard error relative to its root, from its interval."""
+        value, _, high = self.series.anchored[:, stretch.distinct]
+        errors: Floats = np.log(high / value) / anchors.MARGIN_IN_ERRORS
+        return errors
+
+    def _stretch_across(self, at: int, anchored: bool) -> Stretch | None:
+        """The stretch that has values both before this point and from it on."""
+        for stretch in self.stretches:
+            is_anchored = stretch.kind == "anchored"
+            if is_anchored == anchored and stretch.distinct[0] < at <= stretch.distinct[-1]:
+                return stretch
+        return None
+
+    def _is_slope(self, stretch: Stretch, low: int, at: int, high: int, size: float) -> bool:
+        """The search for steps cuts a slope into stairs, and would blame a commit for each.
+
+        `low`, `at` and `high` are indices into the stretch's `logs`.
+        """
+        log_floor = math.log1p(stretch.floor)
+        if stretch.kind == "counted":
+            return size < log_floor or size == 0
+        noise = self.noise(stretch) or 0.0
+        nearest = stretch.logs[max(low, at - 3) : min(high, at + 3)]
+        largest_jump = float(np.abs(np.diff(nearest)).max())
+        if largest_jump >= log_floor:
             return False
-        if jump + 3 * math.sqrt(2) * noise < size:
+        # No one commit comes near the step's size, even with three errors of a difference added.
+        if largest_jump + 3 * math.sqrt(2) * noise < size:
             return True
-        places = np.arange(len(logs))
-        line = logs - np.polyval(np.polyfit(places, logs, 1), places)
-        stair = sum(part.var() * len(part) for part in np.split(logs, [at - first]))
-        return bool(line @ line + _SLOPE_MARGIN * noise**2 < stair)
-
-
-def _credit(standing: Sequence[Move], improvement: Move) -> None:
-    """A gain of a step's own size undoes that step. Any other goes to the newest steps first."""
-    gain = -improvement.size
-    undone = min(reversed(standing), key=lambda move: abs(move.left - gain), default=None)
-    if undone and abs(undone.left - gain) <= undone.tolerance:
-        undone.left, undone.recovered_at = 0.0, improvement.at
-        for later in standing[standing.index(undone) + 1 :]:
-            later.before -= gain
-        return
-    for move in reversed(standing):
-        taken = min(gain, move.left)
-        move.left, gain = move.left - taken, gain - taken
-        if move.left <= move.tolerance:
-            move.recovered_at = improvement.at
+        logs = stretch.logs[low:high]
+        x = np.arange(len(logs))
+        line_residuals = logs - np.polyval(np.polyfit(x, logs, 1), x)
+        line_cost = line_residuals @ line_residuals
+        step_cost = sum(part.var() * len(part) for part in np.split(logs, [at - low]))
+        return bool(line_cost + _SLOPE_MARGIN * noise**2 < step_cost)
