@@ -12,10 +12,10 @@ from torchpace.asvlib.results import ResultFile, Row, machine_json
 from torchpace.records import Hardware
 from torchpace.store import checks, sidecar
 from torchpace.store.merging import Stored
-from torchpace.store.sidecar import CaseRecord, Run, Sidecar
+from torchpace.store.sidecar import CaseRecord, RunSetup, Sidecar
 from torchpace.store.store import Store
 
-RUN = Run(hardware=Hardware(cpu="CPU", cores=2, memory_bytes=1, os="Linux"))
+RUN = RunSetup(hardware=Hardware(cpu="CPU", cores=2, memory_bytes=1, os="Linux"))
 
 
 def counter(name, **attributes):

@@ -29,13 +29,13 @@ def test_cases_are_added_without_rewriting_and_outlast_a_line_cut_short(tmp_path
     for value, (status, result) in outcomes.items():
         note = CaseRecord(status=status, version="1", run=0, at=2)
         case = {"name": "m.track_p", "values": (value,), "cell": {"result": result}}
-        results.append(place, journal.Entry(**case, note=note, run=RUN, duration=0))
+        results.append(place, journal.JournalEntry(**case, note=note, run=RUN, duration=0))
         files.append(journal.path(results.folder, place), '\n{"schema": 1, "na')
     assert path.read_bytes() == written
 
     copy = Store(tmp_path / "b", print)
-    copy.take(results)
-    results.settle()
+    copy.merge_from(results)
+    results.flush_journals()
     assert not list(tmp_path.rglob("*.journal"))
     for folder in (results.folder, copy.folder):
         (theirs,) = iter_results(str(folder))

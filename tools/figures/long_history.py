@@ -48,7 +48,7 @@ def fill(folder: Path) -> None:
     commits = Repository(folder).commits("main")[1:]
     for number, commit in enumerate(commits):
         result = results.ResultFile(commit.hash, "env", commit.date, {"machine": "box"}, "3.11", {})
-        record = sidecar.Sidecar(commit=commit.hash, runs=[sidecar.Run(hardware=hardware())])
+        record = sidecar.Sidecar(commit=commit.hash, runs=[sidecar.RunSetup(hardware=hardware())])
         ratios = record.anchors.setdefault(commits[0].hash, {})
         for case, step in steps.items():
             level = 1.08 if number >= step else 1.0

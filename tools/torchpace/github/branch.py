@@ -30,7 +30,7 @@ class ResultsBranch:
         """Gives what was done, as `push` does."""
         with self._exported(self._tip()) as folder:
             ours = Store(self._results, self._note, repair=True)
-            taken = ours.take(Store(folder, self._note))
+            taken = ours.merge_from(Store(folder, self._note))
         return f"Took {units.count(len(taken), 'result file')} from {self.ref}"
 
     def push(self) -> str:
@@ -40,7 +40,7 @@ class ResultsBranch:
         tip = self._tip()
         for attempt in range(1, _ATTEMPTS + 1):
             with self._exported(tip) as folder:
-                Store(folder, self._note, repair=True).take(Store(self._results, self._note))
+                Store(folder, self._note, repair=True).merge_from(Store(self._results, self._note))
                 commit = self._repository.commit_folder(
                     folder, tip, "Add results", leave_out=Store.LOCK
                 )
@@ -60,7 +60,9 @@ class ResultsBranch:
     def copy_unpushed(self, destination: Path) -> None:
         """Make a results folder of what `push` would add."""
         with self._exported(self._tip()) as folder:
-            Store(self._results, self._note).copy_unlike(Store(folder, self._note), destination)
+            Store(self._results, self._note).copy_differences(
+                Store(folder, self._note), destination
+            )
 
     def _tip(self) -> str | None:
         listed = self._repository.git("ls-remote", "--", self._remote, self.ref)

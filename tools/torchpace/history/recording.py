@@ -12,9 +12,9 @@ from torchpace.cases import Case, Shard
 from torchpace.checkout.ranges import Revision
 from torchpace.measure.hardware import hardware
 from torchpace.measure.single import Outcome
-from torchpace.store.journal import Entry
+from torchpace.store.journal import JournalEntry
 from torchpace.store.merging import Stored
-from torchpace.store.sidecar import Anchored, Builds, CaseRecord, Run, Sidecar
+from torchpace.store.sidecar import Anchored, Builds, CaseRecord, RunSetup, Sidecar
 from torchpace.store.store import Store
 
 # A build can fail for the network's sake, so NEW gives a commit this many runs.
@@ -93,7 +93,7 @@ class Recording:
         )
         self._durations: dict[str, float] = {}
         self._save_after = -math.inf
-        self.run = Run(hardware=hardware())
+        self.run = RunSetup(hardware=hardware())
 
     def stored(self) -> Stored:
         """What the store has for this commit."""
@@ -120,8 +120,8 @@ class Recording:
         cell = twin.result.rows[case.name].cells[case.values]
         self._enter(case, cell, carried, twin.sidecar.runs[note.run])
 
-    def _enter(self, case: Case, cell: results.Cell, note: CaseRecord, run: Run) -> None:
-        entry = Entry(
+    def _enter(self, case: Case, cell: results.Cell, note: CaseRecord, run: RunSetup) -> None:
+        entry = JournalEntry(
             name=case.name,
             values=case.values,
             cell=cell,

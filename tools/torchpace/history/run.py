@@ -44,7 +44,7 @@ def run(workspace: Workspace, request: Run) -> RunSummary:
         sides.reserve(workspace) as matrix,
     ):
         store = Store(passing if unstored else folder, workspace.note, repair=True)
-        store.settle()
+        store.flush_journals()
         for environment in matrix:
             part = machine, environment, request.selection.words, shard
             view, past = StoreView(store, *part), StoreView(Store(folder, workspace.note), *part)
@@ -118,7 +118,7 @@ class _Runner:
                 for case in self._having(recording, lambda status: status is None):
                     recording.add(case, Outcome("failed", error.summary))
             except KeyboardInterrupt:
-                self.view.store.settle()
+                self.view.store.flush_journals()
                 raise
             # An anchor from outside the range must not hide the commits before it from NEW.
             if revision in revisions:

@@ -59,7 +59,7 @@ def results(folders: Sequence[Path], destination: Path, note: Callable[[str], No
     damaged: list[str] = []
     store = Store(destination, note, repair=True)
     sources = [Store(folder, damaged.append) for folder in folders]
-    places = {place for source in sources for place in store.take(source)}
+    places = {place for source in sources for place in store.merge_from(source)}
     # The inputs may carry a long history, whose old gaps are not this merge's business.
     concerned = places or {p.relative_to(s.folder) for s in sources for p in s.paths()}
     lacking = collections.defaultdict(list)

@@ -1,6 +1,6 @@
-"""What paired comparisons have made of a history's steps.
+"""The stored outcomes of `regressions --confirm`, which measures a history's steps in pairs.
 
-Each outcome is a file that never changes, named by its contents. So two folders merge by copying.
+Each check is a file that never changes, named by its contents, so two folders merge by copying.
 """
 
 import collections
@@ -14,10 +14,10 @@ from torchpace.errors import UsageError
 from torchpace.records import Document, Interval, Record
 from torchpace.store import sidecar
 
-# No machine's name starts with "_".
+# It lies beside the machines' folders, whose names never start with "_".
 _FOLDER = f"{sidecar.FOLDER}/_checks"
-# For a check that a failed build or the budget cut short.
-TRIES = 3
+# How often a check is tried, if a failed build or the budget cuts it short.
+_MOST_TRIES = 3
 
 Outcome = Literal["confirmed", "refuted", "undecided", "unmeasurable"]
 
@@ -27,7 +27,7 @@ class Cause(Record):
 
     since: str
     commit: str
-    # The logarithm of the ratio, which a count that starts from 0 has too.
+    # The logarithm of the ratio. Unlike `ratio`, it is also known for a count that starts from 0.
     shift: float
     ratio: float | None = None
     interval: Interval | None = None
@@ -66,7 +66,7 @@ class Check(Document):
 
 
 class Answer(NamedTuple):
-    """The word that stands on one case and range."""
+    """The outcome that counts, of all the checks of one case and range."""
 
     question: str
     since: str
@@ -76,7 +76,8 @@ class Answer(NamedTuple):
 
     @property
     def final(self) -> bool:
-        return not self.case.cut_short or self.tries >= TRIES
+        """Whether it is not to be tried again."""
+        return not self.case.cut_short or self.tries >= _MOST_TRIES
 
 
 # By machine, environment, size and case.
@@ -101,22 +102,24 @@ def answers(results: Path, note: Callable[[str], None]) -> Answers:
             checks.append(files.load(path, Check))
         except UsageError as error:
             note(f"left out: a check that is damaged, or needs a later torchpace: {error}")
-    asked = collections.defaultdict(list)
+    attempts = collections.defaultdict(list)
     for check in sorted(checks, key=lambda check: check.at):
         for key, case in check.cases.items():
             series = check.machine, check.environment, check.size, key
-            asked[series, check.question, check.since, check.commit].append(case)
-    found: Answers = {}
-    for (series, question, since, commit), cases in asked.items():
-        decided = [case for case in cases if case.outcome in ("confirmed", "refuted")] or cases
-        found.setdefault(series, []).append(
-            Answer(question, since, commit, decided[-1], len(cases))
+            attempts[series, check.question, check.since, check.commit].append(case)
+    by_series: Answers = {}
+    for (series, question, since, commit), cases in attempts.items():
+        decided = [case for case in cases if case.outcome in ("confirmed", "refuted")]
+        newest = decided[-1] if decided else cases[-1]
+        answer = Answer(
+            question=question, since=since, commit=commit, case=newest, tries=len(cases)
         )
-    return found
+        by_series.setdefault(series, []).append(answer)
+    return by_series
 
 
-def take(results: Path, other: Path) -> None:
+def copy_missing(results: Path, source: Path) -> None:
     """Copy the checks that `results` lacks, those of later schemas too."""
-    for path in paths(other):
-        if not (ours := results / _FOLDER / path.name).exists():
-            files.write(ours, path.read_text(encoding="utf-8", errors="replace"))
+    for path in paths(source):
+        if not (copy := results / _FOLDER / path.name).exists():
+            files.write(copy, path.read_text(encoding="utf-8", errors="replace"))

@@ -1,10 +1,9 @@
 """Cases that have finished since their result file was last written, one to a line.
 
-Adding a line costs the same however many cases the file has. Every reader folds the lines in, and
-the next write of the file ends the journal.
+Adding a line costs the same however many cases the file has. Every reader merges the lines in, and
+the next write of the result file deletes the journal.
 """
 
-import dataclasses
 import itertools
 import json
 from collections.abc import Iterator, Sequence
@@ -16,38 +15,41 @@ from torchpace.basics import files
 from torchpace.records import Document
 from torchpace.store import sidecar
 from torchpace.store.merging import Stored
-from torchpace.store.sidecar import CaseRecord, Run, Sidecar
+from torchpace.store.sidecar import CaseRecord, RunSetup
 
 
-class Entry(Document):
+class JournalEntry(Document):
     """One finished case."""
 
     name: str
     values: tuple[str, ...]
     cell: Cell
     note: CaseRecord
-    run: Run
+    run: RunSetup
     # Of the benchmark's cases so far, in seconds.
     duration: float
 
     def enter(self, stored: Stored, params: list[list[str]]) -> None:
-        row = stored.result.rows.setdefault(self.name, Row(params, self.note.version, {}))
+        """Put this case into `stored`. `params` are those of its benchmark, if that is new."""
+        new_row = Row(params=params, version=self.note.version, cells={})
+        row = stored.result.rows.setdefault(self.name, new_row)
         row.cells[self.values] = self.cell
         row.started_at, row.duration = self.note.at, self.duration
-        note = self.note.model_copy(update={"run": stored.sidecar.run_number(self.run)})
-        stored.sidecar.cases[cases.key(self.name, self.values)] = note
+        record = self.note.model_copy(update={"run": stored.sidecar.run_number(self.run)})
+        stored.sidecar.cases[cases.key(self.name, self.values)] = record
 
 
 def path(results: Path, place: Path) -> Path:
     return sidecar.path(results, place).with_suffix(".journal")
 
 
-def append(file: Path, entry: Entry) -> None:
-    # The line break comes first, to end a line that a kill has cut short. json keeps a NaN.
+def append(file: Path, entry: JournalEntry) -> None:
+    # The line break comes first, to end a line that a kill has cut short. `json` does the writing,
+    # since pydantic would turn the NaN of a skipped case into the null of a failed one.
     files.append(file, "\n" + json.dumps(entry.model_dump(by_alias=True, exclude_none=True)))
 
 
-def load(file: Path) -> list[Entry]:
+def load(file: Path) -> list[JournalEntry]:
     try:
         lines = file.read_bytes().splitlines()
     except FileNotFoundError:
@@ -60,27 +62,25 @@ def load(file: Path) -> list[Entry]:
                 raise NewerFormat(
                     f"{file} has schema {data['schema']}. Upgrade torchpace to read it"
                 )
-            entries.append(Entry.model_validate(data))
+            entries.append(JournalEntry.model_validate(data))
         except (ValueError, LookupError, TypeError, RecursionError):
             # It was cut short, so its case has no value and is measured again.
             continue
     return entries
 
 
-def replay(entries: Sequence[Entry], like: Stored) -> Iterator[Stored]:
-    """The entries as results of the same commit as `like`, a version of a benchmark at a time."""
+def replay(entries: Sequence[JournalEntry], of_commit: Stored) -> Iterator[Stored]:
+    """The entries as results to merge into `of_commit`, one for each version of a benchmark."""
 
-    def row(entry: Entry) -> tuple[str, str, int]:
+    def row_key(entry: JournalEntry) -> tuple[str, str, int]:
         return entry.name, entry.note.version, len(entry.values)
 
-    for _, found in itertools.groupby(sorted(entries, key=row), key=row):
-        members = list(found)
-        axes = zip(*(entry.values for entry in members), strict=True)
+    for _, group in itertools.groupby(sorted(entries, key=row_key), key=row_key):
+        of_row = list(group)
+        axes = zip(*(entry.values for entry in of_row), strict=True)
         params = [list(dict.fromkeys(axis)) for axis in axes]
-        part = Stored(
-            dataclasses.replace(like.result, rows={}), Sidecar(commit=like.sidecar.commit)
-        )
+        part = of_commit.without_cases()
         # A good value goes in last, so that another run's failure does not hide it.
-        for entry in sorted(members, key=lambda entry: (entry.note.status == "ok", entry.note.at)):
+        for entry in sorted(of_row, key=lambda entry: (entry.note.status == "ok", entry.note.at)):
             entry.enter(part, params)
         yield part

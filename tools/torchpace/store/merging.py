@@ -6,12 +6,14 @@ from typing import Literal
 
 from torchpace import cases
 from torchpace.asvlib import results
-from torchpace.asvlib.results import ResultFile, Row
+from torchpace.asvlib.results import Cell, ResultFile, Row
 from torchpace.store.sidecar import CaseRecord, Sidecar
 
 
 @dataclasses.dataclass
 class Stored:
+    """One commit's results in one environment: asv's file, and our sidecar to it."""
+
     result: ResultFile
     sidecar: Sidecar
 
@@ -19,16 +21,21 @@ class Stored:
         """How this version of the case last ended; None if it has not been run."""
         row = self.result.rows.get(case.name)
         cell = row.cells.get(case.values) if row and case.version == str(row.version) else None
-        note = self.sidecar.cases.get(case.key)
+        record = self.sidecar.cases.get(case.key)
         if results.is_value(cell):
             return "ok"
-        if note and note.version == case.version and note.status != "ok":
-            return note.status
+        if record and record.version == case.version and record.status != "ok":
+            return record.status
         return "failed" if cell and cell["result"] is None else None
 
     def carried_from(self, case: cases.Case) -> str | None:
-        note = self.sidecar.cases.get(case.key)
-        return note.carried_from if note and note.version == case.version else None
+        record = self.sidecar.cases.get(case.key)
+        return record.carried_from if record and record.version == case.version else None
+
+    def without_cases(self) -> "Stored":
+        """Empty results for the same commit and environment."""
+        result = dataclasses.replace(self.result, rows={})
+        return Stored(result, Sidecar(commit=self.sidecar.commit))
 
     def rename_versions(self, current: Mapping[tuple[str, str | None], str]) -> None:
         """`current` gives, by benchmark and stored version, the version that means the same."""
@@ -36,83 +43,117 @@ class Stored:
             if version := current.get((name, row.version)):
                 for key in (cases.key(name, values) for values in row.cells):
                     ratios = (ratios.get(key) for ratios in self.sidecar.anchors.values())
-                    for note in (self.sidecar.cases.get(key), *ratios):
-                        if note and note.version == row.version:
-                            note.version = version
+                    for record in (self.sidecar.cases.get(key), *ratios):
+                        if record and record.version == row.version:
+                            record.version = version
                 row.version = version
 
 
 def absorb(into: Stored, new: Stored) -> list[str]:
-    """Add `new` to `into`. Gives a line for each value that was kept or set aside against it."""
+    """Add `new` to `into`. Returns a line for each conflict that the user should know of."""
     remarks: list[str] = []
-    for name, row in new.result.rows.items():
-        remarks += _absorb_row(into, name, row, new.sidecar)
+    for name in new.result.rows:
+        remarks += _absorb_row(into, new, name)
     into.result.durations.update(new.result.durations)
-    sidecar = into.sidecar
-    for anchor, ratios in new.sidecar.anchors.items():
-        known = sidecar.anchors.setdefault(anchor, {})
+    _absorb_sidecar(into.sidecar, new.sidecar)
+    return remarks
+
+
+def _absorb_sidecar(into: Sidecar, new: Sidecar) -> None:
+    """All but the cases and their runs, which go with their rows."""
+    for anchor, ratios in new.anchors.items():
+        merged = into.anchors.setdefault(anchor, {})
         for key, ratio in ratios.items():
-            known[key] = max(ratio, known.get(key, ratio), key=lambda one: one.measured_at)
-    sidecar.superseded += [old for old in new.sidecar.superseded if old not in sidecar.superseded]
-    sidecar.release = sidecar.release or new.sidecar.release
-    sidecar.discoveries = sorted({*sidecar.discoveries, *new.sidecar.discoveries})
-    for part, builds in (new.sidecar.builds or {}).items():
-        sidecar.builds = sidecar.builds or {}
-        sidecar.builds[part] = max(builds, sidecar.builds.get(part, builds), key=lambda one: one.at)
-    sidecar.finished |= new.sidecar.finished
-    for selection in new.sidecar.selections:
-        sidecar.finish(selection)
-    for selection, shards in new.sidecar.shards_by_selection().items():
-        sidecar.finish(selection, shards)
-    return remarks
+            if key not in merged or ratio.measured_at >= merged[key].measured_at:
+                merged[key] = ratio
+    into.superseded += [row for row in new.superseded if row not in into.superseded]
+    into.release = into.release or new.release
+    into.discoveries = sorted({*into.discoveries, *new.discoveries})
+    if new.builds:
+        into.builds = into.builds or {}
+        for part, builds in new.builds.items():
+            if part not in into.builds or builds.at >= into.builds[part].at:
+                into.builds[part] = builds
+    _absorb_progress(into, new)
 
 
-def _absorb_row(into: Stored, name: str, new: Row, new_sidecar: Sidecar) -> list[str]:
+def _absorb_progress(into: Sidecar, new: Sidecar) -> None:
+    into.finished |= new.finished
+    for selection in new.selections:
+        into.finish(selection)
+    for selection, shards in new.shards_by_selection().items():
+        into.finish(selection, shards)
+
+
+def _absorb_row(into: Stored, new: Stored, name: str) -> list[str]:
     remarks = []
-    old = into.result.rows.get(name)
-    newer = old is None or (new.started_at or 0) >= (old.started_at or 0)
-    if old and (old.version != new.version or len(old.params) != len(new.params)):
-        # asv has room for one version of a benchmark. Ours keeps the other.
-        loser = old if newer else new
-        if any(map(results.is_value, loser.cells.values())):
-            _supersede(into.sidecar, name, loser)
+    old_row, new_row = into.result.rows.get(name), new.result.rows[name]
+    is_newer = old_row is None or (new_row.started_at or 0) >= (old_row.started_at or 0)
+    if old_row and not _are_one_version(old_row, new_row):
+        # asv has room for one version of a benchmark. The sidecar keeps the other.
+        if _supersede(into.sidecar, name, old_row if is_newer else new_row):
             remarks.append(f"{name}: its values for an earlier version are kept in the record")
-        if not newer:
+        if not is_newer:
             return remarks
-        old = None
-    row = into.result.rows[name] = old or dataclasses.replace(new, cells={})
-    row.params = results.joined_axes(row.params, new.params)
-    if newer:
-        row.started_at, row.profile = new.started_at, new.profile or row.profile
-        row.duration = new.duration or row.duration
-
-    for values, cell in new.cells.items():
-        key = cases.key(name, values)
-        note, stored = new_sidecar.cases.get(key), row.cells.get(values)
-        known = into.sidecar.cases.get(key)
-        later = _rank(note) > _rank(known) if note and known and note.at != known.at else newer
-        if results.is_value(stored) and not results.is_value(cell):
-            if note and note.status != "ok" and later:
-                remarks.append(f"{key}: {note.status} this time; its stored value is kept")
-            continue
-        if results.is_value(stored) and not later:
-            continue
-        # asv writes NaN for a case that was not selected, too.
-        if note or stored is None or results.is_value(cell) or cell["result"] is None:
-            row.cells[values] = cell
-        if note:
-            run = into.sidecar.run_number(new_sidecar.runs[note.run])
-            into.sidecar.cases[key] = note.model_copy(update={"run": run})
+        old_row = None
+    row = into.result.rows[name] = old_row or dataclasses.replace(new_row, cells={})
+    row.params = results.joined_axes(row.params, new_row.params)
+    if is_newer:
+        row.started_at = new_row.started_at
+        row.profile = new_row.profile or row.profile
+        row.duration = new_row.duration or row.duration
+    for values in new_row.cells:
+        if remark := _absorb_case(into, new, name, values, row_is_newer=is_newer):
+            remarks.append(remark)
     return remarks
 
 
-def _rank(note: CaseRecord) -> tuple[bool, int]:
-    """What was measured at this commit beats what was carried over to it."""
-    return note.carried_from is None, note.at
+def _are_one_version(row: Row, other: Row) -> bool:
+    return row.version == other.version and len(row.params) == len(other.params)
 
 
-def _supersede(sidecar: Sidecar, name: str, row: Row) -> None:
-    cells = {cases.key(name, v): cell for v, cell in row.cells.items() if results.is_value(cell)}
-    kept = {"name": name, "version": row.version, "started_at": row.started_at, "cases": cells}
-    if kept not in sidecar.superseded:
-        sidecar.superseded.append(kept)
+def _absorb_case(
+    into: Stored, new: Stored, name: str, values: tuple[str, ...], row_is_newer: bool
+) -> str | None:
+    """Returns a remark if a later failure or skip gave way to a stored value."""
+    key, cells = cases.key(name, values), into.result.rows[name].cells
+    cell, record = new.result.rows[name].cells[values], new.sidecar.cases.get(key)
+    is_later = _is_later(record, into.sidecar.cases.get(key), default=row_is_newer)
+    if results.is_value(cells.get(values)):
+        if not is_later:
+            return None
+        if not results.is_value(cell):
+            if record and record.status != "ok":
+                return f"{key}: {record.status} this time; its stored value is kept"
+            return None
+    if values not in cells or _was_run(cell, record):
+        cells[values] = cell
+    if record:
+        run = into.sidecar.run_number(new.sidecar.runs[record.run])
+        into.sidecar.cases[key] = record.model_copy(update={"run": run})
+    return None
+
+
+def _was_run(cell: Cell, record: CaseRecord | None) -> bool:
+    """asv writes NaN for a skip, but also for a case that was not selected."""
+    return record is not None or results.is_value(cell) or cell["result"] is None
+
+
+def _is_later(new: CaseRecord | None, old: CaseRecord | None, default: bool) -> bool:
+    """What was measured at this commit counts as later than what was carried over to it."""
+    if new is None or old is None or new.at == old.at:
+        return default
+    return (new.carried_from is None, new.at) > (old.carried_from is None, old.at)
+
+
+def _supersede(sidecar: Sidecar, name: str, row: Row) -> bool:
+    """Keep the row's values in the sidecar. Returns whether it had any."""
+    cells = {
+        cases.key(name, values): cell
+        for values, cell in row.cells.items()
+        if results.is_value(cell)
+    }
+    entry = {"name": name, "version": row.version, "started_at": row.started_at, "cases": cells}
+    if cells and entry not in sidecar.superseded:
+        sidecar.superseded.append(entry)
+    return bool(cells)

@@ -30,35 +30,35 @@ def save(results: Path, stored: StoredRanking) -> None:
     files.write(results / _FOLDER / folder / name, stored.to_json(None))
 
 
-def take(results: Path, other: Path, note: Callable[[str], None]) -> None:
-    """Copy the rankings that only the other folder has."""
-    for path in paths(other):
-        ours = results / path.relative_to(other)
-        if not ours.exists() and any(_readable([path], note)):
-            files.write(ours, files.read(path))
+def copy_missing(results: Path, source: Path, note: Callable[[str], None]) -> None:
+    """Copy the readable rankings that `results` lacks."""
+    for path in paths(source):
+        copy = results / path.relative_to(source)
+        if not copy.exists() and any(_readable([path], note)):
+            files.write(copy, files.read(path))
 
 
 def latest(results: Path, note: Callable[[str], None]) -> list[StoredRanking]:
     """For each machine, environment, size and workload, the newest ranked commit's ranking."""
-    found = []
+    rankings = []
     for _, of_workload in itertools.groupby(paths(results), key=lambda path: path.parent):
-        commits = collections.defaultdict(list)
+        by_commit = collections.defaultdict(list)
         for path in of_workload:
-            commits[path.name.rpartition("-")[0]].append(path)
-        # Of commits with one date, as after a squash, the one that was ranked last.
-        for same in sorted(commits.values(), key=_age, reverse=True):
-            if parts := list(_readable(same, note)):
-                found.append(_joined(parts))
+            by_commit[path.name.rpartition("-")[0]].append(path)
+        for of_commit in sorted(by_commit.values(), key=_recency, reverse=True):
+            if parts := list(_readable(of_commit, note)):
+                rankings.append(_joined(parts))
                 break
-    return found
+    return rankings
 
 
-def _age(of_commit: list[Path]) -> list[str]:
+def _recency(of_commit: list[Path]) -> list[str]:
+    """The name's DATE and MOMENT: of commits with one date, the last to be ranked is the newest."""
     return of_commit[-1].name.split("-")[::2]
 
 
-def _readable(wanted: Iterable[Path], note: Callable[[str], None]) -> Iterator[StoredRanking]:
-    for path in wanted:
+def _readable(candidates: Iterable[Path], note: Callable[[str], None]) -> Iterator[StoredRanking]:
+    for path in candidates:
         try:
             yield files.load(path, StoredRanking)
         except UsageError as error:
@@ -66,15 +66,18 @@ def _readable(wanted: Iterable[Path], note: Callable[[str], None]) -> Iterator[S
 
 
 def _joined(parts: list[StoredRanking]) -> StoredRanking:
-    """Each set of parameters as it was last ranked. Rows of two runs were never paired."""
+    """Each set of parameters as it was last ranked.
+
+    A set is replaced whole, since rows of two runs were never measured against each other.
+    """
     newest, layouts = parts[-1], {}
     groups: dict[tuple[str, ...], list[RankRow]] = {}
     for part in parts:
         if part.ranking.allocator == newest.ranking.allocator:
-            own = collections.defaultdict(list)
+            rows_of_part = collections.defaultdict(list)
             for row in part.ranking.rows:
-                own[row.group].append(row)
-            groups.update(own)
+                rows_of_part[row.group].append(row)
+            groups.update(rows_of_part)
             layouts.update(part.ranking.layouts)
     newest.ranking.rows = [row for rows in groups.values() for row in rows]
     newest.ranking.layouts = layouts

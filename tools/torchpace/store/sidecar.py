@@ -17,21 +17,25 @@ from torchpace.records import Document, Hardware, Interval, Record
 FOLDER, SUFFIX = "_torchpace", ".record"
 
 
-class Run(Record):
+class RunSetup(Record):
+    """What a run measured on, and with."""
+
     hardware: Hardware
     packages: dict[str, str] = {}
     # For a release: git's hash of the project's files that ran on it.
     tree: str | None = None
     # Equal for runs that installed the same code, data and packages.
     fingerprint: str | None = None
-    # Equal for runs whose benchmark files meant the same.
+    # Equal for runs whose benchmark files were equivalent.
     suite: str | None = None
 
 
 class CaseRecord(Record):
+    """How a case ended."""
+
     status: Literal["ok", "skipped", "failed"]
     version: str
-    # Its place in `Sidecar.runs`.
+    # Its index in `Sidecar.runs`.
     run: int
     # In milliseconds, as asv's `started_at`.
     at: int = 0
@@ -72,7 +76,7 @@ class Sidecar(Document):
     builds: dict[str, Builds] | None = None
     # Digests of the code, the suite's files and the benchmarks that importing them gave.
     discoveries: list[str] = []
-    runs: list[Run] = []
+    runs: list[RunSetup] = []
     cases: dict[str, CaseRecord] = {}
     # By the anchor's commit, then by case.
     anchors: dict[str, dict[str, Anchored]] = {}
@@ -81,7 +85,7 @@ class Sidecar(Document):
 
     @pydantic.model_validator(mode="after")
     def _has_its_runs(self) -> "Sidecar":
-        if any(not 0 <= note.run < len(self.runs) for note in self.cases.values()):
+        if any(not 0 <= record.run < len(self.runs) for record in self.cases.values()):
             raise ValueError("a case names a run that is not there")
         return self
 
@@ -91,10 +95,11 @@ class Sidecar(Document):
     def finish(self, selection: str, shards: Sequence[str] = ()) -> None:
         """Note the end of a run or of these of its shards. The selection "" is the whole suite."""
         if shards:
-            known = self.selection_shards.setdefault(selection, []) if selection else self.shards
-            known[:] = sorted({*known, *shards})
-            totals = collections.Counter(cases.Shard.parse(shard).total for shard in known)
-            if all(count < total for total, count in totals.items()):
+            done = self.selection_shards.setdefault(selection, []) if selection else self.shards
+            done[:] = sorted({*done, *shards})
+            # Runs may have been split in different ways. Any one complete split is enough.
+            counts = collections.Counter(cases.Shard.parse(shard).total for shard in done)
+            if all(count < total for total, count in counts.items()):
                 return
         if selection:
             self.selections = sorted({*self.selections, selection})
@@ -102,11 +107,8 @@ class Sidecar(Document):
             self.finished = True
 
     def shards_by_selection(self) -> dict[str, list[str]]:
-        return {
-            name: found
-            for name, found in {"": self.shards, **self.selection_shards}.items()
-            if found
-        }
+        everything = {"": self.shards, **self.selection_shards}
+        return {selection: shards for selection, shards in everything.items() if shards}
 
     def missing_shards(self) -> set[str]:
         return {
@@ -116,7 +118,8 @@ class Sidecar(Document):
             for shard in cases.missing_shards(present)
         }
 
-    def run_number(self, run: Run) -> int:
+    def run_number(self, run: RunSetup) -> int:
+        """Its index in `runs`, to which it is added if it is new."""
         if run not in self.runs:
             self.runs.append(run)
         return self.runs.index(run)
@@ -126,7 +129,7 @@ class Sidecar(Document):
 
 
 class _AnySchema(Record):
-    pass
+    """Reads any JSON object, to learn its schema."""
 
 
 def path(results: Path, place: Path) -> Path:

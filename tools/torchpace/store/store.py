@@ -1,6 +1,5 @@
 """A results folder. Every write takes a lock, merges with what is there, and is atomic."""
 
-import dataclasses
 import functools
 import hashlib
 import json
@@ -29,39 +28,38 @@ class Store:
 
     def __init__(self, folder: Path, note: Callable[[str], None], repair: bool = False) -> None:
         self.folder, self._note, self._repair = folder, note, repair
-        self._own = folder / sidecar.FOLDER
+        self._sidecars = folder / sidecar.FOLDER
         self._lock = filelock.FileLock(folder / self.LOCK)
 
     def paths(self, machine: str | None = None, commit: str = "") -> list[Path]:
-        found = self.folder.glob(f"*/{commit[:8]}*.json")
         return sorted(
             path
-            for path in found
+            for path in self.folder.glob(f"*/{commit[:8]}*.json")
             if path.name != "machine.json"
             and machine in (None, path.parent.name)
-            and path.parent != self._own
+            and path.parent != self._sidecars
         )
 
     def read(self, path: Path) -> Stored | None:
         # The journal first: a writer removes it only when the other two files have its cases.
-        entries = self._journal(path)
-        stored = self._written(path)
+        entries = self._read_journal(path)
+        stored = self._read_without_journal(path)
         if stored:
             for part in journal.replay(entries, stored):
                 merging.absorb(stored, part)
         return stored
 
-    def _journal(self, path: Path) -> list[journal.Entry]:
+    def _read_journal(self, path: Path) -> list[journal.JournalEntry]:
         file = journal.path(self.folder, path.relative_to(self.folder))
         return self._load(file, journal.load) or []
 
-    def _written(self, path: Path) -> Stored | None:
+    def _read_without_journal(self, path: Path) -> Stored | None:
         result = self._load(path, ResultFile.load)
         if result is None:
             return None
-        found = self._load(sidecar.path(self.folder, path.relative_to(self.folder)), sidecar.load)
-        # Without our record, the file is bare asv's, which writes only when it has finished.
-        stored = Stored(result, found or Sidecar(commit=result.commit_hash, finished=True))
+        record = self._load(sidecar.path(self.folder, path.relative_to(self.folder)), sidecar.load)
+        # Without a sidecar, the file is bare asv's, which writes only when it has finished.
+        stored = Stored(result, record or Sidecar(commit=result.commit_hash, finished=True))
         stored.rename_versions(self._current_versions)
         return stored
 
@@ -69,22 +67,22 @@ class Store:
     def _current_versions(self) -> dict[tuple[str, str | None], str]:
         """asv_runner's `version_alts` are other spellings of a benchmark's version."""
         return {
-            (name, other): str(benchmark.get("version"))
+            (name, alias): str(benchmark.get("version"))
             for suite in self.benchmarks().values()
             for name, benchmark in suite.items()
-            for other in benchmark.get("version_alts", ())
+            for alias in benchmark.get("version_alts", ())
         }
 
-    def is_whole(self, path: Path) -> bool:
-        """Whether asv's file has every case, with none waiting in a journal."""
-        return not journal.path(self.folder, path.relative_to(self.folder)).exists()
+    def has_journal(self, path: Path) -> bool:
+        """Whether cases are waiting in a journal, so that asv's file lacks them."""
+        return journal.path(self.folder, path.relative_to(self.folder)).exists()
 
     def mentioning(self, machine: str, word: str) -> Iterator[Stored]:
-        """The results whose record has this word. Looking is far cheaper than reading them all."""
+        """The results whose sidecar has this word. A search of the bytes saves parsing them all."""
         for path in self.paths(machine):
             record = sidecar.path(self.folder, path.relative_to(self.folder))
-            found = record.is_file() and word.encode() in record.read_bytes()
-            if found and (stored := self.read(path)):
+            has_word = record.is_file() and word.encode() in record.read_bytes()
+            if has_word and (stored := self.read(path)):
                 yield stored
 
     def __iter__(self) -> Iterator[Stored]:
@@ -92,20 +90,21 @@ class Store:
 
     def benchmarks(self) -> dict[str, dict[str, Benchmark]]:
         """The suite as last discovered, by size. Bare asv keeps the quick size's up to date."""
-        paths = {path.stem: path for path in self._own.glob(f"*{sidecar.SUFFIX}")}
-        found = {size: self._load(path, _load_suite) for size, path in paths.items()}
-        found["quick"] = self._load(self.folder / "benchmarks.json", _load_quick_suite)
-        return {size: suite for size, suite in found.items() if suite}
+        paths = {path.stem: path for path in self._sidecars.glob(f"*{sidecar.SUFFIX}")}
+        suites = {size: self._load(path, _load_suite) for size, path in paths.items()}
+        suites["quick"] = self._load(self.folder / "benchmarks.json", _load_quick_suite)
+        return {size: suite for size, suite in suites.items() if suite}
 
     def save_benchmarks(self, size: str, benchmarks: Iterable[Benchmark]) -> None:
         suite = {benchmark["name"]: benchmark for benchmark in benchmarks}
         index = self.folder / "benchmarks.json"
         if size != "quick":
             text = json.dumps({"schema": 1, "benchmarks": suite}, indent=1, sort_keys=True)
-            files.write(self._own / f"{size}{sidecar.SUFFIX}", text)
+            files.write(self._sidecars / f"{size}{sidecar.SUFFIX}", text)
         # Stock asv needs this file, so another size stands in until the quick one has results.
         if size == "quick" or not (index.exists() and any(self._measured_at("quick"))):
             files.write(index, results.benchmarks_json(suite))
+        # Clears the cached property.
         vars(self).pop("_current_versions", None)
 
     def _measured_at(self, size: str) -> Iterator[int]:
@@ -114,58 +113,63 @@ class Store:
             if listing.size(stored.result) == size:
                 yield from (row.started_at or 1 for row in stored.result.rows.values())
 
-    def _take_benchmarks(self, other: "Store") -> None:
+    def _merge_benchmarks(self, other: "Store") -> None:
         """Either folder may be the stale one. The one that measured a size last knows its suite."""
-        ours, theirs = self.benchmarks(), other.benchmarks()
-        for size, their in theirs.items():
-            our, joined = ours.get(size), their
-            if our and our != their:
-                here, there = (max(one._measured_at(size), default=0) for one in (self, other))
-                older, newer = (their, our) if here > there else (our, their)
+        suites = self.benchmarks()
+        for size, incoming in other.benchmarks().items():
+            existing, merged = suites.get(size), incoming
+            if existing and existing != incoming:
+                measured_here = max(self._measured_at(size), default=0)
+                measured_there = max(other._measured_at(size), default=0)
+                if measured_here > measured_there:
+                    older, newer = incoming, existing
+                else:
+                    older, newer = existing, incoming
                 # Without results of the size, a description may be another size's stand-in.
-                joined = newer if bool(here) != bool(there) else older | newer
-            self.save_benchmarks(size, joined.values())
+                only_one_measured = bool(measured_here) != bool(measured_there)
+                merged = newer if only_one_measured else older | newer
+            self.save_benchmarks(size, merged.values())
 
-    def append(self, place: Path, entry: journal.Entry) -> None:
+    def append(self, place: Path, entry: journal.JournalEntry) -> None:
         """Add one case to a file that `save` has made, without writing it again."""
         with self._lock:
             journal.append(journal.path(self.folder, place), entry)
 
-    def settle(self) -> None:
+    def flush_journals(self) -> None:
         """Move what killed runs left in journals into asv's files, where bare asv finds it."""
-        for file in self._own.glob("*/*.journal"):
-            path = self.folder / file.relative_to(self._own).with_suffix(".json")
-            if stored := self._written(path):
-                empty = dataclasses.replace(stored.result, rows={})
-                self.save(Stored(empty, Sidecar(commit=stored.sidecar.commit)))
+        for file in self._sidecars.glob("*/*.journal"):
+            path = self.folder / file.relative_to(self._sidecars).with_suffix(".json")
+            if stored := self._read_without_journal(path):
+                self.save(stored.without_cases())
 
     def save(self, new: Stored) -> None:
-        self._own.mkdir(parents=True, exist_ok=True)
+        self._sidecars.mkdir(parents=True, exist_ok=True)
         with self._lock:
             path = self.folder / new.result.place
-            stored = self._written(path)
+            stored = self._read_without_journal(path)
             if stored and stored.result.commit_hash != new.result.commit_hash:
                 raise UsageError(f"{path} holds another commit whose hash starts the same way")
-            machine = self._machine(new.result)
+            machine = self._machine_fields(new.result)
             if stored is None:
                 params = {**new.result.params, **machine}
                 header = {**vars(new.result), "params": params, "rows": {}, "durations": {}}
-                stored = Stored(ResultFile(**header), self._notes_without_results(new))
-            for part in (*journal.replay(self._journal(path), stored), new):
+                stored = Stored(ResultFile(**header), self._fresh_sidecar(new))
+            for part in (*journal.replay(self._read_journal(path), stored), new):
                 for remark in merging.absorb(stored, part):
                     self._note(remark)
-            # Ours first: it may hold the only copy of a value that asv's file is about to lose.
+            # The sidecar first: it may hold the only copy of a value that asv's file will lose.
             files.write(sidecar.path(self.folder, new.result.place), stored.sidecar.to_json())
             files.write(path, stored.result.to_json())
             journal.path(self.folder, new.result.place).unlink(missing_ok=True)
 
-    def _notes_without_results(self, new: Stored) -> Sidecar:
-        found = self._load(sidecar.path(self.folder, new.result.place), sidecar.load)
-        found = found or Sidecar(commit=new.result.commit_hash)
-        undone = {"finished", "selections", "shards", "selection_shards", "cases"}
-        return Sidecar.model_validate(found.model_dump(exclude=undone))
+    def _fresh_sidecar(self, new: Stored) -> Sidecar:
+        """For a missing result file. A leftover sidecar is kept, less what it says is done."""
+        leftover = self._load(sidecar.path(self.folder, new.result.place), sidecar.load)
+        record = leftover or Sidecar(commit=new.result.commit_hash)
+        progress = {"finished", "selections", "shards", "selection_shards", "cases"}
+        return Sidecar.model_validate(record.model_dump(exclude=progress))
 
-    def _machine(self, result: ResultFile) -> dict[str, Any]:
+    def _machine_fields(self, result: ResultFile) -> dict[str, Any]:
         """asv starts a new series when one of these fields changes, so the first ones stay."""
         path = self.folder / result.machine / "machine.json"
         fields = self._load(path, results.load_index)
@@ -185,27 +189,28 @@ class Store:
                 raise
             self._note(f"left out: {error}")
         except UsageError as error:
-            self._note(
-                f"{error}. {self._set_aside(path)}" if self._repair else f"left out: {error}"
-            )
+            if self._repair:
+                self._note(f"{error}. It is kept as {self._set_aside(path)}")
+            else:
+                self._note(f"left out: {error}")
         return None
 
-    def _set_aside(self, path: Path) -> str:
+    def _set_aside(self, path: Path) -> Path:
         digest = hashlib.sha256(path.read_bytes()).hexdigest()[:8]
-        kept = self._own / "damaged" / f"{path.parent.name}-{path.name}.{digest}"
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        path.replace(kept)
-        return f"It is kept as {kept}"
+        destination = self._sidecars / "damaged" / f"{path.parent.name}-{path.name}.{digest}"
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        path.replace(destination)
+        return destination
 
     def damaged(self) -> list[Path]:
-        return sorted(self._own.glob("damaged/*"))
+        return sorted(self._sidecars.glob("damaged/*"))
 
-    def take(self, other: "Store") -> list[Path]:
-        """Merge in another folder's results. Gives the place of each file that differed."""
-        self._take_benchmarks(other)
-        checks.take(self.folder, other.folder)
-        rankings.take(self.folder, other.folder, other._note)
-        taken = []
+    def merge_from(self, other: "Store") -> list[Path]:
+        """Merge in another folder's results. Returns the place of each file that differed."""
+        self._merge_benchmarks(other)
+        checks.copy_missing(self.folder, other.folder)
+        rankings.copy_missing(self.folder, other.folder, other._note)
+        merged = []
         for path in other.paths():
             # Most files of a long history are the same on both sides.
             place = path.relative_to(other.folder)
@@ -213,21 +218,25 @@ class Store:
                 continue
             if stored := other.read(path):
                 self.save(stored)
-                taken.append(stored.result.place)
-        return taken
+                merged.append(stored.result.place)
+        return merged
 
-    def copy_unlike(self, other: "Store", destination: Path) -> None:
-        """Copy all that `other` needs to `take` this folder, and none of the history it has."""
-        places = (path.relative_to(self.folder) for path in self.paths())
-        unlike = (place for place in places if self._contents(place) != other._contents(place))
-        added = *checks.paths(self.folder), *rankings.paths(self.folder)
-        for path in (
+    def copy_differences(self, other: "Store", destination: Path) -> None:
+        """Copy what `other` needs to merge this folder in, without the history that it has."""
+        needed = [
             *self.folder.glob("benchmarks.json"),
             *self.folder.glob("*/machine.json"),
-            *self._own.glob(f"*{sidecar.SUFFIX}"),
-            *(file for place in unlike for file in self._files(place)),
-            *(one for one in added if not (other.folder / one.relative_to(self.folder)).exists()),
-        ):
+            *self._sidecars.glob(f"*{sidecar.SUFFIX}"),
+        ]
+        for path in self.paths():
+            place = path.relative_to(self.folder)
+            if self._contents(place) != other._contents(place):
+                needed += self._files(place)
+        # These never change, so it is enough that `other` has one of the same name.
+        for path in (*checks.paths(self.folder), *rankings.paths(self.folder)):
+            if not (other.folder / path.relative_to(self.folder)).exists():
+                needed.append(path)
+        for path in needed:
             copy = destination / path.relative_to(self.folder)
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(path.read_bytes())
@@ -236,6 +245,7 @@ class Store:
         return [path.read_bytes() for path in self._files(place)]
 
     def _files(self, place: Path) -> list[Path]:
+        """A result file, its sidecar and its journal, where they exist."""
         paths = (
             self.folder / place,
             sidecar.path(self.folder, place),
