@@ -18,32 +18,34 @@ _SECONDS = {"m": 60, "h": 3600, "d": 86400, "w": 604800}
 _SCHEMA = 1
 
 
-def oldest_allowed(choice: str) -> float | None:
-    """In seconds. None if there are to be no such pages."""
-    if choice in ("always", "never"):
-        return 0 if choice == "always" else None
-    if not (found := re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?)([mhdw])", choice.strip())):
+def max_age(choice: str) -> float | None:
+    """How old the cached pages may be, in seconds. None if the site is to have no such pages."""
+    if choice == "never":
+        return None
+    if choice == "always":
+        return 0
+    if not (match := re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?)([mhdw])", choice.strip())):
         raise UsageError(
             f"--asv-pages takes always, never, or an age such as 30m, 12h, 1d or 2w; not {choice!r}"
         )
-    return float(found[1]) * _SECONDS[found[2]]
+    return float(match[1]) * _SECONDS[match[2]]
 
 
 @dataclasses.dataclass(frozen=True)
-class KeptPages:
+class AsvPagesCache:
     results: Path
 
     @property
     def _file(self) -> Path:
         return caching.folder_for(self.results) / f"asv-pages-{_SCHEMA}.zip"
 
-    def restore(self, folder: Path, oldest: float) -> str | None:
-        """Put them into `folder` and say when they were built, unless they are too old."""
+    def restore(self, folder: Path, max_age: float) -> str | None:
+        """Unpack the pages into `folder` and return when they were built, unless too long ago."""
         try:
             with zipfile.ZipFile(self._file) as archive:
                 # Not the file's own time, which a CI cache may not keep.
                 built = float(archive.comment or -math.inf)
-                if not 0 <= time.time() - built < oldest:
+                if not 0 <= time.time() - built < max_age:
                     return None
                 archive.extractall(folder)
         except caching.DAMAGE:
@@ -51,7 +53,7 @@ class KeptPages:
             return None
         return f"{datetime.datetime.fromtimestamp(built, datetime.timezone.utc):%Y-%m-%d %H:%M} UTC"
 
-    def keep(self, folder: Path, built: float, note: Callable[[str], None]) -> None:
+    def save(self, folder: Path, built: float, note: Callable[[str], None]) -> None:
         try:
             self._file.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=self._file.parent) as scratch:

@@ -11,20 +11,30 @@ from torchpace.timeline.series import Timeline
 _COLOURS = {"bad": "#c5252f", "warn": "#9a6700", "good": "#1a7f37", "dim": "#6e7781"}
 
 
-def status(found: Regressions, timelines: Sequence[Timeline]) -> tuple[str, str]:
+def status(regressions: Regressions, timelines: Sequence[Timeline]) -> tuple[str, str]:
     """Its words and its tone. It is green only if some case could have shown a regression."""
-    if found.open:
-        return units.count(len(found.open), "open regression"), "bad"
-    if found.failing:
-        return f"{wording.counted(found.failing)} failing", "bad"
-    if found.creep:
-        return f"{wording.counted(found.creep)} creeping", "warn"
-    if not found.series:
+    if regressions.open:
+        return units.count(len(regressions.open), "open regression"), "bad"
+    if regressions.failing:
+        return f"{wording.count_cases(regressions.failing)} failing", "bad"
+    if regressions.creep:
+        return f"{wording.count_cases(regressions.creep)} creeping", "warn"
+    if not regressions.series:
         return "not tracked", "dim"
-    of_commits = (series for one in timelines if not one.package for series in one.series)
-    if found.too_short >= sum(s.standing == "ok" and bool(s.case.better) for s in of_commits):
+    if regressions.too_short >= _current_series(timelines):
         return "too few results", "dim"
     return "no open regression", "good"
+
+
+def _current_series(timelines: Sequence[Timeline]) -> int:
+    """How many tracked series have a value at their newest point."""
+    return sum(
+        1
+        for timeline in timelines
+        if not timeline.package
+        for series in timeline.series
+        if series.standing == "ok" and series.case.better
+    )
 
 
 def svg(words: str, tone: str) -> str:

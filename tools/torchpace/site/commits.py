@@ -3,27 +3,23 @@
 import dataclasses
 import datetime
 from collections.abc import Mapping, Sequence
-from typing import Protocol
 
-
-class Graph(Protocol):
-    def count(self, since: str, commit: str) -> int: ...
-    def between(self, since: str, commit: str) -> set[str]: ...
-    def places(self, line: Sequence[str]) -> dict[str, int]: ...
+from torchpace.timeline.ancestry import Ancestry
 
 
 @dataclasses.dataclass(frozen=True)
-class Commits:
+class CommitCatalogue:
     # What goes before a hash to link to its commit.
     url: str
+    # Of a shortened hash.
     length: int
     # In milliseconds.
     dates: Mapping[str, int]
-    # Oldest first. Without the project's repository there are no tags, and no graph.
+    # Oldest first. Without the project's repository there are no tags, and no ancestry.
     tags: Mapping[str, Sequence[str]]
     # The commits of HEAD and of the configured branches.
     tips: Mapping[str, str]
-    graph: Graph | None
+    ancestry: Ancestry | None
 
     def label(self, commit: str) -> str:
         return commit[: self.length]
@@ -32,17 +28,17 @@ class Commits:
         return day(self.dates.get(commit))
 
     def count(self, since: str, commit: str) -> int | None:
-        return self.graph.count(since, commit) if self.graph else None
+        return self.ancestry.count(since, commit) if self.ancestry else None
 
     def count_merged(self, since: str, commit: str) -> int | None:
-        """With the commits that merges brought, which `count` leaves out."""
-        return len(self.graph.between(since, commit)) if self.graph else None
+        """Includes the commits that merges brought, which `count` leaves out."""
+        return len(self.ancestry.between(since, commit)) if self.ancestry else None
 
     @property
     def range_url(self) -> str:
         """What goes before `A...B`. GitHub, GitLab and Gitea all have it beside their commits."""
-        start = self.url.removesuffix("/commit/")
-        return f"{start}/compare/" if start != self.url else ""
+        repository_url = self.url.removesuffix("/commit/")
+        return f"{repository_url}/compare/" if repository_url != self.url else ""
 
 
 def day(date: int | None) -> str:

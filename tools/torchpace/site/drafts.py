@@ -10,7 +10,7 @@ from pathlib import Path
 
 from torchpace.basics import files
 
-# A site's own settings, which its owner adds by hand.
+# Files that the site's owner adds by hand, and that each new site inherits.
 KEPT = ("CNAME",)
 _PREFIX = ".publishing-"
 
@@ -19,7 +19,7 @@ _PREFIX = ".publishing-"
 def beside(html: Path) -> Iterator[Path]:
     """A scratch folder. Its "site" replaces `html` if the block ends well."""
     html.parent.mkdir(parents=True, exist_ok=True)
-    with files.naming(html), _alone_in(html.parent):
+    with files.naming(html), _locked(html.parent):
         for abandoned in html.parent.glob(f"{_PREFIX}*"):
             _clear(abandoned)
         scratch = Path(tempfile.mkdtemp(dir=html.parent, prefix=_PREFIX))
@@ -37,8 +37,8 @@ def beside(html: Path) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
-    """Publishers take turns, so any draft that one finds was left by a kill."""
+def _locked(folder: Path) -> Iterator[None]:
+    """Publishers take turns, so any draft that is already there is a killed publisher's."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         with contextlib.suppress(OSError):  # NFS cannot lock a folder.

@@ -16,9 +16,9 @@ from torchpace.checkout.git import Commit
 from torchpace.checkout.workspace import Workspace
 from torchpace.errors import BrokenError, UsageError
 from torchpace.records import Publication
-from torchpace.regressions.survey import Survey
+from torchpace.regressions.survey import RegressionSurvey
 from torchpace.site import asv_pages, drafts, writer
-from torchpace.site.commits import Commits
+from torchpace.site.commits import CommitCatalogue
 from torchpace.store import rankings
 from torchpace.store.store import Store
 from torchpace.timeline import gathering
@@ -28,65 +28,81 @@ from torchpace.timeline.series import Point
 
 def publish(workspace: Workspace, asv_refresh: str = "always") -> Publication:
     """`asv_refresh` is "always", "never", or how old asv's own pages may be, such as "1d"."""
-    oldest = asv_pages.oldest_allowed(asv_refresh)
+    max_age = asv_pages.max_age(asv_refresh)
     _check_destination(workspace)
     started = time.time()
     history = gathering.gather(workspace)
     if not history.timelines:
         problem = "no results can be published, so the site is left as it was"
         raise BrokenError("; ".join([problem, *history.notices[:5]]))
-    kept, has_asv = asv_pages.KeptPages(workspace.results), oldest is not None and history.paths
+    cache = asv_pages.AsvPagesCache(workspace.results)
+    has_asv = max_age is not None and bool(history.paths)
     with (
         drafts.beside(workspace.html) as scratch,
-        ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _end_with_publisher) as pool,
+        ProcessPoolExecutor(
+            max_workers=1,
+            mp_context=multiprocessing.get_context("fork"),
+            initializer=_end_with_publisher,
+        ) as pool,
     ):
-        draft, building = scratch / "site", None
-        built = kept.restore(draft / "asv", oldest) if has_asv and oldest else None
-        if built:
-            asv_site.date(draft / "asv", built)
+        draft = scratch / "site"
+        building = None
+        restored_date = cache.restore(draft / "asv", max_age) if has_asv and max_age else None
+        if restored_date:
+            asv_site.date(draft / "asv", restored_date)
         elif has_asv:
             # asv's pages take longer than ours, so they are built meanwhile.
             building = _start_asv(pool, workspace, history, scratch / "results", draft / "asv")
         workspace.step("building the site", 0, 1, "")
-        writer.write(draft, _site(workspace, history, bool(has_asv), built))
+        writer.write(draft, _site(workspace, history, has_asv, restored_date))
         if building:
             workspace.step("building asv's pages", 0, 1, "")
             building.result()
-            kept.keep(draft / "asv", started, workspace.note)
+            cache.save(draft / "asv", started, workspace.note)
     for notice in history.notices:
         workspace.note(notice)
-    if built:
-        workspace.note(f"asv's own pages are those of {built}")
+    if restored_date:
+        workspace.note(f"asv's own pages are those of {restored_date}")
     return Publication(folder=str(workspace.html))
 
 
-def _site(workspace: Workspace, history: History, has_asv: bool, built: str | None) -> writer.Site:
-    conf, ancestry = workspace.conf, history.ancestry
-    stored = rankings.latest(workspace.results, history.notices.append)
-    points = (point for timeline in history.timelines for point in timeline.points)
-    dated: Iterable[Point | Commit] = history.commits.values() if ancestry else points
-    commits = Commits(
-        url=asv_site.web_address(conf.show_commit_url) or workspace.commit_url(),
-        length=conf.hash_length if conf.hash_length > 0 else 8,
-        dates={one.hash: one.date for one in dated if one.date},
-        tags={c: ancestry.tags[c] for c in ancestry.parents if c in ancestry.tags}
-        if ancestry
-        else {},
-        tips=ancestry.tips if ancestry else {},
-        graph=ancestry,
-    )
+def _site(
+    workspace: Workspace, history: History, has_asv: bool, asv_built: str | None
+) -> writer.Site:
+    stored_rankings = rankings.latest(workspace.results, history.notices.append)
+    # The site is public, so it must not show this machine's folders.
+    private_prefix = f"{workspace.results.parent}/"
     return writer.Site(
         project=workspace.name,
-        project_url=asv_site.web_address(conf.project_url),
+        project_url=asv_site.web_address(workspace.conf.project_url),
         timelines=history.timelines,
-        regressions=Survey(workspace, history.timelines, ancestry).result(),
-        rankings=stored,
-        commits=commits,
+        regressions=RegressionSurvey(workspace, history.timelines, history.ancestry).result(),
+        rankings=stored_rankings,
+        commits=_catalogue(workspace, history),
         thresholds=workspace.thresholds,
-        # The site is public, and the machine's folders are nobody's business.
-        notices=[one.replace(f"{workspace.results.parent}/", "") for one in history.notices],
+        notices=[notice.replace(private_prefix, "") for notice in history.notices],
         has_asv=has_asv,
-        asv_built=built,
+        asv_built=asv_built,
+    )
+
+
+def _catalogue(workspace: Workspace, history: History) -> CommitCatalogue:
+    ancestry = history.ancestry
+    commits: Iterable[Point | Commit]
+    if ancestry:
+        commits = history.commits.values()
+        tagged = (commit for commit in ancestry.parents if commit in ancestry.tags)
+        tags = {commit: ancestry.tags[commit] for commit in tagged}
+    else:
+        commits = (point for timeline in history.timelines for point in timeline.points)
+        tags = {}
+    return CommitCatalogue(
+        url=asv_site.web_address(workspace.conf.show_commit_url) or workspace.commit_url(),
+        length=gathering.hash_length(workspace),
+        dates={commit.hash: commit.date for commit in commits if commit.date},
+        tags=tags,
+        tips=ancestry.tips if ancestry else {},
+        ancestry=ancestry,
     )
 
 
@@ -97,14 +113,16 @@ def _start_asv(
     conf.regressions_first_commits = history.first_commits.hashes
     stage, store = asv_site.Stage(staged), Store(workspace.results, lambda text: None)
     for path in history.paths:
-        if not (store.is_whole(path) and stage.link(path)) and (stored := store.read(path)):
+        if not store.has_journal(path) and stage.link(path):
+            continue
+        if stored := store.read(path):
             stage.add(stored.result)
-    given = workspace.repository.path, _asv_branches(workspace), _joined(history.suites.values())
-    return pool.submit(stage.publish, conf, *given, folder)
+    branches, suite = _asv_branches(workspace), _merged_suite(history.suites.values())
+    return pool.submit(stage.publish, conf, workspace.repository.path, branches, suite, folder)
 
 
 def _end_with_publisher() -> None:
-    """A pool's worker would wait for work for ever, were `publish` killed."""
+    """Without this, the pool's worker would wait for ever if `publish` were killed."""
 
     def wait() -> None:
         if publisher := multiprocessing.parent_process():
@@ -116,10 +134,10 @@ def _end_with_publisher() -> None:
 
 def _check_destination(workspace: Workspace) -> None:
     html = workspace.html
-    for precious in (workspace.folder, workspace.results, workspace.suite):
-        if html == precious or html in precious.parents:
+    for protected in (workspace.folder, workspace.results, workspace.suite):
+        if html == protected or html in protected.parents:
             raise UsageError(
-                f"the site would replace {html}, which holds {precious}. Choose another html_dir"
+                f"the site would replace {html}, which holds {protected}. Choose another html_dir"
             )
     is_site = (html / "asv.js").exists() or (html / "assets" / "torchpace.css").exists()
     if (
@@ -135,21 +153,21 @@ def _check_destination(workspace: Workspace) -> None:
 def _asv_branches(workspace: Workspace) -> list[str]:
     repository = workspace.repository
     branches = [
-        b if repository.ask("rev-parse", "--verify", b) else f"origin/{b}"
-        for b in workspace.branches
+        branch if repository.ask("rev-parse", "--verify", branch) else f"origin/{branch}"
+        for branch in workspace.branches
     ]
-    ahead = not repository.bare and repository.commits("HEAD", "--not", *branches)
-    return [*branches, "HEAD"] if ahead else branches
+    head_is_ahead = not repository.bare and repository.commits("HEAD", "--not", *branches)
+    return [*branches, "HEAD"] if head_is_ahead else branches
 
 
-def _joined(suites: Iterable[Mapping[str, Benchmark]]) -> dict[str, Benchmark]:
+def _merged_suite(suites: Iterable[Mapping[str, Benchmark]]) -> dict[str, Benchmark]:
     """asv knows one list of parameters for a benchmark, so give it those of all sizes."""
     joined: dict[str, Benchmark] = {}
     for suite in suites:
         for name, benchmark in suite.items():
-            old, new = joined.get(name, benchmark).get("params", []), benchmark.get("params", [])
-            joined[name] = {
-                **benchmark,
-                "params": results.joined_axes(old, new) if len(old) == len(new) else new,
-            }
+            params = benchmark.get("params", [])
+            earlier = joined.get(name, benchmark).get("params", [])
+            if len(earlier) == len(params):
+                params = results.joined_axes(earlier, params)
+            joined[name] = {**benchmark, "params": params}
     return joined

@@ -1,27 +1,30 @@
-"""A timeline's numbers, as scripts. A page that is opened from a file may load nothing else."""
+"""A timeline's data, written as scripts, since a page opened from a file may not fetch JSON."""
 
 import base64
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from torchpace.records import Rule
-from torchpace.site.commits import Commits, day
-from torchpace.site.view import Step, View, noise, size
-from torchpace.site.whole_suite import Mean
+from torchpace.site.commits import CommitCatalogue, day
+from torchpace.site.listed_steps import ListedStep
+from torchpace.site.view import TimelineView
+from torchpace.site.whole_suite import GeometricMean
 from torchpace.timeline import anchors, steps
-from torchpace.timeline.series import Series, Status
+from torchpace.timeline.series import Series, SeriesChange, Status
 from torchpace.timeline.steps import Floats
+from torchpace.timeline.stretches import Stretch, logarithm
 
 # A comparison loads the two files that hold its points, however long the history.
 _POINTS_IN_A_FILE = 100
 _LONGEST_HASH = 12
+_MARK_TITLES = {"version": "new version", "hardware": "new hardware", "suite": "suite edited"}
 
 
-def of(view: View, commits: Commits) -> Iterator[tuple[str, str]]:
+def of(view: TimelineView, commits: CommitCatalogue) -> Iterator[tuple[str, str]]:
     """Each file's name in the timeline's folder, and its text."""
     yield "points.js", _define("POINTS", _points(view)) + _define("LINKS", _links(view, commits))
     yield "cases.js", _define("COMPARED", _compared(view, commits))
@@ -46,7 +49,7 @@ def _part(name: str, value: object) -> tuple[str, str]:
 
 
 def _packed(numbers: Floats, exact: bool = False) -> list[int | str] | None:
-    """Bytes a number, and the numbers in base64: writing half a million as text takes seconds."""
+    """The bytes for each number, and the array in base64. As text, a long history takes seconds."""
     if np.isnan(numbers).all():
         return None
     width = 8 if exact else 4
@@ -54,32 +57,33 @@ def _packed(numbers: Floats, exact: bool = False) -> list[int | str] | None:
         return [width, base64.b64encode(numbers.astype(f"<f{width}").tobytes()).decode()]
 
 
-def _points(view: View) -> list[list[str]]:
-    return [
-        [
-            point.label,
-            point.subject + f" (carried over from {point.carried_from})" * bool(point.carried_from),
-            day(point.date),
-            "" if view.timeline.package else point.hash,
-        ]
-        for point in view.points
-    ]
+def _points(view: TimelineView) -> list[list[str]]:
+    rows = []
+    for point in view.points:
+        subject = point.subject
+        if point.carried_from:
+            subject += f" (carried over from {point.carried_from})"
+        commit = "" if view.timeline.package else point.hash
+        rows.append([point.label, subject, day(point.date), commit])
+    return rows
 
 
-def _links(view: View, commits: Commits) -> dict[str, Any]:
+def _links(view: TimelineView, commits: CommitCatalogue) -> dict[str, Any]:
+    def refs(by_name: Mapping[str, tuple[str, int]]) -> list[tuple[str, int, bool]]:
+        """Each name, the newest point in its history, and whether that is its own commit."""
+        return [(name, at, commit in view.index.measured) for name, (commit, at) in by_name.items()]
+
     return {
         "commit": commits.url,
         "range": commits.range_url,
         "stamp": view.stamp,
         "noun": view.noun,
-        # Each tag's name, the newest point that it has, and whether that is its own commit.
-        "tags": [[name, at, commit in view.place] for name, (commit, at) in view.tags.items()],
-        # The same of HEAD and the branches.
-        "tips": [[name, at, commit in view.place] for name, (commit, at) in view.tips.items()],
+        "tags": refs(view.tags),
+        "tips": refs(view.tips),
     }
 
 
-def _step(step: Step) -> dict[str, Any]:
+def _step(step: ListedStep) -> dict[str, Any]:
     change = step.change
     return {
         "at": change.at,
@@ -90,10 +94,7 @@ def _step(step: Step) -> dict[str, Any]:
     }
 
 
-def _series(view: View, series: Series) -> dict[str, Any]:
-    names = {"version": "new version", "hardware": "new hardware", "suite": "suite edited"}
-    anchored = np.flatnonzero(series.roots >= 0)
-    new_roots = anchored[1:][np.diff(series.roots[anchored]) != 0].tolist()
+def _series(view: TimelineView, series: Series) -> dict[str, Any]:
     exact = series.case.unit != "seconds"
     return {
         "unit": series.case.unit,
@@ -105,86 +106,113 @@ def _series(view: View, series: Series) -> dict[str, Any]:
         # The line is not drawn across these.
         "breaks": {
             "raw": list(series.marks["version"]),
-            "anchored": [*series.marks["version"], *new_roots],
+            "anchored": [*series.marks["version"], *series.root_changes],
         },
         "marks": sorted(
-            [place, names.get(kind) or f"{kind} {label}", f"{kind}: {label}"]
-            for kind, places in series.marks.items()
-            for place, label in places.items()
+            [point, _MARK_TITLES.get(kind) or f"{kind} {label}", f"{kind}: {label}"]
+            for kind, labels in series.marks.items()
+            for point, label in labels.items()
         ),
-        "steps": [_step(one) for one in view.steps_of[series.case.key] if not view.is_gradual(one)],
+        "steps": [
+            _step(step) for step in view.steps_of[series.case.key] if not view.is_gradual(step)
+        ],
     }
 
 
-def _mean(mean: Mean) -> dict[str, Any]:
+def _mean(mean: GeometricMean) -> dict[str, Any]:
     line = [_packed(mean.levels), None, None]
     return {"anchored": line, "breaks": {"anchored": mean.breaks}, "marks": [], "steps": []}
 
 
-def _compared(view: View, commits: Commits) -> dict[str, Any]:
-    def step(one: Step) -> dict[str, Any]:
-        since, at = (view.points[place].hash for place in (one.change.since, one.change.at))
-        if one.part:
-            since, at = one.part.since, one.part.commit
-        adjacent = 1 if one.change.at - one.change.since == 1 else None
-        return {
-            **_step(one),
-            "size": size(one.change),
-            "since": since if not view.timeline.package else view.points[one.change.since].label,
-            "commit": at if not view.timeline.package else view.points[one.change.at].label,
-            "commits": adjacent if view.timeline.package else commits.count_merged(since, at),
-            "gradual": view.is_gradual(one),
-            "why": one.part.why[:3] if one.part else [],
-            "excuse": one.excuse,
-            "regression": one.regression and one.regression.id,
-        }
-
-    described = [
-        {
-            "label": view.label(series),
-            "page": f"{view.case_slug(series)}.html",
-            "unit": series.case.unit,
-            "better": series.case.better,
-            # Only the newest failure's reason is at hand.
-            "failure": [series.failing_since, (series.reason or "asv stored no reason")[:300]]
-            if series.standing == "failing"
-            else None,
-            "stretches": [
-                {
-                    "paired": stretch.kind == "anchored",
-                    "first": int(stretch.points[0]),
-                    "last": int(stretch.points[-1]),
-                    "least": math.log1p(stretch.least),
-                    "noise": noise(stretch),
-                }
-                for stretch in view.stretches[key]
-            ],
-            "steps": [step(one) for one in reversed(view.steps_of[key])],
-        }
-        for key, series in view.shown.items()
-    ]
+def _compared(view: TimelineView, commits: CommitCatalogue) -> dict[str, Any]:
+    """What the page that compares two points needs, other than the values."""
     return {
-        "cases": described,
+        "cases": [_compared_case(view, commits, series) for series in view.shown.values()],
         "inAFile": _POINTS_IN_A_FILE,
         "z": steps.Z,
         "marginInErrors": anchors.MARGIN_IN_ERRORS,
         "same": math.log1p(Rule().threshold),
-        # For each commit with no results, the newest point that it has.
+        # For each commit with no results, the newest point in its history.
         "unmeasured": {
-            commit[:_LONGEST_HASH]: place
-            for commit, place in view.reach.items()
-            if place >= 0 and commit not in view.place
+            commit[:_LONGEST_HASH]: point
+            for commit, point in view.index.newest.items()
+            if point >= 0 and commit not in view.index.measured
         },
     }
 
 
-def _values(view: View) -> Iterator[tuple[str, str]]:
-    """Every case at a run of points: a row for each point."""
-    everything = list(view.shown.values())
-    status = np.stack([series.status for series in everything], 1)
-    raw = np.stack([series.raw[0] for series in everything], 1)
-    anchored = np.stack([series.anchored[0] for series in everything], 1)
-    margin = np.log(np.stack([series.anchored[2] for series in everything], 1) / anchored)
+def _compared_case(view: TimelineView, commits: CommitCatalogue, series: Series) -> dict[str, Any]:
+    key = series.case.key
+    # Only the newest failure's reason is at hand.
+    failure = None
+    if series.standing == "failing":
+        failure = [series.failing_since, (series.reason or "asv stored no reason")[:300]]
+    return {
+        "label": view.label(series),
+        "page": f"{view.case_slug(series)}.html",
+        "unit": series.case.unit,
+        "better": series.case.better,
+        "failure": failure,
+        "stretches": [
+            {
+                "paired": stretch.kind == "anchored",
+                "first": int(stretch.points[0]),
+                "last": int(stretch.points[-1]),
+                "least": math.log1p(stretch.floor),
+                "noise": _noise(stretch),
+            }
+            for stretch in view.stretches[key]
+        ],
+        "steps": [_compared_step(view, commits, step) for step in reversed(view.steps_of[key])],
+    }
+
+
+def _compared_step(
+    view: TimelineView, commits: CommitCatalogue, step: ListedStep
+) -> dict[str, Any]:
+    change, tracked = step.change, step.case_step
+    before, after = view.points[change.since], view.points[change.at]
+    if view.timeline.package:
+        since, commit = before.label, after.label
+        count = 1 if change.at - change.since == 1 else None
+    else:
+        since, commit = (tracked.since, tracked.commit) if tracked else (before.hash, after.hash)
+        count = commits.count_merged(since, commit)
+    return {
+        **_step(step),
+        "size": _log_size(change),
+        "since": since,
+        "commit": commit,
+        "commits": count,
+        "gradual": view.is_gradual(step),
+        "why": tracked.why[:3] if tracked else [],
+        "excuse": step.accepted_reason,
+        "regression": step.regression.id if step.regression else None,
+    }
+
+
+def _noise(stretch: Stretch) -> float | None:
+    """A point's standard error as the series shows it. None if raw values are too few to tell."""
+    if stretch.kind == "counted":
+        return 0.0
+    scatter = steps.scatter(stretch.logs)
+    return 0.0 if scatter is None and stretch.kind == "anchored" else scatter
+
+
+def _log_size(change: SeriesChange) -> float:
+    """The logarithm of its ratio, or a large stand-in for a count that starts or ends at 0."""
+    if change.ratio:
+        return math.log(change.ratio)
+    return logarithm(change.after) - logarithm(change.before)
+
+
+def _values(view: TimelineView) -> Iterator[tuple[str, str]]:
+    """Every case's values, with a row for each point and a file for each run of points."""
+    all_series = list(view.shown.values())
+    status = np.stack([series.status for series in all_series], 1)
+    raw = np.stack([series.raw[0] for series in all_series], 1)
+    anchored = np.stack([series.anchored[0] for series in all_series], 1)
+    margin = np.log(np.stack([series.anchored[2] for series in all_series], 1) / anchored)
     for number, start in enumerate(range(0, len(raw), _POINTS_IN_A_FILE)):
         rows = slice(start, start + _POINTS_IN_A_FILE)
         values = {

@@ -1,183 +1,144 @@
 """A timeline as the site's pages see it."""
 
 import collections
-import dataclasses
 import functools
 import hashlib
 import json
-import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from torchpace import cases
-from torchpace.basics import units
 from torchpace.records.regressions import CaseStep, Creep, OnTimeline, Regression, Regressions
-from torchpace.regressions import wording
 from torchpace.site import whole_suite
-from torchpace.site.commits import Commits, day
-from torchpace.timeline import series as history
-from torchpace.timeline import steps
-from torchpace.timeline.series import Change, Series, Status, Stretch, Timeline
+from torchpace.site.commits import CommitCatalogue, day
+from torchpace.site.listed_steps import ListedStep
+from torchpace.site.slugs import slug
+from torchpace.timeline.point_index import PointIndex
+from torchpace.timeline.series import Series, SeriesChange, Status, Timeline
+from torchpace.timeline.stretches import Stretch, stretches_of
+
+# A link to a commit zooms the chart to this many points on each side, if the history is long.
+_ZOOM_POINTS, _LONG_HISTORY = 30, 90
 
 
-def slug(readable: str, identity: object) -> str:
-    """A file name that stays the same from one publishing to the next, so links last."""
-    digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:8]
-    return f"{re.sub(r'[^A-Za-z0-9.]+', '-', readable).strip('-.')[:80]}-{digest}"
-
-
-def natural(name: str) -> list[str | int]:
-    """Orders Suite2 before Suite10."""
-    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", name))]
-
-
-@dataclasses.dataclass(frozen=True)
-class Step:
-    """A series' change, with how it stands if it is part of a regression."""
-
-    series: Series
-    change: Change
-    part: CaseStep | None = None
-    regression: Regression | None = None
-
-    @property
-    def worse(self) -> bool:
-        better = self.series.case.better
-        return bool(better) and (self.change.after > self.change.before) == (better == "lower")
-
-    @property
-    def words(self) -> str:
-        up, ratio = self.change.after > self.change.before, self.change.ratio
-        timed = self.series.case.unit == "seconds"
-        word = ("faster", "slower")[up] if timed else ("smaller", "larger")[up]
-        return word if ratio is None else f"{units.ratio(max(ratio, 1 / ratio))}× {word}"
-
-    @property
-    def state(self) -> str:
-        return self.part.state if self.part else ""
-
-    @property
-    def tone(self) -> str:
-        if self.state not in ("", "open"):
-            return "warn" if self.state == "accepted" else "dim"
-        return "bad" if self.worse else "good" if self.series.case.better else ""
-
-    @property
-    def standing(self) -> str:
-        return wording.standing(self.part) if self.part else ""
-
-    @property
-    def excuse(self) -> str | None:
-        return wording.excuse(self.part) if self.part else None
-
-
-class View:
+class TimelineView:
     def __init__(
         self,
         timeline: Timeline,
         title: str,
-        commits: Commits,
-        found: Regressions,
+        commits: CommitCatalogue,
+        regressions: Regressions,
         thresholds: Mapping[str, float],
     ) -> None:
         self.timeline, self.title, self.points = timeline, title, timeline.points
         self.last = len(self.points) - 1
         self.noun = "release" if timeline.package else "commit"
-        # The first branch's address does not change when another is added.
-        branch = [] if timeline.primary else [timeline.branches[0]]
-        self.folder = slug(
-            " ".join([timeline.package or "", timeline.machine, timeline.size, *branch]),
-            [timeline.package, timeline.machine, timeline.environment, *branch],
-        )
+        self.folder = _folder(timeline)
         self.until = day(self.points[-1].date)
-        self.place = {point.hash: place for place, point in enumerate(self.points)}
-        graph = None if timeline.package else commits.graph
-        # For every commit, the newest point that it has.
-        self.reach = graph.places(list(self.place)) if graph else self.place
-        self.tags = {
-            name: (commit, self.reach[commit])
-            for commit, names in (commits.tags.items() if graph else ())
-            for name in names
-            if self.reach[commit] >= 0
-        }
-        self.tips = {
-            name: (commit, self.reach[commit])
-            for name, commit in (commits.tips.items() if graph else ())
-            if self.reach[commit] >= 0
-        }
+        ancestry = None if timeline.package else commits.ancestry
+        self.index = PointIndex(timeline, ancestry)
+        # By name: the commit, and the newest point in its history.
+        self.tags: dict[str, tuple[str, int]] = {}
+        self.tips: dict[str, tuple[str, int]] = {}
+        if ancestry:
+            tags = {name: commit for commit, names in commits.tags.items() for name in names}
+            self.tags, self.tips = self._locate(tags), self._locate(commits.tips)
         self.pretty_names = {
             series.case.name: name
             for series in timeline.series
             if (name := series.case.pretty_name)
         }
+        self._group_series()
+        self.stretches: dict[str, list[Stretch]] = {
+            key: list(stretches_of(series, series.case.floor(thresholds)))
+            for key, series in self.shown.items()
+        }
+        self.creep = {creep.key: creep for creep in regressions.creep if self.holds(creep)}
+        all_steps = sorted(self._steps(regressions), key=_newest_first)
+        self.steps_of: dict[str, list[ListedStep]] = collections.defaultdict(list)
+        for step in all_steps:
+            self.steps_of[step.series.case.key].append(step)
+        # Creep has an entry of its own, so the small steps that it is made of are not listed.
+        self.steps = [step for step in all_steps if not self.is_creep(step)]
+
+    def _locate(self, refs: Mapping[str, str]) -> dict[str, tuple[str, int]]:
+        """Leaves out the refs that are older than every point."""
+        newest = self.index.newest
+        return {
+            name: (commit, newest[commit]) for name, commit in refs.items() if newest[commit] >= 0
+        }
+
+    def _group_series(self) -> None:
         self.by_standing: dict[str, list[Series]] = collections.defaultdict(list)
+        # By reason.
         self.skips: dict[str, list[Series]] = collections.defaultdict(list)
         self.workloads: dict[str, list[Series]] = collections.defaultdict(list)
         # Those that have a page, by key.
         self.shown: dict[str, Series] = {}
-        for series in sorted(timeline.series, key=lambda series: natural(series.case.name)):
+        for series in sorted(self.timeline.series, key=lambda series: _natural(series.case.name)):
             self.by_standing[series.standing].append(series)
             if series.standing == "skipped":
                 self.skips[series.reason or "asv stored no reason"].append(series)
             if np.isin(series.status, (Status.OK, Status.FAILED)).any():
                 self.workloads[series.case.workload].append(series)
                 self.shown[series.case.key] = series
-        self.stretches: dict[str, list[Stretch]] = {
-            key: list(history.stretches(series, series.case.floor(thresholds)))
-            for key, series in self.shown.items()
-        }
-        self.creep = {one.key: one for one in found.creep if self.holds(one)}
-        everything = sorted(
-            self._steps(found),
-            key=lambda s: (-s.change.at, s.series.case.metric != "time", s.series.case.key),
-        )
-        self.steps_of: dict[str, list[Step]] = collections.defaultdict(list)
-        for step in everything:
-            self.steps_of[step.series.case.key].append(step)
-        # Those to list.
-        self.steps = [step for step in everything if not self.is_creep(step)]
 
-    def _steps(self, found: Regressions) -> Iterator[Step]:
-        timeline = self.timeline
-        where = timeline.machine, timeline.environment, timeline.size
-        parts: dict[tuple[str, str], list[tuple[CaseStep, Regression]]] = {}
-        for one in () if timeline.package else found.regressions:
-            for part in one.cases:
-                if (part.machine, part.environment, part.size) != where:
-                    continue
-                if part.seen_at:
-                    parts.setdefault((part.key, part.seen_at), []).append((part, one))
-                elif self.holds(part):
-                    yield Step(self.shown[part.key], self._confirmed(part), part, one)
-        for series in timeline.series:
+    def _steps(self, regressions: Regressions) -> Iterator[ListedStep]:
+        """Every change of every series, and the steps that only a paired comparison has shown."""
+        # By case and commit. Where several commits share a step, the most pressing is kept.
+        tracked: dict[tuple[str, str], tuple[CaseStep, Regression]] = {}
+        for case_step, regression in self._case_steps(regressions):
+            if case_step.seen_at:
+                tracked.setdefault((case_step.key, case_step.seen_at), (case_step, regression))
+            elif self.holds(case_step):
+                series = self.shown[case_step.key]
+                yield ListedStep(series, self._as_change(case_step), case_step, regression)
+        for series in self.timeline.series:
             for change in series.changes:
-                # Several commits may share a step. The most pressing is listed first.
-                known = parts.get((series.case.key, self.points[change.at].hash))
-                yield Step(series, change, *(known[0] if known else ()))
+                key = series.case.key, self.points[change.at].hash
+                yield ListedStep(series, change, *tracked.get(key, (None, None)))
 
-    def _confirmed(self, part: CaseStep) -> Change:
-        """A step that only a paired comparison has shown."""
-        at = self.reach[part.commit] + (part.commit not in self.place)
-        before, after = (1.0, part.ratio) if part.ratio else (part.before, part.after)
-        return Change(at, max(0, at - 1), part.ratio, before or 0.0, after or 0.0, True)
+    def _case_steps(self, regressions: Regressions) -> Iterator[tuple[CaseStep, Regression]]:
+        """Those of this machine, environment and size, on any branch."""
+        if self.timeline.package:
+            return
+        for regression in regressions.regressions:
+            for case in regression.cases:
+                if (case.machine, case.environment, case.size) == self.timeline.setting:
+                    yield case, regression
 
-    def is_gradual(self, step: Step) -> bool:
-        """The search for steps cuts a slope into stairs, which no regression is made of."""
-        return step.worse and not step.part and self.timeline.primary and not self.timeline.package
+    def _as_change(self, step: CaseStep) -> SeriesChange:
+        at = self.index.first_with(step.commit)
+        before, after = (1.0, step.ratio) if step.ratio else (step.before, step.after)
+        return SeriesChange(
+            at=at,
+            since=max(0, at - 1),
+            ratio=step.ratio,
+            before=before or 0.0,
+            after=after or 0.0,
+            paired=True,
+        )
 
-    def is_creep(self, step: Step) -> bool:
+    def is_gradual(self, step: ListedStep) -> bool:
+        """Whether it is one stair of a slope. Any other bad step here is part of a regression."""
+        is_tracked_here = self.timeline.primary and not self.timeline.package
+        return is_tracked_here and step.worse and not step.case_step
+
+    def is_creep(self, step: ListedStep) -> bool:
         creep = self.creep.get(step.series.case.key)
-        return bool(creep and self.is_gradual(step) and step.change.at > self.place[creep.since])
+        if creep is None or not self.is_gradual(step):
+            return False
+        return step.change.at > self.index.measured[creep.since]
 
     def holds(self, case: OnTimeline) -> bool:
+        """Whether the case is of this timeline, and has a page here."""
         timeline = self.timeline
-        own = timeline.machine, timeline.environment, timeline.size
         return (
             not timeline.package
-            and (case.machine, case.environment, case.size) == own
-            and case.branch == next(iter(timeline.branches), None)
+            and (case.machine, case.environment, case.size) == timeline.setting
+            and case.branch == timeline.branch
             and case.key in self.shown
         )
 
@@ -188,31 +149,38 @@ class View:
     @functools.cached_property
     def anchor(self) -> str | None:
         """The newest commit that a case was measured in pairs against."""
-        used = {series.anchors[-1] for series in self.timeline.series if series.anchors}
-        return max(sorted(used), key=lambda commit: self.reach.get(commit, -1), default=None)
+        anchors = {series.anchors[-1] for series in self.timeline.series if series.anchors}
+        return max(
+            sorted(anchors), key=lambda commit: self.index.newest.get(commit, -1), default=None
+        )
 
     @functools.cached_property
     def release(self) -> str | None:
-        """What the newest point is held against: the last tag or release before it."""
+        """What the newest point is compared with: the last tag or release before it."""
         if self.timeline.package:
             return self.points[-2].label if self.last else None
-        earlier = [name for name, (_, place) in self.tags.items() if place < self.last]
+        earlier = [name for name, (_, point) in self.tags.items() if point < self.last]
         return max(reversed(earlier), key=lambda name: self.tags[name][1], default=None)
 
     @functools.cached_property
-    def mean(self) -> whole_suite.Mean | None:
-        pairs = ((self.shown[key], one) for key, own in self.stretches.items() for one in own)
+    def mean(self) -> whole_suite.GeometricMean | None:
+        pairs = (
+            (series, stretch)
+            for key, series in self.shown.items()
+            for stretch in self.stretches[key]
+        )
         return whole_suite.mean(pairs, len(self.points))
 
     @functools.cached_property
     def stamp(self) -> str:
-        """In each script's address, so that a browser does not join new pages to old data."""
+        """A hash of the data for the scripts' URLs, so that no browser reuses an old copy."""
         digest = hashlib.sha256(
-            json.dumps([*self.place, *self.shown, self.tags, self.tips]).encode()
+            json.dumps([*self.index.measured, *self.shown, self.tags, self.tips]).encode()
         )
         for series in self.shown.values():
             digest.update(series.raw[0].tobytes() + series.anchored[0].tobytes())
-        digest.update(json.dumps([[step.standing, step.excuse] for step in self.steps]).encode())
+        states = [[step.standing, step.accepted_reason] for step in self.steps]
+        digest.update(json.dumps(states).encode())
         return digest.hexdigest()[:8]
 
     def label(self, series: Series) -> str:
@@ -229,44 +197,62 @@ class View:
         return f"{self.folder}/{slug(workload, ['workload', workload])}.html"
 
     def over(self, creep: Creep) -> str:
-        """The end of an address that opens a chart at the commits of a creep."""
-        first, last = (self.points[self.place[end]].label for end in (creep.since, creep.commit))
-        return f"#from={first}&to={last}"
+        """The URL fragment that opens a chart at the commits of a creep."""
+        first = self.points[self.index.measured[creep.since]]
+        last = self.points[self.index.measured[creep.commit]]
+        return f"#from={first.label}&to={last.label}"
 
     def around(self, commit: str) -> str:
-        """The end of an address that opens a chart at a commit, with the points near it."""
-        at = min(self.last, self.reach.get(commit, self.last) + (commit not in self.place))
-        low, high = (self.points[p].label for p in (max(0, at - 30), min(self.last, at + 30)))
-        zoom = f"from={low}&to={high}&" if self.last > 90 else ""
-        return f"#{zoom}at={self.points[at].label}"
-
-
-def noise(stretch: Stretch) -> float | None:
-    """A point's standard error as the series shows it. None if raw values are too few to tell."""
-    if stretch.kind == "counted":
-        return 0.0
-    found = steps.scatter(stretch.logs)
-    return found or 0.0 if stretch.kind == "anchored" else found
-
-
-def size(change: Change) -> float:
-    """Its logarithm, which a count that starts from 0 has too."""
-    if change.ratio:
-        return math.log(change.ratio)
-    return history.logarithm(change.after) - history.logarithm(change.before)
+        """The URL fragment that opens a chart at a commit, with the points near it."""
+        at = self.last
+        if commit in self.index.newest:
+            at = min(at, self.index.first_with(commit))
+        if self.last <= _LONG_HISTORY:
+            return f"#at={self.points[at].label}"
+        first = self.points[max(0, at - _ZOOM_POINTS)]
+        last = self.points[min(self.last, at + _ZOOM_POINTS)]
+        return f"#from={first.label}&to={last.label}&at={self.points[at].label}"
 
 
 def titles(timelines: Sequence[Timeline]) -> Iterator[str]:
-    """Each timeline by as much as tells it from the others."""
-    kinds = collections.Counter((t.package, t.machine, t.size) for t in timelines if t.primary)
-    branched = {(t.package, t.machine, t.environment) for t in timelines if not t.primary}
-    for one in timelines:
-        subject = f"{one.package} releases" if one.package else "Commits"
-        if (one.package, one.machine, one.environment) in branched:
-            subject += f" of {one.branches[0]}"
-        parts = [
-            f"{subject} on {one.machine}",
-            one.environment if kinds[one.package, one.machine, one.size] > 1 else "",
-            "full size" * (one.size == "full"),
-        ]
-        yield " · ".join(filter(None, parts))
+    """A title for each, with only as much detail as tells it from the others."""
+    environment_counts = collections.Counter(
+        (timeline.package, timeline.machine, timeline.size)
+        for timeline in timelines
+        if timeline.primary
+    )
+    with_branches = {
+        (timeline.package, timeline.machine, timeline.environment)
+        for timeline in timelines
+        if not timeline.primary
+    }
+    for timeline in timelines:
+        package, machine = timeline.package, timeline.machine
+        title = f"{package} releases" if package else "Commits"
+        if (package, machine, timeline.environment) in with_branches:
+            title += f" of {timeline.branches[0]}"
+        title += f" on {machine}"
+        if timeline.environment and environment_counts[package, machine, timeline.size] > 1:
+            title += f" · {timeline.environment}"
+        if timeline.size == "full":
+            title += " · full size"
+        yield title
+
+
+def _folder(timeline: Timeline) -> str:
+    # The first branch is not named, so that its address does not change when another is added.
+    branch = [] if timeline.primary else [timeline.branches[0]]
+    return slug(
+        readable=" ".join([timeline.package or "", timeline.machine, timeline.size, *branch]),
+        identity=[timeline.package, timeline.machine, timeline.environment, *branch],
+    )
+
+
+def _natural(name: str) -> list[str | int]:
+    """A sort key that puts Suite2 before Suite10."""
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split(r"([0-9]+)", name))]
+
+
+def _newest_first(step: ListedStep) -> tuple[int, bool, str]:
+    case = step.series.case
+    return -step.change.at, case.metric != "time", case.key

@@ -6,40 +6,51 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from torchpace.timeline.series import Series, Stretch
+from torchpace.timeline.series import Series
 from torchpace.timeline.steps import Floats
+from torchpace.timeline.stretches import Stretch
 
 
 @dataclasses.dataclass(frozen=True)
-class Mean:
-    # For each point, over the first; NaN where no case has a value.
+class GeometricMean:
+    # Each point's level over that of the first; NaN where no case has a value.
     levels: Floats
     # The points that no case links to the point before.
     breaks: list[int]
     cases: int
     paired: bool
 
-    def since(self, place: int) -> float | None:
+    def since(self, point: int) -> float | None:
         """The newest level over that of a point, if the line joins the two."""
-        ratio = float(self.levels[-1] / self.levels[place])
-        return None if math.isnan(ratio) or max(self.breaks) > place else ratio
+        ratio = float(self.levels[-1] / self.levels[point])
+        return None if math.isnan(ratio) or max(self.breaks) > point else ratio
 
 
-def mean(stretches: Iterable[tuple[Series, Stretch]], count: int) -> Mean | None:
-    """From each point to the next, of the cases that have both, so that a new case is no jump."""
-    timed = [pair for pair in stretches if pair[0].case.metric == "time"]
+def mean(stretches: Iterable[tuple[Series, Stretch]], count: int) -> GeometricMean | None:
+    """Chained from each point to the next, over the cases that have both.
+
+    A case that is added or removed then makes no jump in the line.
+    """
+    timed = [(series, stretch) for series, stretch in stretches if series.case.metric == "time"]
     paired = any(stretch.kind == "anchored" for _, stretch in timed)
-    moved, spanning, measured = np.zeros(count), np.zeros(count), np.zeros(count, bool)
-    used = set()
+    # For each point: the sum of the cases' changes since the point before, and how many they are.
+    total_change, case_count = np.zeros(count), np.zeros(count)
+    measured = np.zeros(count, bool)
+    cases = set()
     for series, stretch in timed:
         points = stretch.points
         values = (series.anchored if paired else series.raw)[0, points]
         if (stretch.kind == "anchored") == paired and (values > 0).all():
-            moved[points[1:]] += np.diff(np.log(values))
-            spanning[points[0] + 1 : points[-1] + 1] += 1
+            total_change[points[1:]] += np.diff(np.log(values))
+            case_count[points[0] + 1 : points[-1] + 1] += 1
             measured[points] = True
-            used.add(series.case)
-    if len(used) < 2:
+            cases.add(series.case)
+    if len(cases) < 2:
         return None
-    levels = np.where(measured, np.exp(np.cumsum(moved / np.maximum(spanning, 1))), np.nan)
-    return Mean(levels, np.flatnonzero(spanning == 0).tolist(), len(used), paired)
+    levels = np.exp(np.cumsum(total_change / np.maximum(case_count, 1)))
+    return GeometricMean(
+        levels=np.where(measured, levels, np.nan),
+        breaks=np.flatnonzero(case_count == 0).tolist(),
+        cases=len(cases),
+        paired=paired,
+    )

@@ -12,8 +12,8 @@ from torchpace.regressions import wording
 from torchpace.render import templating
 from torchpace.render.grid import grids
 from torchpace.site import badge, overlays, scripts
-from torchpace.site.commits import Commits
-from torchpace.site.view import View, titles
+from torchpace.site.commits import CommitCatalogue
+from torchpace.site.view import TimelineView, titles
 from torchpace.timeline import steps
 from torchpace.timeline.series import Timeline
 
@@ -30,7 +30,7 @@ class Site:
     timelines: Sequence[Timeline]
     regressions: Regressions
     rankings: Sequence[StoredRanking]
-    commits: Commits
+    commits: CommitCatalogue
     # The config's `regressions_thresholds`.
     thresholds: Mapping[str, float]
     notices: Sequence[str]
@@ -40,14 +40,14 @@ class Site:
 
 
 def write(folder: Path, site: Site) -> None:
-    _Writer(folder, site).write()
+    _SiteWriter(folder, site).write()
 
 
-class _Writer:
+class _SiteWriter:
     def __init__(self, folder: Path, site: Site) -> None:
         self._folder, self._site = folder, site
         self._views = [
-            View(timeline, title, site.commits, site.regressions, site.thresholds)
+            TimelineView(timeline, title, site.commits, site.regressions, site.thresholds)
             for timeline, title in zip(site.timelines, titles(site.timelines), strict=True)
         ]
         self._status = badge.status(site.regressions, site.timelines)
@@ -70,63 +70,68 @@ class _Writer:
             for series in view.shown.values():
                 self._page(view.case_page(series), "case.html", view, series=series)
 
-    def _workload(self, view: View, workload: str) -> None:
+    def _workload(self, view: TimelineView, workload: str) -> None:
         members, stored = view.workloads[workload], self._ranking(view, workload)
         classes = grids((series.case.name, series.case.params, series) for series in members)
-        groups = overlays.groups(view, members, stored)
+        groups = [
+            overlays.VariantOverlay(view, variant_set, stored)
+            for variant_set in overlays.variant_sets(members)
+        ]
         self._page(
             view.workload_page(workload),
             "workload.html",
             view,
             workload=workload,
             stored=stored,
-            ranking=stored and ranking_page.fragment(stored.ranking),
+            ranking=ranking_page.fragment(stored.ranking) if stored else None,
             groups=groups,
             competing={series.case for group in groups for series in group.competing},
             classes=sorted(classes, key=lambda grid: -len(grid.rows) * len(grid.names)),
         )
 
-    def _ranking(self, view: View, workload: str) -> StoredRanking | None:
+    def _ranking(self, view: TimelineView, workload: str) -> StoredRanking | None:
         """That of its own environment, or else the newest of its machine and size."""
         timeline = view.timeline
+        if timeline.package:
+            return None
         wanted = timeline.machine, timeline.size, workload
-        found = [
-            one
-            for one in self._site.rankings
-            if (one.machine, one.ranking.size, one.workload) == wanted and not timeline.package
+        candidates = [
+            stored
+            for stored in self._site.rankings
+            if (stored.machine, stored.ranking.size, stored.workload) == wanted
         ]
         return max(
-            found,
-            key=lambda one: (one.environment == timeline.environment, one.commit_date),
+            candidates,
+            key=lambda stored: (stored.environment == timeline.environment, stored.commit_date),
             default=None,
         )
 
     @functools.cached_property
-    def _rivals(self) -> dict[View, dict[str, str]]:
-        """For each case that has variants, the address of their order."""
+    def _ranking_links(self) -> dict[TimelineView, dict[str, str]]:
+        """For each case that has variants, the address of the table that orders them."""
         return {
             view: {
                 series.case.key: f"{view.workload_page(workload)}#{overlays.group_id(series.case)}"
                 for workload, members in view.workloads.items()
-                for alike in overlays.alike(members)
-                for series in alike
-                if view.last and overlays.compete(series)
+                for variant_set in overlays.variant_sets(members)
+                for series in variant_set
+                if view.last and overlays.is_variant(series)
             }
             for view in self._views
         }
 
-    def _view_of(self, case: OnTimeline) -> View | None:
+    def _view_of(self, case: OnTimeline) -> TimelineView | None:
         return next((view for view in self._views if view.holds(case)), None)
 
     @functools.cached_property
-    def _shared(self) -> dict[str, object]:
+    def _shared_context(self) -> dict[str, object]:
         return {
             "site": self._site,
             "commits": self._site.commits,
             "found": self._site.regressions,
             "views": self._views,
             "view_of": self._view_of,
-            "rivals": self._rivals,
+            "rivals": self._ranking_links,
             "ranking_of": self._ranking,
             "ranking_headline": ranking_tables.headline,
             "status": self._status,
@@ -135,10 +140,10 @@ class _Writer:
             "least_points": steps.LEAST_TO_ESTIMATE_NOISE,
         }
 
-    def _page(self, name: str, template: str, view: View, **context: object) -> None:
-        found = templating.templates().get_template(f"site/{template}")
+    def _page(self, name: str, template_name: str, view: TimelineView, **context: object) -> None:
+        template = templating.templates().get_template(f"site/{template_name}")
         root = "../" * name.count("/")
-        self._save(name, found.render(**self._shared, **context, view=view, root=root))
+        self._save(name, template.render(**self._shared_context, **context, view=view, root=root))
 
     def _save(self, name: str, text: str) -> None:
         path = self._folder / name
