@@ -1,46 +1,68 @@
 """The flame graph of a profile, or of the difference between two."""
 
 import collections
+import dataclasses
 from collections.abc import Sequence
 
 from torchpace.records.profiles import Box, Profile
 from torchpace.render.templating import templates
 
-# A comparison's JSON holds its graphs, so those are smaller than `explain`'s.
-IN_A_REPORT, _ALONE = 400, 3000
+# The most boxes in a graph. A comparison's JSON holds its graphs, so those are the smaller.
+IN_A_REPORT = 400
+_IN_EXPLAIN = 3000
 _WHY_LINES = 8
 
+# Outermost first. The whole call has no frames.
+_Frames = tuple[str, ...]
 
-def boxes(profiles: Sequence[Profile], most: int = _ALONE) -> list[Box]:
-    """The widest, each after its parent. The first is the whole call."""
+
+@dataclasses.dataclass
+class _Cost:
+    """One side's sums over a frame and all that it calls."""
+
+    seconds: float = 0.0
+    size: int = 0
+    steps: int = 0
+
+
+def boxes(profiles: Sequence[Profile], most: int = _IN_EXPLAIN) -> list[Box]:
+    """The `most` widest boxes, each after its parent. The first is the whole call."""
     if not (profiles and all(profile.stacks for profile in profiles)):
         return []
-    seconds: dict[tuple[str, ...], list[float]] = collections.defaultdict(
-        lambda: [0.0] * len(profiles)
-    )
-    sizes, steps = ([collections.Counter[tuple[str, ...]]() for _ in profiles] for _ in range(2))
-    for side, profile in enumerate(profiles):
-        for stack in profile.stacks:
-            for frames in (stack.frames[:depth] for depth in range(len(stack.frames) + 1)):
-                seconds[frames][side] += stack.seconds
-                sizes[side][frames] += stack.size
-                steps[side][frames] += stack.steps
-    totals = [total or 1 for total in seconds[()]]
+    costs = _costs(profiles)
+    totals = [cost.seconds or 1 for cost in costs[()]]
 
-    def width(frames: tuple[str, ...]) -> tuple[float, int]:
-        shares = (part / total for part, total in zip(seconds[frames], totals, strict=True))
+    def widest_first(frames: _Frames) -> tuple[float, int]:
+        shares = (cost.seconds / total for cost, total in zip(costs[frames], totals, strict=True))
         return -max(shares), len(frames)
 
-    numbers = {frames: n for n, frames in enumerate(sorted(seconds, key=width)[:most])}
+    shown = sorted(costs, key=widest_first)[:most]
+    indexes = {frames: index for index, frames in enumerate(shown)}
     return [
         Box(
-            frames[-1] if frames else "the call",
-            numbers[frames[:-1]] if frames else -1,
-            [round(part, 7) for part in seconds[frames]],
-            0 < sizes[0][frames] == sizes[-1][frames] and steps[0][frames] == steps[-1][frames],
+            name=frames[-1] if frames else "the call",
+            parent=indexes[frames[:-1]] if frames else -1,
+            seconds=[round(cost.seconds, 7) for cost in costs[frames]],
+            same_work=_is_same_work(costs[frames][0], costs[frames][-1]),
         )
-        for frames in numbers
+        for frames in shown
     ]
+
+
+def _costs(profiles: Sequence[Profile]) -> dict[_Frames, list[_Cost]]:
+    costs: dict[_Frames, list[_Cost]] = collections.defaultdict(lambda: [_Cost() for _ in profiles])
+    for side, profile in enumerate(profiles):
+        for stack in profile.stacks:
+            for depth in range(len(stack.frames) + 1):
+                cost = costs[stack.frames[:depth]][side]
+                cost.seconds += stack.seconds
+                cost.size += stack.size
+                cost.steps += stack.steps
+    return costs
+
+
+def _is_same_work(base: _Cost, head: _Cost) -> bool:
+    return base.size > 0 and (base.size, base.steps) == (head.size, head.steps)
 
 
 def page(label: str, sides: Sequence[str], why: Sequence[str], graph: Sequence[Box]) -> str:

@@ -25,8 +25,10 @@ _TIME_UNIT = re.compile(r"sec|(^|/|per )[mµun]?s$", re.IGNORECASE)
 
 
 def packages(base: Build, head: Build) -> list[str]:
+    """The packages whose versions differ, with torch's first."""
     before, after = ({**side.packages, "python": side.python} for side in (base, head))
-    changed = [n for n in before.keys() & after.keys() - _TOOLING if before[n] != after[n]]
+    shared = (before.keys() & after.keys()) - _TOOLING
+    changed = [name for name in shared if before[name] != after[name]]
     changed.sort(key=lambda name: ("torch" not in name, name))
     return [f"{name} {before[name]} → {after[name]}" for name in changed]
 
@@ -52,32 +54,50 @@ def lines(
     of: Quantity,
     edited: Sequence[Edit] = (),
 ) -> list[str]:
-    """Every line, in order. Only what can move the quantity is named."""
-    found = package_line(changed_packages) + edits.once(_lines(base, head, of, edited))
-    return found or [_SAME_BREAKS] * (of == "breaks")
+    """Every `why:` line, in order. Only what can move the quantity `of` is named."""
+    reasons = package_line(changed_packages) + edits.once(_lines(base, head, of, edited))
+    if not reasons and of == "breaks":
+        return [_SAME_BREAKS]
+    return reasons
 
 
 def _lines(base: Profile, head: Profile, of: Quantity, edited: Sequence[Edit]) -> list[str]:
-    if of == "result":
-        return phrases.ranked(of_memory.result(base, head))
-    if of == "breaks":
-        return list(of_compiler.lines(base, head))
-    if of == "tensors":
-        return of_memory.tensors(base, head, edited)
-    if of in ("resident", "bytes"):
-        # A `track_` value may count tensors that are too few to move the resident memory.
-        held = of_memory.resident(base, head, edited)
-        return held or (of_memory.tensors(base, head, edited) if of == "bytes" else [])
-    in_operators = list(of_operators.clues(base, head, edited, memory=False))
-    in_python = list(of_python.clues(base, head, bool(in_operators), timed=of == "time"))
-    in_model = of_model.lines(base, head, edited)
-    found = [*of_compiler.lines(base, head), *in_model, *of_dtypes.lines(base, head, edited)]
-    found += of_operators.synchronisations(base, head)
-    if not (in_model or in_operators):
-        found += of_memory.lifetimes(base, head, edited)
-    found += phrases.ranked(in_operators + in_python)
-    found += (line for line in of_memory.kept(base, head, edited) if line not in found)
-    # The total is among the first three, unless that would push out a line with a place.
-    at = 2 if {line for _, line in in_python}.issuperset(found[2:3]) else 3
-    found[at:at] = phrases.sizes("allocated", base.allocated, head.allocated)
-    return found
+    match of:
+        case "result":
+            return phrases.ranked(of_memory.result(base, head))
+        case "breaks":
+            return list(of_compiler.lines(base, head))
+        case "tensors":
+            return of_memory.tensors(base, head, edited)
+        case "resident":
+            return of_memory.resident(base, head, edited)
+        case "bytes":
+            # A `track_` value may count tensors that are too few to move the resident memory.
+            return of_memory.resident(base, head, edited) or of_memory.tensors(base, head, edited)
+        case _:
+            return _work_lines(base, head, edited, timed=of == "time")
+
+
+def _work_lines(base: Profile, head: Profile, edited: Sequence[Edit], timed: bool) -> list[str]:
+    """The reasons for a time, or for a `track_` value of an unknown kind."""
+    operator_clues = list(of_operators.clues(base, head, edited, memory=False))
+    python_clues = list(
+        of_python.clues(base, head, operators_differ=bool(operator_clues), timed=timed)
+    )
+    model_lines = of_model.lines(base, head, edited)
+    reasons = [
+        *of_compiler.lines(base, head),
+        *model_lines,
+        *of_dtypes.lines(base, head, edited),
+        *of_operators.synchronisations(base, head),
+    ]
+    if not (model_lines or operator_clues):
+        reasons += of_memory.lifetimes(base, head, edited)
+    reasons += phrases.ranked(operator_clues + python_clues)
+    reasons += [line for line in of_memory.kept(base, head, edited) if line not in reasons]
+    # The total allocated is among the first three, unless that would push out a line that names
+    # a source line. Those about Python's calls name none.
+    python_lines = {clue.line for clue in python_clues}
+    position = 3 if len(reasons) > 2 and reasons[2] not in python_lines else 2
+    reasons[position:position] = phrases.sizes("allocated", base.allocated, head.allocated)
+    return reasons

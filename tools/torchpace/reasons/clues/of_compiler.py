@@ -9,10 +9,10 @@ from torchpace.records.profiles import Profile
 
 def lines(base: Profile, head: Profile) -> Iterator[str]:
     before, after = base.graph_breaks, head.graph_breaks
-    where = growth.where(base, before, head, after, len(after) >= len(before))
+    where = growth.where(base, before, head, after, more=len(after) >= len(before))
     if where or len(before) != len(after):
-        new = [growth.order for growth in growth.grown(base, before, head, after)]
-        reasons = "; ".join(dict.fromkeys(filter(None, (after[n].reason for n in new))))
+        new_breaks = [after[line.order] for line in growth.grown(base, before, head, after)]
+        reasons = "; ".join(dict.fromkeys(row.reason for row in new_breaks if row.reason))
         detail = f" ({reasons[:120]})" if reasons else ""
         yield f"graph breaks: {len(before)} → {len(after)}{where}{detail}"
     yield from phrases.count("recompiles after warming up", base.recompiles, head.recompiles)

@@ -11,12 +11,16 @@ from torchpace.reasons.clues.phrases import Clue
 from torchpace.reasons.edits import Edit
 from torchpace.records.profiles import Operator, Placed, Profile
 
+# An operator may be in a new Python loop if it has this many calls, and they grew by this factor.
 _LOOP_CALLS = 16
+_LOOP_FACTOR = 4
+# A loop's cost is mostly Python's, which the operator's time leaves out. This ranks it first.
+_LOOP_WEIGHT = 100
 
 
 @dataclasses.dataclass
-class Use:
-    """All of a call's uses of one operator."""
+class OperatorTotals:
+    """The sums over all of a profile's rows for one operator."""
 
     calls: int = 0
     seconds: float = 0.0
@@ -28,66 +32,77 @@ class Use:
         return [row.placed(amount(row)) for row in self.rows if amount(row)]
 
 
-def uses(profile: Profile) -> collections.defaultdict[str, Use]:
-    found: collections.defaultdict[str, Use] = collections.defaultdict(Use)
+def totals_by_title(profile: Profile) -> collections.defaultdict[str, OperatorTotals]:
+    by_title: collections.defaultdict[str, OperatorTotals] = collections.defaultdict(OperatorTotals)
     for operator in profile.operators:
-        use = found[operator.title]
-        use.calls += operator.calls
-        use.seconds += operator.seconds
-        use.allocated += operator.allocated
-        use.shapes[operator.shapes] += operator.calls
-        use.rows.append(operator)
-    return found
+        totals = by_title[operator.title]
+        totals.calls += operator.calls
+        totals.seconds += operator.seconds
+        totals.allocated += operator.allocated
+        totals.shapes[operator.shapes] += operator.calls
+        totals.rows.append(operator)
+    return by_title
 
 
 def synchronisations(base: Profile, head: Profile) -> Iterator[str]:
     old, new = base.synchronisations, head.synchronisations
-    before, after = (sum(one.amount for one in side) for side in (old, new))
-    where = module_tree.grown(old, head, new) * (after > before)
-    where += growth.where(base, old, head, new, after > before)
-    yield from phrases.count("host synchronisations", before, after, where)
+    before, after = (sum(row.amount for row in side) for side in (old, new))
+    inside = module_tree.grown(old, head, new) if after > before else ""
+    where = growth.where(base, old, head, new, more=after > before)
+    yield from phrases.count("host synchronisations", before, after, inside + where)
 
 
 def clues(base: Profile, head: Profile, edited: Sequence[Edit], memory: bool) -> Iterator[Clue]:
+    """One for each operator that differs, weighted by seconds or, with `memory`, by added bytes."""
+
     def where(old: list[Placed], new: list[Placed], more: bool) -> str:
         inside = module_tree.grown(old, head, new) if more else module_tree.grown(new, base, old)
         return inside + growth.where(base, old, head, new, more, edited=edited)
 
-    before, after = uses(base), uses(head)
-    for name in sorted(before.keys() | after.keys()):
-        old, new = before[name], after[name]
-        grown = new.allocated - old.allocated
-        if memory and not grown:
+    before, after = totals_by_title(base), totals_by_title(head)
+    for title in sorted(before.keys() | after.keys()):
+        old, new = before[title], after[title]
+        added_bytes = new.allocated - old.allocated
+        if memory and not added_bytes:
             continue
-        weight = grown if memory else abs(new.seconds - old.seconds)
-        extra = f", {'+' if grown > 0 else '−'}{units.size(abs(grown))}" if grown else ""
+        weight = added_bytes if memory else abs(new.seconds - old.seconds)
+        size = _size_change(added_bytes)
         if old.calls != new.calls:
-            calls = old.placed(_calls), new.placed(_calls)
-            line = f"{name}: {old.calls:,} → {units.count(new.calls, 'call')}{extra}"
-            line += where(*calls, new.calls > old.calls)
+            at = where(old.placed(_calls), new.placed(_calls), more=new.calls > old.calls)
+            line = f"{title}: {old.calls:,} → {units.count(new.calls, 'call')}{size}{at}"
             if not memory:
                 weight = _changed_seconds(base, old, head, new) or weight
-            if new.calls >= max(_LOOP_CALLS, 4 * old.calls) and _looped(base, head):
-                line += _loop(head, new)
-                weight *= 1 if memory else 100
-            yield weight, line
+            if _is_in_new_loop(base, old, head, new):
+                line += _where_loop_is(head, new)
+                if not memory:
+                    weight *= _LOOP_WEIGHT
+            yield Clue(weight, line)
         elif old.shapes != new.shapes:
-            was, now = (max(a - b, key=(a - b).__getitem__) for a, b in _both_ways(old, new))
-            more = new.shapes - old.shapes
-            at = where(_on(old, more), _on(new, more), True)
-            yield weight, f"{name}: shapes {was} → {now}{extra}{at}"
-        elif grown:
-            at = where(old.placed(_bytes), new.placed(_bytes), grown > 0)
-            yield weight, f"{name}: the same calls{extra}{at}"
+            lost, gained = old.shapes - new.shapes, new.shapes - old.shapes
+            at = where(_calls_on(old, gained), _calls_on(new, gained), more=True)
+            yield Clue(
+                weight, f"{title}: shapes {_commonest(lost)} → {_commonest(gained)}{size}{at}"
+            )
+        elif added_bytes:
+            at = where(old.placed(_bytes), new.placed(_bytes), more=added_bytes > 0)
+            yield Clue(weight, f"{title}: the same calls{size}{at}")
 
 
-def _changed_seconds(base: Profile, old: Use, head: Profile, new: Use) -> float:
+def _size_change(added_bytes: int) -> str:
+    if not added_bytes:
+        return ""
+    return f", {'+' if added_bytes > 0 else '−'}{units.size(abs(added_bytes))}"
+
+
+def _changed_seconds(
+    base: Profile, old: OperatorTotals, head: Profile, new: OperatorTotals
+) -> float:
     """The time of the calls that came or went, without the noise in those that stayed."""
     if new.calls < old.calls:
         return _changed_seconds(head, new, base, old)
     grown = growth.grown(base, old.placed(_calls), head, new.placed(_calls))
     return sum(
-        one.amount * new.rows[one.order].seconds / new.rows[one.order].calls for one in grown
+        line.amount * new.rows[line.order].seconds / new.rows[line.order].calls for line in grown
     )
 
 
@@ -99,28 +114,30 @@ def _bytes(operator: Operator) -> int:
     return operator.allocated
 
 
-def _on(use: Use, shapes: Container[str]) -> list[Placed]:
-    return use.placed(lambda operator: operator.calls * (operator.shapes in shapes))
+def _calls_on(totals: OperatorTotals, shapes: Container[str]) -> list[Placed]:
+    return totals.placed(lambda operator: operator.calls if operator.shapes in shapes else 0)
 
 
-def _both_ways(old: Use, new: Use) -> list[tuple[collections.Counter[str], ...]]:
-    return [(old.shapes, new.shapes), (new.shapes, old.shapes)]
+def _commonest(shapes: collections.Counter[str]) -> str:
+    return shapes.most_common(1)[0][0]
 
 
-def _looped(base: Profile, head: Profile) -> bool:
-    """Whether operators have multiplied, and not just grown by a few in a loop that was there."""
-    before, after = (sum(operator.calls for operator in p.operators) for p in (base, head))
+def _is_in_new_loop(base: Profile, old: OperatorTotals, head: Profile, new: OperatorTotals) -> bool:
+    if new.calls < max(_LOOP_CALLS, _LOOP_FACTOR * old.calls):
+        return False
+    # Unless the calls of all operators have multiplied, this one was added to an existing loop.
+    before, after = (sum(row.calls for row in side.operators) for side in (base, head))
     return after >= 3 * before
 
 
-def _loop(head: Profile, use: Use) -> str:
+def _where_loop_is(head: Profile, totals: OperatorTotals) -> str:
     """The loop is in the innermost function that is called far less often than the operator."""
     stacks: collections.Counter[tuple[int, ...]] = collections.Counter()
-    for row in use.rows:
+    for row in totals.rows:
         stacks[tuple(row.stack)] += row.calls
     ((stack, count),) = stacks.most_common(1)
     calls = {(function.name, function.file): function.calls for function in head.functions}
     for line in (head.places[number] for number in stack):
-        if count >= 4 * calls.get((line.function, line.path), count):
+        if count >= _LOOP_FACTOR * calls.get((line.function, line.path), count):
             return f"; a Python loop in {line.function}"
     return ""
