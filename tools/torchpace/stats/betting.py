@@ -32,11 +32,11 @@ def above(logs: Sequence[float], value: float, sign: float = 1) -> float:
 
 def interval(logs: Sequence[float]) -> tuple[float, float] | None:
     """The values that neither bet has ruled out: a 95% confidence sequence. It takes six rounds."""
-    far = max(map(abs, logs)) + 1
-    if above(logs, -far) < INTERVAL_ODDS:
+    bound = max(map(abs, logs)) + 1
+    if above(logs, -bound) < INTERVAL_ODDS:
         return None
 
     def lowest(sign: int) -> float:
-        return quantiles.solve(lambda at: -above(logs, at, sign), -INTERVAL_ODDS, -far, far)
+        return quantiles.solve(lambda at: -above(logs, at, sign), -INTERVAL_ODDS, -bound, bound)
 
     return lowest(1), -lowest(-1)

@@ -10,7 +10,7 @@ from torchpace.stats import quantiles
 
 
 class Reading(NamedTuple):
-    """What one process gave."""
+    """What one process measured."""
 
     # For a time: the seconds of its typical call, and of its calls on average.
     value: float
@@ -41,10 +41,13 @@ Turns = Sequence[Sequence[float]]
 
 # Five turns outvote two disturbances, and meet every fifth call.
 FEWEST_TURNS = 5
-# For normal noise, of a median over ratios that share their turns with their neighbours.
+# The standard error of the median of n neighbouring ratios is this × IQR / √n, for normal noise.
+# It allows for each turn being in two ratios.
 _ERROR_PER_IQR = 0.82
 _TRIM = 0.15
 _TINY = 1e-12
+# A wider margin, as a log ratio, says nothing.
+_WIDEST_MARGIN = 50
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,15 +61,13 @@ class Estimate:
 
     def margin(self, alpha: float) -> float:
         """Half the width of an interval that misses with chance `alpha`, looked at once."""
-        return (
-            quantiles.student(self.degrees_of_freedom, alpha) * self.error
-            if self.degrees_of_freedom
-            else math.inf
-        )
+        if not self.degrees_of_freedom:
+            return math.inf
+        return quantiles.student(self.degrees_of_freedom, alpha) * self.error
 
     def ratios(self, margin: float) -> tuple[float, float] | None:
         """The interval as ratios, where the values are log ratios."""
-        if margin > 50:
+        if margin > _WIDEST_MARGIN:
             return None
         return math.exp(self.centre - margin), math.exp(self.centre + margin)
 
@@ -77,10 +78,11 @@ def of(values: Sequence[float]) -> Estimate:
     kept = sorted(values)[cut : count - cut]
     centre = math.fsum(kept) / len(kept)
     if len(kept) < 2:
-        return Estimate(centre, math.inf, 0, count)
+        return Estimate(centre, error=math.inf, degrees_of_freedom=0, count=count)
     winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
     squares = math.dist(winsorised, [math.fsum(winsorised) / count] * count) ** 2
-    return Estimate(centre, math.sqrt(squares / len(kept) / (len(kept) - 1)), len(kept) - 1, count)
+    error = math.sqrt(squares / len(kept) / (len(kept) - 1))
+    return Estimate(centre, error=error, degrees_of_freedom=len(kept) - 1, count=count)
 
 
 def log_ratio(base: float, head: float) -> float:
@@ -95,20 +97,23 @@ def rounds(measured: Sequence[Sequence[Pair]]) -> list[Round]:
     """One for each round's pairs: they share their forkers, so they are not separate evidence."""
     return [
         Round(
-            _midmean([log_ratio(base.value, head.value) for base, head in pairs]),
-            _midmean([log_ratio(base.mean, head.mean) for base, head in pairs]),
-            all(base.long and head.long for base, head in pairs),
+            typical=_midmean([log_ratio(base.value, head.value) for base, head in pairs]),
+            total=_midmean([log_ratio(base.mean, head.mean) for base, head in pairs]),
+            long=all(base.long and head.long for base, head in pairs),
         )
         for pairs in measured
     ]
 
 
 def levels(samples: Turns) -> list[float]:
-    """Each process's seconds a call, such that their ratios are those of neighbouring turns."""
+    """Each process's seconds per call.
+
+    The first's is its median. The others' follow from their ratios to its neighbouring turns.
+    """
     if not samples:
         return []
     level = statistics.median(max(sample, _TINY) for sample in samples[0])
-    ratios = (statistics.median(_neighbouring(samples[0], own)) for own in samples[1:])
+    ratios = (statistics.median(_neighbouring(samples[0], turns)) for turns in samples[1:])
     return [level, *(level * math.exp(ratio) for ratio in ratios)]
 
 
@@ -117,16 +122,16 @@ def levels_error(samples: Turns) -> float:
     if len(samples[0]) < FEWEST_TURNS:
         return math.inf
     errors = [0.0]
-    for own in samples[1:]:
-        low, _, high = statistics.quantiles(_neighbouring(samples[0], own), method="inclusive")
-        errors.append(_ERROR_PER_IQR * (high - low) / math.sqrt(len(own)))
+    for turns in samples[1:]:
+        low, _, high = statistics.quantiles(_neighbouring(samples[0], turns), method="inclusive")
+        errors.append(_ERROR_PER_IQR * (high - low) / math.sqrt(len(turns)))
     return max(errors)
 
 
-def _neighbouring(first: Sequence[float], own: Sequence[float]) -> list[float]:
-    """Each turn against the first process's turns before and after it, so that drift cancels."""
-    turns = [*zip(first, own, strict=True), *zip(first[1:], own, strict=False)]
-    return [math.log(max(ours, _TINY) / max(theirs, _TINY)) for theirs, ours in turns]
+def _neighbouring(reference: Sequence[float], turns: Sequence[float]) -> list[float]:
+    """Each turn's log ratios to the reference's turns before and after it, so drift cancels."""
+    pairs = [*zip(reference, turns, strict=True), *zip(reference[1:], turns, strict=False)]
+    return [math.log(max(turn, _TINY) / max(neighbour, _TINY)) for neighbour, turn in pairs]
 
 
 def _midmean(values: Sequence[float]) -> float:

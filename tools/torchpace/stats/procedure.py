@@ -1,7 +1,8 @@
 """The one decision rule: from a case's rounds so far, what is known and whether to go on.
 
 1. It is a change if its estimate is beyond the floor, and a bet on that has won the rule's odds.
-   Those guard identical code. Where counts differ, an interval beyond the threshold is enough.
+   Those odds are long, so that identical code raises no false alarm. Where the counts of work
+   show that the code differs, a 95% interval beyond the threshold is enough.
 2. It is the same if the same bets put its 95% interval within the threshold.
 3. Otherwise it goes on, up to `MOST_ROUNDS`. After `patience` rounds it is given up if it is
    very noisy, and shows no sign of a change.
@@ -14,15 +15,18 @@ from typing import Literal
 
 from torchpace.records import Interval, Rule
 from torchpace.stats import betting, estimate
-from torchpace.stats.estimate import Round
+from torchpace.stats.estimate import Estimate, Round
 
 Outcome = Literal["up", "down", "same", "inconclusive"]
 
 MOST_ROUNDS = 400
-# Two builds can differ a little for good, so a change must be shown to come this near the floor.
+# Two builds of the same code can differ slightly in every round. So a change must be shown to be
+# not just above zero, but within this much of the floor.
 _LASTING_BIAS = 0.01
 # Means are noisier than medians, and a smaller gap between them is not followed up.
 _LEAST_EXCESS = 0.025
+# Stricter than the 95% that is reported, since a small spread may be luck.
+_PIN_DOWN_ALPHA = 0.003
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,15 +58,22 @@ def judge(rounds: Sequence[Round], rule: Rule, worse: int = 1, differs: bool = F
 
     The typical call decides, unless a few calls have moved the total apart from it.
     """
-    typical = _judge([one.typical for one in rounds], rule, worse, differs)
+    typical = _judge([round_.typical for round_ in rounds], rule, worse, differs)
     excess = _excess(rounds)
     if abs(excess) <= max(rule.threshold / 2, _LEAST_EXCESS, abs(math.log(typical.ratio)) / 2):
         return typical
-    totals = [one.total for one in rounds if one.long] or [rounds[-1].total]
+    totals = [round_.total for round_ in rounds if round_.long] or [rounds[-1].total]
     total = dataclasses.replace(_judge(totals, rule, worse, differs), of_total=True)
-    # A better total excuses no typical call that is worse, and casts no doubt on a decided one.
-    spared = excess < 0 and (typical.suspect or (total.settled and total.outcome != "down"))
-    return typical if spared or typical.outcome == "up" != total.outcome else total
+    return typical if _outranks_total(typical, total, excess) else total
+
+
+def _outranks_total(typical: Finding, total: Finding, excess: float) -> bool:
+    """A better total does not excuse a typical call that is worse, or that looks worse."""
+    if typical.outcome == "up" and total.outcome != "up":
+        return True
+    # A total that is lower, but has settled without being a change, adds nothing.
+    total_adds_nothing = total.settled and total.outcome != "down"
+    return excess < 0 and (typical.suspect or total_adds_nothing)
 
 
 def odds(rule: Rule) -> float:
@@ -71,38 +82,56 @@ def odds(rule: Rule) -> float:
 
 
 def _judge(logs: Sequence[float], rule: Rule, worse: int, differs: bool) -> Finding:
-    found = estimate.of(logs)
-    centre = found.centre
-    sign, floor = math.copysign(1, centre), math.log1p(rule.floor)
-    moved = abs(centre) > floor
-    edge = math.log1p(max(rule.threshold, rule.floor))
-    won = betting.above(logs, floor - min(floor / 2, _LASTING_BIAS), sign) >= odds(rule)
-    if moved and (won or (differs and betting.above(logs, edge, sign) >= betting.INTERVAL_ODDS)):
-        return Finding("up" if sign > 0 else "down", logs, True)
+    estimated = estimate.of(logs)
+    sign = math.copysign(1, estimated.centre)
+    beyond_floor = abs(estimated.centre) > math.log1p(rule.floor)
+    if beyond_floor and _is_proven(logs, sign, rule, differs):
+        return Finding("up" if sign > 0 else "down", logs, settled=True)
 
-    within = all(betting.above(logs, -edge, side) >= betting.INTERVAL_ODDS for side in (1, -1))
-    worrying = moved and sign == worse
+    threshold = _log_threshold(rule)
+    within = all(betting.above(logs, -threshold, side) >= betting.INTERVAL_ODDS for side in (1, -1))
+    looks_worse = beyond_floor and sign == worse
+    hopeless = _is_hopeless(estimated, rule)
+    settled = (within and not beyond_floor) or hopeless or len(logs) >= MOST_ROUNDS
+    if within and (settled or not looks_worse):
+        return Finding("same", logs, settled=settled, within=True)
+    suspect = looks_worse and not hopeless
+    return Finding("inconclusive", logs, settled=settled, suspect=suspect, within=within)
+
+
+def _log_threshold(rule: Rule) -> float:
+    return math.log1p(max(rule.threshold, rule.floor))
+
+
+def _is_proven(logs: Sequence[float], sign: float, rule: Rule, differs: bool) -> bool:
+    """Whether the rounds prove a change in the direction of `sign`."""
+    floor = math.log1p(rule.floor)
+    if betting.above(logs, floor - min(floor / 2, _LASTING_BIAS), sign) >= odds(rule):
+        return True
+    return differs and betting.above(logs, _log_threshold(rule), sign) >= betting.INTERVAL_ODDS
+
+
+def _is_hopeless(estimated: Estimate, rule: Rule) -> bool:
+    """Whether it has had its rounds, is very noisy, and shows no sign of a change."""
+    change = abs(estimated.centre)
+    scatter = estimated.error * math.sqrt(estimated.count)
     # Rounds that scatter by three times the gap that they must show would take hundreds to show it.
-    noisy = found.error * math.sqrt(len(logs)) > 3 * max(edge, abs(centre))
-    hopeless = len(logs) >= rule.patience and noisy and abs(centre) < found.error
-    settled = (within and not moved) or hopeless or len(logs) >= MOST_ROUNDS
-    same = within and (settled or not worrying)
-    suspect = worrying and not (same or hopeless)
-    return Finding("same" if same else "inconclusive", logs, settled, suspect, within)
+    noisy = scatter > 3 * max(_log_threshold(rule), change)
+    return estimated.count >= rule.patience and noisy and change < estimated.error
 
 
 def _excess(rounds: Sequence[Round]) -> float:
     """How much more the total has changed than the typical call."""
-    long = [one.total - one.typical for one in rounds if one.long]
-    if len(long) > 1:
-        return estimate.of(long).centre
+    in_long_rounds = [round_.total - round_.typical for round_ in rounds if round_.long]
+    if len(in_long_rounds) > 1:
+        return estimate.of(in_long_rounds).centre
     # A short round can miss the slow calls, and so can one long round if they come at random.
-    return max([*long, sum(one.total - one.typical for one in rounds) / len(rounds)], key=abs)
+    mean = sum(round_.total - round_.typical for round_ in rounds) / len(rounds)
+    return max([*in_long_rounds, mean], key=abs)
 
 
 def pin_down(rounds: Sequence[Round], within: float, most: int) -> Finding:
     """Goes on until the typical ratio is known `within` a fraction. It gives no verdict."""
-    logs = [one.typical for one in rounds]
-    # Stricter than the 95% that is reported, since a small spread may be luck.
-    known = len(logs) >= 4 and estimate.of(logs).margin(0.003) <= math.log1p(within)
-    return Finding("inconclusive", logs, known or len(logs) >= most)
+    logs = [round_.typical for round_ in rounds]
+    known = len(logs) >= 4 and estimate.of(logs).margin(_PIN_DOWN_ALPHA) <= math.log1p(within)
+    return Finding("inconclusive", logs, settled=known or len(logs) >= most)
