@@ -1,1 +1,1 @@
-"""Plumbing that knows nothing of benchmarks: files, units, progress and processes."""
+"""Plumbing that knows nothing of benchmarks: files, units, progress and variables."""

@@ -21,13 +21,14 @@ def within(seconds: float | None) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         raise UsageError("a deadline works by a signal, so it needs Python's main thread")
 
-    def ring(*_: object) -> None:
+    def expire(*_: object) -> None:
         raise OutOfTime
 
-    earlier = signal.signal(signal.SIGALRM, ring)
-    theirs = signal.setitimer(signal.ITIMER_REAL, max(0.01, seconds - 2 - min(0.02 * seconds, 30)))
+    time_to_finish = 2 + min(0.02 * seconds, 30)
+    previous_handler = signal.signal(signal.SIGALRM, expire)
+    previous_timer = signal.setitimer(signal.ITIMER_REAL, max(0.01, seconds - time_to_finish))
     try:
         yield
     finally:
-        signal.setitimer(signal.ITIMER_REAL, *theirs)
-        signal.signal(signal.SIGALRM, earlier or signal.SIG_DFL)
+        signal.setitimer(signal.ITIMER_REAL, *previous_timer)
+        signal.signal(signal.SIGALRM, previous_handler or signal.SIG_DFL)

@@ -72,6 +72,6 @@ def load(path: Path, model: type[_Model], limit: int = MAX_BYTES) -> _Model:
     try:
         return model.model_validate_json(read(path, limit))
     except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"]))
-        raise UsageError(f"{path}: {place + ': ' if place else ''}{first['msg']}") from None
+        problem = error.errors()[0]
+        field = ".".join(map(str, problem["loc"]))
+        raise UsageError(f"{path}: {field + ': ' if field else ''}{problem['msg']}") from None

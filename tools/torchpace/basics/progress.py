@@ -1,4 +1,4 @@
-"""How long work says where it is."""
+"""Progress reports from work that takes a while."""
 
 import collections
 import time
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol
 
 
-class _Place(NamedTuple):
+class _Position(NamedTuple):
     # Such as "building main" or "round 3".
     stage: str
     # The steps done and to do in this stage.
@@ -16,8 +16,9 @@ class _Place(NamedTuple):
     detail: str
 
 
-class Progress(_Place):
-    # The verdicts so far and the time left, where those are known.
+class Progress(_Position):
+    # The verdicts so far and the time left, where those are known. It is an attribute and not a
+    # field, so that a `Progress` unpacks into four values.
     outlook = ""
 
 
@@ -25,7 +26,7 @@ class Step(Protocol):
     def __call__(
         self, stage: str, done: int, total: int, detail: str, outlook: str = "", /
     ) -> None:
-        """Told the fields of a `Progress`."""
+        """Reports the fields of a `Progress`."""
 
 
 def tell(
@@ -36,9 +37,9 @@ def tell(
     detail: str,
     outlook: str = "",
 ) -> None:
-    now = Progress(stage, done, total, detail)
-    now.outlook = outlook
-    whom(now)
+    progress = Progress(stage, done, total, detail)
+    progress.outlook = outlook
+    whom(progress)
 
 
 class Outlook:
@@ -46,19 +47,21 @@ class Outlook:
 
     def __init__(self) -> None:
         self._verdicts, self._since = "", time.monotonic()
-        self._seconds: float | None = None
+        self._seconds_left: float | None = None
 
     def after_round(self, verdicts: Iterable[str], seconds_left: float) -> None:
-        found = collections.Counter(verdicts)
-        self._verdicts = ", ".join(f"{found[word]:,} {word}" for word in sorted(found))
-        self._since, self._seconds = time.monotonic(), seconds_left
+        counts = collections.Counter(verdicts)
+        self._verdicts = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in sorted(counts))
+        self._since, self._seconds_left = time.monotonic(), seconds_left
 
     def now(self, done: int, total: int) -> str:
         spent = time.monotonic() - self._since
-        if self._seconds is not None:
-            left = f"about {_rounded(self._seconds - spent)} left"
+        if self._seconds_left is not None:
+            left = f"about {_rounded(self._seconds_left - spent)} left"
+        elif done > 2:
+            left = f"{_rounded(spent * (total - done) / done)} or more left"
         else:
-            left = f"{_rounded(spent * (total - done) / done)} or more left" if done > 2 else ""
+            left = ""
         return "; ".join(filter(None, [self._verdicts, left]))
 
 

@@ -19,13 +19,15 @@ _PREFIX, _SUFFIX = "torchpace-", ".scratch"
 def folder(within: Path | None = None) -> Iterator[Path]:
     """An empty folder, in the system's temporary one unless another is named."""
     within = within or Path(tempfile.gettempdir())
-    for left in within.glob(f"{_PREFIX}*{_SUFFIX}"):
-        with contextlib.suppress(OSError), _locked(left, fcntl.LOCK_EX | fcntl.LOCK_NB):
-            shutil.rmtree(left, ignore_errors=True)
+    for leftover in within.glob(f"{_PREFIX}*{_SUFFIX}"):
+        with contextlib.suppress(OSError), _locked(leftover, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            shutil.rmtree(leftover, ignore_errors=True)
     with contextlib.ExitStack() as stack:
         while True:
-            made = tempfile.TemporaryDirectory(_SUFFIX, _PREFIX, within, ignore_cleanup_errors=True)
-            path = Path(stack.enter_context(made))
+            directory = tempfile.TemporaryDirectory(
+                _SUFFIX, _PREFIX, within, ignore_cleanup_errors=True
+            )
+            path = Path(stack.enter_context(directory))
             with contextlib.suppress(FileNotFoundError):
                 stack.enter_context(_locked(path, fcntl.LOCK_SH))
             # Another run may have cleared it before it was locked.
@@ -38,18 +40,18 @@ def hold(path: Path, user: object) -> None:
     """Keep a folder that runs share for as long as `user` lives. The first to come empties it."""
     path.mkdir(exist_ok=True)
     with contextlib.suppress(OSError), _locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB):
-        for inner in path.iterdir():
-            shutil.rmtree(inner, ignore_errors=True)
+        for leftover in path.iterdir():
+            shutil.rmtree(leftover, ignore_errors=True)
     stack = contextlib.ExitStack()
     stack.enter_context(_locked(path, fcntl.LOCK_SH))
     weakref.finalize(user, stack.close)
 
 
 @contextlib.contextmanager
-def _locked(path: Path, how: int) -> Iterator[None]:
+def _locked(path: Path, operation: int) -> Iterator[None]:
     descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
-        fcntl.flock(descriptor, how)
+        fcntl.flock(descriptor, operation)
         yield
     finally:
         os.close(descriptor)

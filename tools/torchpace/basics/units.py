@@ -11,12 +11,14 @@ def figures(value: float, digits: int = 3) -> str:
     if value == 0 or not math.isfinite(value):
         return f"{value:g}"
     rounded = float(f"{value:.{digits}g}")
-    return f"{rounded:,.{max(0, digits - 1 - math.floor(math.log10(abs(rounded))))}f}"
+    decimals = max(0, digits - 1 - math.floor(math.log10(abs(rounded))))
+    return f"{rounded:,.{decimals}f}"
 
 
 def seconds(value: float, digits: int = 3) -> str:
     rounded = abs(float(f"{value:.{digits}g}"))
-    scale, unit = next((step for step in _TIMES if rounded >= step[0]), _TIMES[-1])
+    fitting = ((scale, unit) for scale, unit in _TIMES if rounded >= scale)
+    scale, unit = next(fitting, _TIMES[-1])
     return f"{figures(value / scale, digits)} {unit}"
 
 
@@ -48,7 +50,8 @@ def times(value: float, more: str = "slower", less: str = "faster") -> str:
 
 def percent(value: float) -> str:
     """A ratio as a change: 1.012 is "+1.2%"."""
-    return f"{round(100 * value - 100, 1) or 0:+,.1f}%".replace("-", "\N{MINUS SIGN}")
+    change = round(100 * value - 100, 1) or 0  # never -0.0
+    return f"{change:+,.1f}%".replace("-", "\N{MINUS SIGN}")
 
 
 def interval(bounds: tuple[float, float] | None) -> str:
@@ -56,6 +59,7 @@ def interval(bounds: tuple[float, float] | None) -> str:
 
 
 def some(names: Sequence[str], most: int) -> str:
+    """The first `most` names, as in "a, b and 3 more"."""
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
 

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-_OF_INSTALLERS = re.compile(r"(PIP|UV)_")
+_INSTALLER_VARIABLE = re.compile(r"(PIP|UV)_")
 # These change how packages are fetched or reported, and never which.
 _HARMLESS = re.compile(
     r"CACHE|PROGRESS|QUIET|VERBOSE|COLOR|LOG|TIMEOUT|RETRIES|CONCURRENT|LINK_MODE|OFFLINE|COMPILE"
@@ -16,8 +16,11 @@ _HARMLESS = re.compile(
 
 
 def inherited(given: Mapping[str, str] = os.environ) -> dict[str, str]:
-    """Without the repository and index that git names to a hook: builds would write to them."""
-    return {name: value for name, value in given.items() if name not in _of_a_repository()}
+    """Without those, such as GIT_DIR, that git sets for a hook.
+
+    With them, a build's own git commands would write to the user's repository.
+    """
+    return {name: value for name, value in given.items() if name not in _git_repository_variables()}
 
 
 def choosing_releases() -> list[tuple[str, str, list[bytes]]]:
@@ -25,11 +28,11 @@ def choosing_releases() -> list[tuple[str, str, list[bytes]]]:
     return [
         (name, value, [Path(word).read_bytes() for word in value.split() if os.path.isfile(word)])
         for name, value in sorted(os.environ.items())
-        if _OF_INSTALLERS.match(name) and not _HARMLESS.search(name)
+        if _INSTALLER_VARIABLE.match(name) and not _HARMLESS.search(name)
     ]
 
 
 @functools.cache
-def _of_a_repository() -> frozenset[str]:
+def _git_repository_variables() -> frozenset[str]:
     names = subprocess.check_output(["git", "rev-parse", "--local-env-vars"], cwd="/", text=True)
     return frozenset(name for name in names.split() if not name.startswith("GIT_CONFIG_"))
