@@ -8,7 +8,8 @@ import sys
 import pytest
 
 from scratch import CONFIG, ROOT, costs
-from torchpace.asvlib import config, environments
+from torchpace.asvlib import config
+from torchpace.asvlib.matrix import choose_environments
 
 
 def test_any_asv_suite_works(project):
@@ -191,7 +192,7 @@ def test_each_environment_of_include_has_the_size_and_none_sees_the_users_packag
     include = [{"python": python, "env_nobuild": {"MODE": "x"}}, {"python": python, "six": ""}]
     path = tmp_path / "asv.conf.json"
     path.write_text(json.dumps({**CONFIG, "environment_type": "virtualenv", "include": include}))
-    found = environments.choose(config.load(path, print), tmp_path, None, "full", print)
+    found = choose_environments(config.load(path, print), tmp_path, None, "full", print)
     assert ["TORCHPACE_SIZEfull" in environment.name for environment in found] == [True] * 3
     assert all(environment.variables(False)["PYTHONNOUSERSITE"] for environment in found)
 

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from scratch import CONFIG, run
-from torchpace.asvlib import config, environments
+from torchpace.asvlib import config
+from torchpace.asvlib.matrix import choose_environments
 from torchpace.checkout.workspace import Workspace
 from torchpace.errors import UsageError
 from torchpace.options.shared import Common
@@ -62,7 +63,7 @@ def test_a_key_that_may_be_a_plugins_is_only_noted(tmp_path):
 def test_an_environment_that_is_not_here_falls_back_and_says_so(tmp_path):
     notes = []
     conf = load(tmp_path, json.dumps({**CONFIG, "environment_type": "mamba", "pythons": ["3.0"]}))
-    (environment,) = environments.choose(conf, tmp_path, None, "quick", notes.append)
+    (environment,) = choose_environments(conf, tmp_path, None, "quick", notes.append)
     assert environment.name.startswith("virtualenv-py3.")
     assert len(notes) == 2
 
@@ -124,7 +125,7 @@ def test_only_a_project_with_nothing_to_build_gets_its_requirements_file_unasked
 def test_a_relative_folder_for_models_is_the_same_wherever_a_side_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HF_HOME", "models")
-    (environment,) = environments.choose(load(tmp_path, CLEAN), tmp_path, None, "quick", print)
+    (environment,) = choose_environments(load(tmp_path, CLEAN), tmp_path, None, "quick", print)
     assert environment.variables(building=False)["HF_HOME"] == str(tmp_path / "models")
 
 

@@ -1,6 +1,7 @@
 """Reads asv.conf.json or [tool.torchpace], with errors that name the place, and safe defaults."""
 
 import difflib
+import functools
 import json
 import re
 import shlex
@@ -26,14 +27,13 @@ FOLDER = ".asv"
 
 # asv's own defaults build a wheel of every dependency, and reinstall them all at each commit.
 BUILD = ["python -m pip wheel --no-deps -w {build_cache_dir} {build_dir}"]
-INSTALL = [
-    "in-dir={env_dir} python -m pip install --force-reinstall --no-deps {wheel_file}",
-    "in-dir={env_dir} python -m pip install {wheel_file}",
-]
+INSTALL_ALONE = "in-dir={env_dir} python -m pip install --force-reinstall --no-deps {wheel_file}"
+INSTALL_WITH_DEPENDENCIES = "in-dir={env_dir} python -m pip install {wheel_file}"
+INSTALL = [INSTALL_ALONE, INSTALL_WITH_DEPENDENCIES]
 
 _Commands = list[str] | str | None
 # asv takes "0.05" too.
-_Size = Annotated[float, pydantic.Field(strict=False, ge=0)]
+_Threshold = Annotated[float, pydantic.Field(strict=False, ge=0)]
 
 
 class _Keys(pydantic.BaseModel):
@@ -71,7 +71,7 @@ class _Keys(pydantic.BaseModel):
     conda_channels: list[str] = []
     conda_environment_file: str | None = None
     regressions_first_commits: dict[str, str | None] = {}
-    regressions_thresholds: dict[re.Pattern[str], _Size] = {}
+    regressions_thresholds: dict[re.Pattern[str], _Threshold] = {}
     # Ours.
     pytest: str = pydantic.Field("", min_length=1)
     tests: str = pydantic.Field("", min_length=1)
@@ -93,126 +93,162 @@ def load(path: Path, note: Callable[[str], None], text: str | None = None) -> An
     if path.suffix != ".toml":
         return _checked(_parse(path, text), path, text, note)
     project = pyproject.parse(path, text)
-    table = _table(project)
+    table = _torchpace_table(project)
     if not isinstance(table, dict):
         raise UsageError(f"{path} has no table [tool.torchpace]")
-    return _implying(_checked({**_defaults(path.parent, project), **table}, path, text, note))
+    return _with_implied_requirements(
+        _checked({**_defaults(path.parent, project), **table}, path, text, note)
+    )
 
 
 def default(folder: Path) -> Any:
     """The config of a project that has none."""
     path = folder / PYPROJECT
     project = pyproject.load(path)
-    return _implying(_checked(_defaults(folder, project), path, "", lambda _: None))
+    return _with_implied_requirements(
+        _checked(_defaults(folder, project), path, "", lambda _: None)
+    )
 
 
-def _implying(conf: Any) -> Any:
-    """A project with nothing to build says in its requirements.txt what it needs."""
-    listed = Path(conf.conf_dir, REQUIREMENTS)
-    if not conf.build_command and listed.is_file():
-        conf.implied_requirements = [listed]
+def _with_implied_requirements(conf: Any) -> Any:
+    """A project with nothing to build gets the packages in its requirements.txt."""
+    path = Path(conf.conf_dir, REQUIREMENTS)
+    if not conf.build_command and path.is_file():
+        conf.implied_requirements = [path]
     return conf
 
 
 def is_kept_in(path: Path) -> bool:
-    """Whether the file has our table. One that does not name us is none of our business."""
+    """Whether the file has [tool.torchpace].
+
+    A file without the word is not parsed, so that its errors do not become ours.
+    """
     return (
         path.is_file() and b"torchpace" in path.read_bytes() and has_table(path, files.read(path))
     )
 
 
 def has_table(path: Path, text: str) -> bool:
-    return _table(pyproject.parse(path, text)) is not None
+    return _torchpace_table(pyproject.parse(path, text)) is not None
 
 
-def _table(project: Mapping[str, Any]) -> object:
+def _torchpace_table(project: Mapping[str, Any]) -> object:
     tools = project.get("tool")
     return tools.get("torchpace") if isinstance(tools, dict) else None
 
 
 def _defaults(folder: Path, project: Mapping[str, Any]) -> dict[str, Any]:
     folder = folder.resolve()
-    top = next((up for up in (folder, *folder.parents) if (up / ".git").exists()), folder)
-    about = project.get("project")
-    found = {
+    top = next(
+        (parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), folder
+    )
+    metadata = project.get("project")
+    defaults = {
         "version": 1,
         "repo": ".",
         "repo_subdir": "/".join(folder.relative_to(top).parts),
-        "project": about.get("name", folder.name) if isinstance(about, dict) else folder.name,
+        "project": metadata.get("name", folder.name) if isinstance(metadata, dict) else folder.name,
         **{f"{name}_dir": f"{FOLDER}/{name}" for name in ("env", "results", "html")},
     }
-    packaged = project.keys() & {"project", "build-system"} or (folder / "setup.py").is_file()
+    is_packaged = project.keys() & {"project", "build-system"} or (folder / "setup.py").is_file()
     # With nothing to build, each commit's checkout is imported as it is.
-    return found if packaged else {**found, "build_command": []}
+    return defaults if is_packaged else {**defaults, "build_command": []}
 
 
 def _checked(data: dict[str, Any], path: Path, text: str, note: Callable[[str], None]) -> Any:
-    def place(key: str) -> str:
-        name = rf"""["']?\b{re.escape(key)}["']?\s*"""
-        pattern, start = rf"^(?![ \t]*//).*?{name}:", 0
-        if path.suffix == ".toml":
-            pattern, start = rf"^[ \t]*{name}=", max(0, text.find("[tool.torchpace"))
-        found = re.compile(pattern, re.MULTILINE).search(text, start)
-        line = text.count("\n", 0, found.start()) + 1 if found else None
-        return f"{path.name} line {line}" if line else path.name
-
-    for key in data:
-        if key in _Keys.model_fields or not key[:1].isalpha():
-            continue
-        if meant := difflib.get_close_matches(key.lower(), _Keys.model_fields, n=1, cutoff=0.8):
-            raise UsageError(f'{place(key)}: unknown key "{key}". Did you mean "{meant[0]}"?')
-        note(f'{place(key)}: neither asv nor torchpace reads the key "{key}"')
-    try:
-        _Keys.model_validate(data)
-    except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        key = str(first["loc"][0])
-        raise UsageError(f'{place(key)}: "{key}": {first["msg"].lower()}') from None
-
+    """asv's `Config` for the data, which is from this file and its text."""
+    locate = functools.partial(_location, path, text)
+    _check_keys(data, locate, note)
     conf = Config.from_json({**data, "branches": data.get("branches") or [None]})
     # asv fills `pythons` with the current one.
     conf.named_pythons = data.get("pythons", [])
     conf.environment_type = conf.environment_type or "virtualenv"
-    if conf.build_command is None:
-        conf.build_command = BUILD
-    if conf.install_command is None:
-        conf.install_command = INSTALL
-    for key in ("build_command", "install_command", "uninstall_command"):
-        if isinstance(getattr(conf, key), str):
-            setattr(conf, key, [getattr(conf, key)])
-    _place_in(conf, path.absolute().parent)
-    try:
-        words = conf.pytest_args
-        conf.pytest_args = shlex.split(words) if isinstance(words, str) else words
-    except ValueError as error:
-        raise UsageError(f'{place("pytest_args")}: "pytest_args": {str(error).lower()}') from None
-    if (named := conf.requirements) is not None:
+    _complete_commands(conf)
+    _anchor_in(conf, path.absolute().parent)
+    if isinstance(conf.pytest_args, str):
+        conf.pytest_args = _pytest_args(conf.pytest_args, locate("pytest_args"))
+    if conf.requirements is not None:
         conf.requirements = [
-            _requirement(one, Path(conf.conf_dir), place("requirements"))
-            for one in ([named] if isinstance(named, str) else named)
+            _requirement(entry, Path(conf.conf_dir), locate("requirements"))
+            for entry in _as_list(conf.requirements)
         ]
     for plugin in conf.plugins:
-        sys.path.insert(0, conf.conf_dir)
-        try:
-            plugin_manager.import_plugin(plugin)
-        except ImportError as error:
-            raise UsageError(f"{place('plugins')}: cannot import {plugin}: {error}") from None
-        finally:
-            sys.path.remove(conf.conf_dir)
+        _import_plugin(plugin, conf.conf_dir, locate("plugins"))
     return conf
 
 
-def _requirement(text: str, folder: Path, place: str) -> str | Path:
+def _location(path: Path, text: str, key: str) -> str:
+    """Where a key is set, for the start of a message: "asv.conf.json line 7"."""
+    name = rf"""["']?\b{re.escape(key)}["']?\s*"""
+    if path.suffix == ".toml":
+        pattern, start = rf"^[ \t]*{name}=", max(0, text.find("[tool.torchpace"))
+    else:
+        pattern, start = rf"^(?![ \t]*//).*?{name}:", 0
+    match = re.compile(pattern, re.MULTILINE).search(text, start)
+    if match is None:
+        return path.name
+    line = text.count("\n", 0, match.start()) + 1
+    return f"{path.name} line {line}"
+
+
+def _check_keys(
+    data: dict[str, Any], locate: Callable[[str], str], note: Callable[[str], None]
+) -> None:
+    for key in data:
+        # Keys such as "//" and "_comment" are comments.
+        if key in _Keys.model_fields or not key[:1].isalpha():
+            continue
+        if meant := difflib.get_close_matches(key.lower(), _Keys.model_fields, n=1, cutoff=0.8):
+            raise UsageError(f'{locate(key)}: unknown key "{key}". Did you mean "{meant[0]}"?')
+        note(f'{locate(key)}: neither asv nor torchpace reads the key "{key}"')
+    try:
+        _Keys.model_validate(data)
+    except pydantic.ValidationError as error:
+        problem = error.errors()[0]
+        key = str(problem["loc"][0])
+        raise UsageError(f'{locate(key)}: "{key}": {problem["msg"].lower()}') from None
+
+
+def _complete_commands(conf: Any) -> None:
+    """Give each kind of command its default, and make a single command a list."""
+    defaults = {"build_command": BUILD, "install_command": INSTALL, "uninstall_command": None}
+    for key, default_commands in defaults.items():
+        commands = getattr(conf, key)
+        setattr(conf, key, default_commands if commands is None else _as_list(commands))
+
+
+def _as_list(value: list[str] | str) -> list[str]:
+    return [value] if isinstance(value, str) else value
+
+
+def _pytest_args(text: str, location: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise UsageError(f'{location}: "pytest_args": {str(error).lower()}') from None
+
+
+def _import_plugin(plugin: str, folder: str, location: str) -> None:
+    sys.path.insert(0, folder)
+    try:
+        plugin_manager.import_plugin(plugin)
+    except ImportError as error:
+        raise UsageError(f"{location}: cannot import {plugin}: {error}") from None
+    finally:
+        sys.path.remove(folder)
+
+
+def _requirement(text: str, folder: Path, location: str) -> str | Path:
     if text.endswith((".txt", ".in")):
         if not (folder / text).is_file():
-            raise UsageError(f'{place}: "requirements": there is no file {folder / text}')
+            raise UsageError(f'{location}: "requirements": there is no file {folder / text}')
         return folder / text
     try:
         return str(Requirement(text))
     except InvalidRequirement:
         raise UsageError(
-            f'{place}: "requirements": {text!r} is neither a package, such as "scipy>=1.13", nor a'
-            ' file, such as "benchmarks/requirements.txt"'
+            f'{location}: "requirements": {text!r} is neither a package, such as "scipy>=1.13",'
+            ' nor a file, such as "benchmarks/requirements.txt"'
         ) from None
 
 
@@ -220,7 +256,8 @@ def is_url(repo: str) -> bool:
     return bool(re.match(r"[\w+]+://|[^/]+@[^/]+:", repo))
 
 
-def _place_in(conf: Any, folder: Path) -> None:
+def _anchor_in(conf: Any, folder: Path) -> None:
+    """Make the config's paths absolute, from `folder`, and give our own keys their defaults."""
     conf.conf_dir = str(folder)
     for key in ("pytest", "tests", "requirements", "threads"):
         vars(conf).setdefault(key, None)
@@ -232,8 +269,8 @@ def _place_in(conf: Any, folder: Path) -> None:
         conf.repo = str((folder / conf.repo).resolve())
     conda = conf.conda_environment_file
     if conda != "IGNORE":
-        found = folder / (conda or "environment.yml")
-        conf.conda_environment_file = str(found) if conda or found.exists() else "IGNORE"
+        conda_file = folder / (conda or "environment.yml")
+        conf.conda_environment_file = str(conda_file) if conda or conda_file.exists() else "IGNORE"
 
 
 def bare(results: Path, folder: Path) -> Any:
@@ -241,7 +278,7 @@ def bare(results: Path, folder: Path) -> Any:
     conf = Config()
     conf.project = results.parent.name if results.name == "results" else results.name
     conf.repo = conf.results_dir = str(results)
-    _place_in(conf, folder)
+    _anchor_in(conf, folder)
     return conf
 
 

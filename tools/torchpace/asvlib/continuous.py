@@ -1,4 +1,4 @@
-"""Stock `asv continuous`, for `calibrate` to hold torchpace against."""
+"""Stock `asv continuous`, which `calibrate` compares with torchpace."""
 
 import dataclasses
 import json

@@ -1,15 +1,13 @@
-"""asv's environments: choosing them, creating them, and reading the config's commands."""
+"""One of asv's environments: creating it, and the variables and commands that run in it."""
 
 import contextlib
-import copy
 import functools
 import hashlib
 import logging
 import os
-import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,16 +21,14 @@ from torchpace.errors import UsageError, failed_command
 from torchpace.sandbox.processes import Supervised
 from torchpace.sandbox.secrets import Secrets
 
-_MATRIX_KINDS = ("req", "env", "env_nobuild")
-_INCLUDE_KEYS = ("python", "environment_type", "sys_platform")
 UV_KEYS = ("uv_groups", "uv_extras")
 RUNNER = asv_runner.__version__
-# Many containers set it. The environments are ours, and virtualenv leaves pip uncompiled, so each
-# call of pip would take seconds more.
-_OUR_PYTHON = "{}.{}".format(*sys.version_info)
+OUR_PYTHON = "{}.{}".format(*sys.version_info)
+# Many containers set this, and we unset it in our own environments. virtualenv leaves pip
+# uncompiled, so each call of pip would take seconds more.
 _NO_BYTECODE = "PYTHONDONTWRITEBYTECODE"
 # Where models are kept. A relative path would give each process a download of its own.
-_DOWNLOADS = (
+_MODEL_CACHES = (
     "HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_DATASETS_CACHE", "TRANSFORMERS_CACHE",
     "SENTENCE_TRANSFORMERS_HOME", "TORCH_HOME",
 )  # fmt: skip
@@ -41,19 +37,27 @@ _DOWNLOADS = (
 class Command(NamedTuple):
     arguments: list[str]
     variables: dict[str, str]
-    # None allows any.
+    # The exit statuses that mean success. None allows any.
     statuses: set[int] | None
     folder: str | None
 
 
 def command(text: str, variables: Mapping[str, str]) -> Command:
     """One of the config's commands. As in asv, `{name}` stands for the variable ASV_NAME."""
-    names = {name[4:].lower(): value for name, value in variables.items() if name[:4] == "ASV_"}
+    names = {
+        name.removeprefix("ASV_").lower(): value
+        for name, value in variables.items()
+        if name.startswith("ASV_")
+    }
     try:
         return Command(*util.interpolate_command(text, names))
     except (util.UserError, ValueError, IndexError) as error:
         cause = str(error).partition(" Available:")[0]
         raise UsageError(f"cannot read the command {text!r}: {cause}") from None
+
+
+def is_runner(requirement: str) -> bool:
+    return "asv_runner" in requirement.replace("-", "_")
 
 
 class Environment:
@@ -62,7 +66,7 @@ class Environment:
     def __init__(self, env: Any, conf_dir: str) -> None:
         self._env, self._conf_dir = env, conf_dir
         env._global_env_vars["ASV_CONF_DIR"] = conf_dir
-        # An interpreter of the user's, which is left as it is.
+        # Whether it is an existing interpreter of the user's, in which nothing may be installed.
         self.borrowed = isinstance(env, environment.ExistingEnvironment)
         if self.borrowed:
             env._python = env.run(
@@ -86,61 +90,67 @@ class Environment:
 
     def _uv_setup(self) -> None:
         """uv would download the very Python that we run on, unless it is on the PATH."""
-        python = sys.executable if self.python == _OUR_PYTHON else self.python
-        self._uv(["venv", f"--python={python}", "--no-project", "--seed", str(self.path)], True)
+        python = sys.executable if self.python == OUR_PYTHON else self.python
+        self._uv(
+            ["venv", f"--python={python}", "--no-project", "--seed", str(self.path)],
+            for_our_tools=True,
+        )
         self._env._install_requirements()
 
     def _uv_pip(self, arguments: list[str], **_: object) -> None:
-        ours = not arguments[-1].startswith(self._users)
+        for_our_tools = not arguments[-1].startswith(self._user_packages)
         options = "--compile-bytecode", f"--python={self.executable}"
-        self._uv(["pip", *(word for word in arguments if word != "-v"), *options], ours)
+        self._uv(["pip", *(word for word in arguments if word != "-v"), *options], for_our_tools)
 
-    def _uv(self, arguments: list[str], ours: bool) -> None:
-        """The project's indexes and cut-off date are for its packages, and may hide our tools."""
+    def _uv(self, arguments: list[str], for_our_tools: bool) -> None:
+        """Run uv. For our own tools, try again without the project's settings if it fails.
+
+        The project's indexes and cut-off date are meant for its packages, and may hide our tools.
+        """
         variables = {**os.environ, **self.build_variables}
         run = functools.partial(
             util.check_call, ["uv", *arguments], env=variables, timeout=self._env._install_timeout
         )
-        if ours:
+        if for_our_tools:
             variables["UV_RESOLUTION"] = "highest"
         try:
             run()
         except util.ProcessError:
-            if not ours:
+            if not for_our_tools:
                 raise
             variables.pop("UV_EXCLUDE_NEWER", None)
             variables["UV_VENV_CLEAR"] = "1"
             run(cwd="/")
 
     @property
-    def _users(self) -> tuple[str, ...]:
+    def _user_packages(self) -> tuple[str, ...]:
         """The matrix's packages, but for the runner that we add."""
         names = (name.removeprefix("pip+") for name in self.requirements)
-        return tuple(name for name in names if "asv_runner" not in name.replace("-", "_"))
+        return tuple(name for name in names if not is_runner(name))
 
     def create(self) -> None:
-        """Anew, if other variables chose the releases of the matrix's packages."""
+        """Make it if it is missing, or if it was made under other PIP_ or UV_ variables."""
         problem = f"cannot create the environment {self.name}"
-        mark, chosen = self.path / "chosen-by", repr(choosing_releases())
-        chosen = hashlib.sha256(chosen.encode()).hexdigest()
-        if self._users and mark.exists() and mark.read_text() != chosen:
-            # asv takes an environment without this file for a broken one.
+        stamp = self.path / "chosen-by"
+        digest = hashlib.sha256(repr(choosing_releases()).encode()).hexdigest()
+        if self._user_packages and stamp.exists() and stamp.read_text() != digest:
+            # asv takes an environment without this file for a broken one, and makes it again.
             (self.path / "asv-env-info.json").unlink(missing_ok=True)
-        with _explained(problem), _watching_subprocesses(self._conf_dir):
+        with explaining_failures(problem), _watching_subprocesses(self._conf_dir):
             self._env.create()
-        if self._users and not mark.exists():
-            files.write(mark, chosen)
+        if self._user_packages and not stamp.exists():
+            files.write(stamp, digest)
 
     def variables(self, building: bool) -> dict[str, str]:
         """What asv would give a build command, or a benchmark's process."""
         matrix = self.build_variables if building else self.matrix_variables
         variables = {**inherited(), **matrix, **self._env._global_env_vars, "PIP_USER": "false"}
-        for name in filter(variables.get, _DOWNLOADS):
+        for name in filter(variables.get, _MODEL_CACHES):
             start = self._conf_dir if name in matrix else os.getcwd()
             if not variables[name].startswith(("~", "$")):
                 variables[name] = os.path.join(start, variables[name])
-        theirs = variables.pop("PYTHONPATH", "")
-        paths = variables.pop("ASV_PYTHONPATH", ""), theirs if self.borrowed else ""
+        user_path = variables.pop("PYTHONPATH", "")
+        paths = variables.pop("ASV_PYTHONPATH", ""), user_path if self.borrowed else ""
         if any(paths):
             variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         if not self.borrowed:
@@ -149,96 +159,8 @@ class Environment:
         return variables
 
 
-def choose(
-    conf: Any, folder: Path, python: str | None, size: str, note: Callable[[str], None]
-) -> list[Environment]:
-    """The matrix's environments, in `folder`. `python` is "same", a path or a version."""
-    conf = copy.copy(conf)
-    conf.env_dir = str(folder)
-    conf.matrix = _completed(conf.matrix, size)
-    conf.include = [_completed(entry, size, bare=_INCLUDE_KEYS) for entry in conf.include]
-    conf.environment_type, _, named = conf.environment_type.partition(":")
-    named = os.path.join(conf.conf_dir, named) if "/" in named else named
-    python = python or named or ("same" if conf.environment_type == "existing" else None)
-    if conf.environment_type == "existing" and python and python[0].isdigit():
-        conf.environment_type = "virtualenv"
-    with _explained("cannot read the environments in the config"):
-        if python is not None and not python[:1].isdigit():
-            entries = environment.iter_matrix("existing", ["same"], conf, True)
-            tagged = (environment._parse_matrix_entries(entry)[2] for entry in entries)
-            # Its packages are what they are, but each set of variables is still an environment.
-            with contextlib.suppress(environment.EnvironmentUnavailable):
-                return [
-                    Environment(
-                        environment.ExistingEnvironment(conf, python, {}, dict(variables)),
-                        conf.conf_dir,
-                    )
-                    for variables in dict.fromkeys(tuple(one.items()) for one in tagged)
-                ]
-            raise UsageError(f"--python {python} is not an interpreter that can be run")
-        if python is not None:
-            conf.pythons, conf.include = [python], []
-        _check_uv(conf)
-        found = _available(conf)
-        if not found and conf.environment_type != "virtualenv":
-            unread = "none of uv's settings" if conf.environment_type == "uv" else "no conda_ key"
-            note(
-                f"{conf.environment_type} is not available here;"
-                f" using virtualenv, which reads {unread}"
-            )
-            conf.environment_type = "virtualenv"
-            found = _available(conf)
-        if not found and python is None:
-            note(f"Python {', '.join(conf.pythons)} cannot be run from PATH; using {_OUR_PYTHON}")
-            conf.pythons = [_OUR_PYTHON]
-            found = _available(conf)
-    if not found:
-        raise UsageError(f"no environment can be made for Python {', '.join(conf.pythons)}")
-    return [Environment(env, conf.conf_dir) for env in found]
-
-
-def _check_uv(conf: Any) -> None:
-    for key in (key for key in UV_KEYS if getattr(conf, key, None) is not None):
-        if conf.environment_type != "uv":
-            raise UsageError(f'the config\'s "{key}" needs "environment_type": "uv"')
-        if not shutil.which("uv"):
-            raise UsageError(f'the config\'s "{key}" needs uv on PATH. Run: pip install uv')
-
-
-def _completed(entry: dict[str, Any], size: str, bare: tuple[str, ...] = ()) -> dict[str, Any]:
-    """The matrix, or an entry of `include`, with our runner and the size."""
-    entry = copy.deepcopy(entry)
-    if not any(kind in entry for kind in _MATRIX_KINDS):
-        requirements = {name: entry.pop(name) for name in list(entry) if name not in bare}
-        entry["req"] = requirements
-    requirements = entry.setdefault("req", {})
-    if not any("asv_runner" in name.replace("-", "_") for name in requirements):
-        requirements["pip+asv_runner"] = RUNNER
-    # As a matrix variable, the size gives its results files of their own.
-    variables = entry.setdefault("env_nobuild", {})
-    if size != "quick" or "TORCHPACE_SIZE" in variables:
-        variables["TORCHPACE_SIZE"] = size
-    return entry
-
-
-def _available(conf: Any) -> list[Any]:
-    found = []
-    # asv lets conda's OSError through, and takes any file named python3.x for an interpreter.
-    with contextlib.suppress(OSError, environment.EnvironmentUnavailable):
-        if conf.environment_type == "conda" and not (
-            os.getenv("CONDA_EXE") or shutil.which("conda")
-        ):
-            return []
-        for env in environment.get_environments(conf, None, verbose=False):
-            with contextlib.suppress(util.ProcessError):
-                if conf.environment_type == "virtualenv":
-                    util.check_call([env._executable, "-c", "pass"])
-                found.append(env)
-    return found
-
-
 @contextlib.contextmanager
-def _explained(problem: str) -> Iterator[None]:
+def explaining_failures(problem: str) -> Iterator[None]:
     """Keep asv's log quiet, and turn its failures into ours."""
     try:
         with quiet():

@@ -33,7 +33,14 @@ _PER_CASE = ["result", *(f"stats_{name}" for name in _STATS), "samples"]
 _COLUMNS = ["result", "params", "version", "started_at", "duration", *_PER_CASE[1:], "profile"]
 _NOT_RUN: Cell = {"result": math.nan}
 _MOST_CASES = 1_000_000
-_DAMAGE = ValueError, LookupError, TypeError, AttributeError, RecursionError, util.UserError
+_ERRORS_OF_DAMAGE = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    RecursionError,
+    util.UserError,
+)
 
 
 class NewerFormat(UsageError):
@@ -45,7 +52,7 @@ class _Header(pydantic.BaseModel):
 
     commit_hash: str
     env_name: str
-    # In milliseconds, up to the last year that Python has.
+    # In milliseconds, within the years that `datetime` can hold.
     date: int = pydantic.Field(ge=-(10**13), lt=25 * 10**13)
     params: dict[str, Plain | list[Plain]]
     python: Plain
@@ -54,7 +61,9 @@ class _Header(pydantic.BaseModel):
     durations: dict[str, float | None] = {}
 
 
-class _Described(pydantic.BaseModel):
+class _BenchmarkFields(pydantic.BaseModel):
+    """The same for an entry of benchmarks.json."""
+
     name: str
     type: str = ""
     code: str | None = None
@@ -65,13 +74,13 @@ class _Described(pydantic.BaseModel):
 
 
 # A row's params, version, started_at and duration.
-_ROW = pydantic.TypeAdapter(tuple[list[list[str]], str | None, float | None, float | None])
+_ROW_FIELDS = pydantic.TypeAdapter(tuple[list[list[str]], str | None, float | None, float | None])
 
 
 def _problem(error: Exception) -> str:
     if isinstance(error, pydantic.ValidationError):
-        first = error.errors()[0]
-        return f"{'.'.join(map(str, first['loc']))}: {first['msg'].lower()}"
+        problem = error.errors()[0]
+        return f"{'.'.join(map(str, problem['loc']))}: {problem['msg'].lower()}"
     return "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
 
 
@@ -81,7 +90,7 @@ def place(machine: str, commit: str, environment: str) -> Path:
 
 
 def is_value(cell: Cell | None) -> bool:
-    return is_number(cell and cell.get("result"))
+    return cell is not None and is_number(cell.get("result"))
 
 
 def is_number(value: object) -> bool:
@@ -109,10 +118,12 @@ class Row:
     def parse(cls, columns: dict[str, Any]) -> "Row":
         params = columns.get("params") or []
         version, started_at, duration = map(columns.get, ("version", "started_at", "duration"))
-        _ROW.validate_python((params, version, started_at, duration), strict=True)
+        _ROW_FIELDS.validate_python((params, version, started_at, duration), strict=True)
         if math.prod(map(len, params)) > _MOST_CASES:
             raise ValueError(f"a benchmark has over {_MOST_CASES:,} cases")
-        cells: dict[Values, Cell] = {v: {"result": None} for v in itertools.product(*params)}
+        cells: dict[Values, Cell] = {
+            values: {"result": None} for values in itertools.product(*params)
+        }
         for name in _PER_CASE:
             for cell, value in zip(cells.values(), columns.get(name) or (), strict=False):
                 if value is not None:
@@ -121,18 +132,20 @@ class Row:
 
     def columns(self) -> list[Any]:
         cells = [self.cells.get(values, _NOT_RUN) for values in itertools.product(*self.params)]
-        found = dict(vars(self))
+        by_column = dict(vars(self))
         for name in _PER_CASE:
             column = [cell.get(name) for cell in cells]
-            found[name] = column if any(value is not None for value in column) else None
-        row = [found[name] for name in _COLUMNS]
+            by_column[name] = column if any(value is not None for value in column) else None
+        row = [by_column[name] for name in _COLUMNS]
         while row[-1] is None:
             row.pop()
         return row
 
 
 def joined_axes(old: list[list[str]], new: list[list[str]]) -> list[list[str]]:
-    return [list(dict.fromkeys([*b, *a])) for a, b in zip(old, new, strict=True)]
+    """Each parameter's new values, followed by those that only the old axis has."""
+    pairs = zip(old, new, strict=True)
+    return [list(dict.fromkeys([*new_axis, *old_axis])) for old_axis, new_axis in pairs]
 
 
 @dataclasses.dataclass
@@ -172,7 +185,7 @@ class ResultFile:
             loaded = cls(**dict(_Header.model_validate(data)), rows=rows)
             if not (loaded.commit_hash.isalnum() and loaded.place.parent.name == loaded.machine):
                 raise ValueError("its commit or machine is not a plain name")
-        except _DAMAGE as error:
+        except _ERRORS_OF_DAMAGE as error:
             raise UsageError(f"{path} is not a whole asv result file: {_problem(error)}") from None
         return loaded
 
@@ -204,20 +217,22 @@ def benchmarks_json(benchmarks: dict[str, Benchmark]) -> str:
 def load_index(path: Path) -> dict[str, Any]:
     """benchmarks.json or machine.json, without its version."""
     try:
-        return {k: v for k, v in json.loads(files.read(path)).items() if k != "version"}
-    except _DAMAGE as error:
+        return {
+            key: value for key, value in json.loads(files.read(path)).items() if key != "version"
+        }
+    except _ERRORS_OF_DAMAGE as error:
         raise UsageError(f"{path} is not whole: {_problem(error)}") from None
 
 
 def checked_suite(path: Path, suite: Any) -> dict[str, Benchmark]:
     """The benchmarks that were read from `path`, by name."""
     try:
-        found = {name: {"name": name, **benchmark} for name, benchmark in suite.items()}
-        for benchmark in found.values():
-            _Described.model_validate(benchmark, strict=True)
-    except _DAMAGE as error:
+        benchmarks = {name: {"name": name, **benchmark} for name, benchmark in suite.items()}
+        for benchmark in benchmarks.values():
+            _BenchmarkFields.model_validate(benchmark, strict=True)
+    except _ERRORS_OF_DAMAGE as error:
         raise UsageError(f"{path} is not whole: {_problem(error)}") from None
-    return found
+    return benchmarks
 
 
 def evenly(commits: list[_Item], steps: int) -> list[_Item]:

@@ -18,8 +18,8 @@ import filelock
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from torchpace.asvlib import environments
 from torchpace.asvlib.environments import Environment
+from torchpace.asvlib.matrix import choose_environments
 from torchpace.checkout import unmeasured
 from torchpace.checkout.building import Builder
 from torchpace.checkout.contents import Contents
@@ -170,7 +170,7 @@ def reserve(workspace: Workspace) -> Iterator[list[Environment]]:
         if copy > 1:
             workspace.note("another torchpace is using the environment, so this one gets its own")
         folder, size = plainly_named(workspace.scratch) / str(copy), workspace.settings.size
-        yield environments.choose(workspace.conf, folder, workspace.python, size, workspace.note)
+        yield choose_environments(workspace.conf, folder, workspace.python, size, workspace.note)
     finally:
         lock.release()
 

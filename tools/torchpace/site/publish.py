@@ -43,7 +43,7 @@ def publish(workspace: Workspace, asv_refresh: str = "always") -> Publication:
         draft, building = scratch / "site", None
         built = kept.restore(draft / "asv", oldest) if has_asv and oldest else None
         if built:
-            asv_site.date(draft / "asv", built)
+            asv_site.mark_as_older(draft / "asv", built)
         elif has_asv:
             # asv's pages take longer than ours, so they are built meanwhile.
             building = _start_asv(pool, workspace, history, scratch / "results", draft / "asv")
@@ -95,7 +95,8 @@ def _start_asv(
 ) -> Future[None]:
     conf = copy.copy(workspace.conf)
     conf.regressions_first_commits = history.first_commits.hashes
-    stage, store = asv_site.Stage(staged), Store(workspace.results, lambda text: None)
+    stage = asv_site.StagedResults(staged)
+    store = Store(workspace.results, lambda text: None)
     for path in history.paths:
         if not (store.is_whole(path) and stage.link(path)) and (stored := store.read(path)):
             stage.add(stored.result)
