@@ -10,7 +10,7 @@ from github_standin import BOT, DROP, DROP_AFTER, Clock, serving
 from scratch import SUITE, Scratch, run, strict_json
 from torchpace.checkout.workspace import Workspace
 from torchpace.github import rest
-from torchpace.github.issues import Issues
+from torchpace.github.issues import IssueTracker
 from torchpace.options.shared import Common
 from torchpace.records.regressions import CaseStep, Regression
 
@@ -93,7 +93,7 @@ def github(project, monkeypatch):
     def update(*regressions, dry_run=False):
         workspace = Workspace(project.path, Common(note=server.notes.append))
         return list(
-            Issues(workspace, "https://site.invalid/", ["slow"], dry_run).update(regressions)
+            IssueTracker(workspace, "https://site.invalid/", ["slow"], dry_run).update(regressions)
         )
 
     with serving(clock) as server:

@@ -27,10 +27,10 @@ class ResultsBranch:
         self._remote, self.ref = remote, f"refs/heads/{branch}"
 
     def pull(self) -> str:
-        """Gives what was done, as `push` does."""
+        """Merge the branch into the results folder. Like `push`, it returns a line for the log."""
         with self._exported(self._tip()) as folder:
-            ours = Store(self._results, self._note, repair=True)
-            taken = ours.take(Store(folder, self._note))
+            local = Store(self._results, self._note, repair=True)
+            taken = local.take(Store(folder, self._note))
         return f"Took {units.count(len(taken), 'result file')} from {self.ref}"
 
     def push(self) -> str:
@@ -50,8 +50,8 @@ class ResultsBranch:
                 self._repository.git("push", "--", self._remote, f"{commit}:{self.ref}")
             except UsageError:
                 time.sleep(random.uniform(0.2, attempt))
-                before, tip = tip, self._tip()
-                if tip == before or attempt == _ATTEMPTS:
+                previous_tip, tip = tip, self._tip()
+                if tip == previous_tip or attempt == _ATTEMPTS:
                     raise
             else:
                 break
@@ -63,11 +63,12 @@ class ResultsBranch:
             Store(self._results, self._note).copy_unlike(Store(folder, self._note), destination)
 
     def _tip(self) -> str | None:
-        listed = self._repository.git("ls-remote", "--", self._remote, self.ref)
-        if not listed:
+        """Fetch the branch, and return its newest commit. None if there is no such branch yet."""
+        listing = self._repository.git("ls-remote", "--", self._remote, self.ref)
+        if not listing:
             return None
         self._repository.git("fetch", "--no-tags", "--", self._remote, self.ref)
-        return listed.split()[0]
+        return listing.split()[0]
 
     @contextlib.contextmanager
     def _exported(self, tip: str | None) -> Iterator[Path]:

@@ -25,8 +25,8 @@ def shared_key(environments: Path) -> str:
 
     The month is in it so that dependencies without a pin do not stay at old releases for good.
     """
-    usable = environments, sys.executable, sys.version, VERSION, _instructions()
-    return f"torchpace-{time.strftime('%Y-%m')}-{_digest(usable)}-"
+    must_match = environments, sys.executable, sys.version, VERSION, _instruction_set()
+    return f"torchpace-{time.strftime('%Y-%m')}-{_digest(must_match)}-"
 
 
 def key(environments: Path, job: object) -> str:
@@ -36,12 +36,12 @@ def key(environments: Path, job: object) -> str:
 
 def environments_key(folder: Path, key: str, restored: str) -> str | None:
     """The key to save them under, unless the entry that was restored has them all."""
-    made = sorted(str(path) for pattern in _ENVIRONMENTS for path in folder.glob(pattern))
-    return _unless_restored(key, made, restored) if folder.is_dir() else None
+    built = sorted(str(path) for pattern in _ENVIRONMENTS for path in folder.glob(pattern))
+    return _unless_restored(key, built, restored) if folder.is_dir() else None
 
 
 def work_key(folder: Path, key: str, restored: str) -> str | None:
-    # A record grows under one name, as later runs come to more of the tests.
+    # Sizes count too: a record keeps its name, and grows as later runs cover more of the tests.
     sizes = {str(path): path.stat().st_size for pattern in _WORK for path in folder.glob(pattern)}
     return _unless_restored(key, sorted(sizes.items()), restored) if sizes else None
 
@@ -50,12 +50,11 @@ def _unless_restored(key: str, contents: object, restored: str) -> str | None:
     return None if restored.endswith(_digest(contents)) else key + _digest(contents)
 
 
-def _instructions() -> list[str]:
+def _instruction_set() -> list[str]:
     """Inductor compiles for the processor that it runs on, and hosted runners have many kinds."""
     lines = Path("/proc/cpuinfo").read_text().splitlines() if psutil.LINUX else []
-    return [line for line in lines if line.startswith(("flags", "Features"))][:1] or [
-        hardware().cpu
-    ]
+    flags = [line for line in lines if line.startswith(("flags", "Features"))]
+    return flags[:1] or [hardware().cpu]
 
 
 def _digest(value: object) -> str:

@@ -1,7 +1,7 @@
 """A pull request's one comment.
 
 The comparison comes from a job that ran the pull request's code, so it is only ever read as data:
-validated, and rendered here. Which pull request it belongs to is GitHub's word alone.
+validated, and rendered here. Only GitHub's event decides which pull request it belongs to.
 """
 
 from pathlib import Path
@@ -20,48 +20,64 @@ MAX_BYTES = 16 << 20
 # A file of this name beside the comparison carries the setting `quiet` to a later workflow.
 QUIET = "quiet"
 
-Done = Literal["made", "updated", "kept", "needless"]
+Action = Literal["made", "updated", "kept", "needless"]
 
 
 class Posted(NamedTuple):
     commit: str
     # By the number of each open pull request that is at the commit.
-    comments: dict[int, Done]
+    comments: dict[int, Action]
     # Why the comments have no verdict.
     problem: UsageError | None = None
 
 
 def post(path: Path, quiet: bool = False) -> Posted:
-    """With `quiet`, a verdict that calls for nothing only takes the place of an earlier one."""
+    """With `quiet`, a verdict that needs no attention updates a comment, but does not make one."""
     event, api = runner.event(), Api.of_workflow("pull-requests: write")
-    commit, run, numbers = _subject(event, api)
+    commit, run_id, numbers = _compared(event, api)
     if not numbers:
         return Posted(commit, {})
-    problem, wanted = None, True
+    problem, may_create = None, True
     try:
         comparison = _validated(path, commit)
         verdict = report.markdown(comparison)
-        wanted = not (quiet or path.with_name(QUIET).exists()) or _calls_for_action(comparison)
+        if quiet or path.with_name(QUIET).exists():
+            may_create = _calls_for_action(comparison)
     except UsageError as error:
         # The comment must not go on showing an earlier commit's verdict.
         problem = error
         verdict = "### torchpace: no verdict\n\nThe comparison gave no valid result.\n"
-    link = f"{runner.variable('GITHUB_SERVER_URL')}/{runner.variable('GITHUB_REPOSITORY')}"
-    link += f"/actions/runs/{run}"
+    link = f"{runner.repository_url()}/actions/runs/{run_id}"
     footer = f"For {commit}. [The run and its full report]({link})"
+    # A run that is not a fork's may have made its own comment, and uploaded under another name.
+    if (
+        problem
+        and _follows_own_run(event)
+        and all(_has_footer(api, number, footer) for number in numbers)
+    ):
+        return Posted(commit, dict.fromkeys(numbers, "kept"))
     body = f"{MARKER}\n{verdict}\n{footer}\n"
-    home = event.get("workflow_run", {}).get("head_repository", {}).get("full_name")
-    if problem and home == runner.variable("GITHUB_REPOSITORY"):
-        # A run of the repository's own may have commented, and uploaded under another name.
-        earlier = (_ours(api, number) for number in numbers)
-        if all(one and footer in one["body"] for one in earlier):
-            return Posted(commit, dict.fromkeys(numbers, "kept"))
-    return Posted(commit, {n: _write(api, n, body, wanted) for n in numbers}, problem)
+    actions = {number: _write(api, number, body, may_create) for number in numbers}
+    return Posted(commit, actions, problem)
+
+
+def _follows_own_run(event: Json) -> bool:
+    """Whether the event is the end of a run on a branch of this repository, and not of a fork."""
+    origin = event.get("workflow_run", {}).get("head_repository", {}).get("full_name")
+    return bool(origin == runner.variable("GITHUB_REPOSITORY"))
+
+
+def _has_footer(api: Api, number: int, footer: str) -> bool:
+    comment = _our_comment(api, number)
+    return comment is not None and footer in comment["body"]
 
 
 def _calls_for_action(comparison: Comparison) -> bool:
     """Whether it fails, or passes with something that a reviewer should weigh."""
-    doubts = (c.worse or c.suspect or c.not_compared or c.not_reached for c in comparison.cases)
+    doubts = (
+        case.worse or case.suspect or case.not_compared or case.not_reached
+        for case in comparison.cases
+    )
     return bool(
         comparison.exit_status != Exit.FINE
         or any(doubts)
@@ -72,24 +88,24 @@ def _calls_for_action(comparison: Comparison) -> bool:
     )
 
 
-def _ours(api: Api, number: int) -> Json | None:
+def _our_comment(api: Api, number: int) -> Json | None:
     comments = filter(api.wrote, api.items(f"issues/{number}/comments"))
-    return next((one for one in comments if one["body"].startswith(MARKER)), None)
+    return next((comment for comment in comments if comment["body"].startswith(MARKER)), None)
 
 
-def _write(api: Api, number: int, body: str, wanted: bool) -> Done:
-    if earlier := _ours(api, number):
+def _write(api: Api, number: int, body: str, may_create: bool) -> Action:
+    if earlier := _our_comment(api, number):
         if earlier["body"].strip() == body.strip():
             return "kept"
         api.request("PATCH", f"issues/comments/{earlier['id']}", json={"body": body})
         return "updated"
-    if not wanted:
+    if not may_create:
         return "needless"
-    api.create(f"issues/{number}/comments", {"body": body}, lambda: _ours(api, number))
+    api.create(f"issues/{number}/comments", {"body": body}, lambda: _our_comment(api, number))
     return "made"
 
 
-def _subject(event: Json, api: Api) -> tuple[str, str, list[int]]:
+def _compared(event: Json, api: Api) -> tuple[str, str, list[int]]:
     """The commit that was compared, the run that did it, and the open pull requests at it."""
     if run := event.get("workflow_run"):
         # The event's own list of pull requests is empty for a fork.

@@ -15,7 +15,8 @@ from torchpace.errors import UsageError
 from torchpace.github import runner
 from torchpace.github.rest import Api
 
-_ATTEMPTS, _LONGEST_WAIT = 5, 600
+_ATTEMPTS = 5
+_LONGEST_WAIT_SECONDS = 600
 _FAILED = (
     "deployment_cancelled",
     "deployment_content_failed",
@@ -29,10 +30,10 @@ _REMEDY = (
 
 
 def deploy(repository: Repository, branch: str, artifact: int) -> str:
-    """Gives the site's address."""
+    """Returns the site's address."""
     api = Api.of_workflow(needs="pages: write")
     try:
-        request = {"artifact_id": artifact, "oidc_token": _identity()}
+        request = {"artifact_id": artifact, "oidc_token": _oidc_token()}
         request["pages_build_version"] = version = _new_commit(repository, branch, artifact)
         deployment = api.request("POST", "pages/deployments", json=request).json()
     except (UsageError, httpx.HTTPError) as error:
@@ -43,25 +44,25 @@ def deploy(repository: Repository, branch: str, artifact: int) -> str:
         waited = time.monotonic() - start
         if status in _FAILED:
             raise UsageError(f"GitHub Pages answered {status}. Run this job again")
-        if waited > _LONGEST_WAIT:
+        if waited > _LONGEST_WAIT_SECONDS:
             api.request("POST", f"{path}/cancel")
             raise UsageError(f"GitHub Pages is still at {status!r}. Run this job again later")
         time.sleep(min(5, 0.2 + waited))
     return str(deployment["page_url"])
 
 
-def _identity() -> str:
+def _oidc_token() -> str:
     """The token by which Pages knows the branch and the environment that the job runs for."""
     url = runner.variable("ACTIONS_ID_TOKEN_REQUEST_URL")
     headers = {"Authorization": f"Bearer {runner.variable('ACTIONS_ID_TOKEN_REQUEST_TOKEN')}"}
     for attempt in range(1, _ATTEMPTS):
         with contextlib.suppress(httpx.TransportError):
-            return _token(url, headers)
+            return _request_token(url, headers)
         time.sleep(attempt)
-    return _token(url, headers)
+    return _request_token(url, headers)
 
 
-def _token(url: str, headers: dict[str, str]) -> str:
+def _request_token(url: str, headers: dict[str, str]) -> str:
     return str(httpx.get(url, headers=headers, timeout=30).raise_for_status().json()["value"])
 
 
@@ -71,7 +72,7 @@ def _new_commit(repository: Repository, branch: str, artifact: int) -> str:
         repository.git("fetch", "--no-tags", "origin", ref)
         subject = f"Publish the site from artifact {artifact}"
         commit = repository.detached_commit("FETCH_HEAD^{tree}", "FETCH_HEAD", subject)
-        # Another run may have stored its results meanwhile.
+        # The push fails if another run has just stored its results. Only the last failure raises.
         push = repository.git if attempt == _ATTEMPTS else repository.ask
         if push("push", "origin", f"{commit}:{ref}") is not None:
             break

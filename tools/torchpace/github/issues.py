@@ -23,7 +23,9 @@ from torchpace.regressions import wording as words
 
 _START, _END = "<!-- torchpace regression ", "<!-- torchpace: write below this line -->"
 # Users' words are in code spans or after other text, so none of them can make such a line.
-_OURS = re.compile(rf"^{_START}(\{{[^\n]*\}}) -->$(?:.*?^{_END}$|.*)", re.MULTILINE | re.DOTALL)
+_OUR_SECTION = re.compile(
+    rf"^{_START}(\{{[^\n]*\}}) -->$(?:.*?^{_END}$|.*)", re.MULTILINE | re.DOTALL
+)
 
 
 class _Mark(Document):
@@ -48,15 +50,16 @@ class _Issue(NamedTuple):
 
 def keep(workspace: Workspace, request: requests.Issues) -> Iterator[str]:
     """Gives how the history stands, and then a line for each change to an issue."""
-    tracker = Issues(workspace, request.site, flags.names("label", request.label), request.dry_run)
+    tracker = IssueTracker(
+        workspace, request.site, flags.names("label", request.label), request.dry_run
+    )
     result = finding.regressions(workspace, requests.Regressions())
     yield words.headline(result)
-    yield from (
-        done + " (dry run)" * request.dry_run for done in tracker.update(result.regressions)
-    )
+    for line in tracker.update(result.regressions):
+        yield f"{line} (dry run)" if request.dry_run else line
 
 
-class Issues:
+class IssueTracker:
     def __init__(
         self, workspace: Workspace, site: str | None, labels: Sequence[str], dry_run: bool
     ) -> None:
@@ -66,104 +69,127 @@ class Issues:
         self._site, self._labels, self._dry_run = site, list(labels), dry_run
         self._project = _digest(f"{workspace.name} {'pytest' if workspace.pytest else 'asv'}")
         # The commits may be another repository's, as a subject's are.
-        commits = str(workspace.conf.show_commit_url)
-        self._url = (
-            commits.removesuffix("/commit/")
-            if re.fullmatch(r"https://\S+/commit/", commits)
-            else "/".join(map(runner.variable, ("GITHUB_SERVER_URL", "GITHUB_REPOSITORY")))
+        commit_url = str(workspace.conf.show_commit_url)
+        self._repository_url = (
+            commit_url.removesuffix("/commit/")
+            if re.fullmatch(r"https://\S+/commit/", commit_url)
+            else runner.repository_url()
         )
 
     def update(self, regressions: Sequence[Regression]) -> Iterator[str]:
         """Gives a line for each change, once it is made."""
-        filed: dict[str, list[_Issue]] = {one.commit: [] for one in regressions}
-        for issue in self._listed():
-            if one := _regression_of(issue.mark, regressions):
-                filed[one.commit].append(issue)
+        filed: dict[str, list[_Issue]] = {regression.commit: [] for regression in regressions}
+        for issue in self._our_issues():
+            if regression := _regression_of(issue.mark, regressions):
+                filed[regression.commit].append(issue)
             elif issue.open:
                 self._note(
                     f"issue #{issue.number} stays open: these results no longer show a step at"
                     f" {issue.mark.commit[:8]}, nor its recovery. Close it if it is settled"
                 )
-        for one in reversed(regressions):
+        for regression in reversed(regressions):
             # One that people have closed, perhaps as a duplicate, gives way to one that is open.
-            issues = sorted(filed[one.commit], key=lambda issue: (not issue.open, issue.number))
+            issues = sorted(
+                filed[regression.commit], key=lambda issue: (not issue.open, issue.number)
+            )
             if issues:
-                yield from self._refresh(issues[0], one)
-                yield from (self._merge(extra, issues[0]) for extra in issues[1:] if extra.open)
-            elif one.state == "open" and one.confirmation == "confirmed":
-                yield self._open(one)
-            elif one.state == "open":
-                self._note(f"{one.id} has no issue: it is {words.standing(one)}")
+                yield from self._refresh(issues[0], regression)
+                yield from (
+                    self._close_duplicate(duplicate, issues[0])
+                    for duplicate in issues[1:]
+                    if duplicate.open
+                )
+            elif regression.state == "open" and regression.confirmation == "confirmed":
+                yield self._open(regression)
+            elif regression.state == "open":
+                self._note(f"{regression.id} has no issue: it is {words.standing(regression)}")
 
-    def _listed(self) -> Iterator[_Issue]:
+    def _our_issues(self) -> Iterator[_Issue]:
         # Oldest first, so that an issue which is opened meanwhile does not shift the pages.
         query = {"state": "all", "creator": self._api.author, "sort": "created", "direction": "asc"}
         for item in filter(self._api.wrote, self._api.items("issues", **query)):
             # A body that has been edited in a browser has CRLF.
             body = (item.get("body") or "").replace("\r\n", "\n")
-            if "pull_request" in item or not (found := _OURS.search(body)):
+            if "pull_request" in item or not (section := _OUR_SECTION.search(body)):
                 continue
             try:
-                mark = _Mark.model_validate_json(found[1])
+                mark = _Mark.model_validate_json(section[1])
             except pydantic.ValidationError:
                 raise UsageError(
                     f"the first line of issue #{item['number']} is damaged, or needs a later"
                     " torchpace. Upgrade torchpace, or delete that line"
                 ) from None
             if mark.project == self._project:
-                yield _Issue(item["number"], item["state"] == "open", item["title"], body, mark)
+                yield _Issue(
+                    number=item["number"],
+                    open=item["state"] == "open",
+                    title=item["title"],
+                    body=body,
+                    mark=mark,
+                )
 
-    def _text(self, one: Regression) -> str:
+    def _section(self, regression: Regression) -> str:
+        """Our part of the issue's body. People may write below it."""
         mark = _Mark(
             project=self._project,
-            machines=_machines(one),
-            title=_digest(words.issue_title(one)),
-            commit=one.commit,
-            state=one.state,
+            machines=_machines(regression),
+            title=_digest(words.issue_title(regression)),
+            commit=regression.commit,
+            state=regression.state,
         )
-        about = words.issue(one, self._url, self._site)
-        return f"{_START}{mark.to_json(None).strip()} -->\n\n{about}\n\n{_END}"
+        description = words.issue(regression, self._repository_url, self._site)
+        return f"{_START}{mark.to_json(None).strip()} -->\n\n{description}\n\n{_END}"
 
-    def _open(self, one: Regression) -> str:
-        def made() -> Json | None:
-            ours = (issue for issue in self._listed() if _regression_of(issue.mark, [one]))
-            found = next((issue for issue in ours if issue.mark.commit == one.commit), None)
-            return found and {"number": found.number, "user": {"login": self._api.author}}
+    def _open(self, regression: Regression) -> str:
+        def find_issue() -> Json | None:
+            for issue in self._our_issues():
+                mark = issue.mark
+                if mark.commit == regression.commit and _regression_of(mark, [regression]):
+                    return {"number": issue.number, "user": {"login": self._api.author}}
+            return None
 
         if self._dry_run:
-            return f"Opened an issue for {one.id}"
-        new = {"title": words.issue_title(one), "body": self._text(one), "labels": self._labels}
-        return f"Opened issue #{self._api.create('issues', new, made)['number']} for {one.id}"
+            return f"Opened an issue for {regression.id}"
+        fields = {
+            "title": words.issue_title(regression),
+            "body": self._section(regression),
+            "labels": self._labels,
+        }
+        number = self._api.create("issues", fields, find_issue)["number"]
+        return f"Opened issue #{number} for {regression.id}"
 
-    def _refresh(self, issue: _Issue, one: Regression) -> Iterator[str]:
+    def _refresh(self, issue: _Issue, regression: Regression) -> Iterator[str]:
         """It is closed or reopened only when the state changes, so what a person decides stands."""
         changes: Json = {}
-        body = _OURS.sub(lambda _: self._text(one), issue.body, count=1)
+        body = _OUR_SECTION.sub(lambda _: self._section(regression), issue.body, count=1)
         if body != issue.body:
             changes["body"] = body
-        title = words.issue_title(one)
+        title = words.issue_title(regression)
+        # A title that a person has edited is left alone.
         if title != issue.title and _digest(issue.title) == issue.mark.title:
             changes["title"] = title
-        done, still = "Updated", one.state == "open"
-        if one.state != issue.mark.state and issue.open != still:
-            done = "Reopened" if still else "Closed"
-            reason = {"open": "reopened", "recovered": "completed"}.get(one.state, "not_planned")
-            changes |= {"state": "open" if still else "closed", "state_reason": reason}
-            self._comment(issue, words.issue_news(one, self._url))
-        elif still and not issue.open:
+        verb, is_open = "Updated", regression.state == "open"
+        if regression.state != issue.mark.state and issue.open != is_open:
+            verb = "Reopened" if is_open else "Closed"
+            reason = {"open": "reopened", "recovered": "completed"}.get(
+                regression.state, "not_planned"
+            )
+            changes |= {"state": "open" if is_open else "closed", "state_reason": reason}
+            self._comment(issue, words.issue_news(regression, self._repository_url))
+        elif is_open and not issue.open:
             self._note(
-                f"issue #{issue.number} is closed, but {one.id} is still open. To accept it, add"
-                f" this to a commit's message: {one.accepting_line}"
+                f"issue #{issue.number} is closed, but {regression.id} is still open. To accept"
+                f" it, add this to a commit's message: {regression.accepting_line}"
             )
         if changes:
             self._edit(issue, changes)
-            yield f"{done} issue #{issue.number}: {one.id} is {words.standing(one)}"
+            yield f"{verb} issue #{issue.number}: {regression.id} is {words.standing(regression)}"
 
-    def _merge(self, extra: _Issue, kept: _Issue) -> str:
+    def _close_duplicate(self, duplicate: _Issue, kept: _Issue) -> str:
         """Two ranges can turn out to have one cause."""
-        self._comment(extra, f"Duplicate of #{kept.number}")
-        self._edit(extra, {"state": "closed", "state_reason": "not_planned"})
-        return f"Closed issue #{extra.number}: it has the same cause as #{kept.number}"
+        self._comment(duplicate, f"Duplicate of #{kept.number}")
+        self._edit(duplicate, {"state": "closed", "state_reason": "not_planned"})
+        return f"Closed issue #{duplicate.number}: it has the same cause as #{kept.number}"
 
     def _edit(self, issue: _Issue, changes: Json) -> None:
         if not self._dry_run:
@@ -172,27 +198,36 @@ class Issues:
     def _comment(self, issue: _Issue, text: str) -> None:
         path = f"issues/{issue.number}/comments"
 
-        def said() -> Json | None:
-            last = [*filter(self._api.wrote, self._api.items(path))][-1:]
-            return next((comment for comment in last if comment["body"] == text), None)
+        def find_comment() -> Json | None:
+            """Our latest comment, if it already says this."""
+            comments = list(filter(self._api.wrote, self._api.items(path)))
+            return comments[-1] if comments and comments[-1]["body"] == text else None
 
-        if not self._dry_run and not said():
-            self._api.create(path, {"body": text}, said)
+        if not self._dry_run and not find_comment():
+            self._api.create(path, {"body": text}, find_comment)
 
 
 def _regression_of(mark: _Mark, regressions: Sequence[Regression]) -> Regression | None:
     """The one at the mark's commit, or else the one that a bisection has narrowed it to."""
-    near = [one for one in regressions if set(mark.machines) & set(_machines(one))]
-    same = [one for one in near if one.commit == mark.commit]
-    narrowed = [one for one in near if mark.commit[:8] in one.formerly]
-    # What is left at the old commit may be only a step that was dismissed.
-    found = [*same, *narrowed]
-    confirmed = [one for one in found if any(c.confirmation == "confirmed" for c in one.cases)]
-    return next(iter(confirmed or found), None)
+    on_its_machines = [
+        regression for regression in regressions if set(mark.machines) & set(_machines(regression))
+    ]
+    at_its_commit = [
+        regression for regression in on_its_machines if regression.commit == mark.commit
+    ]
+    narrowed = [
+        regression for regression in on_its_machines if mark.commit[:8] in regression.formerly
+    ]
+    candidates = [*at_its_commit, *narrowed]
+    # A confirmed one comes first: what is left at the old commit may be only a dismissed step.
+    for regression in candidates:
+        if any(case.confirmation == "confirmed" for case in regression.cases):
+            return regression
+    return candidates[0] if candidates else None
 
 
-def _machines(one: Regression) -> list[str]:
-    return sorted({_digest(case.machine) for case in one.cases})
+def _machines(regression: Regression) -> list[str]:
+    return sorted({_digest(case.machine) for case in regression.cases})
 
 
 def _digest(text: str) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 
 from torchpace.basics import files
 from torchpace.checkout import locating
+from torchpace.checkout.git import Repository
 from torchpace.checkout.workspace import Workspace
 from torchpace.compare import report
 from torchpace.errors import BrokenError, Interrupted, UsageError
@@ -28,22 +29,24 @@ from torchpace.regressions import wording
 from torchpace.render import tables, terminal
 from torchpace.site import viewing
 
-_CONFIRM_SECONDS, _SHARE_OF_JOB = 900, 0.8
+_CONFIRM_SECONDS = 900
+# Of the job's time limit. The steps before and after the comparison need the rest.
+_SHARE_OF_JOB = 0.8
 
 
 class Job:
-    """`given` has the keywords that `args` come to, with `progress` and `note`."""
+    """`keywords` are the API's form of `args`, together with `progress` and `note`."""
 
-    def __init__(self, given: Mapping[str, Any], shard: str = "") -> None:
-        self._given, self._shard = dict(given), shard
+    def __init__(self, keywords: Mapping[str, Any], shard: str = "") -> None:
+        self._keywords, self._shard = dict(keywords), shard
         if shard not in ("", "1/1"):
-            self._given["shard"] = shard
+            self._keywords["shard"] = shard
         self._common = self._only(*Common().keywords(Common))
-        self._cases = self._only("machine", "bench", "param")
+        self._selection = self._only("machine", "bench", "param")
         self._project = Project(**self._common)
 
     def _only(self, *names: str) -> dict[str, Any]:
-        return {name: self._given[name] for name in names if name in self._given}
+        return {name: self._keywords[name] for name in names if name in self._keywords}
 
     @functools.cached_property
     def _workspace(self) -> Workspace:
@@ -51,8 +54,8 @@ class Job:
 
     @property
     def _branch(self) -> str:
-        """The one that holds the results. Each subject has its own."""
-        name, subject = os.environ.get("TORCHPACE_RESULTS_BRANCH"), self._given.get("subject")
+        """The name of the branch that holds the results. Each subject has its own."""
+        name, subject = os.environ.get("TORCHPACE_RESULTS_BRANCH"), self._keywords.get("subject")
         return "-".join(filter(None, [name or "results", subject]))
 
     def _pull(self) -> ResultsBranch:
@@ -74,51 +77,56 @@ class Job:
         runner.output("key", cache_keys.key(folder, (self._workspace.settings.size, self._shard)))
 
     def check(self, minutes: float | None, quiet: bool, **showing: bool) -> int:
-        """Judge the pull request, with the base's benchmarks and, if it will do, its config.
+        """Judge the pull request, with the base's benchmarks and, if it is usable, its config.
 
-        `minutes` is the job's time limit, of which the steps before and after need their part.
+        `minutes` is the job's time limit.
         """
         if minutes:
-            self._given.setdefault("deadline", 60 * minutes * _SHARE_OF_JOB)
+            self._keywords.setdefault("deadline", 60 * minutes * _SHARE_OF_JOB)
         repository, (base, head) = runner.checkout(), runner.compared()
         if repository.git("rev-parse", "--is-shallow-repository") == "true":
             raise UsageError("this clone is shallow. Give actions/checkout `fetch-depth: 0`")
-        if "base" in self._given:
+        if "base" in self._keywords:
             raise UsageError("the pull request names the sides, so `args` takes only options")
-        # A branch from before the suite was added has only the checkout's to be judged by.
+        # A branch from before the suite was added has none, and is judged by the checkout's.
         sides, suite = (repository.merge_base(base, head), head), str(self._workspace.suite)
-        if any(repository.ask("ls-tree", one, "--", suite) for one in sides):
-            self._given["base_suite"] = True
+        if any(repository.ask("ls-tree", commit, "--", suite) for commit in sides):
+            self._keywords["base_suite"] = True
         folder = runner.folder("report")
         if quiet:
             files.write(folder / comment.QUIET, "")
-        places = {"json": folder / "comparison.json", "html": folder / "comparison.html"}
+        paths = {"json": folder / "comparison.json", "html": folder / "comparison.html"}
         if not self._shard:
-            places["markdown"] = Path(runner.variable("GITHUB_STEP_SUMMARY"))
+            paths["markdown"] = Path(runner.variable("GITHUB_STEP_SUMMARY"))
         try:
-            result = self._project.compare(f"{base}...{head}", config_of=base, **self._given)
+            result = self._project.compare(f"{base}...{head}", config_of=base, **self._keywords)
         except (BrokenError, Interrupted) as error:
             if error.comparison:
-                outputs.write(error.comparison, places)
+                outputs.write(error.comparison, paths)
             raise
-        # With `tests`, a change that deletes the config still gets a verdict.
-        configs = () if self._workspace.config else locating.NAMES
-        for name in (n for n in configs if repository.text(base, self._workspace.folder / n)):
+        for name in self._removed_configs(repository, base):
             result.notes.append(f"This change removes {name}, so no benchmark of it ran. {REVIEW}")
-        report.show(outputs.write(result, places), **showing)
+        report.show(outputs.write(result, paths), **showing)
         return result.exit_status
+
+    def _removed_configs(self, repository: Repository, base: str) -> list[str]:
+        """With `tests`, a change that deletes the config still gets a verdict, with a note."""
+        if self._workspace.config:
+            return []
+        folder = self._workspace.folder
+        return [name for name in locating.NAMES if repository.text(base, folder / name)]
 
     def measure(self, rank: bool, **showing: bool) -> int:
         """Measure the commits that the results branch lacks, each in pairs against the anchor."""
 
         def run() -> int:
-            usual: dict[str, Any] = {"commits": "NEW", "last": 30, "anchor": "auto"}
-            result = self._project.run(**usual | self._given)
+            defaults: dict[str, Any] = {"commits": "NEW", "last": 30, "anchor": "auto"}
+            result = self._project.run(**defaults | self._keywords)
             summary.show(result, **showing)
             return result.exit_status
 
         def store_ranking() -> int:
-            result = self._project.rank(store=True, **self._cases)
+            result = self._project.rank(store=True, **self._selection)
             tables.show(ranking_tables.report(result))
             return result.exit_status
 
@@ -132,7 +140,7 @@ class Job:
         _attempt(self._merge)
         page = runner.variable("GITHUB_STEP_SUMMARY")
         result = self._project.regressions(
-            confirm=True, budget=_CONFIRM_SECONDS, markdown=page, **self._cases
+            confirm=True, budget=_CONFIRM_SECONDS, markdown=page, **self._selection
         )
         wording.show(result, False)
 
@@ -152,14 +160,14 @@ class Job:
     def site(self, folder: Path, asv_pages: str) -> None:
         """Build the whole site, with each subject's in a folder of its name."""
         runner.checkout()
-        main = Job(self._given | {"subject": None})
+        main = Job(self._keywords | {"subject": None})
         configs = sorted(main._workspace.folder.glob("subjects/*/asv.conf.json"))
         for subject in (None, *(path.parent.name for path in configs)):
-            job, place = Job(self._given | {"subject": subject}), folder / (subject or "")
+            job, html_dir = Job(self._keywords | {"subject": subject}), folder / (subject or "")
             job._pull()
             if (job._workspace.results / "benchmarks.json").exists():
-                job._project.publish(html_dir=place, asv_pages=asv_pages)
-                viewing.show(place.resolve(), None)
+                job._project.publish(html_dir=html_dir, asv_pages=asv_pages)
+                viewing.show(html_dir.resolve(), None)
         if not folder.exists():
             raise BrokenError("no results have been stored. See the jobs `measure` and `store`")
 

@@ -14,11 +14,15 @@ from torchpace.github import runner
 Json = dict[str, Any]
 
 _ATTEMPTS = 5
-# In seconds. GitHub asks for the pause between writes, and for the minute.
-_LONGEST_WAIT, _BETWEEN_WRITES, _FIRST_BACKOFF = 900, 1.0, 60.0
+# The statuses with which GitHub answers over a rate limit.
+_REFUSED = (403, 429)
+# In seconds. The last two are what GitHub asks of its clients.
+_LONGEST_WAIT = 900
+_BETWEEN_WRITES = 1.0
+_FIRST_BACKOFF = 60.0
 # Only a person's token can ask whose it is.
 _PERSONAL_TOKENS = ("ghp_", "github_pat_", "gho_", "ghu_")
-_AUTHOR = "TORCHPACE_COMMENT_AUTHOR"
+_AUTHOR_VARIABLE = "TORCHPACE_COMMENT_AUTHOR"
 
 
 class UnsureError(UsageError):
@@ -53,9 +57,9 @@ class Api:
     @functools.cached_property
     def author(self) -> str:
         """The login that the token writes as."""
-        if self._personal and not os.environ.get(_AUTHOR):
+        if self._personal and not os.environ.get(_AUTHOR_VARIABLE):
             return str(self.request("GET", f"{self._url}/user").json()["login"])
-        return os.environ.get(_AUTHOR) or "github-actions[bot]"
+        return os.environ.get(_AUTHOR_VARIABLE) or "github-actions[bot]"
 
     def wrote(self, item: Json) -> bool:
         """Whether an issue or a comment is ours. Anyone can copy its text."""
@@ -70,56 +74,62 @@ class Api:
 
     def create(self, path: str, json: Json, find: Callable[[], Json | None]) -> Json:
         """Make one issue or comment. If the answer is lost, `find` looks for it before a retry."""
-        made: Json | None = None
+        created: Json | None = None
         attempt = 0
-        while not made:
+        while not created:
             attempt += 1
             try:
-                made = self.request("POST", path, json=json).json()
+                created = self.request("POST", path, json=json).json()
             except UnsureError:
-                if not (made := find()) and attempt == _ATTEMPTS:
+                if not (created := find()) and attempt == _ATTEMPTS:
                     raise
-        if not self.wrote(made):
-            login = made["user"]["login"]
+        if not self.wrote(created):
+            login = created["user"]["login"]
             raise UsageError(
                 f"this token writes as {login}, so the next run would not find what this one made"
-                f" and would make it again. Set {_AUTHOR}={login}"
+                f" and would make it again. Set {_AUTHOR_VARIABLE}={login}"
             )
-        return made
+        return created
 
     def request(self, method: str, path: str, **options: Any) -> httpx.Response:
-        """Tries again wherever that can help, and cannot make anything twice."""
+        """Retries wherever that can help, but never a POST that may have worked."""
         attempt = 0
         while True:
             attempt += 1
             self._wait_for_turn(method)
-            limited = None
+            limited_until = None
             try:
                 response = self._client.request(method, path, **options)
             except httpx.HTTPError as error:
                 problem = f"cannot reach GitHub: {error}"
-                unsure = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+                may_have_worked = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
             else:
-                limited = _limited_until(response, attempt)
-                self._next_request = limited or 0.0
+                limited_until = _limited_until(response, attempt)
+                self._next_request = limited_until or 0.0
                 if response.is_success:
                     return response
-                status, unsure = response.status_code, response.is_server_error
+                status, may_have_worked = response.status_code, response.is_server_error
                 problem = f"GitHub answered {status} to {method} {path}: {response.text[:300]}"
-                if not unsure and not (limited and status in (403, 429)):
-                    needs = f". The job needs: {self._needs}" * bool(self._needs)
-                    raise UsageError(problem + needs * (status == 403))
+                rate_limited = limited_until and status in _REFUSED
+                if not (may_have_worked or rate_limited):
+                    raise UsageError(problem + self._permission_hint(status))
             finally:
                 if method != "GET":
                     self._next_write = time.time() + _BETWEEN_WRITES
-            self._next_request = limited or time.time() + 2 ** (attempt - 1)
-            if unsure and method == "POST":
+            self._next_request = limited_until or time.time() + 2 ** (attempt - 1)
+            if may_have_worked and method == "POST":
                 raise UnsureError(problem)
             if attempt == _ATTEMPTS:
                 raise UsageError(problem)
 
+    def _permission_hint(self, status: int) -> str:
+        return f". The job needs: {self._needs}" if status == 403 and self._needs else ""
+
     def _wait_for_turn(self, method: str) -> None:
-        wait = max(self._next_request, self._next_write * (method != "GET")) - time.time()
+        earliest = self._next_request
+        if method != "GET":
+            earliest = max(earliest, self._next_write)
+        wait = earliest - time.time()
         if wait > _LONGEST_WAIT:
             raise UsageError(
                 f"GitHub's rate limit lasts {wait / 60:.0f} more minutes. Run this again then"
@@ -129,11 +139,11 @@ class Api:
 
 def _limited_until(response: httpx.Response, attempt: int) -> float | None:
     """When the next request may be sent, by the rules of GitHub's "best practices"."""
-    headers, refused = response.headers, response.status_code in (403, 429)
+    headers, refused = response.headers, response.status_code in _REFUSED
     times = []
     if headers.get("retry-after", "").isdecimal():
         times.append(time.time() + int(headers["retry-after"]))
-    # The last request that is allowed says this too.
+    # The last request that succeeds has these headers too, so the next can wait without failing.
     if headers.get("x-ratelimit-remaining") == "0" and "x-ratelimit-reset" in headers:
         times.append(max(time.time(), float(headers["x-ratelimit-reset"])) + 1)
     secondary = response.status_code == 429 or (refused and "rate limit" in response.text.lower())

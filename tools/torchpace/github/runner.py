@@ -16,9 +16,13 @@ def variable(name: str) -> str:
     return os.environ[name]
 
 
+def repository_url() -> str:
+    return f"{variable('GITHUB_SERVER_URL')}/{variable('GITHUB_REPOSITORY')}"
+
+
 def event() -> dict[str, Any]:
-    found: dict[str, Any] = json.loads(files.read(Path(variable("GITHUB_EVENT_PATH"))))
-    return found
+    payload: dict[str, Any] = json.loads(files.read(Path(variable("GITHUB_EVENT_PATH"))))
+    return payload
 
 
 def folder(name: str) -> Path:
@@ -47,9 +51,9 @@ def compared() -> tuple[str, str]:
             "pull_request_target would run a fork's code with a token that can write. Use"
             " pull_request, and comment.yml for the comment"
         )
-    found = event()
-    if pull := found.get("pull_request"):
+    payload = event()
+    if pull := payload.get("pull_request"):
         return pull["base"]["sha"], pull["head"]["sha"]
-    if group := found.get("merge_group"):
+    if group := payload.get("merge_group"):
         return group["base_sha"], group["head_sha"]
     raise UsageError("a verdict needs a pull_request or a merge_group event. Name them under `on:`")
