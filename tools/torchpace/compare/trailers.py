@@ -1,7 +1,7 @@
 """Reads the `Perf-Accept:` trailers by which a commit says that a slowdown is intended."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from torchpace.checkout.git import Repository
@@ -14,6 +14,7 @@ _GITHUB_SQUASH = re.compile(r"(?<=\n\n)(?=\* .*(?:\n\n|\n?\Z))")
 _REVERTS = re.compile(r"^This reverts commit ([0-9a-f]{7,})", re.MULTILINE)
 _REVERTS_SUBJECT = re.compile(r'(Revert|Reapply) "(.*)"')
 _FENCE = re.compile(r"\s*(```|~~~)[^`]*")
+_FULL_HASH = 40
 
 
 class _Message(NamedTuple):
@@ -39,62 +40,88 @@ def trailers(
         f"--grep={name}:|This reverts commit|(Revert|Reapply) \"", *span,
     )  # fmt: skip
     messages = [message for entry in log.split("\0") for message in _messages(entry)]
-    found = [(message, one) for message in messages[::-1] for one in _lines(message, name)]
-    reverted = _reverted(repository, span, messages) if found else {}
-    for message, one in found:
+    written = [
+        (message, trailer) for message in messages[::-1] for trailer in _trailers_in(message, name)
+    ]
+    reverted = _reverted(repository, span, messages) if written else {}
+    for message, trailer in written:
         if message in reverted:
-            one.ignored = f"{reverted[message][:8]} reverts its commit"
-    return [one for _, one in found]
+            trailer.ignored = f"{reverted[message][:8]} reverts its commit"
+    return [trailer for _, trailer in written]
 
 
 def _messages(entry: str) -> list[_Message]:
-    """Newest first."""
+    """The messages in one entry of the log, newest first."""
     commit, _, text = entry.replace("\r", "").partition("\n")
-    own, *joined = _GIT_SQUASH.split(text)
-    return [_Message(commit, part) for part in _GITHUB_SQUASH.split(own)[::-1]] + [
+    unsquashed, *squashed = _GIT_SQUASH.split(text)
+    return [_Message(commit, part) for part in _GITHUB_SQUASH.split(unsquashed)[::-1]] + [
         _Message(commit, re.sub(r"(?m)^ {4}", "", part), origin)
-        for origin, part in zip(joined[::2], joined[1::2], strict=True)
+        for origin, part in zip(squashed[::2], squashed[1::2], strict=True)
     ]
 
 
-def _lines(message: _Message, name: str) -> Iterator[Acceptance]:
+def _trailers_in(message: _Message, name: str) -> Iterator[Acceptance]:
     """On any line, not only in the last paragraph, which a squash does not keep last."""
     fenced = False
     for line in message.text.split("\n"):
-        fenced ^= bool(_FENCE.fullmatch(line))
-        if found := re.fullmatch(rf"([\s>*-]*){name}:(.*)", line, re.IGNORECASE):
-            one = acceptance.parse(found[2].strip(), message.commit)
-            if found[1] or fenced:
-                one.ignored = "it is indented or quoted like an example"
-            yield one
+        if _FENCE.fullmatch(line):
+            fenced = not fenced
+        if match := re.fullmatch(rf"([\s>*-]*){name}:(.*)", line, re.IGNORECASE):
+            prefix, value = match.groups()
+            trailer = acceptance.parse(value.strip(), message.commit)
+            if prefix or fenced:
+                trailer.ignored = "it is indented or quoted like an example"
+            yield trailer
 
 
 def _reverted(
     repository: Repository, span: Sequence[str], messages: Sequence[_Message]
 ) -> dict[_Message, str]:
-    """The commit that reverts each. A revert that is itself reverted undoes nothing."""
+    """Each message that is reverted, with the commit that reverts it."""
     lines = repository.git("rev-list", "--parents", *span).splitlines()
-    merges = {line.split()[0]: line.count(" ") > 1 for line in lines}
-    undone: dict[_Message, str] = {}
+    parents = {commit: hashes for commit, *hashes in map(str.split, lines)}
+    reverted: dict[_Message, str] = {}
     for number, message in enumerate(messages):
-        if message in undone:
+        # A revert that is itself reverted undoes nothing.
+        if message in reverted:
             continue
-        named = tuple(_REVERTS.findall(message.text))
-        commits = {
-            commit
-            for start in named
-            for commit in ([start] if len(start) >= 40 else merges)
-            if commit in merges and commit.startswith(start)
-        }
-        for merge in [commit for commit in commits if merges[commit]]:
-            commits.update(repository.git("rev-list", f"{merge}^..{merge}", "--").split())
+        hashes = tuple(_REVERTS.findall(message.text))
+        commits = _commits_named(repository, hashes, parents)
         earlier = messages[number + 1 :]
-        targets = [one for one in earlier if one.commit in commits or one.origin.startswith(named)]
-        # After a rebase or a squash the hash names nothing, but the subject still does.
-        if not (commits or targets) and (quoted := _REVERTS_SUBJECT.match(message.subject)):
-            subject = quoted[2] if quoted[1] == "Revert" else f'Revert "{quoted[2]}"'
-            targets = [one for one in earlier if one.subject == subject][:1]
-            if targets and targets[0].commit != message.commit:
-                targets = [one for one in earlier if one.commit == targets[0].commit]
-        undone.update(dict.fromkeys(targets, message.commit))
-    return undone
+        targets = [old for old in earlier if old.commit in commits or old.origin.startswith(hashes)]
+        if not (commits or targets):
+            # After a rebase or a squash the hash names nothing, but the subject still does.
+            targets = _named_by_subject(message, earlier)
+        reverted.update(dict.fromkeys(targets, message.commit))
+    return reverted
+
+
+def _commits_named(
+    repository: Repository, hashes: Sequence[str], parents: Mapping[str, Sequence[str]]
+) -> set[str]:
+    """The commits among `parents` that these hashes name, and all that a named merge brought in."""
+    commits: set[str] = set()
+    for prefix in hashes:
+        if len(prefix) < _FULL_HASH:
+            commits.update(commit for commit in parents if commit.startswith(prefix))
+        elif prefix in parents:
+            commits.add(prefix)
+    for merge in [commit for commit in commits if len(parents[commit]) > 1]:
+        commits.update(repository.git("rev-list", f"{merge}^..{merge}", "--").split())
+    return commits
+
+
+def _named_by_subject(revert: _Message, earlier: Sequence[_Message]) -> list[_Message]:
+    """What a subject such as `Revert "Add a cache"` undoes."""
+    match = _REVERTS_SUBJECT.match(revert.subject)
+    if not match:
+        return []
+    verb, quoted = match.groups()
+    subject = quoted if verb == "Revert" else f'Revert "{quoted}"'
+    target = next((message for message in earlier if message.subject == subject), None)
+    if target is None:
+        return []
+    # Within one squash, it undoes one of the joined commits. Otherwise it undoes a whole commit.
+    if target.commit == revert.commit:
+        return [target]
+    return [message for message in earlier if message.commit == target.commit]
