@@ -7,12 +7,9 @@ long a build takes and never what it gives. Commits with the same dependencies s
 """
 
 import contextlib
-import dataclasses
 import functools
-import hashlib
 import json
 import os
-import re
 import shlex
 import shutil
 from collections.abc import Iterable, Sequence
@@ -23,30 +20,31 @@ from packaging.utils import canonicalize_name
 
 from torchpace.asvlib import config, environments
 from torchpace.asvlib.environments import Environment
-from torchpace.basics import files, pyproject, scratch
+from torchpace.basics import files, scratch
 from torchpace.basics.variables import choosing_releases
 from torchpace.basics.version import VERSION
 from torchpace.checkout import dependencies, layers, requirements, uv, wheels
-from torchpace.checkout.commands import Commands, is_pip, literal
+from torchpace.checkout.commands import BuildCommands, literal
 from torchpace.checkout.contents import Contents
+from torchpace.checkout.install_plan import InstallPlan
 from torchpace.checkout.layers import Interpreter, Layer
-from torchpace.checkout.requirements import Line, Requirements
+from torchpace.checkout.requirements import RequirementLine
 from torchpace.checkout.workspace import Workspace
 from torchpace.errors import UsageError
 
 # Both sides of a comparison and an anchor may be in use at once.
 _FEWEST_BUILDS = 4
-_INSTALL_ALONE, _INSTALL_WITH_DEPENDENCIES = config.INSTALL
 
-# The layers whose packages this command has resolved itself.
-_resolved: set[Path] = set()
+# The folders of the layers that this process has made, whose releases were therefore chosen today.
+_fresh_layers: set[Path] = set()
 
 
 @functools.cache
 def foundation(environment: Environment) -> Interpreter:
+    """The lowest layer: the matrix's environment, which is created if it is missing."""
     environment.create()
-    found = Interpreter.of(environment.executable, environment.variables(building=False))
-    runner = found.packages().get("asv-runner")
+    interpreter = Interpreter.of(environment.executable, environment.variables(building=False))
+    runner = interpreter.packages().get("asv-runner")
     if runner is None or runner.version != environments.RUNNER:
         has = f"asv_runner {runner.version}" if runner else "no asv_runner"
         wanted = f"asv_runner=={environments.RUNNER}"
@@ -58,11 +56,14 @@ def foundation(environment: Environment) -> Interpreter:
         raise UsageError(
             f"{environment.executable} has {has}, and torchpace needs {wanted}. {remedy}"
         )
-    return found
+    return interpreter
 
 
 class Builder:
-    """One commit, perhaps with one package pinned to another release."""
+    """Builds one commit, perhaps with one package pinned to another release.
+
+    Call `make`, `provide` and `finish`, in that order.
+    """
 
     def __init__(
         self, workspace: Workspace, environment: Environment, commit: str, pin: str | None
@@ -80,33 +81,39 @@ class Builder:
             *(getattr(conf, key, None) for key in environments.UV_KEYS),
         )  # fmt: skip
         # A short path, since it is in the first line of every command that the project installs.
-        copy = environment.path.parent
-        self.layer = Layer(copy.with_name(f"b{copy.name}"), foundation(environment), recipe)
+        environments_folder = environment.path.parent
+        builds_folder = environments_folder.with_name(f"b{environments_folder.name}")
+        self.layer = Layer(builds_folder, foundation(environment), recipe)
         self.layer.use(max(_FEWEST_BUILDS, getattr(conf, "build_cache_size", 0)))
-        self._checkout = self.layer.folder / "project"
-        self._source = self._checkout / conf.repo_subdir
+        self.checkout = self.layer.folder / "project"
+        self._source = self.checkout / conf.repo_subdir
         self._cache = self.layer.folder / "asv-build-cache"
-        self.commands = Commands(
-            environment,
-            commit,
-            self._source,
-            self._cache,
-            conf.install_timeout,
-            workspace.protected,
+        # Written once the project is installed, with the plan's `build_digest`.
+        self._installed_stamp = self.layer.folder / "installed"
+        # Exists if the build commands installed packages of their own.
+        self._tools_stamp = self.layer.folder / "has-tools"
+        self.commands = BuildCommands(
+            environment=environment,
+            commit=commit,
+            source=self._source,
+            cache=self._cache,
+            timeout=conf.install_timeout,
+            protected=workspace.protected,
         )
+        self.plan = InstallPlan(workspace, self.commands, self.checkout, self._pinned)
 
     def make(self) -> None:
         """Check out and build. This shares nothing, so two builders may do it at once."""
-        mark = self.layer.folder / "installed"
-        if self.layer.complete and (not mark.exists() or mark.read_text() == self._mark):
+        if self._is_made():
             return
         with self.layer.making():
-            self.workspace.source.check_out(self.commands.commit, self._checkout)
+            self.workspace.source.check_out(self.commands.commit, self.checkout)
             self._cache.mkdir()
             self.commands.run(self.layer, self._conf.uninstall_command or [])
-            # Otherwise `pip wheel` builds all the dependencies too, which only this would use.
-            alone = "build_cache_dir" not in str(self._conf.install_command)
-            self.commands.run(self.layer, self._build_commands(), "wheel" if alone else None)
+            # `pip wheel` would build the dependencies' wheels too, which few configs install.
+            installs_all_wheels = "build_cache_dir" in str(self._conf.install_command)
+            no_deps_for = None if installs_all_wheels else "wheel"
+            self.commands.run(self.layer, self._build_commands(), no_deps_for)
             wheel = wheels.project_in(self._cache)
             if self._pinned == (wheel.name if wheel else canonicalize_name(self._conf.project)):
                 # A release of the project itself takes the place of the commit's build.
@@ -114,8 +121,14 @@ class Builder:
                 download = f"pip wheel --no-deps -w {{build_cache_dir}} {self._pin}"
                 self.commands.run(self.layer, [download], problem=f"{self._pin} does not install")
             if layers.packages_in([self.layer.site]):
-                (self.layer.folder / "has-tools").touch()
-        _resolved.add(self.layer.folder)
+                self._tools_stamp.touch()
+        _fresh_layers.add(self.layer.folder)
+
+    def _is_made(self) -> bool:
+        if not self.layer.complete:
+            return False
+        stamp = self._installed_stamp
+        return not stamp.exists() or stamp.read_text() == self.plan.build_digest
 
     def _build_commands(self) -> list[str]:
         commands: list[str] = self._conf.build_command
@@ -124,217 +137,128 @@ class Builder:
             return config.BUILD
         return [uv.BUILD] if self.environment.uses_uv and commands == config.BUILD else commands
 
-    @functools.cached_property
-    def _required(self) -> Requirements:
-        return Requirements(self.workspace, self.commands.commit, self._checkout)
-
-    @property
-    def _mark(self) -> str:
-        """Of what the requirements add to the build. Only its checkout can tell what that is."""
-        lines = self._required.lines if self.environment.uses_uv else self._required.own
-        texts = [self._required.portable(line) for line in lines]
-        return hashlib.sha256(repr(texts).encode()).hexdigest()
-
-    @functools.cached_property
-    def _uv(self) -> uv.Dependencies | None:
-        """With uv, the dependencies are in place before the config's own install commands run."""
-        if not self.environment.uses_uv or self._is_release:
-            return None
-        return uv.Dependencies(self.workspace, self.commands, self._checkout, self._required)
-
-    @functools.cached_property
-    def wheel(self) -> wheels.Wheel | None:
-        return wheels.project_in(self._cache)
-
-    @property
-    def _is_release(self) -> bool:
-        return bool(self.wheel and self.wheel.name == self._pinned)
-
-    @functools.cached_property
-    def _install_commands(self) -> list[str]:
-        commands: list[str] = self._conf.install_command
-        usual = commands in ([], config.INSTALL) or self._is_release
-        if self.environment.borrowed and not usual:
-            if not all("{wheel_file}" in command for command in commands):
-                self.workspace.note(
-                    "with --python, the project alone is installed: not install_command"
-                )
-            return [] if self.wheel else ["python -m pip install --ignore-installed {build_dir}"]
-        if not usual:
-            return commands
-        needs = self.wheel and self.wheel.requirements and not self.environment.borrowed
-        return [_INSTALL_WITH_DEPENDENCIES] if needs and not self._uv else []
-
-    @property
-    def asked_for(self) -> object:
-        return self._shared_recipe, self._listed_recipe
-
-    @functools.cached_property
-    def _listed_recipe(self) -> object:
-        return dependencies.listed(self._required, self._listed), choosing_releases()
-
-    @functools.cached_property
-    def _listed(self) -> list[Line]:
-        lines = self._required.lines
-        if not self.wheel:
-            return lines
-        # Beside a wheel nothing is editable, so that all of the side's code lies in one place.
-        lines = [
-            dataclasses.replace(one, text=one.text.removeprefix("-e ")) if one.path else one
-            for one in lines
-        ]
-        # Constraints hold for the project's own dependencies too.
-        limited = any(line.constrains for line in lines)
-        return [*lines, *map(Line, self.wheel.requirements if limited else ())]
-
-    @functools.cached_property
-    def _siblings(self) -> list[Line]:
-        """The checkout's packages that the requirements name, but for the one that is built."""
-        built = self._source if self.wheel or self._install_commands else None
-        packages = (line for line in self._listed if not (line.is_option or line.constrains))
-        return [line for line in packages if line.path not in (None, built)]
-
-    @property
-    def wanted(self) -> set[Line]:
-        """What the commit asks for from outside its checkout."""
-        project = pyproject.table(pyproject.load(self._source / config.PYPROJECT), "project")
-        texts = self.wheel.requirements if self.wheel else project.get("dependencies", ())
-        return {*map(Line, texts)} | {
-            Line(line.text.partition(" --hash")[0].strip(), line.constrains)
-            for line in self._required.lines
-            if not line.path
-        }
-
-    @property
-    def unread(self) -> dict[str, bytes]:
-        """The commit's lists of dependencies from which nothing is installed."""
-        paths = [] if self._uv else uv.settings(self._source, self._checkout, ["uv.lock"])
-        commands = [*self._conf.build_command, *self._conf.install_command]
-        if self.environment.borrowed:
-            named = dependencies.named_in(self._source, commands)
-            paths += (path for path in named if path.suffix in (".txt", ".in"))
-        elif re.search(r"\buv\b", str(commands)):
-            paths = []
-        if not self.wheel and (self.environment.borrowed or not self._install_commands):
-            paths.append(self._source / "requirements.txt")
-        found = dependencies.texts(paths).items()
-        names = {os.path.relpath(path, self._checkout): text for path, text in found}
-        top = self.workspace.repository.path
-        return {
-            name: text for name, text in names.items() if top / name not in self._required.files
-        }
-
-    @functools.cached_property
-    def _shared_recipe(self) -> object:
-        commands = self._install_commands
-        asked = (
-            dependencies.asked_for(self._source, self.wheel, commands)
-            if commands or self._uv
-            else None,
-            dependencies.listed(
-                self._required, self._required.lines if self._uv else self._siblings
-            ),
-        )
-        if self._uv:
-            return asked, self._uv.recipe
-        if re.search(r"\buv\b|--group", str(commands)):
-            return asked, [path.read_bytes() for path in uv.settings(self._source, self._checkout)]
-        return asked
-
-    @functools.cached_property
-    def _shared(self) -> Layer | None:
-        """The layer for the dependencies, if the install commands can fill one.
-
-        They must be plain pip, which can be run twice, and need nothing of the build but its wheel.
-        """
-        commands = self._install_commands
-        if (
-            self.environment.borrowed
-            or (self._uv.from_checkout if self._uv else not commands)
-            or not all(is_pip(command.split(), "install") for command in commands)
-            or any(name in str(commands) for name in ("{env_dir}/", "build_cache_dir"))
-            or (self.wheel and "file:" in str(self.wheel.requirements))
-            or (not self.wheel and (self.layer.folder / "has-tools").exists())
-        ):
-            return None
-        view = self.environment.path / "dependencies"
-        return Layer(view, foundation(self.environment), self._shared_recipe)
-
-    @functools.cached_property
-    def _listed_layer(self) -> Layer | None:
-        """The layer for the config's `requirements`. uv installs those with the dependencies."""
-        if not self._required.lines or self.environment.borrowed or self._uv:
-            return None
-        beneath = self._shared or foundation(self.environment)
-        return Layer(self.environment.path / "requirements", beneath, self._listed_recipe)
-
     def provide(self) -> None:
         """Lay the dependencies and the pin beneath the build."""
         beneath = foundation(self.environment)
-        for layer in self._beneath:
+        for layer in self._shared_layers:
             layer.use(dependencies.LAYERS_KEPT)
-            # pip left out of a layer whatever the one beneath had then.
-            renewed = isinstance(beneath, Layer) and beneath.folder in _resolved
-            if not layer.complete or (renewed and layer.folder not in _resolved):
+            # pip left out whatever the layer beneath had then, so a new one there outdates this.
+            beneath_is_new = isinstance(beneath, Layer) and beneath.folder in _fresh_layers
+            if not layer.complete or (beneath_is_new and layer.folder not in _fresh_layers):
                 self._fill(layer)
             beneath = layer
-        if self._pin and not self._is_release:
-            beneath = dependencies.pinned(self._pin, beneath, self.commands, self.workspace.note)
+        if self._pin and not self.plan.is_release:
+            beneath = dependencies.pinned_layer(
+                self._pin, beneath, self.commands, self.workspace.note
+            )
         self.layer.move_onto(beneath)
+
+    @property
+    def _shared_layers(self) -> list[Layer]:
+        """Those that other commits may use too, lowest first."""
+        return [layer for layer in (self._dependencies_layer, self._requirements_layer) if layer]
+
+    @functools.cached_property
+    def _dependencies_layer(self) -> Layer | None:
+        """None where the dependencies must go into the build's own layer, or there are none."""
+        # Without a wheel, installing builds the project, and may need what the build installed.
+        needs_build_tools = not self.plan.wheel and self._tools_stamp.exists()
+        if not self.plan.can_share_dependencies or needs_build_tools:
+            return None
+        folder = self.environment.path / "dependencies"
+        return Layer(folder, foundation(self.environment), self.plan.dependencies_recipe)
+
+    @functools.cached_property
+    def _requirements_layer(self) -> Layer | None:
+        """The layer for the config's `requirements`. uv installs those with the dependencies."""
+        if not self.plan.requirements.lines or self.environment.borrowed or self.plan.uv_installer:
+            return None
+        beneath = self._dependencies_layer or foundation(self.environment)
+        return Layer(self.environment.path / "requirements", beneath, self.plan.requirements_recipe)
 
     def _fill(self, layer: Layer) -> None:
         with layer.making():
-            if layer is self._listed_layer:
-                self._pip(layer, self._listed)
+            if layer is self._requirements_layer:
+                self._pip_install(layer, self.plan.requirement_lines)
             else:
-                if self._uv:
-                    self._uv.install(layer)
+                if self.plan.uv_installer:
+                    self.plan.uv_installer.install(layer)
                 else:
                     # The project may depend on these, which no index has.
-                    self._pip(layer, self._siblings)
-                self.commands.install(layer, self._install_commands)
-            if own := self.own_packages(layer):
-                self.commands.run(layer, [f"pip uninstall --yes {' '.join(own)}"])
+                    self._pip_install(layer, self.plan.sibling_packages)
+                self.commands.install(layer, self.plan.install_commands)
+            # Other commits will use this layer, so none of this one's code may stay in it.
+            if names := self.own_packages(layer):
+                self.commands.run(layer, [f"pip uninstall --yes {' '.join(names)}"])
             # What an older pip leaves of an editable install.
             (layer.site / "easy-install.pth").unlink(missing_ok=True)
-        _resolved.add(layer.folder)
+        _fresh_layers.add(layer.folder)
 
-    def _pip(self, layer: Layer, lines: Sequence[Line], *options: str) -> None:
+    def _pip_install(self, layer: Layer, lines: Sequence[RequirementLine], *options: str) -> None:
         """Install some of the requirements, from the indexes that any of them names."""
-        indexes = [line for line in self._required.lines if line.is_option]
-        limits = [line for line in lines if line.constrains and not line.is_option]
-        lines = [line for line in lines if not line.constrains and not line.is_option]
-        hashed = [line for line in lines if "--hash" in line.text]
+        indexes = [line for line in self.plan.requirements.lines if line.is_option]
+        constraints = [line for line in lines if line.constrains and not line.is_option]
+        packages = [line for line in lines if not line.constrains and not line.is_option]
         problem = f"the requirements of commit {self.commands.commit[:8]} do not install"
-        # pip takes hashes for all or for none.
-        for part in filter(None, (hashed, [line for line in lines if line not in hashed])):
+        for batch in _split_by_hashes(packages):
             with scratch.folder() as folder:
-                named = requirements.arguments([*indexes, *limits, *part], folder)
-                self.commands.install(
-                    layer, [f"pip install {literal([*options, *named])}"], problem
-                )
+                arguments = requirements.arguments([*indexes, *constraints, *batch], folder)
+                command = f"pip install {literal([*options, *arguments])}"
+                self.commands.install(layer, [command], problem)
 
-    @property
-    def _beneath(self) -> list[Layer]:
-        return [layer for layer in (self._shared, self._listed_layer) if layer]
+    def finish(self) -> Contents:
+        """Install the project itself. Like `make`, this shares nothing."""
+        if not self._installed_stamp.exists():
+            with self.layer.changing():
+                self._install()
+                files.write(self._installed_stamp, self.plan.build_digest)
+        is_checkout = self._is_imported_from_checkout()
+        return Contents(
+            root=self._source if is_checkout else self.layer.site,
+            folder=self.layer.folder,
+            is_checkout=is_checkout,
+            leave_out=frozenset(map(os.path.normpath, self._paths_to_leave_out(is_checkout))),
+        )
 
-    def forget_releases(self, builders: Iterable["Builder"]) -> bool:
-        """Discard the layers in which an earlier command chose releases. Gives whether any were.
+    def _install(self) -> None:
+        plan = self.plan
+        has_dependencies = self.environment.borrowed or self._sees_shared_dependencies()
+        if not plan.uv_installer:
+            self._pip_install(self.layer, plan.sibling_packages, "--no-deps", "--force-reinstall")
+        elif not has_dependencies:
+            plan.uv_installer.install(self.layer)
+        no_deps_for = "install" if has_dependencies else None
+        self.commands.run(self.layer, plan.install_commands, no_deps_for)
+        if plan.wheel and plan.wheel.name not in layers.packages_in([self.layer.site]):
+            command = uv.INSTALL_ALONE if plan.uv_installer else config.INSTALL_ALONE
+            self.commands.run(self.layer, [command])
 
-        One that all the builders share makes no difference between them.
-        """
-        common = set.intersection(*({layer.folder for layer in one._beneath} for one in builders))
-        exact = self.wheel and all("==" in text for text in self.wheel.requirements)
-        exact = exact and all("{wheel_file}" in text for text in self._install_commands)
-        found = [self._shared] if self._shared and not exact else []
-        pinned = all("==" in line.text or line.is_option for line in self._listed)
-        found += [self._listed_layer] if self._listed_layer and not pinned else []
-        found = [layer for layer in found if layer.folder not in common]
-        found += [self.layer] if self._foreign_packages() else []
-        stale = [layer for layer in found if layer.folder not in _resolved]
-        for layer in stale:
-            layers.discard(layer.folder)
-        return bool(stale)
+    def _sees_shared_dependencies(self) -> bool:
+        """A package that the build installed hides the shared one, and may be the wrong release."""
+        if not self._dependencies_layer:
+            return False
+        shared = layers.packages_in([self._dependencies_layer.site])
+        return shared.keys().isdisjoint(self._foreign_packages())
+
+    def _is_imported_from_checkout(self) -> bool:
+        """Whether nothing of the project is installed, or it is installed as editable."""
+        packages = self.own_packages(self.layer)
+        built = self.plan.wheel or self.plan.install_commands or self._tools_stamp.exists()
+        return not (packages and built) or any(map(_is_editable, packages.values()))
+
+    def _paths_to_leave_out(self, is_checkout: bool) -> set[Path]:
+        """The files and folders of the layer that are not part of the code to be measured."""
+        suite = self.workspace.suite
+        paths = {
+            self.layer.site / file
+            for package in self._foreign_packages().values()
+            for file in package.files or ()
+        }
+        with contextlib.suppress(ValueError):
+            paths.add(self.checkout / suite.relative_to(self.workspace.source.path))
+        if not is_checkout and not _can_find_the_checkout(suite):
+            paths.add(self.checkout)
+        return paths
 
     def own_packages(self, layer: Layer) -> dict[str, Distribution]:
         """The layer's packages that came from this commit's checkout or build."""
@@ -347,49 +271,56 @@ class Builder:
         }
 
     def _foreign_packages(self) -> dict[str, Distribution]:
-        own = self.own_packages(self.layer)
-        return {n: one for n, one in layers.packages_in([self.layer.site]).items() if n not in own}
-
-    def finish(self) -> Contents:
-        """Install the project itself. Like `make`, this shares nothing."""
-        if not (self.layer.folder / "installed").exists():
-            with self.layer.changing():
-                self._install()
-                files.write(self.layer.folder / "installed", self._mark)
-        own, site = self.own_packages(self.layer), self.layer.site
-        origins = [json.loads(one.read_text("direct_url.json") or "{}") for one in own.values()]
-        built = self.wheel or self._install_commands or (self.layer.folder / "has-tools").exists()
-        editable = any(one.get("dir_info", {}).get("editable") for one in origins)
-        in_place = not own or not built or editable
-        leave_out = {
-            site / file
-            for package in self._foreign_packages().values()
-            for file in package.files or ()
+        """The other packages in the build's own layer: its tools, or unshared dependencies."""
+        project_packages = self.own_packages(self.layer)
+        installed = layers.packages_in([self.layer.site])
+        return {
+            name: package for name, package in installed.items() if name not in project_packages
         }
-        with contextlib.suppress(ValueError):
-            leave_out.add(
-                self._checkout / self.workspace.suite.relative_to(self.workspace.source.path)
-            )
-        # A suite can find the checkout through these, and run what is not installed.
-        sources = (path.read_bytes() for path in self.workspace.suite.rglob("*.py"))
-        if not in_place and not any(b"ASV_BUILD_DIR" in s or b"ASV_ENV_DIR" in s for s in sources):
-            leave_out.add(self._checkout)
-        root = self._source if in_place else site
-        return Contents(
-            root, self.layer.folder, in_place, frozenset(map(os.path.normpath, leave_out))
-        )
 
-    def _install(self) -> None:
-        # What the build installed lies above the shared layer, and may not be what is asked for.
-        hidden = (
-            self._shared
-            and self._foreign_packages().keys() & layers.packages_in([self._shared.site]).keys()
+    @property
+    def asked_for(self) -> object:
+        """Equal for commits that ask for the same dependencies and requirements."""
+        return self.plan.dependencies_recipe, self.plan.requirements_recipe
+
+    def forget_releases(self, builders: Iterable["Builder"]) -> bool:
+        """Discard the layers in which an earlier run chose releases. Returns whether it found any.
+
+        A layer that all the builders share makes no difference between them, and is kept.
+        """
+        common = set.intersection(
+            *({layer.folder for layer in builder._shared_layers} for builder in builders)
         )
-        alone = self.environment.borrowed or (self._shared and not hidden)
-        if self._uv and not alone:
-            self._uv.install(self.layer)
-        elif not self._uv:
-            self._pip(self.layer, self._siblings, "--no-deps", "--force-reinstall")
-        self.commands.run(self.layer, self._install_commands, "install" if alone else None)
-        if self.wheel and self.wheel.name not in layers.packages_in([self.layer.site]):
-            self.commands.run(self.layer, [uv.INSTALL_ALONE if self._uv else _INSTALL_ALONE])
+        stale = self._folders_with_chosen_releases() - common - _fresh_layers
+        for folder in stale:
+            layers.discard(folder)
+        return bool(stale)
+
+    def _folders_with_chosen_releases(self) -> set[Path]:
+        """Those of the layers where the installer was free to choose some package's version."""
+        folders = set()
+        if self._dependencies_layer and not self.plan.dependencies_are_exact:
+            folders.add(self._dependencies_layer.folder)
+        if self._requirements_layer and not self.plan.requirements_are_exact:
+            folders.add(self._requirements_layer.folder)
+        if self._foreign_packages():
+            folders.add(self.layer.folder)
+        return folders
+
+
+def _split_by_hashes(lines: Sequence[RequirementLine]) -> list[list[RequirementLine]]:
+    """One call of pip takes hashes for all of its packages or for none."""
+    hashed = [line for line in lines if "--hash" in line.text]
+    unhashed = [line for line in lines if "--hash" not in line.text]
+    return [batch for batch in (hashed, unhashed) if batch]
+
+
+def _is_editable(package: Distribution) -> bool:
+    origin = json.loads(package.read_text("direct_url.json") or "{}")
+    return bool(origin.get("dir_info", {}).get("editable"))
+
+
+def _can_find_the_checkout(suite: Path) -> bool:
+    """Through these variables, a suite can run code of the checkout that is not installed."""
+    sources = (path.read_bytes() for path in suite.rglob("*.py"))
+    return any(b"ASV_BUILD_DIR" in source or b"ASV_ENV_DIR" in source for source in sources)

@@ -17,7 +17,9 @@ _TESTS = r"/site-packages/.*/tests/"
 
 
 @dataclasses.dataclass(frozen=True)
-class Commands:
+class BuildCommands:
+    """Runs commands in a layer, with the variables that asv would give them for this commit."""
+
     environment: Environment
     commit: str
     # The folder that is built, and the one for its wheels.
@@ -36,32 +38,45 @@ class Commands:
         }
 
     def run(
-        self, layer: Layer, texts: Sequence[str], alone: str | None = None, problem: str = ""
+        self, layer: Layer, texts: Sequence[str], no_deps_for: str | None = None, problem: str = ""
     ) -> None:
-        """`alone` names a pip command that must leave the dependencies out."""
+        """`no_deps_for` is a verb of pip, such as "install". Commands with it get `--no-deps`.
+
+        `problem` starts the message if one fails.
+        """
         variables = self.variables(layer, building=True)
         problem = problem or f"commit {self.commit[:8]} does not build"
         for text in texts:
-            names = dict(variables)
+            substitutions = dict(variables)
             if "{wheel_file}" in text:
                 wheel = wheels.project_in(self.cache)
                 if wheel is None:
                     raise BuildError(
                         f"{problem}: build_command left no wheel in {{build_cache_dir}}"
                     )
-                names["ASV_WHEEL_FILE"] = str(wheel.path)
-            command = environments.command(text, names)
-            if alone and is_pip(command.arguments, alone):
+                substitutions["ASV_WHEEL_FILE"] = str(wheel.path)
+            command = environments.command(text, substitutions)
+            if no_deps_for and is_pip(command.arguments, no_deps_for):
                 command.arguments.append("--no-deps")
-            build = [self.cache.parent]
-            layer.run(command, variables, self.source, problem, self.timeout, self.protected, build)
+            layer.run(
+                command,
+                variables,
+                self.source,
+                problem,
+                timeout=self.timeout,
+                read_only=self.protected,
+                writable=[self.cache.parent],
+            )
 
     def install(self, layer: Layer, texts: Sequence[str], problem: str = "") -> None:
-        """Run pip for dependencies. pip would compile on one core, and the packages' tests too."""
+        """Run pip commands that install dependencies, and then compile the bytecode.
+
+        pip would do that on one core, and for the packages' tests too.
+        """
         self.run(layer, [f"PIP_COMPILE=0 {text}" for text in texts], problem=problem)
         arguments = ["python", "-m", "compileall", "-qq", "-j0", "-x", _TESTS, str(layer.site)]
         # As for pip, a file that does not compile is no error.
-        command = environments.Command(arguments, {}, None, None)
+        command = environments.Command(arguments, variables={}, statuses=None, folder=None)
         layer.run(command, self.variables(layer, building=True), layer.folder, "cannot compile")
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from torchpace.checkout import layers, syntax
 from torchpace.checkout.git import Repository
 
-# Of a checkout that is imported as it is, these are for people and for GitHub.
+# Files that are for people or for GitHub, and that no code is taken to read.
 _PROSE = re.compile(
     r"(README|LICEN[CS]E|COPYING|CHANGE(S|LOG)|AUTHORS|NOTICE)(\.txt)?|[^/]*\.(md|rst)"
     r"|docs?/.*\.(?!py$)\w+|\.git(hub|ignore|attributes|modules)"
@@ -26,7 +26,7 @@ _BOOKKEEPING = re.compile(
 # A build may write its commit into such a file.
 _VERSION_FILE = re.compile(r"(.*/)?_*(version|build_info)_*\.py")
 # A word that may name a file or a folder, in a path or an import.
-_NAMING = re.compile(r"""(?:["'/]|import |from )\.*([\w-]+)""")
+_NAME_IN_CODE = re.compile(r"""(?:["'/]|import |from )\.*([\w-]+)""")
 _MODULE = re.compile(r"((?:\w+/)*\w+)(?:\.py|(?:\.[\w-]+)?\.so)")
 
 
@@ -42,20 +42,25 @@ class Contents:
     @functools.cached_property
     def files(self) -> dict[str, Path]:
         """By their paths from `root`. Commands, data and what a build installs lie beside it."""
-        found = {}
-        for folder, inner, names in os.walk(self.folder):
-            links = [name for name in inner if os.path.islink(f"{folder}/{name}")]
-            inner[:] = [name for name in inner if self._counts(f"{folder}/{name}")]
-            for path in filter(self._counts, (f"{folder}/{name}" for name in (*names, *links))):
+        by_name = {}
+        for folder, subfolders, names in os.walk(self.folder):
+            links = [name for name in subfolders if os.path.islink(f"{folder}/{name}")]
+            subfolders[:] = [name for name in subfolders if self._is_included(f"{folder}/{name}")]
+            for path in filter(
+                self._is_included, (f"{folder}/{name}" for name in (*names, *links))
+            ):
                 name = os.path.relpath(path, self.root)
-                found[re.sub(r"-[^/]*\.dist-info/", ".dist-info/", name)] = Path(path)
-        return found
+                by_name[re.sub(r"-[^/]*\.dist-info/", ".dist-info/", name)] = Path(path)
+        return by_name
 
-    def _counts(self, path: str) -> bool:
-        inner = path.removeprefix(f"{self.folder}/")
-        prose = inner.startswith("project/") and _PROSE.fullmatch(inner.removeprefix("project/"))
-        beside = _PROSE.fullmatch(path.removeprefix(f"{self.root}/")) and self.is_checkout
-        return not (path in self.leave_out or _BOOKKEEPING.fullmatch(inner) or prose or beside)
+    def _is_included(self, path: str) -> bool:
+        in_layer = path.removeprefix(f"{self.folder}/")
+        if path in self.leave_out or _BOOKKEEPING.fullmatch(in_layer):
+            return False
+        if in_layer.startswith("project/") and _PROSE.fullmatch(in_layer.removeprefix("project/")):
+            return False
+        # A project in a subfolder of the repository has prose of its own.
+        return not (self.is_checkout and _PROSE.fullmatch(path.removeprefix(f"{self.root}/")))
 
     @property
     def checkout(self) -> Path:
@@ -64,9 +69,9 @@ class Contents:
     @functools.cached_property
     def tracked(self) -> dict[str, str]:
         """git's hash of each file of the commit, by its path in the repository."""
-        listed = Repository(self.checkout).git("ls-files", "--stage", "--recurse-submodules", "-z")
-        entries = (entry.partition("\t") for entry in listed.split("\0") if entry)
-        return {path: about.split()[1] for about, _, path in entries}
+        listing = Repository(self.checkout).git("ls-files", "--stage", "--recurse-submodules", "-z")
+        entries = (entry.partition("\t") for entry in listing.split("\0") if entry)
+        return {path: fields.split()[1] for fields, _, path in entries}
 
     def name(self, path: str) -> str:
         """What a file of the repository is called among `files`, whether or not it is one."""
@@ -74,25 +79,30 @@ class Contents:
 
     def source(self, name: str) -> str:
         """Where in the repository an installed file comes from."""
-        own = os.path.relpath(self.root / name, self.checkout)
-        found = (p for p in self._by_base[os.path.basename(name)] if f"/{p}".endswith(f"/{name}"))
-        return min(found, key=len, default=name) if own.startswith("../") else own
+        in_checkout = os.path.relpath(self.root / name, self.checkout)
+        if not in_checkout.startswith("../"):
+            return in_checkout
+        # The shortest path that ends in the name, as src/lib/a.py does in lib/a.py.
+        namesakes = self._tracked_by_basename[os.path.basename(name)]
+        matching = (path for path in namesakes if f"/{path}".endswith(f"/{name}"))
+        return min(matching, key=len, default=name)
 
     @functools.cached_property
-    def _by_base(self) -> collections.defaultdict[str, list[str]]:
-        found = collections.defaultdict(list)
+    def _tracked_by_basename(self) -> collections.defaultdict[str, list[str]]:
+        paths = collections.defaultdict(list)
         for path in self.tracked:
-            found[os.path.basename(path)].append(path)
-        return found
+            paths[os.path.basename(path)].append(path)
+        return paths
 
     def _is_generated(self, name: str, content: bytes) -> bool:
         source = self.source(name)
         return source not in self.tracked or (self.checkout / source).read_bytes() != content
 
     def read(self, name: str) -> bytes | None:
-        path, place = self.files.get(name), os.path.relpath(self.root / name, self.checkout)
-        if path is None and place in self.tracked:
-            path = self.checkout / place
+        """A file's bytes, without what differs between any two builds. None if it is missing."""
+        path, in_checkout = self.files.get(name), os.path.relpath(self.root / name, self.checkout)
+        if path is None and in_checkout in self.tracked:
+            path = self.checkout / in_checkout
         if path is None or not os.path.lexists(path):
             return None
         if path.is_symlink() and not path.is_file():
@@ -113,45 +123,51 @@ class Contents:
         return [path for path in paths if self._differs(other, self.name(path))]
 
     def _differs(self, other: "Contents", name: str) -> bool:
-        ours, theirs = self.read(name), other.read(name)
-        return ours != theirs and _meaning(name, ours) != _meaning(name, theirs)
+        content, other_content = self.read(name), other.read(name)
+        return content != other_content and _digest(name, content) != _digest(name, other_content)
 
     def named_in(self, code: str, suite_places: Sequence[str]) -> dict[str, str]:
         """A digest of each uninstalled file that the code names, or whose top folder it does."""
-        words = set(_NAMING.findall(code))
+        words = set(_NAME_IN_CODE.findall(code))
         installed = set(map(self.source, self.files))
-        found = {}
+        digests = {}
         for path in sorted(self.tracked.keys() - installed):
-            if _PROSE.fullmatch(path) or any(Path(path).is_relative_to(p) for p in suite_places):
+            if _PROSE.fullmatch(path) or any(
+                Path(path).is_relative_to(place) for place in suite_places
+            ):
                 continue
             # A file beside the suite is named from there.
-            shared = os.path.commonpath([path, suite_places[0]])
-            if re.split(r"[/.]", path.removeprefix(shared).lstrip("/."))[0] in words:
+            common_folder = os.path.commonpath([path, suite_places[0]])
+            top_name = re.split(r"[/.]", path.removeprefix(common_folder).lstrip("/."))[0]
+            if top_name in words:
                 source = path.endswith(".py") and self.read(self.name(path))
-                found[path] = _source_digest(source) if source else self.tracked[path]
-        return found
+                digests[path] = _source_digest(source) if source else self.tracked[path]
+        return digests
 
     @property
     def has_plugins(self) -> bool:
         """Whether it declares entry points other than commands."""
         packages = layers.packages_in([self.root]).values()
-        return any("_scripts" not in point.group for one in packages for point in one.entry_points)
+        return any(
+            "_scripts" not in point.group for package in packages for point in package.entry_points
+        )
 
     @functools.cached_property
     def digest(self) -> str:
-        meanings = [(name, _meaning(name, self.read(name))) for name in sorted(self.files)]
-        return hashlib.sha256(repr(meanings).encode()).hexdigest()
+        """Equal for sides whose files differ only in docstrings, comments and layout."""
+        digests = [(name, _digest(name, self.read(name))) for name in sorted(self.files)]
+        return hashlib.sha256(repr(digests).encode()).hexdigest()
 
     @functools.cached_property
     def exact_digest(self) -> str:
         """Far quicker than `digest`, and changed by a comment."""
-        hashes = [(name, _meaning("", self.read(name))) for name in sorted(self.files)]
-        return hashlib.sha256(repr(hashes).encode()).hexdigest()
+        digests = [(name, _exact_digest(self.read(name))) for name in sorted(self.files)]
+        return hashlib.sha256(repr(digests).encode()).hexdigest()
 
     @functools.cached_property
     def modules(self) -> list[str]:
         """The outermost modules and packages. A namespace may be shared, so it is not one."""
-        paths = {found[1] for name in self.files if (found := _MODULE.fullmatch(name))}
+        paths = {match[1] for name in self.files if (match := _MODULE.fullmatch(name))}
         if self.is_checkout:
             paths |= {path.removeprefix("src/") for path in paths}
         names = {path.removesuffix("/__init__").replace("/", ".") for path in paths}
@@ -167,7 +183,11 @@ def _source_digest(source: bytes) -> str:
     return hashlib.sha256(syntax.meaning(source)).hexdigest()
 
 
-def _meaning(name: str, content: bytes | None) -> str | None:
-    if content is None:
-        return None
-    return _source_digest(content) if name.endswith(".py") else hashlib.sha256(content).hexdigest()
+def _digest(name: str, content: bytes | None) -> str | None:
+    if content is not None and name.endswith(".py"):
+        return _source_digest(content)
+    return _exact_digest(content)
+
+
+def _exact_digest(content: bytes | None) -> str | None:
+    return None if content is None else hashlib.sha256(content).hexdigest()

@@ -1,4 +1,4 @@
-"""What a commit asks for besides itself, and the layer of a pinned release."""
+"""The recipes that name the layers of dependencies, and the layer of a pinned release."""
 
 import hashlib
 import os
@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from torchpace.basics.variables import choosing_releases
-from torchpace.checkout.commands import Commands
+from torchpace.checkout.commands import BuildCommands
 from torchpace.checkout.layers import Interpreter, Layer
-from torchpace.checkout.requirements import Line, Requirements
+from torchpace.checkout.requirements import RequirementLine, Requirements
 from torchpace.checkout.wheels import Wheel
 from torchpace.errors import BuildError
 
@@ -18,27 +18,33 @@ _PACKAGING = ("pyproject.toml", "setup.py", "setup.cfg", "*requirements*.txt", "
 _INCLUDED_FILE = re.compile(rb"^\s*(?:-[rc]|--requirement|--constraint)[\s=]*(\S+)", re.MULTILINE)
 
 
-def asked_for(source: Path, wheel: Wheel | None, commands: Sequence[str]) -> object:
+def recipe_of_commands(source: Path, wheel: Wheel | None, commands: Sequence[str]) -> object:
     """All that decides which packages these install commands bring."""
-    files = [*named_in(source, commands), *(() if wheel else _packaging(source))]
-    return wheel and wheel.requirements, commands, list(texts(files).values()), choosing_releases()
+    files = [*paths_named_in(source, commands), *(() if wheel else _packaging(source))]
+    return (
+        wheel and wheel.requirements,
+        commands,
+        list(read_with_includes(files).values()),
+        choosing_releases(),
+    )
 
 
-def listed(requirements: Requirements, lines: Sequence[Line]) -> list[object]:
+def recipe_of_lines(requirements: Requirements, lines: Sequence[RequirementLine]) -> list[object]:
     """All that decides which packages these lines bring."""
 
-    def of_path(path: Path) -> object:
-        """A package, its archive, or a folder of archives."""
+    def digests(path: Path) -> object:
+        """The path is a package, its archive, or a folder of archives."""
         files = [path, *_packaging(path), *sorted(path.glob("*.whl")), *sorted(path.glob("*.gz"))]
-        return [hashlib.sha256(text).hexdigest() for text in texts(files).values()]
+        return [hashlib.sha256(text).hexdigest() for text in read_with_includes(files).values()]
 
     return [
-        (requirements.portable(line), line.constrains, line.path and of_path(line.path))
+        (requirements.portable(line), line.constrains, line.path and digests(line.path))
         for line in lines
     ]
 
 
-def named_in(source: Path, commands: Sequence[str]) -> list[Path]:
+def paths_named_in(source: Path, commands: Sequence[str]) -> list[Path]:
+    """Every word of the commands as a path. Most name nothing."""
     words = [word for command in commands for word in re.split(r"[\s='\"]+", command)]
     return [source / word.replace("{build_dir}", str(source)) for word in words]
 
@@ -47,19 +53,21 @@ def _packaging(folder: Path) -> list[Path]:
     return [path for pattern in _PACKAGING for path in sorted(folder.glob(pattern))]
 
 
-def texts(paths: Sequence[Path]) -> dict[Path, bytes]:
-    """Those of the paths that are files, and the requirements files that they include."""
-    waiting, found = list(paths), {}
+def read_with_includes(paths: Sequence[Path]) -> dict[Path, bytes]:
+    """The contents of those paths that are files, and of the files that they include."""
+    waiting, contents = list(paths), {}
     while waiting:
         path = Path(os.path.normpath(waiting.pop()))
-        if path not in found and os.path.isfile(path):
-            found[path] = path.read_bytes()
-            waiting += [path.parent / os.fsdecode(n) for n in _INCLUDED_FILE.findall(found[path])]
-    return found
+        if path not in contents and os.path.isfile(path):
+            contents[path] = path.read_bytes()
+            waiting += [
+                path.parent / os.fsdecode(name) for name in _INCLUDED_FILE.findall(contents[path])
+            ]
+    return contents
 
 
-def pinned(
-    pin: str, beneath: Interpreter, commands: Commands, note: Callable[[str], None]
+def pinned_layer(
+    pin: str, beneath: Interpreter, commands: BuildCommands, note: Callable[[str], None]
 ) -> Layer:
     """Install a release, but never let it move torch: old releases ask for torch<2."""
     layer = Layer(commands.environment.path / "pins", beneath, (pin, choosing_releases()))
@@ -67,13 +75,13 @@ def pinned(
     if layer.complete:
         return layer
     torch = None if pin.lower().startswith("torch==") else beneath.packages().get("torch")
-    held, problem = f"torch=={torch.version}" if torch else "", f"{pin} does not install"
+    same_torch, problem = f"torch=={torch.version}" if torch else "", f"{pin} does not install"
     with layer.making():
         try:
-            commands.install(layer, [f"pip install {pin} {held}"], problem)
+            commands.install(layer, [f"pip install {pin} {same_torch}"], problem)
         except BuildError:
-            if not held:
+            if not same_torch:
                 raise
             commands.install(layer, [f"pip install --no-deps {pin}"], problem)
-            note(f"{pin} asks for another torch than {held}; installed it alone")
+            note(f"{pin} asks for another torch than {same_torch}; installed it alone")
     return layer

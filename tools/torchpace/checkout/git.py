@@ -22,6 +22,7 @@ _AUTHOR = {
 _FIXED_DATE = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2000-01-01T00:00:00Z")
 # Otherwise git runs the user's hooks, or keeps part of a spare index in their repository.
 _HANDS_OFF = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "core.splitIndex=false")
+# The modes of entries in a tree or an index.
 _SUBMODULE, _LINK = "160000", "120000"
 
 
@@ -41,17 +42,19 @@ class Repository:
 
     @functools.cached_property
     def object_folders(self) -> list[Path]:
-        theirs = self.path / Repository(self.path).git("rev-parse", "--git-path", "objects")
-        return [theirs, *filter(None, [self.own_objects])]
+        """The repository's, and then `own_objects`."""
+        objects = self.path / Repository(self.path).git("rev-parse", "--git-path", "objects")
+        return [objects, self.own_objects] if self.own_objects else [objects]
 
     def git(self, *arguments: str, **variables: str) -> str:
+        settings = list(_HANDS_OFF)
         if self.own_objects:
             variables["GIT_OBJECT_DIRECTORY"] = str(self.own_objects)
             variables["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = _quoted(self.object_folders[0])
-        # Our own objects last for one command, and may be of a large checkpoint.
-        settings = [*_HANDS_OFF, *["core.compression=0"] * bool(self.own_objects)]
-        done = subprocess.run(
-            ["git", *(f for setting in settings for f in ("-c", setting)), *arguments],
+            # Our own objects last for one command, and may be of a large checkpoint.
+            settings.append("core.compression=0")
+        process = subprocess.run(
+            ["git", *(word for setting in settings for word in ("-c", setting)), *arguments],
             cwd=self.path,
             env={**inherited(), "GIT_TERMINAL_PROMPT": "0", **variables},
             stdin=subprocess.DEVNULL,
@@ -59,14 +62,14 @@ class Repository:
             encoding="utf-8",
             errors="replace",
         )
-        if done.returncode:
-            said = done.stderr.strip() or done.stdout.strip()
-            where = f" in {self.own_objects or self.path}" * files.is_full(said)
-            raise UsageError(f"git {arguments[0]}{where}: {said}")
-        return done.stdout.rstrip("\n")
+        if process.returncode:
+            message = process.stderr.strip() or process.stdout.strip()
+            where = f" in {self.own_objects or self.path}" if files.is_full(message) else ""
+            raise UsageError(f"git {arguments[0]}{where}: {message}")
+        return process.stdout.rstrip("\n")
 
     def ask(self, *arguments: str) -> str | None:
-        """git's answer, or None where it has none."""
+        """As `git`, but None if the command fails."""
         try:
             return self.git(*arguments)
         except UsageError:
@@ -119,13 +122,13 @@ class Repository:
     def find(self, ref: str) -> str | None:
         """A ref's commit. A fresh clone has most branches only as origin's."""
         for name in (ref, f"origin/{ref}"):
-            if found := self.ask("rev-parse", "--verify", "--end-of-options", name + "^{commit}"):
-                return found
+            if commit := self.ask("rev-parse", "--verify", "--end-of-options", name + "^{commit}"):
+                return commit
         return None
 
     def resolve(self, ref: str) -> str:
-        if found := self.find(ref):
-            return found
+        if commit := self.find(ref):
+            return commit
         self.require_history(f"{ref} may lie outside it")
         raise UsageError(f"unknown ref {ref} in {self.path}")
 
@@ -134,8 +137,8 @@ class Repository:
         return bool(branch and tag and branch != tag)
 
     def merge_base(self, one: str, other: str) -> str:
-        if found := self.ask("merge-base", self.resolve(one), self.resolve(other)):
-            return found
+        if commit := self.ask("merge-base", self.resolve(one), self.resolve(other)):
+            return commit
         self.require_history(f"the merge base of {one} and {other} is not in it")
         raise UsageError(f"{one} and {other} have no common ancestor")
 
@@ -155,8 +158,8 @@ class Repository:
 
     def text(self, commit: str, path: Path) -> str | None:
         """A file of the checkout, as a commit has it."""
-        found = self.ask("cat-file", "blob", f"{commit}:{os.path.relpath(path, self.path)}")
-        return found and found.removeprefix("\ufeff")
+        blob = self.ask("cat-file", "blob", f"{commit}:{os.path.relpath(path, self.path)}")
+        return blob and blob.removeprefix("\ufeff")
 
     def commit(self, name: str) -> Commit:
         return self.commits("-1", name)[0]
@@ -174,9 +177,9 @@ class Repository:
         with _spare_index() as index:
             self.git("read-tree", head, **index)
             self.git("add", "--all", "--", ".", *excluded, **index)
-            for name, (_, inner) in self._submodules(self.git("write-tree", **index)).items():
-                if inner:
-                    entry = f"{_SUBMODULE},{inner.snapshot(leave_out)},{name}"
+            for name, (_, submodule) in self._submodules(self.git("write-tree", **index)).items():
+                if submodule:
+                    entry = f"{_SUBMODULE},{submodule.snapshot(leave_out)},{name}"
                     self.git("update-index", "--cacheinfo", entry, **index)
             tree = self.git("write-tree", **index)
         if tree == self.git("rev-parse", head + "^{tree}"):
@@ -190,12 +193,12 @@ class Repository:
     def commit_folder(self, folder: Path, parent: str | None, subject: str, leave_out: str) -> str:
         """A commit, on no branch, of a folder outside the checkout; `parent` if it has the same."""
         with _spare_index() as index:
-            where = {
+            variables = {
                 "GIT_DIR": self.git("rev-parse", "--absolute-git-dir"),
                 "GIT_WORK_TREE": str(folder),
             }
             Repository(folder).git(
-                "add", "--force", "--", ".", f":(exclude){leave_out}", **where, **index
+                "add", "--force", "--", ".", f":(exclude){leave_out}", **variables, **index
             )
             tree = self.git("write-tree", **index)
         if parent and tree == self.git("rev-parse", parent + "^{tree}"):
@@ -213,21 +216,21 @@ class Repository:
         """Make `folder` a clone at that commit. Submodules come from here where they can."""
         if self.ask("config", "--get-regexp", r"^remote\..*\.promisor$"):
             # A partial clone fetches a commit's files when asked for them. Its own clone cannot.
-            empty = self.git("hash-object", "-t", "tree", os.devnull)
-            if self.ask("diff", "--shortstat", empty, commit) is None:
+            empty_tree = self.git("hash-object", "-t", "tree", os.devnull)
+            if self.ask("diff", "--shortstat", empty_tree, commit) is None:
                 raise UsageError(f"this partial clone cannot fetch the files of {commit[:8]}")
         # Its `origin` is the user's repository, so a push to that goes to the clone itself.
         options = "--shared", "--no-checkout", "--template=", "--config=remote.origin.pushurl=."
         Repository(self.path).git("clone", *options, ".", str(folder))
         # git ignores --shared for a shallow clone, and knows nothing of our own objects.
         alternates = folder / ".git/objects/info/alternates"
-        files.write(alternates, "".join(f"{f}\n" for f in self.object_folders))
+        files.write(alternates, "".join(f"{path}\n" for path in self.object_folders))
         clone = Repository(folder)
         clone.git("checkout", "--force", "--detach", commit)
-        for name, (pinned, inner) in self._submodules(commit).items():
-            if inner and inner.find(pinned):
-                inner.check_out(pinned, folder / name)
-                # Otherwise --recurse-submodules passes it by.
+        for name, (pinned, submodule) in self._submodules(commit).items():
+            if submodule and submodule.find(pinned):
+                submodule.check_out(pinned, folder / name)
+                # Otherwise --recurse-submodules skips it.
                 clone.git("config", "submodule.active", ".")
             else:
                 update = "submodule", "update", "--init", "--recursive", "--", name
@@ -235,13 +238,14 @@ class Repository:
 
     def _submodules(self, tree: str) -> dict[str, tuple[str, "Repository | None"]]:
         """By path: each submodule's commit, and its checkout here if it has one."""
-        found = {}
+        submodules = {}
         for entry in self.git("ls-tree", "-r", "-z", tree).split("\0"):
             if entry.startswith(_SUBMODULE):
-                about, _, name = entry.partition("\t")
-                inner = Repository(self.path / name, self.own_objects)
-                found[name] = about.split()[2], inner if (inner.path / ".git").exists() else None
-        return found
+                fields, _, name = entry.partition("\t")
+                checkout = Repository(self.path / name, self.own_objects)
+                is_checked_out = (checkout.path / ".git").exists()
+                submodules[name] = fields.split()[2], checkout if is_checked_out else None
+        return submodules
 
     def edited(self, old: str, new: str, within: Path) -> list[str]:
         """The files in a folder that differ between two commits; none if it lies elsewhere."""

@@ -35,7 +35,7 @@ inner = os.path.relpath(sysconfig.get_path("purelib", scheme, {"base": "/x"}), "
 print(json.dumps([sites, inner, sys.version, os.path.realpath(sys.executable)]))
 """
 LINK = "_torchpace_beneath.pth"
-# CI systems that cache only the checkout have these point into it.
+# Some CI systems cache only the checkout, so these may point into it and must stay writable.
 _INSTALLERS_CACHES = ("PIP_CACHE_DIR", "UV_CACHE_DIR", "XDG_CACHE_HOME")
 
 
@@ -45,9 +45,9 @@ class Interpreter:
     def __init__(
         self, executable: Path, sites: Sequence[Path], inner: str, version: object
     ) -> None:
-        # Its own folder comes first in each list.
+        # `programs` are its folders for PATH. In both lists, its own folder comes first.
         self.executable, self.sites, self.programs = executable, list(sites), [executable.parent]
-        # Where a virtual environment of this Python keeps its packages.
+        # The relative path of site-packages in a virtual environment of this Python.
         self.inner = inner
         # Changes when the layers on it must be made again.
         self.identity = repr([str(executable), version])
@@ -55,10 +55,10 @@ class Interpreter:
     @classmethod
     def of(cls, executable: Path, variables: Mapping[str, str]) -> "Interpreter":
         executable = plainly_named(executable.parents[1]) / executable.parent.name / executable.name
-        done = subprocess.run([executable, "-c", _DESCRIBE], env=variables, capture_output=True)
-        if done.returncode:
-            raise UsageError(f"{executable} cannot be run: {done.stderr.decode()[-300:]}")
-        sites, inner, *version = json.loads(done.stdout.splitlines()[-1])
+        process = subprocess.run([executable, "-c", _DESCRIBE], env=variables, capture_output=True)
+        if process.returncode:
+            raise UsageError(f"{executable} cannot be run: {process.stderr.decode()[-300:]}")
+        sites, inner, *version = json.loads(process.stdout.splitlines()[-1])
         return cls(executable, [plainly_named(Path(site)) for site in sites], inner, version)
 
     def packages(self) -> dict[str, importlib.metadata.Distribution]:
@@ -71,7 +71,10 @@ class Interpreter:
 
 
 class Layer(Interpreter):
-    """Its folder is named after all that decides its contents."""
+    """Its folder lies in `view`, and is named by a digest of `recipe` and of what is beneath.
+
+    So `recipe` must hold all that decides the layer's contents.
+    """
 
     def __init__(self, view: Path, beneath: Interpreter, recipe: object) -> None:
         name = hashlib.sha256(repr([beneath.identity, recipe]).encode()).hexdigest()[:12]
@@ -86,6 +89,7 @@ class Layer(Interpreter):
         self.programs = [self.executable.parent, *beneath.programs]
 
     def move_onto(self, beneath: Interpreter) -> None:
+        """Make the layer see these packages, in place of those that it saw before."""
         self._lie_on(beneath)
         folders = [str(site) for site in beneath.sites]
         line = f"import site; [*map(site.addsitedir, {folders!a})]\n"
@@ -99,12 +103,11 @@ class Layer(Interpreter):
     def making(self) -> Iterator[None]:
         """Start from nothing. A layer that is interrupted is never complete, and is made anew."""
         discard(self.folder)
-        make = [str(self.beneath.executable), "-m", "venv", "--without-pip", str(self.folder)]
-        self.run(
-            Command(make, {}, {0}, None), inherited(), self.folder.parent, "cannot make a venv"
-        )
+        arguments = [str(self.beneath.executable), "-m", "venv", "--without-pip", str(self.folder)]
+        command = Command(arguments, variables={}, statuses={0}, folder=None)
+        self.run(command, inherited(), self.folder.parent, "cannot make a venv")
         self.move_onto(self.beneath)
-        # The pip of a layer beneath would install there.
+        # Without these, `pip` would be that of a layer beneath, and would install into that layer.
         for name in ("pip", "pip3", self.site.parent.name.replace("python", "pip")):
             shim = self.executable.with_name(name)
             files.write(shim, f'#!/bin/sh\nexec {shlex.quote(str(self.executable))} -m pip "$@"\n')
@@ -119,7 +122,7 @@ class Layer(Interpreter):
         (self.folder / "complete").touch()
 
     def use(self, keep: int) -> None:
-        """Count this layer as the newest on its shelf, and discard all but the newest `keep`."""
+        """Count this layer as the newest in its parent folder, and keep only the newest `keep`."""
         self.folder.mkdir(parents=True, exist_ok=True)
         os.utime(self.folder)
         newest = sorted(self.folder.parent.iterdir(), key=lambda path: -path.stat().st_mtime_ns)
@@ -138,14 +141,14 @@ class Layer(Interpreter):
     ) -> None:
         """Of `read_only`, the command may change only this layer and `writable`."""
         # uv would otherwise go by the project's .python-version, or by the user's variables.
-        here = dict.fromkeys(("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"), str(self.folder))
-        variables = self.activated({**variables, **here, "UV_PYTHON": str(self.executable)})
+        this_venv = dict.fromkeys(("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT"), str(self.folder))
+        variables = self.activated({**variables, **this_venv, "UV_PYTHON": str(self.executable)})
         caches = [folder / variables[name] for name in _INSTALLERS_CACHES if variables.get(name)]
-        with tempfile.TemporaryFile() as output, scratch.folder() as own:
+        with tempfile.TemporaryFile() as output, scratch.folder() as temporary:
             try:
                 for cache in caches:
                     cache.mkdir(parents=True, exist_ok=True)
-                process = Guard(read_only, own, [self.folder, *writable, *caches]).start(
+                process = Guard(read_only, temporary, [self.folder, *writable, *caches]).start(
                     command.arguments,
                     variables | command.variables,
                     cwd=folder / (command.folder or ""),
@@ -154,18 +157,18 @@ class Layer(Interpreter):
                 )
             except OSError as error:
                 raise BuildError(f"{problem}: {error}") from None
-            how = _outcome(process, command, output.fileno(), timeout)
-            if how:
+            failure = _wait_for(process, command, output.fileno(), timeout)
+            if failure:
                 output.seek(0)
                 printed = output.read().decode(errors="replace")
-                message = failed_command(problem, command.arguments, how, printed)
+                message = failed_command(problem, command.arguments, failure, printed)
                 raise BuildError(Secrets(variables, command.variables).in_text(message))
 
 
-def _outcome(
+def _wait_for(
     process: Supervised, command: Command, output: int, timeout: float | None
 ) -> str | None:
-    """How a command went wrong, if it did. As in asv, the timeout is for silence."""
+    """Returns how the command went wrong, if it did. As in asv, the timeout is for silence."""
     printed = 0
     try:
         while True:
@@ -200,8 +203,8 @@ def packages_in(sites: Sequence[Path]) -> dict[str, importlib.metadata.Distribut
 def version(package: importlib.metadata.Distribution) -> str:
     """The first lines of the metadata suffice, where its description may be a whole README."""
     text = package.read_text("METADATA") or package.read_text("PKG-INFO") or package.read_text("")
-    found = re.search(r"^Version: *(\S+)", text or "", re.MULTILINE)
-    return found[1] if found else ""
+    match = re.search(r"^Version: *(\S+)", text or "", re.MULTILINE)
+    return match[1] if match else ""
 
 
 def plainly_named(folder: Path) -> Path:

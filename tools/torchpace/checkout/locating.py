@@ -16,19 +16,20 @@ NEXT_STEP = (
 def search(start: Path, note: Callable[[str], None]) -> Path | None:
     """Here or above; failing that, the one config in a folder just below."""
     for folder in _upwards(start):
-        found = [folder / name for name in NAMES if (folder / name).is_file()]
+        asv_configs = [folder / name for name in NAMES if (folder / name).is_file()]
         if config.is_kept_in(folder / config.PYPROJECT):
-            if found:
-                note(f"using [tool.torchpace]; to use {found[0].name}, name it with --config")
+            if asv_configs:
+                note(f"using [tool.torchpace]; to use {asv_configs[0].name}, name it with --config")
             return folder / config.PYPROJECT
-        if found:
-            return found[0]
+        if asv_configs:
+            return asv_configs[0]
     below = [path for name in NAMES for path in start.glob(f"*/{name}")]
     return below[0] if len(below) == 1 and (start / ".git").exists() else None
 
 
 def subject(path: Path, name: str) -> Path:
-    subjects = {p.parent.name: p for p in path.parent.glob(f"subjects/*/{NAMES[0]}")}
+    """The config of the subject with this name, beside the config at `path`."""
+    subjects = {file.parent.name: file for file in path.parent.glob(f"subjects/*/{NAMES[0]}")}
     if name not in subjects:
         hint = nearest(name, subjects)
         raise UsageError(f"no subject {name} under {path.parent / 'subjects'}.{hint}")
@@ -38,16 +39,22 @@ def subject(path: Path, name: str) -> Path:
 def project(start: Path) -> Path:
     """The nearest folder with packaging; failing that, the top of the checkout."""
     folders = list(_upwards(start))
-    packaged = (f for f in folders if (f / config.PYPROJECT).exists() or (f / "setup.py").exists())
-    return next(packaged, folders[-1] if (folders[-1] / ".git").exists() else start)
+    for folder in folders:
+        if (folder / config.PYPROJECT).exists() or (folder / "setup.py").exists():
+            return folder
+    return folders[-1] if (folders[-1] / ".git").exists() else start
 
 
 def stored(start: Path) -> Path | None:
     """The project in which commands with --pytest have stored results."""
-    return next((f for f in _upwards(start) if (f / config.FOLDER / "results").is_dir()), None)
+    return next(
+        (folder for folder in _upwards(start) if (folder / config.FOLDER / "results").is_dir()),
+        None,
+    )
 
 
 def _upwards(start: Path) -> Iterator[Path]:
+    """This folder and its parents, up to the top of the checkout."""
     for folder in (start, *start.parents):
         yield folder
         if (folder / ".git").exists():

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from torchpace.basics import files
-from torchpace.checkout.git import Commit
+from torchpace.checkout.git import Commit, Repository
 from torchpace.checkout.sides import Target
 from torchpace.checkout.workspace import Workspace
 from torchpace.errors import UsageError
@@ -25,21 +25,21 @@ class Revision(NamedTuple):
     commit: Commit
 
 
-class Past(Protocol):
-    """What is stored, by commit hash."""
+class StoredResults(Protocol):
+    """Which commits have results, by their hashes."""
 
     def has(self, commit: str) -> bool: ...
 
     def finished(self, commit: str) -> bool: ...
 
 
-def of_commits(workspace: Workspace, spec: str | None, past: Past) -> list[Revision]:
-    found = _commits(workspace, spec, past)
-    if not found and spec != "NEW":
+def of_commits(workspace: Workspace, spec: str | None, stored: StoredResults) -> list[Revision]:
+    commits = _commits(workspace, spec, stored)
+    if not commits and spec != "NEW":
         raise UsageError(f"the range {spec} has no commits")
     if spec is None and workspace.has_edits():
         workspace.note("this measures HEAD, without your uncommitted edits. For those, use compare")
-    return list(map(_revision, found))
+    return list(map(_revision, commits))
 
 
 def of_releases(workspace: Workspace, package: str, spec: str | None) -> list[Revision]:
@@ -59,8 +59,8 @@ def _revision(commit: Commit) -> Revision:
     return Revision(Target(commit.hash[:8], commit.hash), commit)
 
 
-def _commits(workspace: Workspace, spec: str | None, past: Past) -> list[Commit]:
-    """asv's ranges."""
+def _commits(workspace: Workspace, spec: str | None, stored: StoredResults) -> list[Commit]:
+    """The commits of a range, as `asv run` takes it."""
     repository = workspace.repository
     branches = [repository.resolve(branch) for branch in workspace.branches]
     if spec is None:
@@ -68,37 +68,50 @@ def _commits(workspace: Workspace, spec: str | None, past: Past) -> list[Commit]
     if spec == "ALL":
         return repository.commits("--first-parent", *branches)
     if spec == "NEW":
-        new: list[Commit] = []
-        for branch in branches:
-            line = repository.commits("--first-parent", branch)
-            done = (i + 1 for i in reversed(range(len(line))) if past.finished(line[i].hash))
-            new += line[next(done, 0) :]
+        new = (commit for branch in branches for commit in _new(repository, branch, stored))
         return list(dict.fromkeys(new))
     if spec == "EXISTING":
-        return [commit for commit in repository.commits("--all") if past.has(commit.hash)]
+        return [commit for commit in repository.commits("--all") if stored.has(commit.hash)]
     if spec == "TAGS":
-        return _in_order(workspace, {c.hash for c in repository.commits("--no-walk", "--tags")})
+        return _in_order(
+            workspace, {commit.hash for commit in repository.commits("--no-walk", "--tags")}
+        )
     if spec.startswith("HASHFILE:"):
-        return _in_order(workspace, _listed(workspace, spec.removeprefix("HASHFILE:")))
+        return _in_order(workspace, _hashes_in_file(workspace, spec.removeprefix("HASHFILE:")))
+    return _of_git_range(workspace, spec)
+
+
+def _new(repository: Repository, branch: str, stored: StoredResults) -> list[Commit]:
+    """The branch's commits after the newest whose results are complete."""
+    commits = repository.commits("--first-parent", branch)
+    start = len(commits)
+    while start > 0 and not stored.finished(commits[start - 1].hash):
+        start -= 1
+    return commits[start:]
+
+
+def _of_git_range(workspace: Workspace, spec: str) -> list[Commit]:
+    repository = workspace.repository
     if not re.search(r"\.\.|\^[!@-]|\s", spec):
         # asv would take the ref's whole history, which is rarely meant and can take days.
         return [repository.commit(workspace.resolve(spec))]
     if ends := re.fullmatch(r"([^\s]*?)(\.{2,3})([^\s]*)", spec):
-        spec = ends[2].join(workspace.resolve(end or "HEAD") for end in (ends[1], ends[3]))
+        start, dots, end = ends.groups()
+        spec = workspace.resolve(start or "HEAD") + dots + workspace.resolve(end or "HEAD")
     return repository.commits("--first-parent", *shlex.split(spec))
 
 
-def _listed(workspace: Workspace, name: str) -> set[str]:
+def _hashes_in_file(workspace: Workspace, name: str) -> set[str]:
     if name != "-" and not Path(name).exists():
         raise UsageError(f"there is no file {name!r}. HASHFILE: takes a file of commits, or -")
     text = sys.stdin.read().removeprefix("\ufeff") if name == "-" else files.read(Path(name))
-    found: set[str] = set()
+    hashes: set[str] = set()
     for number, line in enumerate(text.splitlines(), 1):
         try:
-            found.update(map(workspace.resolve, line.partition("#")[0].split()))
+            hashes.update(map(workspace.resolve, line.partition("#")[0].split()))
         except UsageError as error:
             raise UsageError(f"HASHFILE:{name}, line {number}: {error}") from None
-    return found
+    return hashes
 
 
 def _in_order(workspace: Workspace, hashes: set[str]) -> list[Commit]:
@@ -109,15 +122,7 @@ def _in_order(workspace: Workspace, hashes: set[str]) -> list[Commit]:
 
 def _releases(package: str, spec: str) -> list[str]:
     """Pins of the published releases in "A..B", both ends included, or in a list "A,B,C"."""
-    if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", package):
-        raise UsageError(f"{package!r} is not a package name")
-    listing = subprocess.run(
-        [sys.executable, "-m", "pip", "index", "versions", package], capture_output=True, text=True
-    )
-    found = re.search(r"Available versions: (.+)", listing.stdout)
-    if not found:
-        raise UsageError(f"pip finds no releases of {package}: {listing.stderr.strip()[-300:]}")
-    published = sorted({Version(Version(text).public) for text in found[1].split(", ")})
+    published = _published(package)
     try:
         if ".." in spec:
             low, _, high = spec.partition("..")
@@ -133,6 +138,18 @@ def _releases(package: str, spec: str) -> list[str]:
     return [f"{canonicalize_name(package)}=={version}" for version in chosen]
 
 
+def _published(package: str) -> list[Version]:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", package):
+        raise UsageError(f"{package!r} is not a package name")
+    listing = subprocess.run(
+        [sys.executable, "-m", "pip", "index", "versions", package], capture_output=True, text=True
+    )
+    match = re.search(r"Available versions: (.+)", listing.stdout)
+    if not match:
+        raise UsageError(f"pip finds no releases of {package}: {listing.stderr.strip()[-300:]}")
+    return sorted({Version(Version(text).public) for text in match[1].split(", ")})
+
+
 def release_commit(pin: str) -> Commit:
     """asv files results by commit, so a release gets a hash made from its pin."""
-    return Commit(hashlib.sha1(pin.encode()).hexdigest(), 0, pin)
+    return Commit(hash=hashlib.sha1(pin.encode()).hexdigest(), date=0, subject=pin)

@@ -6,28 +6,31 @@ operators differ by 2 to 3% between identical environments, in every pair of pro
 
 import contextlib
 import filecmp
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from torchpace.checkout.layers import packages_in
 
 
-def share_libraries(sources: Sequence[Path], targets: Sequence[Path], ours: Path) -> None:
+def share_libraries(sources: Sequence[Path], targets: Sequence[Path], within: Path) -> None:
     """Replace each library in the target sites by a hard link to an equal one in the sources.
 
-    Only what lies under `ours` is touched. Layers are never written into once they are complete.
+    Only what lies under `within` is touched. Layers are never written into once they are complete.
     """
-    sources, targets = (
-        [site for site in these if site not in those and ours in site.parents]
-        for these, those in ((sources, targets), (targets, sources))
-    )
-    for site in targets:
-        for package in packages_in([site]).values():
-            for line in (package.read_text("RECORD") or "").splitlines():
-                name = line.partition(",")[0]
-                if name.endswith((".so", ".dylib")) or ".so." in name:
-                    for source in sources:
-                        _link(source / name, site / name)
+    only_sources = [site for site in sources if site not in targets and within in site.parents]
+    only_targets = [site for site in targets if site not in sources and within in site.parents]
+    for target in only_targets:
+        for name in _libraries(target):
+            for source in only_sources:
+                _link(source / name, target / name)
+
+
+def _libraries(site: Path) -> Iterator[str]:
+    for package in packages_in([site]).values():
+        for line in (package.read_text("RECORD") or "").splitlines():
+            name = line.partition(",")[0]
+            if name.endswith((".so", ".dylib")) or ".so." in name:
+                yield name
 
 
 def _link(source: Path, target: Path) -> None:

@@ -30,11 +30,11 @@ def project_in(folder: Path) -> Wheel | None:
         for text in wheel.requirements
         if "extra" not in text.partition(";")[2]
     }
-    tops = [wheel for wheel in wheels if wheel.name not in needed] or wheels
-    if tops[1:]:
-        names = ", ".join(wheel.path.name for wheel in tops)
+    candidates = [wheel for wheel in wheels if wheel.name not in needed] or wheels
+    if len(candidates) > 1:
+        names = ", ".join(wheel.path.name for wheel in candidates)
         raise BuildError(f"the build made several wheels, and any may be the project's: {names}")
-    return tops[0] if tops else None
+    return candidates[0] if candidates else None
 
 
 def _read(path: Path) -> Wheel:
