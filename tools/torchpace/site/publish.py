@@ -49,7 +49,7 @@ def publish(workspace: Workspace, asv_refresh: str = "always") -> Publication:
         building = None
         restored_date = cache.restore(draft / "asv", max_age) if has_asv and max_age else None
         if restored_date:
-            asv_site.date(draft / "asv", restored_date)
+            asv_site.mark_as_older(draft / "asv", restored_date)
         elif has_asv:
             # asv's pages take longer than ours, so they are built meanwhile.
             building = _start_asv(pool, workspace, history, scratch / "results", draft / "asv")
@@ -111,7 +111,8 @@ def _start_asv(
 ) -> Future[None]:
     conf = copy.copy(workspace.conf)
     conf.regressions_first_commits = history.first_commits.hashes
-    stage, store = asv_site.Stage(staged), Store(workspace.results, lambda text: None)
+    stage = asv_site.StagedResults(staged)
+    store = Store(workspace.results, lambda text: None)
     for path in history.paths:
         if not store.has_journal(path) and stage.link(path):
             continue
