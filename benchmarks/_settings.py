@@ -14,4 +14,14 @@ EVERY_CASE = FULL or "TORCHPACE_ONE_OFF" in os.environ
 
 DEVICES = ("cpu", "cuda")
 THREADS = (1, 2, 4, 8, 16, 32) if EVERY_CASE else (1,)
-SEED = kit.setting("seed", 0)
+
+
+def whole_number(name: str, default: int, least: int = 1, most: int = 1_000_000) -> int:
+    """A one-off setting. `torchpace rank` shows the error for a value that would not work."""
+    value = kit.setting(name, default)
+    if type(value) is not int or not least <= value <= most:
+        raise ValueError(f"{name} takes a whole number from {least} to {most:,}, not {value!r}")
+    return value
+
+
+SEED = whole_number("seed", 0, least=0, most=2**31)

@@ -18,9 +18,9 @@ if HAS_IGNITE:
     import ignite.engine
     import ignite.metrics
 
-BATCH = kit.setting("batch_size", 50)
-ITERATIONS = kit.setting("iterations", 100 if _settings.FULL else 20)
-EPOCHS = kit.setting("epochs", 3 if _settings.FULL else 1)
+BATCH = _settings.whole_number("batch_size", 50)
+ITERATIONS = _settings.whole_number("iterations", 100 if _settings.FULL else 20)
+EPOCHS = _settings.whole_number("epochs", 3 if _settings.FULL else 1)
 METRICS = ("engine", *_metric_data.METRICS)
 
 

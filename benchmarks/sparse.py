@@ -9,7 +9,7 @@ import torch
 from . import _settings, kit
 from ._workload import Workload, builder, configure
 
-COUNT = kit.setting("count", 100)
+COUNT = _settings.whole_number("count", 100, most=1000)
 KINDS = ("coalesced", "coalesced_hybrid", "uncoalesced", "uncoalesced_hybrid")
 # The quick suite times each kind's configurations together.
 SELECTIONS = tuple(f"{number:03}" for number in range(COUNT)) if _settings.EVERY_CASE else KINDS

@@ -11,9 +11,8 @@ import torchpace
 from scratch import Scratch, strict_json
 from torchpace import cases
 from torchpace.cases import Selection
-from torchpace.options.requests import Rank
 from torchpace.project import outputs
-from torchpace.ranking import ranking_tables, variants
+from torchpace.ranking import ranking_tables, suite_flags, variants
 from torchpace.records import Ranking, RankLayout
 from torchpace.store import rankings
 
@@ -33,6 +32,8 @@ PLAIN = """
 DECLARING = """
     import json, os, clock
     SCALE = json.loads(os.environ.get("TORCHPACE_ONE_OFF", "{}")).get("scale", 1)
+    if not isinstance(SCALE, int):
+        raise ValueError("scale takes a whole number")
     class Scan:
         param_names = ["variant", "threads", "rows"]
         params = [["new", "old", "copy"], [1, 2], [10, 1000]]
@@ -109,22 +110,53 @@ def test_a_class_gets_the_tables_and_settings_that_it_declares(suite, tmp_path):
     assert page.index("were not checked") < page.index("<svg")
 
 
-def test_a_released_flag_spells_a_param_and_one_that_does_nothing_is_noted(suite):
-    flags = "--threads", "2", "--param", "rows=10", "--param", "variant=new", "--dtype", "int8"
-    done = suite.torchpace("rank", "scanning", *flags, "--budget", 0, "--format", "json")
-    rows = [(row["variant"], row["params"]) for row in strict_json(done.stdout)["rows"]]
-    assert rows == [(variant, {"threads": 2, "rows": 10}) for variant in ("old", "new")]
-    assert "--dtype does nothing" in done.stderr
+def test_the_suites_parameters_and_settings_are_flags_on_either_side_of_the_workload(suite):
+    flags = "--threads", 2, "--scale=10", "scanning", "--rows", "10,1000", "--param", "variant=new"
+    done = suite.torchpace("rank", *flags, "--n", 1, "--budget", 0, "--format", "json")
+    result = strict_json(done.stdout)
+    assert [(row["variant"], row["params"]) for row in result["rows"]] == [
+        (variant, {"threads": 2, "rows": rows}) for rows in (10, 1000) for variant in ("old", "new")
+    ]
+    assert result["settings"] == {"scale": 10}
+    assert result["rows"][0]["seconds"] == pytest.approx(0.04, rel=0.02)
+    assert "--n does nothing" in done.stderr
+
+
+def test_they_are_keywords_too_and_another_classs_setting_is_noted(suite):
+    project = torchpace.Project(suite.path)
+    result = project.rank("sorting", variant=["quick"], scale=2, rows=None, budget=0)
+    assert [row.variant for row in result.rows] == ["merge", "quick"]
+    assert result.notes == [
+        "--scale may do nothing: no selected class lists scale in its rank_settings"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("--repeat 3", "Nearest: --repeats"),
+        ("--thread=2 scanning", "Nearest: --threads"),
+        ("--stor scanning", "Nearest: --store"),
+        ("scanning --stor", "Nearest: --store"),
+        ("--threads -b scan", "needs a value"),
+        ("--name --scale --threads=", "--threads takes values with commas"),
+        ("sorting --scale x", "with --scale x: ValueError: scale takes a whole number"),
+        ("--tests tests", "No such option"),
+    ],
+)
+def test_a_wrong_flag_is_a_usage_error(suite, arguments, words):
+    assert words in suite.torchpace("rank", *arguments.split(), status=2).stderr
 
 
 @pytest.mark.parametrize(
     ("options", "words"),
     [
         ({"set": {"scael": 2}}, "Nearest: scale"),
+        ({"scael": 2}, "Nearest: --scale"),
         ({"threads": 3}, "It has: 1, 2, or all"),
-        ({"seed": -1}, "--seed takes a whole number"),
-        ({"seed": 1, "set": {"seed": 2}}, "set twice"),
-        ({"seed": 1, "store": True}, "cannot set seed"),
+        ({"scale": [1, 2]}, "--scale takes a number, a text"),
+        ({"scale": 1, "set": {"scale": 2}}, "set twice"),
+        ({"scale": 1, "store": True}, "cannot set scale"),
     ],
 )
 def test_wrong_usage_says_what_to_give(suite, options, words):
@@ -132,31 +164,42 @@ def test_wrong_usage_says_what_to_give(suite, options, words):
         torchpace.Project(suite.path).rank("scanning", **options)
 
 
-def chosen(axes, param=None, others=(), name="metrics.Metrics.time_run", **declared):
-    """The groups of a benchmark with these axes, and the notes."""
+def cases_of(axes, name="metrics.Metrics.time_run", **declared):
     values = [list(map(repr, axis)) for axis in axes.values()]
-    shape = {"param_names": list(axes), "params": values}
-    suite = [{"name": name, "type": "time", **shape, **declared}, *({**shape, **o} for o in others)]
+    benchmark = {"name": name, "type": "time", "param_names": list(axes), "params": values}
+    return cases.expand([benchmark | declared])
+
+
+def chosen(axes, param=None, **declared):
+    """The groups of a benchmark with these axes, and the notes."""
     notes = []
-    timed = variants.timed(cases.expand(suite), None)
-    return variants.choose(timed, suite, Selection(params=param or {}), notes.append), notes
+    selection = Selection(params=param or {})
+    return variants.choose(cases_of(axes, **declared), selection, notes.append), notes
 
 
-def test_classes_from_the_released_template_are_narrowed_and_laid_out_as_they_were():
+def test_a_flag_means_what_the_named_workload_declares():
+    suite = cases_of({"batch size": [1, 2], "shape": [(2, 3)], "code": ["1e3"]}, "a.A.time_it")
+    suite += cases_of({"variant": "xy"}, "b.B.time_it", rank_settings=["batch_size"])
+    in_a = suite_flags.resolve(["batch-size=1,2", "shape=(2, 3)", "code=1e3"], suite, "a")
+    assert in_a.params == {"batch size": ["1", "2"], "shape": ["(2, 3)"], "code": ["1e3"]}
+    assert in_a.settings == {}
+    in_b = suite_flags.resolve(["batch-size=8"], suite, "b")
+    assert (in_b.params, in_b.settings) == ({}, {"batch_size": 8})
+
+
+def test_a_default_may_follow_another_parameter():
     axes = {"metric": "ab", "device": ["cpu", "cuda"], "metric_device": ["cpu", "cuda"]}
-    code = "return len(_probes.operators(_probes.record(self.case.call)))"
-    inherited = [{"name": "metrics.Metrics.track_operators", "code": code}]
+    declared = {"race": False, "rank_params": {"device": "cpu", "metric_device": "device"}}
 
-    def devices(**spelled):
-        groups, _ = chosen(axes, Rank(**spelled).spelled()[0], inherited)
-        assert not any(group.layout.race for group in groups)
-        return [tuple(group.params.values()) for group in groups]
+    def devices(**keywords):
+        params = suite_flags.resolve(keywords, cases_of(axes), None).params
+        return [tuple(group.params.values()) for group in chosen(axes, params, **declared)[0]]
 
     assert devices() == [("cpu", "cpu")]
     assert devices(device="cuda") == [("cuda", "cuda")]
     assert devices(device="cuda", metric_device="cpu") == [("cuda", "cpu")]
     assert len(devices(device="all")) == len(devices(device="cpu,cuda")) == 4
-    # A class of anyone else's is not narrowed, whatever its names.
+    # A class that declares nothing is not narrowed, whatever its names.
     groups, (note,) = chosen(axes)
     assert len(groups) == 4
     assert "its values of metric are ranked" in note

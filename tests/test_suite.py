@@ -4,8 +4,6 @@ import functools
 import io
 import json
 import os
-import re
-import subprocess
 import sys
 
 import pandas
@@ -56,7 +54,6 @@ UNITS = {
     **{f"{owner}.track_peak_bytes": "bytes" for owner in TIMED},
     **{f"{owner}.track_operators": "operators" for owner in TIMED},
 }
-RELEASE = "cdff965"
 
 
 @functools.cache
@@ -156,24 +153,6 @@ def test_what_does_not_fit_skips_before_it_allocates(monkeypatch):
             call()
 
 
-def test_a_repository_from_the_first_releases_init_still_works(tmp_path):
-    """Its suite has no kit, and runs torch's profiler itself."""
-    if subprocess.run(["git", "cat-file", "-e", RELEASE], cwd=ROOT, capture_output=True).returncode:
-        pytest.skip("this clone lacks the first release")
-    paths = "asv.conf.json", ".gitignore", "benchmarks/_*", "benchmarks/sparse.py", "workloads"
-    run(["git", "archive", "-o", tmp_path / "files.tar", RELEASE, *paths], ROOT)
-    old = Scratch(tmp_path / "old")
-    old.path.mkdir()
-    run(["tar", "-xf", tmp_path / "files.tar"], old.path)
-    old.git("init", "--initial-branch=main")
-    old.commit("Start")
-    source = old.path / "workloads/torchpace_workloads/sparse.py"
-    source.write_text(source.read_text().replace("torch.sparse.sum(x)", "torch.sparse.sum(x * 1)"))
-    case = r"Sparse.track_operators\(eager, .*, coalesced\)"
-    output = old.torchpace("explain", case, "HEAD", "--python=same").stdout
-    assert re.search(r"why: aten::mul: 0 → .* at workloads/torchpace_workloads/sparse.py", output)
-
-
 def test_the_lower_bounds_are_declared_so_that_none_is_crowned():
     bounds = [owner.lower_bound for owner in (knn.Knn, matvec.Matvec, pooling.Pooling)]
     assert bounds == ["floor", "shared", "floor"]
@@ -187,6 +166,13 @@ def test_rank_takes_the_metrics_settings_and_writes_csv(suite):
     assert set(table["run"]) == {"'=run"}
     assert (table[["mean_seconds", "margin_seconds"]] > 0).all(axis=None)
     assert table["peak_bytes"].max() < 150_000
+
+
+@pytest.mark.parametrize(("flag", "value"), [("--batch-size", "0"), ("--seed", "x")])
+def test_rank_refuses_a_setting_that_the_workloads_cannot_use(suite, flag, value):
+    done = suite.torchpace("rank", "metrics", "--python=same", flag, value, status=2)
+    assert f"with {flag} {value}: " in done.stderr
+    assert "takes a whole number from" in done.stderr
 
 
 def test_rank_lists_and_plots_sparse_configurations(suite, tmp_path):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+import typer.core
 
 from torchpace.basics.version import VERSION
 from torchpace.options import flags
@@ -48,7 +49,11 @@ def examples(*lines: str) -> str:
 
 
 def command(
-    request: type, *lines: str, without: Collection[str] = (), group: typer.Typer = app
+    request: type,
+    *lines: str,
+    without: Collection[str] = (),
+    group: typer.Typer = app,
+    parser: type[typer.core.TyperCommand] | None = None,
 ) -> Callable[[Callable[..., int | None]], None]:
     """Registers a function of `Keywords`, and of flags of its own, that gives the exit status."""
 
@@ -64,7 +69,9 @@ def command(
         parameters = [one.replace(kind=one.KEYWORD_ONLY) for one in (*declared, *own)]
         vars(run)["__signature__"] = inspect.Signature(parameters)
         run.__annotations__ = {one.name: one.annotation for one in parameters}
-        group.command(function.__name__, help=function.__doc__, epilog=examples(*lines))(run)
+        group.command(
+            function.__name__, cls=parser, help=function.__doc__, epilog=examples(*lines)
+        )(run)
 
     return register
 

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from torchpace.cli.app import BUILDING, Keywords, command, project, workspace
+from torchpace.cli.rank_command import RankCommand
 from torchpace.errors import Interrupted, UsageError
 from torchpace.options import requests
 
@@ -126,12 +127,19 @@ def calibrate(keywords: Keywords) -> None:
 @command(
     requests.Rank,
     "rank",
-    "rank WORKLOAD --size full --param device=cuda",
-    "rank WORKLOAD --set seed=3 --html ranking.html",
+    "rank WORKLOAD --size full --device cuda --threads 1,2",
+    "rank WORKLOAD --seed 3 --html ranking.html",
     "rank --store",
+    without=requests.Rank.NOT_FLAGS,
+    parser=RankCommand,
 )
 def rank(keywords: Keywords, form: Format = "table") -> int:
-    """Rank a workload's variants, measured taking turns in the working tree."""
+    """Rank a workload's variants, measured taking turns in the working tree.
+
+    Any parameter or setting of the suite is a flag too: --NAME VALUE or --NAME=VALUE, with dashes
+    for underscores. A parameter takes values with commas between them, or all. A setting is a name
+    in a class's rank_settings. For a name that torchpace uses itself, give --param or --set.
+    """
     from torchpace.project import outputs
     from torchpace.ranking import ranking_tables
     from torchpace.render import tables, terminal

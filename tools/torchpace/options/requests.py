@@ -1,13 +1,12 @@
 """A request for each command. A field is its keyword in the API and, with a `Flag`, its flag."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Annotated
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Annotated, Any, ClassVar
 
 from torchpace.cases import Plain
 from torchpace.options import shared
-from torchpace.options.flags import Flag, Names, Percent, Request, StrPath
-from torchpace.options.released import Spellings
+from torchpace.options.flags import Flag, Names, Param, Percent, Request, StrPath
 from torchpace.options.shared import Choosing, Common, Judging, Varying
 
 _Head = Annotated[str | None, Flag("Default: the working tree.")]
@@ -121,7 +120,10 @@ class Merge(Common):
 
 
 @dataclass
-class Rank(Choosing, Common, Spellings):
+class Rank(Choosing, Common):
+    # Ordinary tests and commands have no variants, so the command line does not offer these.
+    NOT_FLAGS: ClassVar = ("tests", "command")
+
     workload: Annotated[str | None, Flag("Default: all of them.")] = None
     _: KW_ONLY
     set: Annotated[
@@ -138,6 +140,18 @@ class Rank(Choosing, Common, Spellings):
     markdown: shared.Markdown = None
     csv: Annotated[StrPath | None, Flag("Write the result as CSV.", "FILE")] = None
     html: shared.Html = None
+    # Each `--NAME VALUE` whose NAME is not torchpace's. It must be a parameter or a setting of the
+    # suite, which is known only once the suite has been imported.
+    suite_flags: Param = ()
+
+    @classmethod
+    def with_suite_flags(cls, workload: str | None = None, **keywords: Any) -> "Rank":
+        """Takes each keyword that is not a field for a parameter or a setting of the suite."""
+        names = keywords.keys() - {field.name for field in fields(cls)}
+        others = {name: keywords.pop(name) for name in list(keywords) if name in names}
+        if suite_flags := {name: value for name, value in others.items() if value is not None}:
+            keywords["suite_flags"] = suite_flags
+        return cls(workload, **keywords)
 
 
 @dataclass(kw_only=True)

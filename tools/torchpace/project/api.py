@@ -92,9 +92,13 @@ class Project:
 
         return run(Workspace(self.path, request), request)
 
-    @_taking(requests.Rank)
+    @_taking(requests.Rank.with_suite_flags)
     def rank(self, request: requests.Rank) -> records.Ranking:
-        """Which variant of a workload is fastest, in the working tree."""
+        """Which variant of a workload is fastest, in the working tree.
+
+        The keywords are the flags of `torchpace rank`, such as `repeats=10`. Any parameter or
+        setting of the suite is a keyword too, such as `threads=[1, 2]` or `seed=3`.
+        """
         from torchpace.ranking.of_benchmarks import rank
 
         return rank(Workspace(self.path, request), request)

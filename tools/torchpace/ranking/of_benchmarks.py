@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from torchpace.cases import Plain, Selection
 from torchpace.checkout import sides
+from torchpace.checkout.sides import Side
 from torchpace.checkout.workspace import Workspace
 from torchpace.errors import BrokenError, UsageError, nearest
 from torchpace.measure import rounds
@@ -18,8 +19,9 @@ from torchpace.measure.measurement import Measurement, Need, Plan
 from torchpace.measure.workers import SideCase
 from torchpace.options import flags
 from torchpace.options.requests import Rank
-from torchpace.ranking import standings, variants
+from torchpace.ranking import standings, suite_flags, variants
 from torchpace.ranking.shown import Ranking
+from torchpace.ranking.suite_flags import SuiteFlags
 from torchpace.ranking.variants import VariantGroup
 from torchpace.records import RankLayout, RankRow, StoredRanking
 from torchpace.records.base import WORKING_TREE
@@ -33,9 +35,9 @@ _DEFAULT_LIMITS = {"quick": (120.0, 16), "full": (1080.0, 40)}
 
 def rank(workspace: Workspace, request: Rank) -> Ranking:
     start = time.perf_counter()
-    spelled_params, spelled_settings = request.spelled()
-    named = dict(flags.pairs("set", request.set, "seed=3", flags.plain))
-    settings = _settings(request, named, spelled_settings)
+    from_set = dict(flags.pairs("set", request.set, "seed=3", flags.plain))
+    # A mistake in `--set` can be told before anything is built.
+    _settings(request, from_set, {})
     if request.machine and not request.store:
         raise UsageError("--machine names the machine of a stored ranking, so it needs --store")
     machine = machine_name(request.machine) if request.store else ""
@@ -43,32 +45,23 @@ def rank(workspace: Workspace, request: Rank) -> Ranking:
     if request.store and workspace.has_edits():
         workspace.note("--store ranks HEAD, without your uncommitted edits")
 
-    def watch(number: int, done: int, total: int, measurement: Measurement) -> None:
-        workspace.step(f"round {number}", done, total, measurement.side_cases[0].case.label)
-
     workspace.step("building " + ("HEAD" if request.store else "the working tree"), 0, 1, "")
     with sides.reserve_one(workspace) as environment:
         (side,) = sides.build(workspace, environment, target)
-        if not request.store:
-            side = side.setting(TORCHPACE_ONE_OFF=json.dumps(settings))
+        resolved, broken_anyway = _resolve_flags(_with_settings(side, request, from_set), request)
+        settings = _settings(request, from_set, resolved.settings)
+        side = _with_settings(side, request, settings)
         with Launcher([side], request.allocator == "steady") as launcher:
             inventory = launcher.inventory(0)
-            chosen = _choose(workspace, inventory, request, spelled_params)
-            _check_read(workspace, settings, named, chosen)
-            measured = {
-                Measurement([SideCase(0, case) for case in group.cases.values()]): group
-                for group in chosen
-            }
-            launcher.share_imports()
-            plan = _plan(request, workspace.settings.size, measured)
-            rounds.measure(launcher, dict.fromkeys(measured, Need(counting=True)), plan, watch)
-            for note in launcher.notes:
-                workspace.note(note)
+            _check_settings_accepted(inventory, resolved.settings, broken_anyway)
+            groups = _choose(workspace, inventory, request, resolved.params)
+            _check_settings_read(workspace, settings, from_set, groups)
+            rows = _measure(workspace, launcher, request, groups)
     # The commit that is made of a working tree is not in the user's repository.
     edited = not request.store and workspace.has_edits()
     result = Ranking(
-        rows=[row for pair in measured.items() for row in _rows(*pair)],
-        layouts={group.first.name: _layout(group, request) for group in chosen},
+        rows=rows,
+        layouts={group.first.name: _layout(group, request) for group in groups},
         name=request.name or (WORKING_TREE if edited else target.commit[:8]),
         project=workspace.conf.project,
         date=datetime.date.today().isoformat(),
@@ -84,15 +77,35 @@ def rank(workspace: Workspace, request: Rank) -> Ranking:
     return result
 
 
+def _with_settings(side: Side, request: Rank, settings: Mapping[str, Plain]) -> Side:
+    """A stored ranking is of the suite as the history sees it, so it gets no variable at all."""
+    return side if request.store else side.setting(TORCHPACE_ONE_OFF=json.dumps(settings))
+
+
+def _resolve_flags(side: Side, request: Rank) -> tuple[SuiteFlags, set[str]]:
+    """What the suite's flags stand for, and the modules that do not import even without them.
+
+    A suite reads its settings as it is imported, so learning their names takes an import before.
+    """
+    if not request.suite_flags:
+        return SuiteFlags(), set()
+    with Launcher([side]) as launcher:
+        inventory = launcher.inventory(0)
+    _require_imported(inventory, request.workload)
+    resolved = suite_flags.resolve(request.suite_flags, inventory.cases, request.workload)
+    return resolved, set(inventory.errors)
+
+
 def _settings(
-    request: Rank, named: dict[str, Plain], spelled: Mapping[str, int]
+    request: Rank, from_set: Mapping[str, Plain], from_flags: Mapping[str, Plain]
 ) -> dict[str, Plain]:
-    if twice := [name for name in spelled if name in named]:
+    if twice := [name for name in from_flags if name in from_set]:
         raise UsageError(f"{twice[0]} is set twice: by its own flag, and by --set")
-    settings = {**spelled, **named}
+    settings = {**from_flags, **from_set}
     for name, value in settings.items():
         if not isinstance(value, Plain) or (isinstance(value, float) and not math.isfinite(value)):
-            raise UsageError(f"--set {name} takes a number, a text, true or false; not {value!r}")
+            flag = f"--set {name}" if name in from_set else flags.spelled(name)
+            raise UsageError(f"{flag} takes a number, a text, true or false; not {value!r}")
     if settings and request.store:
         raise UsageError(
             f"--store keeps a ranking of the suite as it is, so it cannot set {min(settings)}"
@@ -100,37 +113,67 @@ def _settings(
     return settings
 
 
-def _choose(
-    workspace: Workspace, inventory: Inventory, request: Rank, spelled: dict[str, list[str]]
-) -> list[VariantGroup]:
+def _require_imported(inventory: Inventory, workload: str | None) -> None:
     for module, reason in inventory.errors.items():
-        if not module or request.workload in (None, module.partition(".")[0]):
+        if not module or workload in (None, module.partition(".")[0]):
             raise BrokenError(f"{module or 'the suite'} does not import: {reason}")
+
+
+def _check_settings_accepted(
+    inventory: Inventory, from_flags: Mapping[str, Plain], broken_anyway: set[str]
+) -> None:
+    """A module refuses a value by raising as it is imported. That is wrong usage, and no fault."""
+    reasons = [reason for name, reason in inventory.errors.items() if name not in broken_anyway]
+    if from_flags and reasons:
+        typed = " ".join(f"{flags.spelled(name)} {value}" for name, value in from_flags.items())
+        raise UsageError(f"the suite does not import with {typed}: {reasons[0]}")
+
+
+def _choose(
+    workspace: Workspace, inventory: Inventory, request: Rank, from_flags: Mapping[str, list[str]]
+) -> list[VariantGroup]:
+    _require_imported(inventory, request.workload)
     timed = variants.timed(inventory.cases, request.workload)
     matching = Selection(request.selection.patterns).take(timed)
     params = {name: list(values) for name, values in request.selection.params.items()}
-    for name, values in spelled.items():
+    for name, values in from_flags.items():
         if any(name in case.params for case in matching):
             params.setdefault(name, []).extend(values)
         else:
             workspace.note(f"{flags.spelled(name)} does nothing: no case has that parameter")
-    selection = Selection(request.selection.patterns, params)
-    return variants.choose(timed, inventory.benchmarks, selection, workspace.note)
+    return variants.choose(timed, Selection(request.selection.patterns, params), workspace.note)
 
 
-def _check_read(
+def _check_settings_read(
     workspace: Workspace,
-    settings: dict[str, Plain],
-    named: dict[str, Plain],
-    chosen: Sequence[VariantGroup],
+    settings: Mapping[str, Plain],
+    from_set: Mapping[str, Plain],
+    groups: Sequence[VariantGroup],
 ) -> None:
-    """A released flag has always been allowed with any workload, so it gets only a note."""
-    known = {name for group in chosen for name in group.declared.rank_settings}
+    """A flag's name is known to be in the suite, so it is no typo and gets only a note."""
+    known = {name for group in groups for name in group.declared.rank_settings}
     for name in sorted(settings.keys() - known):
         problem = f"no selected class lists {name} in its rank_settings"
-        if name in named:
+        if name in from_set:
             raise UsageError(f"--set {name} would do nothing: {problem}.{nearest(name, known)}")
         workspace.note(f"{flags.spelled(name)} may do nothing: {problem}")
+
+
+def _measure(
+    workspace: Workspace, launcher: Launcher, request: Rank, groups: Sequence[VariantGroup]
+) -> list[RankRow]:
+    def watch(number: int, done: int, total: int, measurement: Measurement) -> None:
+        workspace.step(f"round {number}", done, total, measurement.side_cases[0].case.label)
+
+    measured = {
+        Measurement([SideCase(0, case) for case in group.cases.values()]): group for group in groups
+    }
+    launcher.share_imports()
+    plan = _plan(request, workspace.settings.size, measured)
+    rounds.measure(launcher, dict.fromkeys(measured, Need(counting=True)), plan, watch)
+    for note in launcher.notes:
+        workspace.note(note)
+    return [row for measurement, group in measured.items() for row in _rows(measurement, group)]
 
 
 def _plan(request: Rank, size: str, measured: Mapping[Measurement, VariantGroup]) -> Plan:

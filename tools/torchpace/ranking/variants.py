@@ -4,14 +4,13 @@ import collections
 import dataclasses
 import itertools
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from typing import Literal
 
 import pydantic
 
 from torchpace.cases import Case, Plain, Selection
 from torchpace.errors import UsageError, nearest
-from torchpace.options import released
 from torchpace.records import RankLayout
 
 # The repr of a number, or of a shape such as (64, 64) or '64x64'.
@@ -114,39 +113,23 @@ def timed(cases: Sequence[Case], workload: str | None) -> list[Case]:
 
 
 def choose(
-    cases: Sequence[Case],
-    suite: Sequence[Mapping[str, Any]],
-    selection: Selection,
-    note: Callable[[str], None],
+    cases: Sequence[Case], selection: Selection, note: Callable[[str], None]
 ) -> list[VariantGroup]:
     """The groups of the selected cases. Each has its baseline, even if that was not selected."""
-    implied = released.declarations(suite)
-    chosen = set(selection.take(cases))
-    of_benchmark = collections.defaultdict(list)
+    selected = set(selection.take(cases))
+    by_benchmark = collections.defaultdict(list)
     for case in cases:
-        of_benchmark[case.name].append(case)
+        by_benchmark[case.name].append(case)
     groups = []
-    for own in of_benchmark.values():
-        if chosen.isdisjoint(own):
+    for benchmark_cases in by_benchmark.values():
+        if selected.isdisjoint(benchmark_cases):
             continue
-        declared = _declared(own[0], implied.get(own[0].owner, {}), note)
-        names = list(dict.fromkeys(map(variant, own)))
-        baseline = declared.baseline or names[0]
-        if baseline not in names and declared.race:
-            note(f"{own[0].owner} has no variant {baseline}, its baseline, so it has no speed-ups")
-        if (axis := axis_of(own[0])) != "variant" and declared.race and not declared.baseline:
-            note(f"{own[0].name} has no parameter `variant`, so its values of {axis} are ranked")
-        wanted = _narrowed(own[0], declared, selection)
-        kept = {case for case in chosen.intersection(own) if wanted.matches(case)}
-        alike = collections.defaultdict(list)
-        for case in sorted(own, key=lambda case: variant(case) != baseline):
-            if case in kept or variant(case) == baseline:
-                alike[repr(_others(case))].append(case)
-        groups += [
-            VariantGroup({variant(case): case for case in group}, baseline, declared)
-            for group in alike.values()
-            if kept.intersection(group)
-        ]
+        first = benchmark_cases[0]
+        declared = _declared(first, note)
+        baseline = _baseline(benchmark_cases, declared, note)
+        defaults = _narrowed(first, declared, selection)
+        wanted = set(filter(defaults.matches, selected.intersection(benchmark_cases)))
+        groups += _groups(benchmark_cases, wanted, baseline, declared)
     if not groups:
         raise UsageError(
             "nothing to rank: the classes' rank_params leave out every selected case. Name the"
@@ -155,13 +138,39 @@ def choose(
     return groups
 
 
-def _declared(case: Case, implied: Mapping[str, Any], note: Callable[[str], None]) -> Declared:
+def _baseline(cases: Sequence[Case], declared: Declared, note: Callable[[str], None]) -> str:
+    """The baseline of one benchmark's cases, with a note where the ranking may surprise."""
+    first, names = cases[0], list(map(variant, cases))
+    baseline = declared.baseline or names[0]
+    if baseline not in names and declared.race:
+        note(f"{first.owner} has no variant {baseline}, its baseline, so it has no speed-ups")
+    if (axis := axis_of(first)) != "variant" and declared.race and not declared.baseline:
+        note(f"{first.name} has no parameter `variant`, so its values of {axis} are ranked")
+    return baseline
+
+
+def _groups(
+    cases: Sequence[Case], wanted: set[Case], baseline: str, declared: Declared
+) -> list[VariantGroup]:
+    """One benchmark's wanted cases, with their baselines, by their other parameters."""
+    by_params = collections.defaultdict(list)
+    for case in sorted(cases, key=lambda case: variant(case) != baseline):
+        if case in wanted or variant(case) == baseline:
+            by_params[repr(_others(case))].append(case)
+    return [
+        VariantGroup({variant(case): case for case in group}, baseline, declared)
+        for group in by_params.values()
+        if wanted.intersection(group)
+    ]
+
+
+def _declared(case: Case, note: Callable[[str], None]) -> Declared:
     for name in case.benchmark.keys() - Declared.model_fields.keys():
         if name.startswith("rank_"):
             known = (known for known in Declared.model_fields if known.startswith("rank_"))
             note(f"rank does not read {case.owner}.{name}.{nearest(name, known)}")
     try:
-        declared = Declared.model_validate({**implied, **case.benchmark})
+        declared = Declared.model_validate(case.benchmark)
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         raise UsageError(

@@ -2,9 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torchpace.basics import files
 from torchpace.cases import Case, Selection
@@ -14,7 +13,7 @@ from torchpace.errors import BrokenError, UsageError
 from torchpace.measure.launcher import Launcher
 from torchpace.measure.process import Stopped
 from torchpace.measure.workers import SideCase
-from torchpace.options import released, shared
+from torchpace.options import shared
 from torchpace.options.requests import Explain
 from torchpace.reasons import edits, flames, profiling, why
 from torchpace.records.profiles import Profile
@@ -103,8 +102,7 @@ def _one_case(launcher: Launcher, selection: Selection) -> Case:
     # A whole name may also be the start of another.
     found = [case for case in found if {*case.names} & {*selection.patterns}] or found
     found = [case for case in found if case.metric == "time"] or found
-    implied = released.declarations(inventory.benchmarks)
-    unusual = {case: _unusual(case, implied.get(case.owner, {})) for case in found}
+    unusual = {case: _unusual(case) for case in found}
     least = min(unusual.values())
     found = [case for case in found if unusual[case] == least]
     if 1 < len(found) <= _LISTED:
@@ -119,9 +117,9 @@ def _one_case(launcher: Launcher, selection: Selection) -> Case:
     return found[0]
 
 
-def _unusual(case: Case, implied: Mapping[str, Any]) -> int:
+def _unusual(case: Case) -> int:
     """How many of its parameters differ from what the class's `rank_params` give them."""
-    usual = {**implied, **case.benchmark}.get("rank_params")
+    usual = case.benchmark.get("rank_params")
     count = 0
     for name, wanted in usual.items() if isinstance(usual, dict) else ():
         # A value that names another parameter follows that one.
