@@ -13,7 +13,6 @@ import typer.core
 from torchpace.basics.version import VERSION
 from torchpace.options import flags
 from torchpace.options.flags import Names, Option, Param, Percent, StrPath
-from torchpace.options.requests import Compare, Init
 from torchpace.options.shared import Common
 
 if TYPE_CHECKING:
@@ -64,8 +63,7 @@ def command(
             showing = {one.name: given.pop(one.name) for one in own}
             raise typer.Exit(function(keywords(given), **showing) or 0)
 
-        left_out = {*without} | ({"tests"} if request not in (Compare, Init) else set())
-        declared = [_parameter(one) for one in flags.options(request) if one.name not in left_out]
+        declared = [_parameter(one) for one in flags.options(request) if one.name not in without]
         parameters = [one.replace(kind=one.KEYWORD_ONLY) for one in (*declared, *own)]
         vars(run)["__signature__"] = inspect.Signature(parameters)
         run.__annotations__ = {one.name: one.annotation for one in parameters}
@@ -83,7 +81,7 @@ def _parameter(option: Option) -> inspect.Parameter:
         info = typer.Argument(help=flag.help, metavar=flag.metavar)
     else:
         names = filter(None, [flag.short, flags.spelled(option.name)])
-        info = typer.Option(*names, help=flag.help, metavar=flag.metavar, hidden=not flag.help)
+        info = typer.Option(*names, help=flag.help, metavar=flag.metavar)
     default = None if isinstance(option.default, tuple) else option.default
     return inspect.Parameter(
         option.name,

@@ -28,7 +28,6 @@ _Word = TypeVar("_Word", bound=str)
 class Flag(NamedTuple):
     """In a field's `Annotated`, makes it a flag of the command line as well as a keyword."""
 
-    # With no help, it is hidden.
     help: str
     metavar: str | None = None
     short: str | None = None

@@ -35,8 +35,6 @@ class Compare(Judging, Varying, Common):
     html: shared.Html = None
     # The workflows' alone: a commit whose config is to judge, if it will do.
     config_of: str | None = None
-    # Nothing is stored, so it has no effect. Scripts that give it to every command keep working.
-    machine: Annotated[str | None, Flag("", short="-m")] = None
 
 
 @dataclass

@@ -20,7 +20,7 @@ Params = Annotated[
     Param | None, Flag("Only cases with this parameter. May be repeated.", "NAME=VALUE")
 ]
 Pytest = Annotated[StrPath | None, Flag("Use these pytest-benchmark tests as the suite.", "PATH")]
-Tests = Annotated[StrPath | None, Flag("Judge by the work of these ordinary pytest tests.", "PATH")]
+Tests = Annotated[StrPath | None, Flag("Use these ordinary pytest tests.", "PATH")]
 # A field of one of these names says where the result is written in that format.
 FORMATS = ("json", "markdown", "csv", "html")
 Json = Annotated[StrPath | None, Flag("Write the result as JSON.", "FILE")]
@@ -40,7 +40,7 @@ class Common(Request):
     pytest: Pytest = None
     tests: Tests = None
     command: Annotated[
-        Names, Flag("Measure this shell command, and no suite. May be repeated.", "TEXT")
+        Names, Flag("Use this shell command as the suite. May be repeated.", "TEXT")
     ] = ()
     pytest_args: Annotated[
         Names | None, Flag("Further arguments for pytest, in one string.", "TEXT", typed=str)

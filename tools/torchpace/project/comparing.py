@@ -29,7 +29,7 @@ from torchpace.sandbox.secrets import Secrets
 # The options that choose cases, say how long to try or what to do with the verdicts.
 _NOT_REPEATED = (
     "base", "head", "bench", "param", "shard", "budget", "measure_all", "accept", "fail_on",
-    "machine", "deadline", "list", "command", "base_env", "head_env", *FORMATS,
+    "deadline", "list", "command", "base_env", "head_env", *FORMATS,
 )  # fmt: skip
 
 
