@@ -14,7 +14,7 @@ def main() -> None:
     try:
         _run()
     except KeyboardInterrupt:
-        # Typer gives the same status, once it has started.
+        # For a Ctrl-C during the imports. Once Typer runs, it gives this status itself.
         sys.exit(128 + signal.SIGINT)
 
 
@@ -30,7 +30,7 @@ def _run() -> None:
     except (UsageError, OSError) as error:
         from torchpace.render import terminal
 
-        terminal.error(_with_room(str(error)))
+        terminal.error(_with_free_space(str(error)))
         sys.exit(error.status if isinstance(error, UsageError) else Exit.USAGE)
     except Exception:
         import traceback
@@ -42,8 +42,8 @@ def _run() -> None:
         sys.exit(Exit.BROKEN)
 
 
-def _with_room(message: str) -> str:
-    """A write to a full disk fails without a path, in any library and in any program."""
+def _with_free_space(message: str) -> str:
+    """The error of a full disk names no path, so this adds the free space of the likely ones."""
     import shutil
 
     from torchpace.basics import files, units

@@ -33,7 +33,7 @@ app = typer.Typer(
 
 
 # What the command line takes for a keyword of each type.
-_TYPED: dict[object, object] = {
+_CLI_TYPES: dict[object, object] = {
     Names: list[str],
     Param | None: list[str],
     Percent: str,
@@ -49,34 +49,42 @@ def examples(*lines: str) -> str:
 
 def command(
     request: type,
-    *lines: str,
+    *example_lines: str,
     without: Collection[str] = (),
     group: typer.Typer = app,
     parser: type[typer.core.TyperCommand] | None = None,
 ) -> Callable[[Callable[..., int | None]], None]:
-    """Registers a function of `Keywords`, and of flags of its own, that gives the exit status."""
+    """Registers a command whose flags are the fields of `request`, less those in `without`.
+
+    The function takes those flags as `Keywords`, and gives the exit status. Its further parameters
+    are flags that only say what to print. `example_lines` end the command's help.
+    """
 
     def register(function: Callable[..., int | None]) -> None:
-        _, *own = inspect.signature(function).parameters.values()
+        _, *display_flags = inspect.signature(function).parameters.values()
 
-        def run(**given: Any) -> None:
-            showing = {one.name: given.pop(one.name) for one in own}
-            raise typer.Exit(function(keywords(given), **showing) or 0)
+        def run(**parsed: Any) -> None:
+            display = {flag.name: parsed.pop(flag.name) for flag in display_flags}
+            raise typer.Exit(function(keywords(parsed), **display) or 0)
 
-        declared = [_parameter(one) for one in flags.options(request) if one.name not in without]
-        parameters = [one.replace(kind=one.KEYWORD_ONLY) for one in (*declared, *own)]
+        request_flags = [
+            _parameter(option) for option in flags.options(request) if option.name not in without
+        ]
+        parameters = [
+            flag.replace(kind=flag.KEYWORD_ONLY) for flag in (*request_flags, *display_flags)
+        ]
+        # Typer reads a command's flags from its signature and annotations.
         vars(run)["__signature__"] = inspect.Signature(parameters)
-        run.__annotations__ = {one.name: one.annotation for one in parameters}
-        group.command(
-            function.__name__, cls=parser, help=function.__doc__, epilog=examples(*lines)
-        )(run)
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        epilog = examples(*example_lines)
+        group.command(function.__name__, cls=parser, help=function.__doc__, epilog=epilog)(run)
 
     return register
 
 
 def _parameter(option: Option) -> inspect.Parameter:
     flag = option.flag
-    kind = flag.typed or _TYPED.get(option.type, option.type)
+    cli_type = flag.cli_type or _CLI_TYPES.get(option.type, option.type)
     if option.positional:
         info = typer.Argument(help=flag.help, metavar=flag.metavar)
     else:
@@ -87,16 +95,18 @@ def _parameter(option: Option) -> inspect.Parameter:
         option.name,
         inspect.Parameter.KEYWORD_ONLY,
         default=inspect.Parameter.empty if default is dataclasses.MISSING else default,
-        annotation=Annotated[kind, info],
+        annotation=Annotated[cli_type, info],
     )
 
 
 def keywords(parsed: Mapping[str, Any]) -> Keywords:
+    """Leaves out the flags that were not given, so that the request's defaults apply."""
     return {name: value for name, value in parsed.items() if value not in (None, (), [])}
 
 
 @contextlib.contextmanager
-def telling() -> Iterator[Keywords]:
+def terminal_callbacks() -> Iterator[Keywords]:
+    """The API's `progress` and `note` keywords, for showing those on the terminal."""
     from torchpace.render import terminal
 
     with terminal.progress() as step:
@@ -107,20 +117,20 @@ def telling() -> Iterator[Keywords]:
 
 
 @contextlib.contextmanager
-def project() -> Iterator["Project"]:
+def open_project() -> Iterator["Project"]:
     """The project in the working directory, with its progress and notes shown."""
     from torchpace.project.api import Project
 
-    with telling() as callbacks:
+    with terminal_callbacks() as callbacks:
         yield Project(**callbacks)
 
 
 @contextlib.contextmanager
-def workspace(request: Common) -> Iterator["Workspace"]:
-    """The same, for the commands that `Project` does not have."""
+def open_workspace(request: Common) -> Iterator["Workspace"]:
+    """Like `open_project`, for the commands that are not methods of `Project`."""
     from torchpace.checkout.workspace import Workspace
 
-    with telling() as callbacks:
+    with terminal_callbacks() as callbacks:
         yield Workspace(Path.cwd(), dataclasses.replace(request, **callbacks))
 
 
@@ -134,7 +144,7 @@ def _print_version(wanted: bool) -> None:
     epilog=examples(
         "run                 benchmark HEAD and store the results",
         "compare             did my edits make anything slower, and why?",
-        "rank knn            which variant is fastest?",
+        "rank                which variant is fastest?",
         "publish --serve     browse the history",
     )
 )

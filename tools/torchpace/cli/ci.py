@@ -5,8 +5,15 @@ from typing import Annotated
 
 import typer
 
-from torchpace.cli.app import BUILDING, Keywords, app, command, examples, workspace
+from torchpace.cli.app import BUILDING, Keywords, app, command, examples, open_workspace
 from torchpace.options import requests
+
+_COMMENT_OUTCOMES = {
+    "made": "Commented",
+    "updated": "Updated the comment",
+    "kept": "The comment is up to date",
+    "needless": "There is nothing to act on, so there is no comment",
+}
 
 ci = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(ci, name="ci", help="The steps of the GitHub workflows.")
@@ -19,8 +26,8 @@ def pull(keywords: Keywords) -> None:
     from torchpace.render import terminal
 
     request = requests.Results(**keywords)
-    with workspace(request) as here:
-        terminal.say(ResultsBranch(here, request.remote, request.branch).pull())
+    with open_workspace(request) as workspace:
+        terminal.say(ResultsBranch(workspace, request.remote, request.branch).pull())
 
 
 @command(requests.Results, "ci push", without=[*BUILDING, "size", "repo"], group=ci)
@@ -30,8 +37,8 @@ def push(keywords: Keywords) -> None:
     from torchpace.render import terminal
 
     request = requests.Results(**keywords)
-    with workspace(request) as here:
-        terminal.say(ResultsBranch(here, request.remote, request.branch).push())
+    with open_workspace(request) as workspace:
+        terminal.say(ResultsBranch(workspace, request.remote, request.branch).push())
 
 
 @ci.command(epilog=examples("ci comment comparison.json"))
@@ -50,14 +57,8 @@ def comment(
         terminal.say(
             f"No open pull request is at {posted.commit[:8]} any more, so there is nothing to say"
         )
-    for number, what in posted.comments.items():
-        done = {
-            "made": "Commented",
-            "updated": "Updated the comment",
-            "kept": "The comment is up to date",
-            "needless": "There is nothing to act on, so there is no comment",
-        }
-        terminal.say(f"{done[what]} on pull request {number}")
+    for number, outcome in posted.comments.items():
+        terminal.say(f"{_COMMENT_OUTCOMES[outcome]} on pull request {number}")
     if posted.problem:
         raise posted.problem
 
@@ -74,6 +75,6 @@ def issues(keywords: Keywords) -> None:
     from torchpace.render import terminal
 
     request = requests.Issues(**keywords)
-    with workspace(request) as here:
-        for line in keep(here, request):
+    with open_workspace(request) as workspace:
+        for line in keep(workspace, request):
             terminal.say(line)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from torchpace.cli.app import BUILDING, Keywords, command, project, workspace
+from torchpace.cli.app import BUILDING, Keywords, command, open_project, open_workspace
 from torchpace.cli.rank_command import RankCommand
 from torchpace.errors import Interrupted, UsageError
 from torchpace.options import requests
@@ -29,9 +29,9 @@ def init(keywords: Keywords) -> None:
     request = requests.Init(**keywords)
     if request.folder is None:
         notes: list[str] = []
-        pytest, tests = (Path(one) if one else None for one in (request.pytest, request.tests))
-        done = adopt.adopt(Path.cwd(), request.uses, pytest, tests, notes.append)
-        next_steps.in_library(done, notes)
+        pytest, tests = (Path(path) if path else None for path in (request.pytest, request.tests))
+        result = adopt.adopt(Path.cwd(), request.uses, pytest, tests, notes.append)
+        next_steps.in_library(result, notes)
     elif request.uses or request.pytest or request.tests:
         raise UsageError("--uses, --pytest and --tests are for init in a library. Leave out DIR")
     else:
@@ -59,8 +59,8 @@ def compare(
     from torchpace.compare import report
 
     try:
-        with project() as here:
-            result = here.compare(**keywords)
+        with open_project() as project:
+            result = project.compare(**keywords)
     except Interrupted as error:
         result = error.comparison
     report.show(result, everything, timings)
@@ -78,22 +78,22 @@ def explain(keywords: Keywords) -> None:
     from torchpace.reasons import explain, profile_tables
 
     request = requests.Explain(**keywords)
-    with workspace(request) as here:
-        found = explain.explain(here, request)
-    profile_tables.show(found)
+    with open_workspace(request) as workspace:
+        explanation = explain.explain(workspace, request)
+    profile_tables.show(explanation)
 
 
 @command(
     requests.Bisect,
-    "bisect v1.0 main -b 'knn.*time.*eager'",
+    "bisect v1.0 main -b 'Softmax.*time.*by_hand'",
     "bisect v0.4.4 v0.4.5 --subject ignite -b 'Metrics.time.*accuracy'",
 )
 def bisect(keywords: Keywords) -> int:
     """Find the commit that made a case slower or bigger."""
     from torchpace.bisection import bisection_report
 
-    with project() as here:
-        result = here.bisect(**keywords)
+    with open_project() as project:
+        result = project.bisect(**keywords)
     bisection_report.show(result)
     return result.exit_status
 
@@ -115,10 +115,11 @@ def calibrate(keywords: Keywords) -> None:
 
     request = requests.Calibrate(**keywords)
     files = outputs.ready(request)
+    # The trials that finished are shown even after an error or Ctrl-C.
     finished: list[Calibration] = []
     try:
-        with workspace(request) as here:
-            calibrate.calibrate(here, request, finished.append)
+        with open_workspace(request) as workspace:
+            calibrate.calibrate(workspace, request, finished.append)
     finally:
         for result in finished:
             rate_table.show(outputs.write(result, files))
@@ -144,8 +145,8 @@ def rank(keywords: Keywords, form: Format = "table") -> int:
     from torchpace.ranking import ranking_tables
     from torchpace.render import tables, terminal
 
-    with project() as here:
-        result = here.rank(**keywords)
+    with open_project() as project:
+        result = project.rank(**keywords)
     if form == "table":
         tables.show(ranking_tables.report(result))
     else:
@@ -159,15 +160,15 @@ def rank(keywords: Keywords, form: Format = "table") -> int:
     requests.Run,
     "run                                  HEAD",
     "run NEW --anchor v1.0                new commits, each also paired against v1.0",
-    "run v1.0..main --steps 10 -b knn",
+    "run v1.0..main --steps 10 -b Softmax",
     "run --releases pytorch-ignite 0.4.10..0.5.5",
 )
 def run(keywords: Keywords, timings: Timings = False) -> int:
     """Benchmark commits and store the results. What is stored is not measured again."""
     from torchpace.history import summary
 
-    with project() as here:
-        result = here.run(**keywords)
+    with open_project() as project:
+        result = project.run(**keywords)
     summary.show(result, timings)
     return result.exit_status
 
@@ -185,8 +186,8 @@ def report(keywords: Keywords, form: Format = "table") -> None:
     from torchpace.render import tables, terminal
     from torchpace.store import stored_tables
 
-    with project() as here:
-        result = here.report(**keywords)
+    with open_project() as project:
+        result = project.report(**keywords)
     if form == "table":
         tables.show(stored_tables.of_report(result))
     else:
@@ -206,8 +207,8 @@ def regressions(
     """List the history's regressions. Exits 1 while one is open."""
     from torchpace.regressions import wording
 
-    with project() as here:
-        result = here.regressions(**keywords)
+    with open_project() as project:
+        result = project.regressions(**keywords)
     wording.show(result, everything)
     return result.exit_status
 
@@ -229,8 +230,8 @@ def publish(
     """Build the static site."""
     from torchpace.site import viewing
 
-    with project() as here:
-        published = here.publish(**keywords)
+    with open_project() as project:
+        published = project.publish(**keywords)
     viewing.show(Path(published.folder), port if serve else None)
 
 
@@ -257,5 +258,5 @@ def merge(keywords: Keywords) -> int:
         raise UsageError(
             "--json, --markdown, --html and --fail-on are for merging comparisons, not results"
         )
-    with workspace(request) as here:
-        return merge.results(folders, here.results, here.note).show()
+    with open_workspace(request) as workspace:
+        return merge.results(folders, workspace.results, workspace.note).show()

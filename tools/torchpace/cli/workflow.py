@@ -8,22 +8,25 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from torchpace.cli.app import app, keywords, telling
+from torchpace.cli.app import app, keywords, terminal_callbacks
 from torchpace.cli.ci import ci
 from torchpace.errors import UsageError
 
 if TYPE_CHECKING:
     from torchpace.github.jobs import Job
 
-# The flags that say what to print, and are no keywords of the API.
-_SHOWING = ("everything", "timings")
+# The flags that say what to print, and are not keywords of the API.
+_DISPLAY_FLAGS = ("everything", "timings")
 
 
 @contextlib.contextmanager
 def _job(
-    of: str, args: str, shard: str = "", tests: str = ""
+    command: str, args: str, shard: str = "", tests: str = ""
 ) -> Iterator[tuple["Job", dict[str, bool]]]:
-    """`args` is the workflow's input, which holds options of the command `of`."""
+    """`args` is the workflow's input, which holds options of `command`.
+
+    Gives the job, and apart from it the flags that only say what to print.
+    """
     from torchpace.github.jobs import Job
 
     try:
@@ -31,14 +34,14 @@ def _job(
     except ValueError as error:
         raise UsageError(f"cannot read the input `args`: {str(error).lower()}") from None
     group: Any = typer.main.get_command(app)
-    given = keywords(group.commands[of].make_context(of, words).params)
+    options = keywords(group.commands[command].make_context(command, words).params)
     if tests:
-        if of != "compare" or "tests" in given:
+        if command != "compare" or "tests" in options:
             raise UsageError("the input `tests` is for a pull request's check, in place of --tests")
-        given["tests"] = tests
-    showing = {name: given.pop(name) for name in _SHOWING if name in given}
-    with telling() as callbacks:
-        yield Job(given | callbacks, shard), showing
+        options["tests"] = tests
+    display = {name: options.pop(name) for name in _DISPLAY_FLAGS if name in options}
+    with terminal_callbacks() as callbacks:
+        yield Job(options | callbacks, shard), display
 
 
 @ci.command(hidden=True)
@@ -59,7 +62,7 @@ def cache_key(environments: Path, key: str, restored: str = "") -> None:
 
 @ci.command(hidden=True)
 def work_key(folder: Path, key: str, restored: str = "") -> None:
-    """The same for the records of work and the compiled kernels."""
+    """Give the key to save the records of work and the compiled kernels under."""
     from torchpace.github import cache_keys, runner
 
     runner.output("key", cache_keys.work_key(folder, key, restored) or "")
@@ -73,8 +76,8 @@ def check(
     minutes: Annotated[float | None, typer.Option(envvar="TORCHPACE_JOB_MINUTES")] = None,
     quiet: Annotated[bool, typer.Option(envvar="TORCHPACE_QUIET")] = False,
 ) -> None:
-    with _job("compare", args, shard, tests) as (job, showing):
-        raise typer.Exit(job.check(minutes, quiet, **showing))
+    with _job("compare", args, shard, tests) as (job, display):
+        raise typer.Exit(job.check(minutes, quiet, **display))
 
 
 @ci.command(hidden=True)
@@ -83,8 +86,8 @@ def measure(
     shard: str = "",
     rank: Annotated[bool, typer.Option(envvar="TORCHPACE_RANK")] = False,
 ) -> None:
-    with _job("run", args, shard) as (job, showing):
-        raise typer.Exit(job.measure(rank, **showing))
+    with _job("run", args, shard) as (job, display):
+        raise typer.Exit(job.measure(rank, **display))
 
 
 @ci.command(hidden=True)

@@ -34,10 +34,12 @@ class Flag(NamedTuple):
     least: int | None = None
     most: int | None = None
     # What the command line takes, where that does not follow from the keyword's type.
-    typed: object = None
+    cli_type: object = None
 
 
 class Option(NamedTuple):
+    """A field of a request that has a `Flag`."""
+
     name: str
     type: Any
     default: object
@@ -47,120 +49,136 @@ class Option(NamedTuple):
 
 @dataclasses.dataclass(kw_only=True)
 class Request:
-    """What a command is asked. Making one checks it, so a mistake costs no measuring."""
+    """A command's options. They are checked at once, so that a mistake costs no measuring."""
 
     def __post_init__(self) -> None:
-        kind: type = type(self)
-        for option in options(kind):
+        request_class: type = type(self)
+        for option in options(request_class):
             if (value := getattr(self, option.name)) is not None:
                 _check(option, value)
 
     def keywords(self, part: type["Request"]) -> dict[str, Any]:
-        """The values of the fields that this request has from `part`."""
+        """The values of the fields that this request inherits from the class `part`."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(part)}
 
 
 @functools.cache
 def options(request: type) -> list[Option]:
-    """Its own come first, and then those that it inherits."""
+    """A request's options in the order of `--help`: its own first, then those it inherits."""
     fields = {field.name: field for field in dataclasses.fields(request)}
-    names = dict.fromkeys(
-        name for kind in request.__mro__ for name in vars(kind).get("__annotations__", ())
+    ordered = dict.fromkeys(
+        name for base in request.__mro__ for name in vars(base).get("__annotations__", ())
     )
-    found = []
-    for field in (fields[name] for name in names if name in fields):
+    declared = []
+    for field in (fields[name] for name in ordered if name in fields):
         if typing.get_origin(field.type) is typing.Annotated:
-            kind, flag = typing.get_args(field.type)
-            found.append(Option(field.name, kind, field.default, not field.kw_only, flag))
-    return found
+            value_type, flag = typing.get_args(field.type)
+            declared.append(
+                Option(
+                    name=field.name,
+                    type=value_type,
+                    default=field.default,
+                    positional=not field.kw_only,
+                    flag=flag,
+                )
+            )
+    return declared
 
 
 def spelled(name: str) -> str:
+    """A keyword as the command line spells it: `dry_run` is `--dry-run`."""
     return "--" + name.replace("_", "-")
 
 
 def _check(option: Option, value: Any) -> None:
-    name, flag = option.name if option.positional else spelled(option.name), option.flag
+    name = option.name if option.positional else spelled(option.name)
     if typing.get_origin(option.type) is Literal and value not in typing.get_args(option.type):
         raise UsageError(f"{name} is {' or '.join(typing.get_args(option.type))}, not {value!r}")
     if option.type in (str, str | None) and not isinstance(value, str):
         raise UsageError(f"{name} takes one text, not {value!r}")
     if option.type == StrPath | None and not isinstance(value, str | os.PathLike):
         raise UsageError(f"{name} takes one path, not {value!r}")
-    if flag.least is None:
-        return
-    whole = option.type in (int, int | None)
-    for one in value if isinstance(value, list | tuple) else [value]:
-        number = isinstance(one, numbers.Integral if whole else numbers.Real)
-        if not (number and flag.least <= one <= (flag.most or math.inf)):
-            limits = (
-                f"from {flag.least} to {flag.most:,}" if flag.most else f"of at least {flag.least}"
-            )
-            raise UsageError(f"{name} takes a {'whole ' * whole}number {limits}, not {one!r}")
+    if option.flag.least is not None:
+        whole = option.type in (int, int | None)
+        for number in value if isinstance(value, list | tuple) else [value]:
+            _check_range(name, number, option.flag.least, option.flag.most, whole)
 
 
-def names(flag: str, given: object) -> list[str]:
-    found = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    if given is not None and not all(isinstance(one, str) for one in found):
-        raise UsageError(f"--{flag} takes a text or a list of texts, not {given!r}")
-    return [one for one in found if isinstance(one, str)]
+def _check_range(name: str, value: Any, least: int, most: int | None, whole: bool) -> None:
+    is_number = isinstance(value, numbers.Integral if whole else numbers.Real)
+    if not (is_number and least <= value <= (most or math.inf)):
+        noun = "whole number" if whole else "number"
+        limits = f"from {least} to {most:,}" if most else f"of at least {least}"
+        raise UsageError(f"{name} takes a {noun} {limits}, not {value!r}")
 
 
-def words(flag: str, given: Names | None, known: Sequence[_Word]) -> list[_Word]:
-    """Those of the known words that are given, with commas or spaces between them."""
-    found = " ".join(names(flag, given)).replace(",", " ").split()
-    if unknown := [word for word in found if word not in known]:
+def names(flag: str, value: object) -> list[str]:
+    """The texts of a flag that may be repeated. From Python, it may be one text or several."""
+    if value is None:
+        return []
+    texts: list[Any] = [value]
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        texts = list(value)
+    if not all(isinstance(text, str) for text in texts):
+        raise UsageError(f"--{flag} takes a text or a list of texts, not {value!r}")
+    return texts
+
+
+def words(flag: str, value: Names | None, known: Sequence[_Word]) -> list[_Word]:
+    """The words of a list with commas or spaces in it. Each must be among those `known`."""
+    listed = " ".join(names(flag, value)).replace(",", " ").split()
+    if unknown := [word for word in listed if word not in known]:
         raise UsageError(f"--{flag} takes {', '.join(known)}; not {unknown[0]}")
-    return [known[known.index(word)] for word in dict.fromkeys(found)]
+    return [known[known.index(word)] for word in dict.fromkeys(listed)]
 
 
-def arguments(flag: str, given: Names | None) -> list[str]:
-    """A text is split as a shell would."""
+def arguments(flag: str, value: Names | None) -> list[str]:
+    """Another program's arguments. A single text is split as a shell would split it."""
     try:
-        return shlex.split(given) if isinstance(given, str) else list(map(str, given or ()))
+        return shlex.split(value) if isinstance(value, str) else list(map(str, value or ()))
     except ValueError as error:
-        raise UsageError(f"cannot read --{flag} {given!r}: {str(error).lower()}") from None
+        raise UsageError(f"cannot read --{flag} {value!r}: {str(error).lower()}") from None
 
 
-def patterns(flag: str, given: Names | None) -> list[str]:
-    for pattern in names(flag, given):
+def patterns(flag: str, value: Names | None) -> list[str]:
+    for pattern in names(flag, value):
         try:
             re.compile(pattern)
         except re.error as error:
             raise UsageError(f"--{flag} {pattern!r} is no regular expression: {error}") from None
         if not pattern:
             raise UsageError(f"--{flag} is empty. To match every case, give it a dot")
-    return names(flag, given)
+    return names(flag, value)
 
 
-def fraction(flag: str, given: Percent) -> float:
+def fraction(flag: str, value: Percent) -> float:
     """5%, 5 and 0.05 all mean five per cent."""
-    text = str(given)
+    text = str(value)
     try:
         number = float(text.removesuffix("%"))
     except ValueError:
         number = 0
     if 0.2 < number < 1 and not text.endswith("%"):
         raise UsageError(f"--{flag} {text} is ambiguous. Write {text}% or {number * 100:g}%")
-    found = number / 100 if text.endswith("%") or number >= 1 else number
-    if not 0 < found <= 10:
+    share = number / 100 if text.endswith("%") or number >= 1 else number
+    if not 0 < share <= 10:
         raise UsageError(f"--{flag} takes a percentage above 0 and up to 1000%, not {text}")
-    return found
+    return share
 
 
 def pairs(
-    flag: str, given: Param | None, example: str, read: Callable[[str], Plain] = str
+    flag: str, value: Param | None, example: str, read: Callable[[str], Plain] = str
 ) -> list[tuple[str, Any]]:
     """Names with their values, from a dictionary or from texts such as `example`."""
-    if isinstance(given, Mapping):
-        return list(given.items())
-    found = []
-    for text in names(flag, given):
-        name, equals, value = text.partition("=")
+    if isinstance(value, Mapping):
+        return list(value.items())
+    parsed = []
+    for text in names(flag, value):
+        name, equals, after_equals = text.partition("=")
         if not (name and equals):
             raise UsageError(f"--{flag} takes NAME=VALUE, such as {example}; not {text!r}")
-        found.append((name, read(value)))
-    return found
+        parsed.append((name, read(after_equals)))
+    return parsed
 
 
 def plain(text: str) -> Plain:

@@ -7,13 +7,13 @@ from typing import Annotated, Any, ClassVar
 from torchpace.cases import Plain
 from torchpace.options import shared
 from torchpace.options.flags import Flag, Names, Param, Percent, Request, StrPath
-from torchpace.options.shared import Choosing, Common, Judging, Varying
+from torchpace.options.shared import CaseFilters, Common, Judging, SideVariables
 
 _Head = Annotated[str | None, Flag("Default: the working tree.")]
 
 
 @dataclass
-class Compare(Judging, Varying, Common):
+class Compare(Judging, SideVariables, Common):
     base: Annotated[str | None, Flag("A ref, A...B, or a pin.")] = None
     head: _Head = None
     _: KW_ONLY
@@ -33,7 +33,8 @@ class Compare(Judging, Varying, Common):
     json: shared.Json = None
     markdown: shared.Markdown = None
     html: shared.Html = None
-    # The workflows' alone: a commit whose config is to judge, if it will do.
+    # Only the workflows set this. The comparison uses this commit's config if that works, so that a
+    # pull request cannot loosen the config that judges it.
     config_of: str | None = None
 
 
@@ -52,7 +53,7 @@ class Calibrate(Judging, Common):
     ] = 5
     slowdown: Annotated[
         Sequence[float],
-        Flag("Default: 2, 5, 10 and 20.", "PERCENT", least=0, most=1000, typed=list[float]),
+        Flag("Default: 2, 5, 10 and 20.", "PERCENT", least=0, most=1000, cli_type=list[float]),
     ] = (2, 5, 10, 20)
     identical: Annotated[
         int | None, Flag("Trials of identical code, if not --trials.", "N", least=0)
@@ -71,22 +72,24 @@ class Calibrate(Judging, Common):
 
 
 @dataclass
-class Explain(Varying, Common):
+class Explain(SideVariables, Common):
     case: Annotated[str, Flag("A case's name, or a regular expression for it.")]
     base: Annotated[str | None, Flag("With BASE, show the difference.")] = None
     head: _Head = None
     _: KW_ONLY
     param: shared.Params = None
-    output: Annotated[StrPath | None, Flag("For the trace and generated code.", "DIR", "-o")] = None
+    output: Annotated[
+        StrPath | None, Flag("For the trace and generated code.", "DIR", short="-o")
+    ] = None
 
 
 @dataclass
-class Run(Choosing, Common):
+class Run(CaseFilters, Common):
     commits: Annotated[
         str | None, Flag("A ref, A..B, NEW, ALL, EXISTING, TAGS or HASHFILE:F.", "[RANGE]")
     ] = None
     _: KW_ONLY
-    steps: Annotated[int | None, Flag("Only N, evenly spread.", "N", "-s", least=1)] = None
+    steps: Annotated[int | None, Flag("Only N, evenly spread.", "N", short="-s", least=1)] = None
     last: Annotated[int | None, Flag("Only the newest N.", "N", least=1)] = None
     releases: Annotated[str | None, Flag("RANGE is of this package's releases.", "PACKAGE")] = None
     anchor: Annotated[
@@ -101,7 +104,7 @@ class Run(Choosing, Common):
 
 
 @dataclass
-class Report(Choosing, Common):
+class Report(CaseFilters, Common):
     commit: Annotated[str | None, Flag("A ref or a pin. Default: HEAD.")] = None
     _: KW_ONLY
     machine: shared.Machine = None
@@ -109,7 +112,9 @@ class Report(Choosing, Common):
 
 @dataclass
 class Merge(Common):
-    paths: Annotated[Sequence[StrPath], Flag("What the shards wrote.", "DIR...", typed=list[str])]
+    paths: Annotated[
+        Sequence[StrPath], Flag("What the shards wrote.", "DIR...", cli_type=list[str])
+    ]
     _: KW_ONLY
     json: shared.Json = None
     markdown: shared.Markdown = None
@@ -118,7 +123,7 @@ class Merge(Common):
 
 
 @dataclass
-class Rank(Choosing, Common):
+class Rank(CaseFilters, Common):
     # Ordinary tests and commands have no variants, so the command line does not offer these.
     NOT_FLAGS: ClassVar = ("tests", "command")
 
@@ -126,7 +131,7 @@ class Rank(Choosing, Common):
     _: KW_ONLY
     set: Annotated[
         Mapping[str, Plain] | Names | None,
-        Flag("A one-off setting. May be repeated.", "NAME=VALUE", typed=list[str]),
+        Flag("A one-off setting. May be repeated.", "NAME=VALUE", cli_type=list[str]),
     ] = None
     repeats: Annotated[int | None, Flag("Exactly this many rounds.", "N", least=2)] = None
     budget: shared.Budget = None
@@ -145,15 +150,15 @@ class Rank(Choosing, Common):
     @classmethod
     def with_suite_flags(cls, workload: str | None = None, **keywords: Any) -> "Rank":
         """Takes each keyword that is not a field for a parameter or a setting of the suite."""
-        names = keywords.keys() - {field.name for field in fields(cls)}
-        others = {name: keywords.pop(name) for name in list(keywords) if name in names}
+        field_names = {field.name for field in fields(cls)}
+        others = {name: keywords.pop(name) for name in list(keywords) if name not in field_names}
         if suite_flags := {name: value for name, value in others.items() if value is not None}:
             keywords["suite_flags"] = suite_flags
         return cls(workload, **keywords)
 
 
 @dataclass(kw_only=True)
-class Regressions(Choosing, Common):
+class Regressions(CaseFilters, Common):
     machine: shared.Machine = None
     since: Annotated[str | None, Flag("Count creep from here, not the last tag.", "REF")] = None
     threshold: Annotated[
@@ -171,7 +176,7 @@ class Regressions(Choosing, Common):
 
 @dataclass(kw_only=True)
 class Publish(Common):
-    html_dir: Annotated[StrPath | None, Flag("Default: the config's.", "DIR", "-o")] = None
+    html_dir: Annotated[StrPath | None, Flag("Default: the config's.", "DIR", short="-o")] = None
     results: Annotated[StrPath | None, Flag("Any asv results folder.", "DIR")] = None
     asv_pages: Annotated[
         str,

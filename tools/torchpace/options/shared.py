@@ -14,7 +14,7 @@ Allocator = Annotated[
 ]
 Budget = Annotated[float | None, Flag("Start no further pair after this long.", "SECONDS", least=0)]
 FailOn = Annotated[Names, Flag("What also fails, such as work,inconclusive,removed.", "LIST")]
-Machine = Annotated[str | None, Flag("The results' machine name.", "NAME", "-m")]
+Machine = Annotated[str | None, Flag("The results' machine name.", "NAME", short="-m")]
 ShardOf = Annotated[str | None, Flag("Only shard I of N, counting from 1.", "I/N")]
 Params = Annotated[
     Param | None, Flag("Only cases with this parameter. May be repeated.", "NAME=VALUE")
@@ -30,7 +30,7 @@ Html = Annotated[StrPath | None, Flag("Write the result as one offline page.", "
 
 @dataclasses.dataclass(kw_only=True)
 class Common(Request):
-    """Which project a command works on, how to build it, and whom to tell how it goes."""
+    """Which project a command works on, how to build it, and its callbacks."""
 
     size: Annotated[Literal["quick", "full"], Flag("The workloads' size.")] = "quick"
     config: Annotated[StrPath | None, Flag("The asv.conf.json to use.", "FILE")] = None
@@ -43,7 +43,7 @@ class Common(Request):
         Names, Flag("Use this shell command as the suite. May be repeated.", "TEXT")
     ] = ()
     pytest_args: Annotated[
-        Names | None, Flag("Further arguments for pytest, in one string.", "TEXT", typed=str)
+        Names | None, Flag("Further arguments for pytest, in one string.", "TEXT", cli_type=str)
     ] = None
     repo: Annotated[
         StrPath | None, Flag("The repository, instead of the config's.", "PATH_OR_URL")
@@ -52,34 +52,37 @@ class Common(Request):
         StrPath | None, Flag("Use this interpreter as it is, or this version.", "same|PATH|X.Y")
     ] = None
     progress: Callable[[Progress], None] | None = None
-    # Told each note as it arises. Without it, the notes are in the result's `notes`.
+    # Called with each note as it arises. Without it, the notes are in the result's `notes`.
     note: Callable[[str], None] | None = None
 
 
 @dataclasses.dataclass(kw_only=True)
-class Varying(Request):
-    """The variables that one side has and the other has not."""
+class SideVariables(Request):
+    """The environment variables that one side has and the other has not."""
 
     base_env: Annotated[
         Mapping[str, str] | Names,
-        Flag("A variable for the base. May be repeated.", "NAME=VALUE", typed=list[str]),
+        Flag("A variable for the base. May be repeated.", "NAME=VALUE", cli_type=list[str]),
     ] = ()
     head_env: Annotated[
         Mapping[str, str] | Names,
-        Flag("A variable for the head. May be repeated.", "NAME=VALUE", typed=list[str]),
+        Flag("A variable for the head. May be repeated.", "NAME=VALUE", cli_type=list[str]),
     ] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        # The base's, then the head's.
         self.variables = [
-            {name: str(value) for name, value in flags.pairs(flag, given, "OMP_NUM_THREADS=1")}
-            for flag, given in (("base-env", self.base_env), ("head-env", self.head_env))
+            {name: str(value) for name, value in flags.pairs(flag, env, "OMP_NUM_THREADS=1")}
+            for flag, env in (("base-env", self.base_env), ("head-env", self.head_env))
         ]
 
 
 @dataclasses.dataclass(kw_only=True)
-class Choosing(Request):
-    bench: Annotated[Names, Flag("Only matching cases. May be repeated.", "REGEX", "-b")] = ()
+class CaseFilters(Request):
+    """Which cases a command works on."""
+
+    bench: Annotated[Names, Flag("Only matching cases. May be repeated.", "REGEX", short="-b")] = ()
     param: Params = None
 
     def __post_init__(self) -> None:
@@ -88,8 +91,8 @@ class Choosing(Request):
 
 
 @dataclasses.dataclass(kw_only=True)
-class Judging(Choosing):
-    """How a paired test is to be held."""
+class Judging(CaseFilters):
+    """How the cases of two sides are measured, and what size of change counts."""
 
     threshold: Annotated[Percent, Flag("`same` means shown to lie within this.", "PERCENT")] = "5%"
     floor: Annotated[

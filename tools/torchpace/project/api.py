@@ -24,21 +24,24 @@ _Request = TypeVar("_Request", bound=Common)
 _Result = TypeVar("_Result", bound=records.Result)
 
 
-def _taking(
-    kind: Callable[_Keywords, _Request],
+def _command(
+    make_request: Callable[_Keywords, _Request],
 ) -> Callable[
     [Callable[["Project", _Request], _Result]],
     Callable[Concatenate["Project", _Keywords], _Result],
 ]:
-    """Gives a method its request's fields as arguments, and writes the files that they ask for."""
+    """Turns a method that takes a request into one that takes the request's fields as arguments.
+
+    It also collects the notes, and writes the files that keywords such as `json` ask for.
+    """
 
     def decorate(work: Callable[["Project", _Request], _Result]) -> Any:
         @functools.wraps(work)
         def method(self: "Project", *arguments: Any, **keywords: Any) -> _Result:
             notes: list[str] = []
-            given = {**self._common, **keywords}
-            given["note"] = given["note"] or notes.append
-            request = kind(*arguments, **given)
+            options = {**self._common, **keywords}
+            options["note"] = options["note"] or notes.append
+            request = make_request(*arguments, **options)
             files = outputs.ready(request)
             try:
                 result = work(self, request)
@@ -49,9 +52,11 @@ def _taking(
             result.notes = list(dict.fromkeys([*notes, *result.notes]))
             return outputs.write(result, files)
 
-        own = inspect.signature(work)
-        parameters = [own.parameters["self"], *inspect.signature(kind).parameters.values()]
-        vars(method)["__signature__"] = own.replace(parameters=parameters)
+        # So that `help` and a notebook's completion list the keywords.
+        signature = inspect.signature(work)
+        fields = inspect.signature(make_request).parameters.values()
+        parameters = [signature.parameters["self"], *fields]
+        vars(method)["__signature__"] = signature.replace(parameters=parameters)
         return method
 
     return decorate
@@ -75,7 +80,7 @@ class Project:
     def __repr__(self) -> str:
         return f"Project({str(self.path)!r})"
 
-    @_taking(requests.Compare)
+    @_command(requests.Compare)
     def compare(self, request: requests.Compare) -> records.Comparison:
         """Whether `head` is slower or bigger than `base`, and why.
 
@@ -85,14 +90,14 @@ class Project:
 
         return compare(Workspace(self.path, request), request)
 
-    @_taking(requests.Run)
+    @_command(requests.Run)
     def run(self, request: requests.Run) -> records.RunSummary:
         """Benchmark a ref or a range, HEAD by default, and store the results."""
         from torchpace.history.run import run
 
         return run(Workspace(self.path, request), request)
 
-    @_taking(requests.Rank.with_suite_flags)
+    @_command(requests.Rank.with_suite_flags)
     def rank(self, request: requests.Rank) -> records.Ranking:
         """Which variant of a workload is fastest, in the working tree.
 
@@ -103,28 +108,28 @@ class Project:
 
         return rank(Workspace(self.path, request), request)
 
-    @_taking(requests.Bisect)
+    @_command(requests.Bisect)
     def bisect(self, request: requests.Bisect) -> records.Bisection:
         """The commit between `good` and `bad` that made a case slower or bigger."""
         from torchpace.bisection.bisect import bisect
 
         return bisect(Workspace(self.path, request), request)
 
-    @_taking(requests.Report)
+    @_command(requests.Report)
     def report(self, request: requests.Report) -> records.Report:
         """The stored results of a ref or a pin, HEAD by default."""
         from torchpace.store.lookup import report
 
         return report(Workspace(self.path, request), request)
 
-    @_taking(requests.Regressions)
+    @_command(requests.Regressions)
     def regressions(self, request: requests.Regressions) -> Regressions:
         """What got worse in the stored history, one for each commit, and how each stands now."""
         from torchpace.regressions.finding import regressions
 
         return regressions(Workspace(self.path, request), request)
 
-    @_taking(requests.Publish)
+    @_command(requests.Publish)
     def publish(self, request: requests.Publish) -> records.Publication:
         """Build the static site. `results` may be any asv results folder, with no config."""
         from torchpace.site.publish import publish
