@@ -1,4 +1,4 @@
-"""What a project's packaging says of it. Nothing of it is run, not even setup.py."""
+"""Reads a project's pyproject.toml, setup.cfg and setup.py, without running any of its code."""
 
 import ast
 import configparser
@@ -25,10 +25,10 @@ class Library:
     # Whether installing it is known to bring torch, and otherwise the extras that would.
     needs_torch: bool
     torch_extras: list[str]
-    # What its build needs, if torch is among that.
+    # The requirements of its build, if it is built against torch.
     build_tools: list[str]
     uses_uv: bool
-    # Otherwise it is an application, which is run from its checkout.
+    # False for an application, which is run from its checkout.
     is_built: bool
     # The Pythons that it allows, such as ">=3.12".
     pythons: str
@@ -43,49 +43,67 @@ def is_packaged(folder: Path) -> bool:
 def read(folder: Path) -> Library:
     data = pyproject.load(folder / "pyproject.toml")
     project, poetry = pyproject.table(data, "project"), pyproject.table(data, "tool.poetry")
-    cfg, (script, imports) = _setup_cfg(folder), _setup_py(folder)
-    declared = (source.get("name") for source in (project, poetry, cfg, script))
-    name = next((one for one in declared if one and isinstance(one, str)), None)
-    module = _module(folder, name or folder.name, _roots(data, cfg, script))
-
-    optional = pyproject.table(poetry, "dependencies.torch").get("optional")
-    required = [
-        *project.get("dependencies", ()),
-        *(() if optional else poetry.get("dependencies", ())),
-        *cfg.get("install_requires", "").splitlines(),
-        *(script.get("install_requires") or ()),
-    ]
+    cfg, (setup_args, imports) = _setup_cfg(folder), _setup_py(folder)
+    declared_names = (source.get("name") for source in (project, poetry, cfg, setup_args))
+    name = next((name for name in declared_names if name and isinstance(name, str)), None)
+    module = _module(folder, name or folder.name, _roots(data, cfg, setup_args))
+    uses_uv = (folder / "uv.lock").exists() or bool(pyproject.table(data, "tool.uv"))
+    is_built = _is_built(folder, data, uses_uv)
+    required = _dependencies(data, cfg, setup_args)
+    if not is_built:
+        # Importing an application may start it.
+        module = None
+        if (listing := folder / config.REQUIREMENTS).is_file():
+            required += listing.read_text("utf-8", "replace").splitlines()
     extras = pyproject.table(project, "optional-dependencies")
     tools = _names(pyproject.table(data, "build-system").get("requires", ["setuptools", "wheel"]))
-    uv = pyproject.table(data, "tool.uv")
-    uses_uv = (folder / "uv.lock").exists() or bool(uv)
-    # uv builds no project that has no build system.
-    backend = "build-system" in data or (folder / "setup.py").is_file() or not uses_uv
-    is_built = is_packaged(folder) and uv.get("package", poetry.get("package-mode", backend))
-    listed = folder / config.REQUIREMENTS
-    if not is_built and listed.is_file():
-        required += listed.read_text("utf-8", "replace").splitlines()
-    allowed = (
-        project.get("requires-python"),
-        pyproject.table(poetry, "dependencies").get("python"),
-        *(source.get("python_requires") for source in (cfg, script)),
-    )
     return Library(
-        name=name or (is_built and module) or folder.name,
-        # Importing an application may start it.
-        module=module if is_built else None,
+        name=name or module or folder.name,
+        module=module,
         needs_torch="torch" in _names(required),
         torch_extras=[extra for extra, texts in extras.items() if "torch" in _names(texts)],
         build_tools=sorted({*tools, "torch"}) if "torch" in (*tools, *imports) else [],
         uses_uv=uses_uv,
-        is_built=bool(is_built),
-        pythons=next((one for one in allowed if isinstance(one, str)), ""),
+        is_built=is_built,
+        pythons=_allowed_pythons(data, cfg, setup_args),
     )
 
 
+def _is_built(folder: Path, data: dict[str, Any], uses_uv: bool) -> bool:
+    if not is_packaged(folder):
+        return False
+    # uv builds no project that has no build system.
+    by_default = "build-system" in data or (folder / "setup.py").is_file() or not uses_uv
+    by_poetry = pyproject.table(data, "tool.poetry").get("package-mode", by_default)
+    return bool(pyproject.table(data, "tool.uv").get("package", by_poetry))
+
+
+def _dependencies(
+    data: dict[str, Any], cfg: dict[str, str], setup_args: dict[str, Any]
+) -> list[Any]:
+    poetry = pyproject.table(data, "tool.poetry")
+    torch_is_optional = pyproject.table(poetry, "dependencies.torch").get("optional")
+    return [
+        *pyproject.table(data, "project").get("dependencies", ()),
+        *(() if torch_is_optional else poetry.get("dependencies", ())),
+        *cfg.get("install_requires", "").splitlines(),
+        *(setup_args.get("install_requires") or ()),
+    ]
+
+
+def _allowed_pythons(data: dict[str, Any], cfg: dict[str, str], setup_args: dict[str, Any]) -> str:
+    specifiers = (
+        pyproject.table(data, "project").get("requires-python"),
+        pyproject.table(data, "tool.poetry.dependencies").get("python"),
+        cfg.get("python_requires"),
+        setup_args.get("python_requires"),
+    )
+    return next((text for text in specifiers if isinstance(text, str)), "")
+
+
 def _names(requirements: Iterable[object]) -> list[str]:
-    found = (re.match(r"\s*([\w.-]+)", str(text)) for text in requirements)
-    return [match[1].lower() for match in found if match]
+    matches = (re.match(r"\s*([\w.-]+)", str(text)) for text in requirements)
+    return [match[1].lower() for match in matches if match]
 
 
 def _setup_cfg(folder: Path) -> dict[str, str]:
@@ -106,20 +124,20 @@ def _setup_py(folder: Path) -> tuple[dict[str, Any], set[str]]:
     except SyntaxError as error:
         raise UsageError(f"{path} line {error.lineno}: {error.msg}") from None
     assigned: dict[str, ast.expr] = {}
-    given: list[ast.keyword] = []
+    keywords: list[ast.keyword] = []
     modules: list[str] = []
     for node in nodes:
         match node:
             case ast.Assign([ast.Name(name)], value):
                 assigned.setdefault(name, value)
             case ast.Call(ast.Name("setup") | ast.Attribute(attr="setup")):
-                given += node.keywords
+                keywords += node.keywords
             case ast.Import():
                 modules += (alias.name for alias in node.names)
             case ast.ImportFrom(str(module)):
                 modules.append(module)
     arguments = {}
-    for keyword in given:
+    for keyword in keywords:
         value = keyword.value
         value = assigned.get(value.id, value) if isinstance(value, ast.Name) else value
         try:
@@ -129,11 +147,12 @@ def _setup_py(folder: Path) -> tuple[dict[str, Any], set[str]]:
     return arguments, {module.partition(".")[0] for module in modules}
 
 
-def _roots(data: dict[str, Any], cfg: dict[str, str], script: dict[str, Any]) -> Iterator[str]:
+def _roots(data: dict[str, Any], cfg: dict[str, str], setup_args: dict[str, Any]) -> Iterator[str]:
     """The folders in which the packages may lie, likeliest first."""
     setuptools = pyproject.table(data, "tool.setuptools")
-    for mapping in (setuptools.get("package-dir"), script.get("package_dir")):
-        yield from [mapping[""]] if mapping and "" in mapping else ()
+    for mapping in (setuptools.get("package-dir"), setup_args.get("package_dir")):
+        if mapping and "" in mapping:
+            yield mapping[""]
     yield from pyproject.table(setuptools, "packages.find").get("where", ())
     yield from re.findall(r"^\s*=\s*(\S+)", cfg.get("package_dir", ""), re.MULTILINE)
     for package in pyproject.table(data, "tool.poetry").get("packages", ()):
@@ -146,17 +165,17 @@ def _roots(data: dict[str, Any], cfg: dict[str, str], script: dict[str, Any]) ->
 def _module(folder: Path, name: str, roots: Iterable[str]) -> str | None:
     """The top-level package whose name is most like the library's."""
     wanted = re.sub(r"[-.]", "_", name).lower()
-    found = []
+    candidates = []
     for path in (path for root in roots for path in sorted((folder / root).glob("*"))):
-        named = path.stem.lower() == wanted
+        has_name = path.stem.lower() == wanted
         # A lone module, or a namespace package, counts only if it has the library's name.
         if path.stem.isidentifier() and (
-            (named and (path.suffix == ".py" or any(path.rglob("*.py"))))
+            (has_name and (path.suffix == ".py" or any(path.rglob("*.py"))))
             or ((path / "__init__.py").is_file() and not _NOT_THE_LIBRARY.fullmatch(path.name))
         ):
-            found.append(path.stem)
+            candidates.append(path.stem)
     return max(
-        found,
-        key=lambda one: difflib.SequenceMatcher(a=one.lower(), b=wanted).ratio(),
+        candidates,
+        key=lambda module: difflib.SequenceMatcher(a=module.lower(), b=wanted).ratio(),
         default=None,
     )

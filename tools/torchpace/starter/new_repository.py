@@ -4,6 +4,7 @@ import importlib.metadata
 import json
 import re
 import urllib.parse
+from collections.abc import Iterable
 from pathlib import Path
 
 from torchpace.checkout.git import Repository
@@ -34,34 +35,41 @@ def init(folder: Path) -> str | None:
         " can reach.\n"
         f"{requirement or '# torchpace @ git+https://github.com/TORCHPACE_OWNER/torchpace@COMMIT'}\n"
     ).encode()
+    _require_free(folder, contents)
+    for name, content in contents.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    _commit(folder, contents)
+    return requirement
+
+
+def _require_free(folder: Path, names: Iterable[str]) -> None:
     if (folder / ".git").exists():
         raise UsageError(
             f"{folder} is a git repository already; init overwrites nothing. Name a new folder"
         )
-    targets = [folder / name for name in contents]
+    targets = [folder / name for name in names]
     taken = [path for path in targets if path.exists() or path.is_symlink()]
     taken += [parent for path in targets for parent in path.parents if parent.is_file()]
     if taken:
         raise UsageError(f"{taken[0]} exists; init overwrites nothing. Name a new folder")
 
-    for path, content in zip(targets, contents.values(), strict=True):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
+
+def _commit(folder: Path, names: Iterable[str]) -> None:
     repository = Repository(folder)
     repository.git("init", "--initial-branch=main")
-    repository.git("add", "--force", "--", *contents)
-    known = repository.ask("var", "GIT_COMMITTER_IDENT") and repository.ask(
-        "var", "GIT_AUTHOR_IDENT"
+    repository.git("add", "--force", "--", *names)
+    has_identity = all(
+        repository.ask("var", variable) for variable in ("GIT_COMMITTER_IDENT", "GIT_AUTHOR_IDENT")
     )
-    identity = [] if known else ["-c", "user.name=torchpace", "-c", "user.email="]
+    identity = [] if has_identity else ["-c", "user.name=torchpace", "-c", "user.email="]
     repository.git(*identity, "commit", "-m", "Start a torchpace benchmark repository")
-    return requirement
 
 
 def address() -> str | None:
     """torchpace's own OWNER/REPOSITORY@COMMIT, if it came from GitHub."""
-    found = re.search(r"https://github\.com/([\w-]+/[\w.-]+?)(?:\.git)?/?(@\w+)$", _origin() or "")
-    return found[1] + found[2] if found else None
+    match = re.search(r"https://github\.com/([\w-]+/[\w.-]+?)(?:\.git)?/?(@\w+)$", _origin() or "")
+    return match[1] + match[2] if match else None
 
 
 def _origin() -> str | None:
@@ -82,7 +90,7 @@ def _of_clone(folder: Path) -> str | None:
         return None
     clone = Repository(folder)
     url = clone.ask("remote", "get-url", "origin") or ""
-    found = re.search(r"\bgithub\.com[:/]([\w-]+/[\w.-]+?)(?:\.git)?/?$", url)
-    if found and clone.ask("for-each-ref", "--contains=HEAD", "refs/remotes/origin"):
-        return f"torchpace @ git+https://github.com/{found[1]}@{clone.resolve('HEAD')}"
+    match = re.search(r"\bgithub\.com[:/]([\w-]+/[\w.-]+?)(?:\.git)?/?$", url)
+    if match and clone.ask("for-each-ref", "--contains=HEAD", "refs/remotes/origin"):
+        return f"torchpace @ git+https://github.com/{match[1]}@{clone.resolve('HEAD')}"
     return None

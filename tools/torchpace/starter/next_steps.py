@@ -5,24 +5,27 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchpace.render import terminal
-from torchpace.starter.adopt import Adoption
+from torchpace.starter.adopt import InitResult
 
 
-def in_library(done: Adoption, notes: Sequence[str]) -> None:
-    for verb, paths in ("Kept", done.kept), ("Added to", done.extended), ("Wrote", done.written):
+def in_library(result: InitResult, notes: Sequence[str]) -> None:
+    by_verb = {"Kept": result.kept, "Added to": result.extended, "Wrote": result.written}
+    for verb, paths in by_verb.items():
         for path in paths:
             terminal.say(f"{verb} {path}")
     for note in notes:
         terminal.note(note)
-    options = [*done.options, *(["--tests", done.tests] if done.tests else [])]
+    options = list(result.options)
+    if result.tests:
+        options += ["--tests", result.tests]
     where = " at the top of the repository" if options else ""
     terminal.say(f"\nNext{where}:")
-    if done.cpu_torch:
-        terminal.say(f"  export {done.cpu_torch}   # optional: the small CPU torch")
+    if result.cpu_torch:
+        terminal.say(f"  export {result.cpu_torch}   # optional: the small CPU torch")
     terminal.say(f"  {shlex.join(['torchpace', 'compare', *options])}")
-    if done.example:
-        what = "a matrix product" if done.cpu_torch else "a sort"
-        terminal.say(f"\n{done.example} times {what}. Put your own call in its place.")
+    if result.example:
+        what = "a matrix product" if result.cpu_torch else "a sort"
+        terminal.say(f"\n{result.example} times {what}. Put your own call in its place.")
 
 
 def in_new_repository(folder: Path, requirement: str | None) -> None:

@@ -27,5 +27,5 @@ def root() -> Path:
 
 
 def files(folder: Path) -> list[str]:
-    found = (path for pattern in _PATTERNS for path in folder.glob(pattern))
-    return sorted(path.relative_to(folder).as_posix() for path in found)
+    paths = (path for pattern in _PATTERNS for path in folder.glob(pattern))
+    return sorted(path.relative_to(folder).as_posix() for path in paths)
