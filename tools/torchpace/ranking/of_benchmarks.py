@@ -57,7 +57,7 @@ def rank(workspace: Workspace, request: Rank) -> Ranking:
             groups = _choose(workspace, inventory, request, resolved.params)
             _check_settings_read(workspace, settings, from_set, groups)
             rows = _measure(workspace, launcher, request, groups)
-    # The commit that is made of a working tree is not in the user's repository.
+    # Edits are measured as a temporary commit, whose hash would mean nothing to the user.
     edited = not request.store and workspace.has_edits()
     result = Ranking(
         rows=rows,
@@ -122,7 +122,7 @@ def _require_imported(inventory: Inventory, workload: str | None) -> None:
 def _check_settings_accepted(
     inventory: Inventory, from_flags: Mapping[str, Plain], broken_anyway: set[str]
 ) -> None:
-    """A module refuses a value by raising as it is imported. That is wrong usage, and no fault."""
+    """A module refuses a value by raising as it is imported. That is a usage error."""
     reasons = [reason for name, reason in inventory.errors.items() if name not in broken_anyway]
     if from_flags and reasons:
         typed = " ".join(f"{flags.spelled(name)} {value}" for name, value in from_flags.items())
@@ -177,53 +177,64 @@ def _measure(
 
 
 def _plan(request: Rank, size: str, measured: Mapping[Measurement, VariantGroup]) -> Plan:
-    seconds, most = _DEFAULT_LIMITS[size]
+    default_seconds, most_rounds = _DEFAULT_LIMITS[size]
 
-    def undecided(measurement: Measurement) -> bool:
+    def prepare_next_round(measurement: Measurement) -> bool:
+        """Whether it needs another round. If so, narrows it to the variants that are in doubt."""
         if request.repeats:
             return len(measurement.rounds) < request.repeats
-        if request.budget is None and len(measurement.rounds) >= most:
+        if request.budget is None and len(measurement.rounds) >= most_rounds:
             return False
         group = measured[measurement]
-        ran = _ran(measurement, group)
-        wanted = ran and standings.unsettled(_readings(measurement), ran, group.racing(ran))
+        running = _running(measurement, group)
+        if not running:
+            return False
+        wanted = standings.unsettled(_readings(measurement), running, group.racing(running))
         if wanted:
             measurement.side_cases = [SideCase(0, group.cases[variant]) for variant in wanted]
         return bool(wanted)
 
     def needs(measurements: Sequence[Measurement]) -> dict[Measurement, Need]:
-        return {measurement: Need() for measurement in measurements if undecided(measurement)}
+        return {measurement: Need() for measurement in filter(prepare_next_round, measurements)}
 
     if request.budget is not None:
         return Plan(needs, request.budget, facts=True)
-    return Plan(needs, seconds, request.repeats or standings.ROUNDS_TO_DECIDE, facts=True)
+    assured_rounds = request.repeats or standings.ROUNDS_TO_DECIDE
+    return Plan(needs, default_seconds, assured_rounds, facts=True)
 
 
-def _ran(measurement: Measurement, group: VariantGroup) -> list[str]:
-    return [v for v, case in group.cases.items() if SideCase(0, case) not in measurement.stopped]
+def _running(measurement: Measurement, group: VariantGroup) -> list[str]:
+    """The variants that have neither skipped nor failed."""
+    return [
+        variant
+        for variant, case in group.cases.items()
+        if SideCase(0, case) not in measurement.stopped
+    ]
 
 
 def _readings(measurement: Measurement) -> standings.Rounds:
     return [
-        [{variants.variant(e.case): v.value for e, v in readings.items()} for readings in taken]
-        for taken in measurement.rounds
+        [
+            {variants.variant(key.case): reading.value for key, reading in readings.items()}
+            for readings in round_
+        ]
+        for round_ in measurement.rounds
     ]
 
 
 def _rows(measurement: Measurement, group: VariantGroup) -> list[RankRow]:
-    rows = list(_unplaced(measurement, group))
-    ran = _ran(measurement, group)
-    standings.place(
-        [r for r in rows if r.variant in ran], _readings(measurement), group.racing(ran)
-    )
+    rows = list(_rows_without_times(measurement, group))
+    running = _running(measurement, group)
+    timed_rows = [row for row in rows if row.variant in running]
+    standings.place(timed_rows, _readings(measurement), group.racing(running))
     return rows
 
 
-def _unplaced(measurement: Measurement, group: VariantGroup) -> Iterator[RankRow]:
+def _rows_without_times(measurement: Measurement, group: VariantGroup) -> Iterator[RankRow]:
     for variant, case in group.cases.items():
-        said = measurement.facts.get(SideCase(0, case), {})
+        reply = measurement.facts.get(SideCase(0, case), {})
         counts = next(iter(measurement.counts.get(SideCase(0, case), ())), {})
-        facts = {**said.get("facts", {}), "graph_breaks": counts.get("graph_breaks", 0)}
+        facts = {**reply.get("facts", {}), "graph_breaks": counts.get("graph_breaks", 0)}
         row = RankRow(
             workload=case.workload,
             benchmark=case.name,
@@ -232,25 +243,25 @@ def _unplaced(measurement: Measurement, group: VariantGroup) -> Iterator[RankRow
             standing="lower bound" if variant == group.declared.lower_bound else "measured",
             baseline=variant == group.baseline,
             peak_bytes=counts.get("peak_bytes"),
-            facts=facts if said else {},
+            facts=facts if reply else {},
         )
         if stop := measurement.stopped.get(SideCase(0, case)):
             row.standing = "skipped" if stop.status == "skipped" else "broken"
             row.reason = stop.reason
         else:
-            row.checked = bool(said.get("checked"))
+            row.checked = bool(reply.get("checked"))
         yield row
 
 
 def _layout(group: VariantGroup, request: Rank) -> RankLayout:
-    """A stored ranking gives every interval, which a table of the best and worst does not."""
+    """The site shows every interval, so a stored ranking has no table of the best and worst."""
     return group.layout.model_copy(update={"per": None} if request.store else {})
 
 
 def _store(
     workspace: Workspace, result: Ranking, inventory: Inventory, machine: str, environment: str
 ) -> None:
-    # It is the list of benchmarks that makes a folder one of results, to `merge` and `ci push`.
+    # `merge` and `ci push` know a results folder by its list of benchmarks, so it must have one.
     store = Store(workspace.results, workspace.note, repair=True)
     if result.size not in store.benchmarks():
         store.save_benchmarks(result.size, inventory.benchmarks)

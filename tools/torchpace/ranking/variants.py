@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import itertools
 import re
 from collections.abc import Callable, Sequence
 from typing import Literal
@@ -17,7 +16,7 @@ from torchpace.records import RankLayout
 _SIZE = re.compile(r"None|(np\.\w+|torch\.Size)?[-+('\[]*\d[-+\d.,_ex×kKM '()\[\]]*")
 
 
-class Declared(pydantic.BaseModel):
+class RankAttributes(pydantic.BaseModel):
     """The attributes of a class that `rank` reads."""
 
     baseline: str | None = None
@@ -39,7 +38,7 @@ class VariantGroup:
     # By variant, with the baseline first.
     cases: dict[str, Case]
     baseline: str
-    declared: Declared
+    declared: RankAttributes
 
     @property
     def first(self) -> Case:
@@ -47,7 +46,7 @@ class VariantGroup:
 
     @property
     def params(self) -> dict[str, Plain]:
-        return _others(self.first)
+        return other_params(self.first)
 
     @property
     def layout(self) -> RankLayout:
@@ -64,7 +63,10 @@ class VariantGroup:
         )
 
     def racing(self, variants: Sequence[str]) -> list[str]:
-        return [v for v in variants if self.declared.race and v != self.declared.lower_bound]
+        """Those of the variants that can win."""
+        if not self.declared.race:
+            return []
+        return [name for name in variants if name != self.declared.lower_bound]
 
 
 def variant(case: Case) -> str:
@@ -72,44 +74,52 @@ def variant(case: Case) -> str:
 
 
 def axis_of(case: Case) -> str:
-    """Without `variant`, the one that has the baseline, or else the first that is not numbers."""
+    """The parameter whose values are the variants.
+
+    That is `variant`; or else the one that has the baseline; or else the first that is not numbers.
+    """
     if "variant" in case.params:
         return "variant"
     axes = dict(zip(case.params, case.benchmark["params"], strict=True))
     if not case.benchmark.get("race", True):
         return next(iter(axes))
-    baseline = case.benchmark.get("baseline")
-    declared = (name for name, axis in axes.items() if {baseline, repr(baseline)} & set(axis))
-    worded = (name for name, axis in axes.items() if axis[1:] and not _are_numbers(axis))
-    return next(itertools.chain(declared if baseline else (), worded, axes))
+    if baseline := case.benchmark.get("baseline"):
+        for name, values in axes.items():
+            if baseline in values or repr(baseline) in values:
+                return name
+    for name, values in axes.items():
+        if len(values) > 1 and not _are_numbers(values):
+            return name
+    return next(iter(axes))
 
 
 def _are_numbers(axis: Sequence[str]) -> bool:
     return all(map(_SIZE.fullmatch, axis))
 
 
-def _maybe_sizes(case: Case, declared: Declared) -> bool:
+def _maybe_sizes(case: Case, declared: RankAttributes) -> bool:
     axis = axis_of(case)
     numbers = _are_numbers(case.benchmark["params"][list(case.params).index(axis)])
     return numbers and axis != "variant" and declared.race and not declared.baseline
 
 
-def _others(case: Case) -> dict[str, Plain]:
+def other_params(case: Case) -> dict[str, Plain]:
+    """All its parameters but the variant."""
     return {name: value for name, value in case.params.items() if name != axis_of(case)}
 
 
 def timed(cases: Sequence[Case], workload: str | None) -> list[Case]:
     """The cases that could be ranked."""
-    found = [case for case in cases if case.metric == "time" and case.values]
-    if not found:
+    rankable = [case for case in cases if case.metric == "time" and case.values]
+    if not rankable:
         raise UsageError(
             "nothing to rank: rank needs a time_ method with a parameter whose values are the"
             " variants. Name it `variant`"
         )
-    workloads = {case.workload for case in found}
+    workloads = {case.workload for case in rankable}
     if workload and workload not in workloads:
         raise UsageError(f"no workload {workload}.{nearest(workload, workloads)}")
-    return [case for case in found if workload in (None, case.workload)]
+    return [case for case in rankable if workload in (None, case.workload)]
 
 
 def choose(
@@ -127,7 +137,7 @@ def choose(
         first = benchmark_cases[0]
         declared = _declared(first, note)
         baseline = _baseline(benchmark_cases, declared, note)
-        defaults = _narrowed(first, declared, selection)
+        defaults = _default_selection(first, declared, selection)
         wanted = set(filter(defaults.matches, selected.intersection(benchmark_cases)))
         groups += _groups(benchmark_cases, wanted, baseline, declared)
     if not groups:
@@ -138,7 +148,7 @@ def choose(
     return groups
 
 
-def _baseline(cases: Sequence[Case], declared: Declared, note: Callable[[str], None]) -> str:
+def _baseline(cases: Sequence[Case], declared: RankAttributes, note: Callable[[str], None]) -> str:
     """The baseline of one benchmark's cases, with a note where the ranking may surprise."""
     first, names = cases[0], list(map(variant, cases))
     baseline = declared.baseline or names[0]
@@ -150,13 +160,13 @@ def _baseline(cases: Sequence[Case], declared: Declared, note: Callable[[str], N
 
 
 def _groups(
-    cases: Sequence[Case], wanted: set[Case], baseline: str, declared: Declared
+    cases: Sequence[Case], wanted: set[Case], baseline: str, declared: RankAttributes
 ) -> list[VariantGroup]:
     """One benchmark's wanted cases, with their baselines, by their other parameters."""
     by_params = collections.defaultdict(list)
     for case in sorted(cases, key=lambda case: variant(case) != baseline):
         if case in wanted or variant(case) == baseline:
-            by_params[repr(_others(case))].append(case)
+            by_params[repr(other_params(case))].append(case)
     return [
         VariantGroup({variant(case): case for case in group}, baseline, declared)
         for group in by_params.values()
@@ -164,13 +174,13 @@ def _groups(
     ]
 
 
-def _declared(case: Case, note: Callable[[str], None]) -> Declared:
-    for name in case.benchmark.keys() - Declared.model_fields.keys():
+def _declared(case: Case, note: Callable[[str], None]) -> RankAttributes:
+    for name in case.benchmark.keys() - RankAttributes.model_fields.keys():
         if name.startswith("rank_"):
-            known = (known for known in Declared.model_fields if known.startswith("rank_"))
+            known = (field for field in RankAttributes.model_fields if field.startswith("rank_"))
             note(f"rank does not read {case.owner}.{name}.{nearest(name, known)}")
     try:
-        declared = Declared.model_validate(case.benchmark)
+        declared = RankAttributes.model_validate(case.benchmark)
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         raise UsageError(
@@ -181,18 +191,18 @@ def _declared(case: Case, note: Callable[[str], None]) -> Declared:
     return declared
 
 
-def _narrowed(case: Case, declared: Declared, selection: Selection) -> Selection:
-    """The class's own choice, for the parameters of which the user has said nothing."""
+def _default_selection(case: Case, declared: RankAttributes, selection: Selection) -> Selection:
+    """The class's `rank_params`, for the parameters of which the user has said nothing."""
     defaults = {
-        name: [str(one) for one in (value if isinstance(value, list) else [value])]
+        name: list(map(str, value if isinstance(value, list) else [value]))
         for name, value in declared.rank_params.items()
     }
-    given = {**defaults, **selection.params}
-    return Selection(
-        params={
-            # A value that names another parameter follows that one.
-            name: given.get(values[0], ["all"]) if values and values[0] in case.params else values
-            for name, values in defaults.items()
-            if name not in selection.params
-        }
-    )
+    effective = {**defaults, **selection.params}
+    params: dict[str, Sequence[str]] = {}
+    for name, values in defaults.items():
+        if name in selection.params:
+            continue
+        # A value that names another parameter follows that one.
+        follows = values and values[0] in case.params
+        params[name] = effective.get(values[0], ["all"]) if follows else values
+    return Selection(params=params)

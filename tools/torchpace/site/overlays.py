@@ -41,8 +41,7 @@ class Placed:
 
 def _others(case: Case) -> dict[str, Plain]:
     """Its parameters other than the variant, as a ranking's row has them."""
-    name = variants.variant(case)
-    return variants.VariantGroup({name: case}, name, variants.Declared()).params
+    return variants.other_params(case)
 
 
 def group_id(case: Case) -> str:

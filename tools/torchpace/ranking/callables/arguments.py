@@ -15,14 +15,14 @@ Note = Callable[[str], None]
 
 
 class Arguments:
-    """For one call. `given` has the positional ones, and then the keywords' values."""
+    """One call's arguments. `originals` has the positional ones, and then the keywords' values."""
 
     def __init__(self, positional: tuple[Any, ...], keywords: Mapping[str, Any]) -> None:
-        self.given = (*positional, *keywords.values())
+        self.originals = (*positional, *keywords.values())
         self._positional, self._names = len(positional), list(keywords)
-        # Open files have no copies, so they are wound back to these places.
+        # Open files cannot be copied, so they are wound back to these offsets.
         self.files: list[tuple[Any, int]] = []
-        for leaf in values.leaves(self.given):
+        for leaf in values.leaves(self.originals):
             if isinstance(leaf, Iterator | AsyncIterator) and values.copied((leaf,))[0] is leaf:
                 self._share(leaf)
 
@@ -36,14 +36,16 @@ class Arguments:
             )
 
     def copied(self, note: Note = lambda _: None) -> tuple[Any, ...]:
-        for file, place in self.files:
-            file.seek(place)
-        return values.copied(self.given, note)
+        for file, offset in self.files:
+            file.seek(offset)
+        return values.copied(self.originals, note)
 
-    def bound(self, function: Callable[..., object], own: tuple[Any, ...]) -> Callable[[], object]:
-        """The call on one of the copies."""
-        keywords = dict(zip(self._names, own[self._positional :], strict=True))
-        return functools.partial(function, *own[: self._positional], **keywords)
+    def bound(
+        self, function: Callable[..., object], copies: tuple[Any, ...]
+    ) -> Callable[[], object]:
+        """The function with these arguments, which come from `copied`."""
+        keywords = dict(zip(self._names, copies[self._positional :], strict=True))
+        return functools.partial(function, *copies[: self._positional], **keywords)
 
 
 def sets(
@@ -51,47 +53,54 @@ def sets(
 ) -> dict[str | None, Arguments]:
     """Each set of arguments, by its label. A lone set has none."""
 
-    def arguments(one: Any) -> Arguments:
-        if not _are_keywords(one, baseline):
-            return Arguments(one if isinstance(one, tuple) else (one,), kwargs)
-        note(f"These inputs were passed as keyword arguments: {', '.join(one)}.")
-        if twice := one.keys() & kwargs.keys():
+    def arguments(entry: Any) -> Arguments:
+        if not _are_keywords(entry, baseline):
+            return Arguments(entry if isinstance(entry, tuple) else (entry,), kwargs)
+        note(f"These inputs were passed as keyword arguments: {', '.join(entry)}.")
+        if twice := entry.keys() & kwargs.keys():
             raise UsageError(f"{min(twice)} is in both inputs and kwargs. Take it out of one")
-        return Arguments((), {**one, **kwargs})
+        return Arguments((), {**entry, **kwargs})
 
     if isinstance(inputs, tuple) or _are_keywords(inputs, baseline):
         return {None: arguments(inputs)}
-    named: list[tuple[str, Any]] = []
+    entries = _labelled(inputs, note)
+    labels = [label for label, _ in entries]
+    return {
+        f"{label} ({number})" if labels.count(label) > 1 else label: arguments(entry)
+        for number, (label, entry) in enumerate(entries, 1)
+    }
+
+
+def _labelled(inputs: object, note: Note) -> list[tuple[str, Any]]:
+    """The entries of a dict by their keys, or those of a list by their shapes."""
+    entries: list[tuple[str, Any]] = []
     if isinstance(inputs, Mapping):
-        named = [(str(label), one) for label, one in inputs.items()]
-        if not any(isinstance(one, tuple | Mapping) for _, one in named):
+        entries = [(str(label), entry) for label, entry in inputs.items()]
+        if not any(isinstance(entry, tuple | Mapping) for _, entry in entries):
             note("Each entry of inputs was ranked apart. For keyword arguments, use kwargs.")
-    elif isinstance(inputs, list) and all(isinstance(one, tuple) for one in inputs):
-        named = [(", ".join(map(values.described, one)), one) for one in inputs]
-    if not named:
+    elif isinstance(inputs, list) and all(isinstance(entry, tuple) for entry in inputs):
+        entries = [(", ".join(map(values.described, entry)), entry) for entry in inputs]
+    if not entries:
         raise UsageError(
             "inputs is a tuple of arguments, such as (x,). For several sizes it is a list of"
             ' tuples, or a dict such as {"small": (x,), "large": (y,)}'
         )
-    labels = [label for label, _ in named]
-    return {
-        f"{label} ({place})" if labels.count(label) > 1 else label: arguments(one)
-        for place, (label, one) in enumerate(named, 1)
-    }
+    return entries
 
 
-def _are_keywords(given: object, function: Callable[..., object]) -> bool:
+def _are_keywords(entry: object, function: Callable[..., object]) -> bool:
     """Whether the function names a mapping's keys as parameters, or can take it in no other way."""
-    if not (isinstance(given, Mapping) and given and all(isinstance(key, str) for key in given)):
+    if not (isinstance(entry, Mapping) and entry and all(isinstance(key, str) for key in entry)):
         return False
-    if any(isinstance(one, tuple | Mapping) for one in given.values()):
+    if any(isinstance(value, tuple | Mapping) for value in entry.values()):
         return False
     with contextlib.suppress(TypeError, ValueError):
         signature = inspect.signature(getattr(function, "forward", function))
-        signature.bind_partial(**given)
-        if len(given) > 1 and given.keys() <= signature.parameters.keys():
+        signature.bind_partial(**entry)
+        if len(entry) > 1 and entry.keys() <= signature.parameters.keys():
             return True
         return all(
-            one.kind in (one.KEYWORD_ONLY, one.VAR_KEYWORD) for one in signature.parameters.values()
+            parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD)
+            for parameter in signature.parameters.values()
         )
     return False

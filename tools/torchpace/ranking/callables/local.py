@@ -10,17 +10,16 @@ import numpy as np
 
 from torchpace.measure import turns
 from torchpace.ranking import standings
-from torchpace.ranking.callables import answers, closeness, remembering, state
-from torchpace.ranking.callables.answers import Comparison
+from torchpace.ranking.callables import answers, closeness, lru_caches, state
+from torchpace.ranking.callables.answers import Comparer
 from torchpace.ranking.callables.arguments import Arguments
-from torchpace.ranking.callables.contender import Variant
+from torchpace.ranking.callables.variant import Variant
 from torchpace.records import RankRow
 
 NAME = "callables"
-# Where no budget is given.
-_SECONDS = 10.0
+_DEFAULT_BUDGET_SECONDS = 10.0
 # The standard error of a round's ratios, above which it takes further turns.
-_ERROR = 0.01
+_ROUND_ERROR = 0.01
 
 
 class LocalMeasurement:
@@ -30,16 +29,16 @@ class LocalMeasurement:
         self,
         functions: Mapping[str, Callable[..., object]],
         arguments: Arguments,
-        settings: state.Settings,
+        settings: state.TorchSettings,
         compiled: Collection[str],
         watch: Callable[[str], None],
     ) -> None:
-        """`compiled` names those that compiled for earlier inputs."""
+        """`compiled` names the functions that compiled for earlier inputs."""
         self._arguments, self._watch = arguments, watch
         self._functions = list(functions.values())
         self._variants = [
-            Variant(name, one, arguments, settings, name in compiled)
-            for name, one in functions.items()
+            Variant(name, function, arguments, settings, name in compiled)
+            for name, function in functions.items()
         ]
         self._rounds: list[list[dict[str, float]]] = []
         self.notes: list[str] = []
@@ -49,11 +48,11 @@ class LocalMeasurement:
         return [variant for variant in self._variants if variant.broken is None]
 
     def run(
-        self, compare: Mapping[str, Comparison], repeats: int | None, budget: float | None
+        self, compare: Mapping[str, Comparer], repeats: int | None, budget: float | None
     ) -> None:
         self._watch("first calls")
-        checker = answers.Checker(compare, self.notes.append)
-        checker.first(self._variants)
+        checker = answers.AnswerChecker(compare, self.notes.append)
+        checker.check_first_calls(self._variants)
         # Where none changes its inputs, all share one copy, and so one place in memory.
         changing = [variant.name for variant in self._running if variant.mutates]
         self.notes += (
@@ -66,37 +65,41 @@ class LocalMeasurement:
         def inputs() -> tuple[Any, ...]:
             return self._arguments.copied() if shared is None else shared
 
-        caches = remembering.caches(self._functions)
+        caches = lru_caches.find(self._functions)
         for variant in self._running:
             variant.warm(inputs, fresh, caches)
         self._measure(repeats, budget)
         self._watch("memory and answers")
         for variant in self._running:
-            variant.time_singly(all(other.alone for other in self._running))
+            variant.time_singly(all(other.single_threaded for other in self._running))
             variant.probe()
-        checker.again(self._running)
-        if shared is not None and closeness.changed(shared, self._arguments.given):
+        checker.check_later_calls(self._running)
+        if shared is not None and closeness.changed(shared, self._arguments.originals):
             self.notes.append("A later call changed the inputs, so the times may not be fair.")
         self.notes += (note for variant in self._variants for note in variant.notes)
 
     def _measure(self, repeats: int | None, budget: float | None) -> None:
-        assured = 1 if budget is not None else repeats or standings.ROUNDS_TO_DECIDE
-        deadline = time.perf_counter() + (_SECONDS if budget is None else budget)
+        assured_rounds = 1 if budget is not None else repeats or standings.ROUNDS_TO_DECIDE
+        deadline = time.perf_counter() + (_DEFAULT_BUDGET_SECONDS if budget is None else budget)
         order = random.Random()
-        while wanted := self._wanted(repeats):
-            if len(self._rounds) >= assured and time.perf_counter() > deadline:
+        while wanted := self._next_round(repeats):
+            if len(self._rounds) >= assured_rounds and time.perf_counter() > deadline:
                 return
             self._watch(f"round {len(self._rounds) + 1}")
             order.shuffle(wanted)
             # A thread pool that spins on after its call takes a core from whichever comes next.
-            alone = all(variant.alone for variant in wanted)
-            readings = turns.alternate({v.name: v.sampler(alone) for v in wanted}, _ERROR)
+            discount_waits = all(variant.single_threaded for variant in wanted)
+            samplers = {variant.name: variant.sampler(discount_waits) for variant in wanted}
+            readings = turns.alternate(samplers, _ROUND_ERROR)
             self._rounds.append([{name: reading.value for name, reading in readings.items()}])
 
-    def _wanted(self, repeats: int | None) -> list[Variant]:
+    def _next_round(self, repeats: int | None) -> list[Variant]:
+        """The variants that need another round."""
         running = self._running
-        if not (running and self._rounds) or repeats:
-            return running if len(self._rounds) < (repeats or 1) else []
+        if repeats:
+            return running if len(self._rounds) < repeats else []
+        if not running or not self._rounds:
+            return running
         names = [variant.name for variant in running]
         unsettled = standings.unsettled(self._rounds, names, names)
         return [variant for variant in running if variant.name in unsettled]

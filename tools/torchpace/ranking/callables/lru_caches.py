@@ -1,4 +1,4 @@
-"""Finds the caches that answer for a function. Every timed call has the same inputs."""
+"""Finds `lru_cache`s. Every timed call has the same inputs, so one could hide all the work."""
 
 import functools
 import gc
@@ -10,16 +10,18 @@ _CACHE = type(functools.cache(abs))
 _INSTALLED = sysconfig.get_path("stdlib"), "site-packages", "dist-packages"
 
 
-def caches(functions: list[Callable[..., object]]) -> list[Any]:
-    """The `lru_cache`s that are these functions, or in the user's code. Libraries have many."""
+def find(functions: list[Callable[..., object]]) -> list[Any]:
+    """The caches among these functions or in the user's code, but not the many of libraries."""
 
     def is_users(cache: Any) -> bool:
         code = getattr(getattr(cache, "__wrapped__", None), "__code__", None)
-        own = code is not None and not any(place in code.co_filename for place in _INSTALLED)
-        return own or any(cache is function for function in functions)
+        in_user_code = code is not None and not any(
+            place in code.co_filename for place in _INSTALLED
+        )
+        return in_user_code or any(cache is function for function in functions)
 
-    return [one for one in gc.get_objects() if type(one) is _CACHE and is_users(one)]
+    return [cache for cache in gc.get_objects() if type(cache) is _CACHE and is_users(cache)]
 
 
-def hits(found: list[Any]) -> list[int]:
-    return [cache.cache_info().hits for cache in found]
+def hits(caches: list[Any]) -> list[int]:
+    return [cache.cache_info().hits for cache in caches]

@@ -4,6 +4,7 @@ A closure cannot be sent to a worker, and a process with CUDA or OpenMP running 
 """
 
 import datetime
+import functools
 import math
 import numbers
 import platform
@@ -17,7 +18,7 @@ from torchpace.errors import UsageError, nearest
 from torchpace.measure import protections
 from torchpace.measure.hardware import hardware
 from torchpace.ranking.callables import answers, arguments, state
-from torchpace.ranking.callables.answers import Check
+from torchpace.ranking.callables.answers import Check, Comparer
 from torchpace.ranking.callables.arguments import Inputs
 from torchpace.ranking.callables.closeness import Tolerance
 from torchpace.ranking.callables.local import NAME, LocalMeasurement
@@ -62,16 +63,9 @@ def rank(
     of inputs), or there are exactly `repeats` of them. `threads` sets torch's threads meanwhile.
     """
     start = time.perf_counter()
-    time.sleep(1e-6)
-    if time.perf_counter() == start:
-        raise UsageError("the clock stands still. Call rank outside freezegun's freeze_time")
-    _validate(variants, check)
-    for keyword, number, least in (("repeats", repeats, 2), ("threads", threads, 1)):
-        if number is not None and not (isinstance(number, int) and number >= least):
-            raise UsageError(f"{keyword} is a whole number of at least {least}, not {number!r}")
-    for keyword, amount in (("budget", budget), ("rtol", rtol), ("atol", atol)):
-        if amount is not None and not (isinstance(amount, int | float) and amount >= 0):
-            raise UsageError(f"{keyword} is a number of at least 0, not {amount!r}")
+    _require_running_clock()
+    _check_variants(variants, check)
+    _check_numbers(repeats=repeats, threads=threads, budget=budget, rtol=rtol, atol=atol)
     if repeats and budget is not None:
         raise UsageError("give repeats or budget, not both")
     if check is not True and (rtol, atol) != (None, None):
@@ -81,49 +75,43 @@ def rank(
     if not isinstance(kwargs, Mapping | None):
         raise UsageError(f"kwargs is a dict of keyword arguments, not a {type(kwargs).__name__}")
     inexact = _approximate(approximate, variants)
-    if inexact and not check:
-        raise UsageError("approximate weighs the answers, so it cannot go with check=False")
-    if inexact and len(set(inexact)) == len(variants) - 1 and (rtol, atol) != (None, None):
-        raise UsageError(
-            "rtol and atol are for exact variants, and all are approximate. To limit their error,"
-            " give a `check` function"
-        )
-    compare = {
-        variant: answers.comparison(check, Tolerance(rtol, atol, approximate=variant in inexact))
-        for variant in variants
-        if check
-    }
+    comparers = _comparers(variants, inexact, check, rtol, atol)
     rows: list[RankRow] = []
     notes = protections.caveats(workers=False)
-    sets = arguments.sets(inputs, kwargs or {}, next(iter(variants.values())), notes.append)
-    counts = _items(items, list(sets))
+    baseline = next(iter(variants.values()))
+    input_sets = arguments.sets(inputs, kwargs or {}, baseline, notes.append)
+    item_counts = _items(items, len(input_sets))
+    budget_per_set = None if budget is None else budget / len(input_sets)
     with state.preserved(threads) as settings:
-        for done, (label, given) in enumerate(sets.items()):
-
-            def watch(stage: str, done: int = done, label: str | None = label) -> None:
-                if progress:
-                    progress(Progress(stage, done, len(sets), label or ""))
-
-            measurement = LocalMeasurement(variants, given, settings, _compiling(rows), watch)
-            measurement.run(compare, repeats, None if budget is None else budget / len(sets))
-            rows += measurement.rows(
-                {} if label is None else {"inputs": label}, counts[done], inexact
-            )
+        for index, (label, input_set) in enumerate(input_sets.items()):
+            watch = functools.partial(_report_stage, progress, index, len(input_sets), label)
+            compiled = _compile_seconds(rows)
+            measurement = LocalMeasurement(variants, input_set, settings, compiled, watch)
+            measurement.run(comparers, repeats, budget_per_set)
+            params = {} if label is None else {"inputs": label}
+            rows += measurement.rows(params, item_counts[index], inexact)
             notes += measurement.notes
-        used = state.torch() and {"threads": state.torch().get_num_threads()}
-    notes += (
+        torch = state.torch()
+        used_settings = {"threads": torch.get_num_threads()} if torch else {}
+    return _ranking(rows, notes, name, used_settings, start)
+
+
+def _ranking(
+    rows: list[RankRow], notes: list[str], name: str, settings: dict[str, Any], start: float
+) -> Ranking:
+    compile_notes = (
         f"{variant} took {units.seconds(seconds, 2)} to compile, which is not in its time."
-        for variant, seconds in _compiling(rows).items()
+        for variant, seconds in _compile_seconds(rows).items()
     )
     packages = {"torch": str(state.torch().__version__)} if state.torch() else {}
     return Ranking(
         rows=rows,
         layouts={NAME: RankLayout(star={"ran_eagerly": _EAGER})},
-        notes=list(dict.fromkeys(notes)),
+        notes=list(dict.fromkeys([*notes, *compile_notes])),
         name=name,
         date=datetime.date.today().isoformat(),
         size="",
-        settings=used or {},
+        settings=settings,
         allocator="stock",
         build=Build(label=NAME, commit="", python=platform.python_version(), packages=packages),
         hardware=hardware(),
@@ -131,7 +119,36 @@ def rank(
     )
 
 
-def _validate(variants: object, check: object) -> None:
+def _report_stage(
+    progress: Callable[[Progress], None] | None,
+    done: int,
+    total: int,
+    label: str | None,
+    stage: str,
+) -> None:
+    if progress:
+        progress(Progress(stage, done, total, label or ""))
+
+
+def _require_running_clock() -> None:
+    before = time.perf_counter()
+    time.sleep(1e-6)
+    if time.perf_counter() == before:
+        raise UsageError("the clock stands still. Call rank outside freezegun's freeze_time")
+
+
+def _check_numbers(
+    *, repeats: object, threads: object, budget: object, rtol: object, atol: object
+) -> None:
+    for keyword, number, least in (("repeats", repeats, 2), ("threads", threads, 1)):
+        if number is not None and not (isinstance(number, int) and number >= least):
+            raise UsageError(f"{keyword} is a whole number of at least {least}, not {number!r}")
+    for keyword, amount in (("budget", budget), ("rtol", rtol), ("atol", atol)):
+        if amount is not None and not (isinstance(amount, int | float) and amount >= 0):
+            raise UsageError(f"{keyword} is a number of at least 0, not {amount!r}")
+
+
+def _check_variants(variants: object, check: object) -> None:
     if not (isinstance(variants, Mapping) and variants):
         raise UsageError('rank takes callables by name, such as {"eager": f, "fused": g}')
     for name, function in variants.items():
@@ -147,10 +164,10 @@ def _validate(variants: object, check: object) -> None:
 
 
 def _approximate(approximate: object, variants: Mapping[str, object]) -> list[str]:
-    """The names of those that may differ from the baseline."""
+    """The names of the variants that may differ from the baseline."""
     baseline, *others = variants
     if isinstance(approximate, bool):
-        return others * approximate
+        return others if approximate else []
     names = [approximate] if isinstance(approximate, str) else approximate
     if not isinstance(names, Collection):
         raise UsageError(f"approximate is True, or a list of variants' names; not {approximate!r}")
@@ -162,21 +179,46 @@ def _approximate(approximate: object, variants: Mapping[str, object]) -> list[st
     return list(names)
 
 
-def _items(items: object, labels: list[str | None]) -> list[float | None]:
-    """For each set of inputs."""
-    counts: Any = items if isinstance(items, list) else [items] * len(labels)
-    if items is not None and not (
-        len(counts) == len(labels)
-        and all(isinstance(one, numbers.Real) and 0 < float(one) < math.inf for one in counts)
+def _comparers(
+    variants: Collection[str],
+    inexact: Collection[str],
+    check: bool | Check,
+    rtol: float | None,
+    atol: float | None,
+) -> dict[str, Comparer]:
+    """How each variant's answer is checked. Empty with `check=False`."""
+    if inexact and not check:
+        raise UsageError("approximate weighs the answers, so it cannot go with check=False")
+    if inexact and len(set(inexact)) == len(variants) - 1 and (rtol, atol) != (None, None):
+        raise UsageError(
+            "rtol and atol are for exact variants, and all are approximate. To limit their error,"
+            " give a `check` function"
+        )
+    if not check:
+        return {}
+    return {
+        variant: answers.comparer(check, Tolerance(rtol, atol, approximate=variant in inexact))
+        for variant in variants
+    }
+
+
+def _items(items: object, set_count: int) -> list[float | None]:
+    """How many items a call handles, for each set of inputs."""
+    if items is None:
+        return [None] * set_count
+    counts: Any = items if isinstance(items, list) else [items] * set_count
+    if not (
+        len(counts) == set_count
+        and all(isinstance(count, numbers.Real) and 0 < float(count) < math.inf for count in counts)
     ):
         raise UsageError(
             "items is the number that one call handles, such as 32, or a list of one for each set"
             f" of inputs; not {items!r}"
         )
-    return [count and float(count) for count in counts]
+    return [float(count) for count in counts]
 
 
-def _compiling(rows: list[RankRow]) -> dict[str, float]:
+def _compile_seconds(rows: list[RankRow]) -> dict[str, float]:
     """The seconds that each variant has spent on compiling."""
     spent: dict[str, float] = {}
     for row in rows:

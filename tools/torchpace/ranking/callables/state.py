@@ -23,7 +23,7 @@ def torch() -> Any:
     return sys.modules.get("torch")
 
 
-class Settings:
+class TorchSettings:
     """torch's settings as they are now. One variant must not change them for the next."""
 
     def __init__(self) -> None:
@@ -31,8 +31,11 @@ class Settings:
 
     @staticmethod
     def _read() -> dict[str, object]:
+        """Each setting's value, by the name of its setter."""
+        if not torch():
+            return {}
         values = {}
-        for getter, setter in _SETTINGS.items() if torch() else ():
+        for getter, setter in _SETTINGS.items():
             # The precision cannot be read once the newer flags for each backend have been used.
             with contextlib.suppress(RuntimeError):
                 values[setter] = getattr(torch(), getter)()
@@ -44,14 +47,16 @@ class Settings:
                 getattr(torch(), setter)(self._values[setter])
 
 
-class Generators:
+class RandomState:
     """The global random generators of Python, NumPy and torch, as they are now."""
 
     def __init__(self) -> None:
         self._python, self._numpy = random.getstate(), np.random.get_state()
-        self._cpu = torch() and torch().get_rng_state()
-        in_use = torch() and torch().cuda.is_initialized()
-        self._cuda = torch().cuda.get_rng_state_all() if in_use else None
+        self._cpu = self._cuda = None
+        if torch():
+            self._cpu = torch().get_rng_state()
+            if torch().cuda.is_initialized():
+                self._cuda = torch().cuda.get_rng_state_all()
 
     def restore(self) -> None:
         random.setstate(self._python)
@@ -63,13 +68,13 @@ class Generators:
 
 
 @contextlib.contextmanager
-def preserved(threads: int | None) -> Iterator[Settings]:
-    """Gives the settings to measure under."""
-    settings, generators = Settings(), Generators()
+def preserved(threads: int | None) -> Iterator[TorchSettings]:
+    """Gives the settings to measure under, and afterwards puts the process's state back."""
+    settings, generators = TorchSettings(), RandomState()
     try:
         if threads:
             torch().set_num_threads(threads)
-        yield Settings()
+        yield TorchSettings()
     finally:
         settings.restore()
         generators.restore()

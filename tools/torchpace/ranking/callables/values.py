@@ -17,7 +17,8 @@ import numpy as np
 
 from torchpace.ranking.callables import state
 
-_WHOLE = (type, enum.Enum, types.ModuleType, types.FunctionType, types.MethodType)
+# Values of these types are compared as a whole.
+_OPAQUE = (type, enum.Enum, types.ModuleType, types.FunctionType, types.MethodType)
 _FLAT = (str, bytes, bytearray, memoryview, range)
 # What most long lists hold. They are passed over quickly.
 PLAIN = {int, float, str, bool, bytes, type(None)}
@@ -35,7 +36,7 @@ def parts(value: Any) -> Mapping[Any, Any] | Sequence[Any] | None:
     """What a value holds, by key or in order. None for one that is compared as a whole."""
     if is_tensor(value):
         return value.unbind() if value.is_nested else None
-    if isinstance(value, (*_WHOLE, *_FLAT, Iterator)) or is_array(value):
+    if isinstance(value, (*_OPAQUE, *_FLAT, Iterator)) or is_array(value):
         return None
     if isinstance(value, Mapping | Sequence):
         return value
@@ -53,18 +54,20 @@ def lacks_equality(value: object) -> bool:
 
 
 def leaves(value: object) -> Iterator[Any]:
-    """All but the plain numbers and texts, in a fixed order."""
+    """The innermost values of a nest in a fixed order, without its plain numbers and texts."""
     waiting, seen = [value], {}
     while waiting:
-        one = waiting.pop()
-        if id(one) not in seen:
-            seen[id(one)] = one
-            inside = None if is_tensor(one) else parts(one)
-            if inside is None:
-                yield one
-            else:
-                held = inside.values() if isinstance(inside, Mapping) else inside
-                waiting += (part for part in held if type(part) not in PLAIN)
+        item = waiting.pop()
+        if id(item) in seen:
+            continue
+        # Holding the item keeps its id from being reused.
+        seen[id(item)] = item
+        contents = None if is_tensor(item) else parts(item)
+        if contents is None:
+            yield item
+        else:
+            children = contents.values() if isinstance(contents, Mapping) else contents
+            waiting += (child for child in children if type(child) not in PLAIN)
 
 
 def tensors(value: object) -> list[Any]:
@@ -86,7 +89,7 @@ def copied(
         elif type(leaf) is object or isinstance(leaf, types.ModuleType):
             memo[id(leaf)] = leaf
 
-    def one(value: Any) -> Any:
+    def copy_of(value: Any) -> Any:
         try:
             return copy.deepcopy(value, memo)
         except Exception:
@@ -95,19 +98,20 @@ def copied(
             note(f"A {type(value).__name__} cannot be copied, so every call got the same one.")
             return value
 
-    return tuple(map(one, values))
+    return tuple(map(copy_of, values))
 
 
 def fingerprint(value: object) -> bytes:
-    """Of the state that `parts` does not show, such as a stream's place or a table's cells."""
-    digest, shown = hashlib.sha256(), set(map(id, tensors(value)))
+    """A hash of the state that `parts` does not show, such as a stream's position."""
+    digest, visible_tensors = hashlib.sha256(), set(map(id, tensors(value)))
 
     class Pickler(pickle.Pickler):
-        def reducer_override(self, one: object) -> Any:
-            if is_tensor(one):
-                return repr, (None if id(one) in shown else array(one).tobytes(),)
-            by_name = isinstance(one, type | types.FunctionType | types.ModuleType)
-            return (repr, (getattr(one, "__name__", ""),)) if by_name else NotImplemented
+        def reducer_override(self, item: object) -> Any:
+            if is_tensor(item):
+                return repr, (None if id(item) in visible_tensors else array(item).tobytes(),)
+            if isinstance(item, type | types.FunctionType | types.ModuleType):
+                return repr, (getattr(item, "__name__", ""),)
+            return NotImplemented
 
     with contextlib.suppress(Exception):
         Pickler(types.SimpleNamespace(write=digest.update)).dump(value)

@@ -10,14 +10,14 @@ from typing import Any
 
 from torchpace.measure import turns
 from torchpace.measure.turns import Sample, Sampler
-from torchpace.ranking.callables import closeness, remembering, state, values, weights
+from torchpace.ranking.callables import closeness, lru_caches, state, values, weights
 from torchpace.ranking.callables.arguments import Arguments
 from torchpace.worker import dynamo, timing
 from torchpace.worker.failures import in_words
 from torchpace.worker.whole_calls import Whole
 
 # Other threads that work for less than this share of the time do not count.
-_IDLE = 0.05
+_IDLE_SHARE = 0.05
 # TorchScript optimises, and CUDA graphs are recorded, only after the first calls.
 _WARM_CALLS, _MOST_WARM_CALLS, _WARM_SECONDS = 3, 20, 2.0
 # What the profiler calls a frame that runs the code of `torch.compile`, with any backend.
@@ -25,12 +25,12 @@ _COMPILED_REGION = "Torch-Compiled Region"
 # Where turns have many calls, single ones are timed afterwards: so many, or for so many seconds.
 _SINGLE_CALLS, _SINGLE_SECONDS = 200, 0.05
 # A function that gives the same object again, and is this much quicker about it, has kept it.
-_REMEMBERS = 20
+_CACHED_SPEEDUP = 20
 _LOOK_UP = ". All calls have the same inputs, so its time may be only that of a look-up."
 
 
-def _is_shared(answer: object) -> bool:
-    """Python has only one of each of these."""
+def _is_interned(answer: object) -> bool:
+    """Python has only one of each of these, so getting the same object twice shows no cache."""
     return answer is None or (isinstance(answer, int) and abs(answer) <= 256)
 
 
@@ -40,19 +40,19 @@ class Variant:
         name: str,
         function: Callable[..., object],
         arguments: Arguments,
-        settings: state.Settings,
+        settings: state.TorchSettings,
         compiled: bool,
     ) -> None:
         self.name, self._settings, self._arguments = name, settings, arguments
         self._bound = functools.partial(arguments.bound, function)
-        # It is given the bound call.
+        # Runs an async function or a generator to its end. It is given the bound call.
         self._whole = Whole(lambda call: call())
         self._compiled = compiled or hasattr(function, "_torchdynamo_orig_callable")
         # Why it is out of the race, if it is.
         self.broken: str | None = None
         self.checked = self.mutates = False
         # Whether only this thread works during its calls.
-        self.alone = False
+        self.single_threaded = False
         self.peak_bytes: int | None = None
         self.weight_bytes: int | None = None
         self.distance = closeness.Distance()
@@ -63,10 +63,10 @@ class Variant:
         # The devices of the tensors that it takes and gives.
         self._devices: set[Any] = set()
         self._inputs: Callable[[], tuple[Any, ...]] = tuple
-        self._fresh, self._wall = False, 0.0
+        self._fresh, self._call_seconds = False, 0.0
 
     @contextlib.contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def _catching_failure(self) -> Iterator[None]:
         try:
             yield
         except (Exception, SystemExit) as error:
@@ -75,18 +75,20 @@ class Variant:
             self._settings.restore()
 
     def _clock(self) -> Callable[[], float]:
-        """One that first waits for every accelerator that may be at work."""
+        """A clock that first waits for every accelerator that may be at work."""
         torch = state.torch()
-        waits = [
-            functools.partial(getattr(torch, kind).synchronize, *[device] * (kind != "mps"))
-            for device in self._devices
-            if (kind := device.type) in ("cuda", "xpu", "mps")
-        ]
+        waits: list[Callable[[], object]] = []
+        for device in self._devices:
+            if device.type == "mps":
+                waits.append(torch.mps.synchronize)
+            elif device.type in ("cuda", "xpu"):
+                waits.append(functools.partial(getattr(torch, device.type).synchronize, device))
         # A closure may use the GPU, and neither take nor give a tensor there.
         if torch and not waits:
             from torchpace import kit
 
-            waits += [getattr(torch, kit.ACCELERATOR).synchronize] * kit.gpu_started()
+            if kit.gpu_started():
+                waits.append(getattr(torch, kit.ACCELERATOR).synchronize)
         if not waits:
             return time.perf_counter
 
@@ -109,65 +111,87 @@ class Variant:
 
     def call(self) -> object:
         """Its answer for a copy of the arguments: what it returns, or else what it changed."""
-        own, arguments = self._arguments.copied(self.notes.append), self._arguments.given
-        hidden = list(map(values.fingerprint, own))
-        versions, gradients = values.versions(own), values.copied((values.gradients(own),))[0]
-        self._devices.update(tensor.device for tensor in values.tensors(own))
-        with self._guarded():
-            answer, *_ = self._timed(own)
+        copies, originals = self._arguments.copied(self.notes.append), self._arguments.originals
+        fingerprints = list(map(values.fingerprint, copies))
+        versions = values.versions(copies)
+        (gradients,) = values.copied((values.gradients(copies),))
+        self._devices.update(tensor.device for tensor in values.tensors(copies))
+        with self._catching_failure():
+            answer, *_ = self._timed(copies)
             self._devices.update(tensor.device for tensor in values.tensors(answer))
-            derived = closeness.changed(values.gradients(own), gradients)
-            changed = values.versions(own) != versions or closeness.changed(own, arguments)
-            used = bool(self._arguments.files) or list(map(values.fingerprint, own)) != hidden
-            self.mutates |= changed or derived or used
-            if answer is None and derived:
-                return {"inputs": own, "gradients": values.gradients(own)}
+            new_gradients = closeness.changed(values.gradients(copies), gradients)
+            changed = values.versions(copies) != versions or closeness.changed(copies, originals)
+            # Such as a stream that it has read from.
+            consumed = (
+                bool(self._arguments.files) or list(map(values.fingerprint, copies)) != fingerprints
+            )
+            self.mutates |= changed or new_gradients or consumed
+            if answer is None and new_gradients:
+                return {"inputs": copies, "gradients": values.gradients(copies)}
             if answer is None and changed:
-                return own if own[1:] else own[0]
+                return copies if len(copies) > 1 else copies[0]
             return answer
         return None
 
     def warm(self, inputs: Callable[[], tuple[Any, ...]], fresh: bool, caches: list[Any]) -> None:
-        """Call it until it has stopped compiling. With `fresh`, each call needs its own inputs."""
+        """Make it ready for timing. With `fresh`, each call needs its own inputs."""
         self._inputs, self._fresh = inputs, fresh
-        hits, repeats = remembering.hits(caches), False
-        with self._guarded():
-            begun, steady, last = time.perf_counter(), 0, object()
-            for _ in range(_MOST_WARM_CALLS):
-                answer, _, compiled = self._timed(inputs())
-                repeats = answer is last and not _is_shared(answer)
-                steady, last = 0 if compiled else steady + 1, answer
-                if steady >= _WARM_CALLS or (
-                    steady and time.perf_counter() - begun > _WARM_SECONDS
-                ):
-                    break
-        after = zip(caches, hits, remembering.hits(caches), strict=True)
-        used = [cache.__name__ for cache, before, now in after if now > before]
-        begun, own, everyone = time.perf_counter(), time.thread_time(), time.process_time()
-        walls: list[float] = []
-        number = 1
-        while self.broken is None and (
-            not walls or time.perf_counter() - begun < 2 * turns.WARM_SECONDS
+        hits_before = lru_caches.hits(caches)
+        same_object = self._call_until_compiled()
+        hits = zip(caches, hits_before, lru_caches.hits(caches), strict=True)
+        hit_caches = [cache.__name__ for cache, before, after in hits if after > before]
+        self._estimate_call()
+        if hit_caches:
+            self.notes.append(
+                f"{self.name} is answered by the lru_cache of {hit_caches[0]}{_LOOK_UP}"
+            )
+        elif (
+            same_object and self.facts["first_call_seconds"] > _CACHED_SPEEDUP * self._call_seconds
         ):
-            start = time.perf_counter()
-            self._sample(number, alone=False)
-            walls.append((time.perf_counter() - start) / number)
-            number *= 2
-        own = time.thread_time() - own
-        elsewhere = time.process_time() - everyone - own
-        self.alone = self._clock() is time.perf_counter and elsewhere < _IDLE * own
-        self._wall = min(walls, default=0.0)
-        self.samples.clear()
-        if used:
-            self.notes.append(f"{self.name} is answered by the lru_cache of {used[0]}{_LOOK_UP}")
-        elif repeats and self.facts["first_call_seconds"] > _REMEMBERS * self._wall:
             self.notes.append(f"{self.name} seems to keep its answer in a cache{_LOOK_UP}")
 
-    def sampler(self, alone: bool) -> Sampler:
-        """With `alone`, the time that it waits for a core is not counted."""
-        return Sampler(functools.partial(self._sample, alone=alone), self._wall)
+    def _call_until_compiled(self) -> bool:
+        """Gives whether the last two calls returned the very same object."""
+        same_object = False
+        with self._catching_failure():
+            start, calls_since_compiling, previous = time.perf_counter(), 0, object()
+            for _ in range(_MOST_WARM_CALLS):
+                answer, _, compiled = self._timed(self._inputs())
+                same_object = answer is previous and not _is_interned(answer)
+                previous = answer
+                calls_since_compiling = 0 if compiled else calls_since_compiling + 1
+                overdue = time.perf_counter() - start > _WARM_SECONDS
+                if calls_since_compiling >= _WARM_CALLS or (calls_since_compiling and overdue):
+                    break
+        return same_object
 
-    def _sample(self, number: int, alone: bool) -> Sample | None:
+    def _estimate_call(self) -> None:
+        """Find about how long a call takes, and whether other threads work during it."""
+        start = time.perf_counter()
+        thread_start, process_start = time.thread_time(), time.process_time()
+        estimates: list[float] = []
+        number = 1
+        while self.broken is None and (
+            not estimates or time.perf_counter() - start < 2 * turns.WARM_SECONDS
+        ):
+            sample_start = time.perf_counter()
+            self._sample(number, discount_waits=False)
+            estimates.append((time.perf_counter() - sample_start) / number)
+            number *= 2
+        this_thread = time.thread_time() - thread_start
+        other_threads = time.process_time() - process_start - this_thread
+        on_cpu = self._clock() is time.perf_counter
+        self.single_threaded = on_cpu and other_threads < _IDLE_SHARE * this_thread
+        self._call_seconds = min(estimates, default=0.0)
+        self.samples.clear()
+
+    def sampler(self, discount_waits: bool) -> Sampler:
+        """With `discount_waits`, the time that it waits for a core is not counted."""
+        return Sampler(
+            functools.partial(self._sample, discount_waits=discount_waits), self._call_seconds
+        )
+
+    def _sample(self, number: int, discount_waits: bool) -> Sample | None:
         clock, graphs = self._clock(), dynamo.graphs()
         call: list[Callable[[], object]] = []
         timer: Any = timeit.Timer("call()", "(call,) = calls", clock, {"calls": call})
@@ -179,30 +203,35 @@ class Variant:
             )
 
         def prepare() -> None:
-            call[:] = [] if self._whole.awaits else [self._call()]
+            call[:] = [] if self._whole.awaits else [self._bound_call()]
 
-        with self._guarded():
-            timed, waited = timing.sample(timer, [1] * number if self._fresh else [number], prepare)
-            waited *= alone
-            self.samples += [timed - waited] * (number == 1)
+        with self._catching_failure():
+            # `prepare` runs before each batch, so new inputs for every call need batches of one.
+            batches = [1] * number if self._fresh else [number]
+            timed, waited = timing.sample(timer, batches, prepare)
+            if not discount_waits:
+                waited = 0.0
+            if number == 1:
+                self.samples.append(timed - waited)
             if dynamo.graphs() > graphs:
                 self.notes.append(f"{self.name} compiled again while it was being timed.")
             return Sample((timed - waited) / number, waited / number)
         return None
 
-    def _call(self) -> Callable[[], object]:
+    def _bound_call(self) -> Callable[[], object]:
         call = self._bound(self._inputs())
         return functools.partial(self._whole, call) if self._whole.lazy else call
 
-    def time_singly(self, alone: bool) -> None:
+    def time_singly(self, discount_waits: bool) -> None:
+        """Add to `samples`, for the median and the 95th percentile."""
         end = time.perf_counter() + _SINGLE_SECONDS
         while self.broken is None and len(self.samples) < _SINGLE_CALLS:
-            self._sample(1, alone)
+            self._sample(1, discount_waits)
             if time.perf_counter() > end:
                 break
 
     def probe(self) -> None:
-        """Find its tensors' bytes, and whether what was to be compiled runs compiled."""
+        """Find the bytes of its weights and its peak, and whether compiled code really runs."""
         torch, kinds = state.torch(), {device.type for device in self._devices}
         if not torch:
             return
@@ -212,19 +241,18 @@ class Variant:
             return
         from torchpace import kit
 
-        call = self._call
-        with self._guarded():
-            # A variant is no worse for weights that cannot be counted.
+        with self._catching_failure():
+            # Weights that cannot be counted must not make the variant broken.
             with contextlib.suppress(Exception):
-                self.weight_bytes = weights.used_by(call())
+                self.weight_bytes = weights.used_by(self._bound_call())
             if self._compiled or "compile_seconds" in self.facts:
-                names = (event.name() for event in kit.events(call()))
+                names = (event.name() for event in kit.events(self._bound_call()))
                 self.facts["ran_eagerly"] = not any(_COMPILED_REGION in name for name in names)
             if others := kinds - {"cpu", "cuda"}:
                 self.notes.append(f"Memory is not measured on the device {min(others)}.")
                 return
             # A closure may work on the GPU, and neither take nor give a tensor there.
             if torch.cuda.is_initialized():
-                self.peak_bytes = kit.peak_bytes(call(), "cuda")
+                self.peak_bytes = kit.peak_bytes(self._bound_call(), "cuda")
             if not ("cuda" in kinds or self.peak_bytes):
-                self.peak_bytes = kit.peak_bytes(call(), "cpu")
+                self.peak_bytes = kit.peak_bytes(self._bound_call(), "cpu")
