@@ -57,7 +57,7 @@ def command(
     """Registers a command whose flags are the fields of `request`, less those in `without`.
 
     The function takes those flags as `Keywords`, and gives the exit status. Its further parameters
-    are flags that only say what to print. `example_lines` end the command's help.
+    are Typer's context, or flags that only say what to print. `example_lines` end its help.
     """
 
     def register(function: Callable[..., int | None]) -> None:

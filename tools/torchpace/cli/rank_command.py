@@ -10,7 +10,7 @@ from torchpace.options import flags, requests
 
 
 class RankCommand(typer.core.TyperCommand):
-    """Gives each `--NAME VALUE` that is not torchpace's own to the keyword `suite_flags`.
+    """Puts each `--NAME VALUE` that is not torchpace's own into the context's `meta`.
 
     They are taken out before Typer parses the rest, or it would take a VALUE for the WORKLOAD.
     """
@@ -32,9 +32,8 @@ class RankCommand(typer.core.TyperCommand):
             if not ctx.resilient_parsing:
                 raise
             suite_flags = []
-        rest = super().parse_args(ctx, args)
-        ctx.params["suite_flags"] = suite_flags
-        return rest
+        ctx.meta["suite_flags"] = suite_flags
+        return super().parse_args(ctx, args)
 
 
 def _split(

@@ -134,7 +134,7 @@ def calibrate(keywords: Keywords) -> None:
     without=requests.Rank.NOT_FLAGS,
     parser=RankCommand,
 )
-def rank(keywords: Keywords, form: Format = "table") -> int:
+def rank(keywords: Keywords, context: typer.Context, form: Format = "table") -> int:
     """Rank a workload's variants, measured taking turns in the working tree.
 
     Any parameter or setting of the suite is a flag too: --NAME VALUE or --NAME=VALUE, with dashes
@@ -146,7 +146,7 @@ def rank(keywords: Keywords, form: Format = "table") -> int:
     from torchpace.render import tables, terminal
 
     with open_project() as project:
-        result = project.rank(**keywords)
+        result = project.rank(**keywords, suite_flags=context.meta["suite_flags"])
     if form == "table":
         tables.show(ranking_tables.report(result))
     else:
