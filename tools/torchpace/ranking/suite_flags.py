@@ -22,11 +22,11 @@ class SuiteFlags:
     settings: dict[str, Plain] = dataclasses.field(default_factory=dict)
 
 
-def resolve(given: Param, cases: Collection[Case], workload: str | None) -> SuiteFlags:
+def resolve(suite_flags: Param, cases: Collection[Case], workload: str | None) -> SuiteFlags:
     """Sort the flags into parameters and settings. `cases` are those of the whole suite."""
     # A parameter's value such as 007 or true must stay a text, and a setting's must not.
-    as_params = _by_flag(flags.pairs("NAME", given, "device=cpu"))
-    as_settings = _by_flag(flags.pairs("NAME", given, "seed=3", flags.plain))
+    as_params = _by_flag(flags.pairs("NAME", suite_flags, "device=cpu"))
+    as_settings = _by_flag(flags.pairs("NAME", suite_flags, "seed=3", flags.plain))
     in_workload = [case for case in cases if workload in (None, case.workload)]
     resolved = SuiteFlags()
     for flag in as_params:
@@ -86,11 +86,11 @@ def _known_flags(cases: Collection[Case]) -> list[str]:
     return [*built_in, "--format", *_declared_flags(cases)]
 
 
-def _values(name: str, given: object, cases: Collection[Case]) -> list[str]:
+def _values(name: str, value: object, cases: Collection[Case]) -> list[str]:
     """Commas and spaces lie between values, except within one of the suite's, such as (2, 3)."""
     known = {str(case.params[name]) for case in cases if name in case.params}
     values: list[str] = []
-    for text in map(str, given if isinstance(given, list | tuple) else [given]):
+    for text in map(str, value if isinstance(value, list | tuple) else [value]):
         values += [text] if text in known else text.replace(",", " ").split()
     if not values:
         raise UsageError(f"{_flag(name)} takes values with commas between them, or all")
