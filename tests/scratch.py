@@ -13,6 +13,8 @@ from pathlib import Path
 
 import psutil
 
+from torchpace.worker import origins
+
 ROOT = Path(__file__).parents[1]
 
 CONFIG = {
@@ -199,3 +201,5 @@ def as_side(monkeypatch, root):
     for name in ("ASV_ENV_DIR", "TORCHPACE_KEPT_BUILD", "TORCHPACE_ROOT"):
         monkeypatch.setenv(name, str(root))
     monkeypatch.setenv("TORCHPACE_TREE", str(root / "tree"))
+    monkeypatch.setenv("TORCHPACE_REPOSITORY", str(root / "checkout"))
+    origins.folders.cache_clear()

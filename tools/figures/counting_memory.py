@@ -12,6 +12,7 @@ from torchpace.checkout.workspace import Workspace
 from torchpace.measure.launcher import Launcher
 from torchpace.measure.workers import SideCase
 from torchpace.options.shared import Common
+from torchpace.worker import protocol
 
 
 def peak(pid: int) -> float:
@@ -28,12 +29,12 @@ def main(project: str, size: str, pattern: str) -> None:
         for case in launcher.inventory(0).cases:
             if case.metric != "time" or not re.search(pattern, case.label):
                 continue
-            with launcher.workers([one := SideCase(0, case)], {}) as workers:
-                if workers.children and workers.ask(one, "sample", number=1):
-                    own = peak(pid := workers.children[one].pid)
-                    workers.ask(one, "count")
+            with launcher.workers([side_case := SideCase(0, case)], {}) as workers:
+                if workers.children and workers.ask(side_case, protocol.TakeSample(1)):
+                    own = peak(pid := workers.children[side_case].pid)
+                    workers.ask(side_case, protocol.Count())
                     counted = peak(pid)
-                    workers.ask(one, "profile", quantity="time", folder=None)
+                    workers.ask(side_case, protocol.TakeProfile("time"))
                     print(
                         f"{case.label}: {own:.0f}, {counted:.0f} counted, {peak(pid):.0f} profiled"
                     )

@@ -6,11 +6,13 @@ import functools
 import itertools
 import math
 import re
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from torchpace.basics import units
 from torchpace.errors import NoMatch, UsageError, nearest
+from torchpace.worker.protocol import CaseId
 
 # A benchmark as asv's discovery describes it, and as benchmarks.json stores it.
 Benchmark = dict[str, Any]
@@ -21,11 +23,41 @@ _METRICS: dict[str, Metric] = {"time": "time", "peakmemory": "peakmem", "memory"
 
 
 @dataclasses.dataclass(frozen=True)
+class Policy:
+    """All in which the kinds of suite differ once their cases run. The defaults are asv's."""
+
+    # Whether one process can call a case many times. That shows leaks, and calls that are slow only
+    # now and then. Otherwise each run has a fresh process, and takes long.
+    repeatable: bool = True
+    # Whether the cases are too many to trace each in workers of its own. They are then run once in
+    # shared processes, and only those that say most about the change are measured.
+    surveyed: bool = False
+    # Whether a case is made to be measured, so that its failure fails the check. Otherwise it is
+    # left out, and only its hanging on the head fails.
+    must_run: bool = True
+    # The counters that get a verdict of their own.
+    counters: tuple[str, ...] = ("peak_bytes", "graph_breaks")
+    # How many processes must give the same count. One that flips between two values at random
+    # repeats a difference six times running only one time in 2,000.
+    count_repeats: int = 6
+    # Whether rows of work are for each edited function, rather than for each case.
+    work_by_function: bool = False
+    # Whether it may be any program, and so may read any file of the repository.
+    reads_any_file: bool = False
+    # Unless the user sets them: the smallest change of time that fails, the seconds that a step of
+    # a case may take, and the seconds after which no further round starts.
+    floor: float | None = None
+    timeout: float = 60
+    budget: float = math.inf
+
+
+@dataclasses.dataclass(frozen=True)
 class Case:
     name: str
     # Each value's `repr`, which is how asv identifies it.
     values: tuple[str, ...]
     benchmark: Benchmark = dataclasses.field(compare=False, repr=False)
+    policy: Policy = dataclasses.field(default=Policy(), compare=False, repr=False)
 
     @property
     def key(self) -> str:
@@ -43,10 +75,16 @@ class Case:
         return dict(zip(names, map(spell, self.values), strict=False))
 
     @property
-    def places(self) -> list[int]:
-        """Where each value is on its axis."""
+    def id(self) -> CaseId:
+        """What a worker finds it by."""
         axes = zip(self.benchmark.get("params", ()), self.values, strict=False)
-        return [axis.index(value) for axis, value in axes]
+        indexes = [axis.index(value) for axis, value in axes]
+        return {"name": self.name, "values": list(self.values), "indexes": indexes}
+
+    @property
+    def module(self) -> str:
+        """The file that holds it, where the cases of one file can share a process."""
+        return str(self.benchmark.get("module", self.workload))
 
     @property
     def label(self) -> str:
@@ -84,8 +122,10 @@ class Case:
         return bool(self.benchmark.get("warmup_time") == 0)
 
     @property
-    def is_command(self) -> bool:
-        return "commands" in self.benchmark
+    def can_be_profiled(self) -> bool:
+        """False where it runs in a process that no worker can look into."""
+        profiled = self.benchmark.get("profiled", True)
+        return bool(profiled[self.values[0]] if isinstance(profiled, dict) else profiled)
 
     @property
     def unit(self) -> str:
@@ -162,9 +202,9 @@ def _print_alike(axes: tuple[tuple[str, ...], ...]) -> bool:
     return any(len(set(labels)) < len(labels) for labels in lists)
 
 
-def expand(benchmarks: Iterable[Benchmark]) -> list[Case]:
+def expand(benchmarks: Iterable[Benchmark], policy: Policy = Case.policy) -> list[Case]:
     return [
-        Case(benchmark["name"], tuple(values), benchmark)
+        Case(benchmark["name"], tuple(values), benchmark, policy)
         for benchmark in sorted(benchmarks, key=lambda benchmark: benchmark["name"])
         # A pytest test need not have every combination of its parameters, and lists those it has.
         for values in benchmark.get("combinations")
@@ -179,10 +219,10 @@ def matches(case: Case, patterns: Sequence[str]) -> bool:
 
 def finds(patterns: Sequence[str], *names: str) -> bool:
     def searches(pattern: str, name: str) -> bool:
-        found = _compiled(pattern)
+        regex = _compiled(pattern)
         # The `=` of a look-ahead or a look-behind is not one.
         meant = not isinstance(name, _Shown) or re.search(r"(?<![?<])=", pattern)
-        return bool(meant and isinstance(found, re.Pattern) and found.search(name))
+        return bool(meant and isinstance(regex, re.Pattern) and regex.search(name))
 
     return any(pattern == name or searches(pattern, name) for pattern in patterns for name in names)
 
@@ -202,17 +242,17 @@ def _compiled(pattern: str) -> re.Pattern[str] | re.error:
 
 
 def select(cases: Sequence[Case], patterns: Sequence[str]) -> list[Case]:
-    found = [case for case in cases if matches(case, patterns)]
+    matched = [case for case in cases if matches(case, patterns)]
     for pattern in patterns:
         # A whole name need not be a regular expression.
         error = _compiled(pattern)
-        if isinstance(error, re.error) and not any(pattern in c.names for c in found):
+        if isinstance(error, re.error) and not any(pattern in c.names for c in matched):
             raise UsageError(f"-b {pattern!r} is no regular expression: {error}")
-    if patterns and not found:
+    if patterns and not matched:
         wanted = " or ".join(patterns)
         names = (case.label if "(" in wanted else case.name for case in cases)
         raise NoMatch(f"no case matches {wanted}.{nearest(wanted, names)}")
-    return found
+    return matched
 
 
 @dataclasses.dataclass(frozen=True)
@@ -236,18 +276,18 @@ class Selection:
         )
 
     def take(self, cases: Sequence[Case]) -> list[Case]:
-        found = select(cases, self.patterns)
+        matched = select(cases, self.patterns)
         for name, values in self.params.items():
-            known = list(dict.fromkeys(str(c.params[name]) for c in found if name in c.params))
+            known = list(dict.fromkeys(str(c.params[name]) for c in matched if name in c.params))
             if not known:
-                others = (other for case in found for other in case.params)
-                raise UsageError(f"no case has a parameter {name}.{nearest(name, others)}")
+                others = (other for case in matched for other in case.params)
+                raise NoMatch(f"no case has a parameter {name}.{nearest(name, others)}")
             if unknown := set(values) - {*known, "all"}:
                 raise UsageError(
                     f"{name} has no value {min(unknown)}. It has: {units.some(known, 30)}, or all"
                 )
-        kept = list(filter(self.matches, found))
-        if found and not kept:
+        kept = list(filter(self.matches, matched))
+        if matched and not kept:
             raise UsageError(f"no case matches all of {', '.join(self.words)}")
         return kept
 
@@ -258,13 +298,17 @@ class Shard(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Shard":
-        found = re.fullmatch(r"(\d{1,4})/(\d{1,4})", text.strip())
-        if not found or not 1 <= int(found[1]) <= int(found[2]):
+        matched = re.fullmatch(r"(\d{1,4})/(\d{1,4})", text.strip())
+        if not matched or not 1 <= int(matched[1]) <= int(matched[2]):
             raise UsageError(f"--shard takes I/N with I from 1 to N, such as 1/4; not {text!r}")
-        return cls(int(found[1]), int(found[2]))
+        return cls(int(matched[1]), int(matched[2]))
 
     def __str__(self) -> str:
         return f"{self.number}/{self.total}"
+
+    def owns(self, name: str) -> bool:
+        """For what each shard must place without knowing of all the rest."""
+        return zlib.crc32(name.encode()) % self.total == self.number - 1
 
     def take(self, cases: Sequence[Case]) -> list[Case]:
         # With the first parameter varying fastest, neighbours share a device and a size. Dealing

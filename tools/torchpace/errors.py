@@ -22,7 +22,7 @@ class UsageError(Exception):
 
 
 class NoMatch(UsageError):
-    """`-b` finds no case of a suite."""
+    """`-b` or `--param` finds no case of a suite."""
 
 
 class BrokenError(UsageError):

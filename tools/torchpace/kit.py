@@ -393,18 +393,18 @@ def events(call: Call, trace: str | None = None, **options: Any) -> list[Any]:
     """The profiler's events for one call, in order."""
     # torch.profiler wraps this class, and imports Inductor to do it, which takes seconds.
     run: Any = torch.autograd.profiler.profile(profile_memory=True, use_kineto=True, **options)
-    _quietly(run.__enter__)
+    quietly(run.__enter__)
     try:
         call()
     finally:
-        _quietly(lambda: run.__exit__(None, None, None))
+        quietly(lambda: run.__exit__(None, None, None))
     found = sorted(run.kineto_results.events(), key=lambda e: (e.start_ns(), -e.end_ns()))
     if trace:
         run.export_chrome_trace(trace)
     return found
 
 
-def _quietly(call: Call) -> None:
+def quietly(call: Call) -> None:
     """The profiler's C++ writes a line to stderr as it starts and as it stops."""
     kept = os.dup(2)
     try:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import importlib.metadata
 import logging
 import os
 import subprocess
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import asv_runner
+import platformdirs
 from asv import environment, util
 from asv.console import log
 
@@ -150,13 +152,40 @@ class Environment:
             if not variables[name].startswith(("~", "$")):
                 variables[name] = os.path.join(start, variables[name])
         user_path = variables.pop("PYTHONPATH", "")
-        paths = variables.pop("ASV_PYTHONPATH", ""), user_path if self.borrowed else ""
+        paths = [variables.pop("ASV_PYTHONPATH", ""), user_path if self.borrowed else ""]
+        paths += map(str, self.lent(building))
         if any(paths):
             variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         if not self.borrowed:
             variables["PYTHONNOUSERSITE"] = "True"
             variables.pop(_NO_BYTECODE, None)
         return variables
+
+    def lent(self, building: bool = False) -> list[Path]:
+        """Folders for PYTHONPATH with what torchpace needs, so that the user installs nothing."""
+        if not self.borrowed:
+            return []
+        if building:
+            return [] if self._has_pip else [_folder_with("pip")]
+        return [_folder_with("asv_runner")]
+
+    @functools.cached_property
+    def _has_pip(self) -> bool:
+        """uv's environments have none."""
+        find = "import importlib.util; raise SystemExit(not importlib.util.find_spec('pip'))"
+        return not subprocess.run([self.executable, "-c", find]).returncode
+
+
+@functools.cache
+def _folder_with(package: str) -> Path:
+    """A folder that holds one of torchpace's own dependencies, and nothing else."""
+    source = Path(str(importlib.metadata.distribution(package).locate_file(package)))
+    name = hashlib.sha256(bytes(source)).hexdigest()[:16]
+    folder = platformdirs.user_cache_path("torchpace") / "lent" / name
+    folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        (folder / package).symlink_to(source)
+    return folder
 
 
 @contextlib.contextmanager

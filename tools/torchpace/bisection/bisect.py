@@ -2,7 +2,7 @@
 
 import itertools
 
-from torchpace.bisection.search import Search, line_between, shift
+from torchpace.bisection.search import Followed, Search, line_between
 from torchpace.checkout import sides
 from torchpace.checkout.workspace import Workspace
 from torchpace.compare import verdict
@@ -29,15 +29,15 @@ def bisect(workspace: Workspace, request: Bisect) -> Bisection:
 
 
 def _follow(search: Search) -> Bisection:
-    whole, pairing = search.compare(search.build(0, len(search.line) - 1), search.options)
+    whole, test = search.compare(search.build(0, len(search.line) - 1), search.options)
     worse = [case for case in verdict.ordered(whole) if case.regression]
     if not worse:
         return _nothing_to_follow(whole)
-    case = worse[0]
-    low, high = search.narrow(case.label, shift(case, pairing.rounds[case.label]), case.ratio)
-    step, _ = search.compare(search.build(low, high), search.only(case.label))
+    followed = Followed.of(worse[0], test)
+    low, high = search.narrow(followed)
+    step, _ = search.compare(search.build(low, high), search.only(followed))
     suspects = search.line[low + 1 : high + 1]
-    confirmed = any(one.regression and not one.gross for one in step.cases)
+    confirmed = any(case.regression and not case.gross for case in step.cases)
     return Bisection(
         verdict="found" if confirmed else "unconfirmed",
         commits=[commit.hash for commit in suspects],
@@ -58,7 +58,9 @@ def _nothing_to_follow(whole: Comparison) -> Bisection:
         )
         problem = "the two ends cannot be compared, so there is nothing to bisect"
         raise BrokenError("\n  ".join([problem, *itertools.islice(stops, 10)]))
-    unsure = any(case.better and case.verdict == "inconclusive" for case in whole.cases)
+    unsure = whole.unjudged or any(
+        case.better and case.verdict == "inconclusive" for case in whole.cases
+    )
     return Bisection(
         verdict="inconclusive" if unsure else "no regression", cases=whole.cases, comparison=whole
     )

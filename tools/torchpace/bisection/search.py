@@ -3,8 +3,9 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from torchpace import cases
 from torchpace.asvlib.environments import Environment
 from torchpace.basics import units
 from torchpace.checkout import sides
@@ -12,8 +13,9 @@ from torchpace.checkout.git import Commit, Repository
 from torchpace.checkout.sides import Side, Target
 from torchpace.checkout.workspace import Workspace
 from torchpace.compare.options import Options
-from torchpace.compare.pairing import Pairing
+from torchpace.compare.pipeline import PairedComparison
 from torchpace.errors import BrokenError
+from torchpace.impact.footprint import Named
 from torchpace.records import CaseVerdict, Comparison, Probe, Rule
 from torchpace.stats import estimate, procedure
 from torchpace.stats.estimate import Round
@@ -21,6 +23,8 @@ from torchpace.stats.estimate import Round
 _MOST_ROUNDS = 40
 # A probe that goes wrong is caught when the culprit is confirmed, so it may be less sure.
 _PROBE_ALPHA = 0.1
+# What stands for the ratio of a test that hangs.
+_ENDLESS = 100.0
 
 
 def line_between(repository: Repository, first: str, last: str) -> list[Commit]:
@@ -32,7 +36,29 @@ def line_between(repository: Repository, first: str, last: str) -> list[Commit]:
 
 def shift(case: CaseVerdict, rounds: Sequence[Round]) -> float:
     """The logarithm of a case's ratio, which a count that starts from 0 has too."""
-    return math.log(case.ratio) if case.ratio else estimate.of([r.typical for r in rounds]).centre
+    if case.ratio or not rounds:
+        return math.log(case.ratio or _ENDLESS)
+    return estimate.of([taken.typical for taken in rounds]).centre
+
+
+class Followed(NamedTuple):
+    """The row that a search follows."""
+
+    label: str
+    # Its whole change between the ends, as `shift` gives it. A count from 0 has no ratio.
+    shift: float
+    ratio: float | None
+    # If it is a part of a test: that test's label, and the function whose clock it is.
+    test: str | None = None
+    clock: Named | None = None
+
+    @classmethod
+    def of(cls, case: CaseVerdict, test: PairedComparison) -> "Followed":
+        within = (
+            cases.label(case.counter_of, case.params) if case.of_test and case.counter_of else None
+        )
+        size = shift(case, test.rounds.get(case.label, ()))
+        return cls(case.label, size, case.ratio, within, test.clocks.get(case.clock or ""))
 
 
 @dataclasses.dataclass
@@ -53,58 +79,67 @@ class Search:
         self.fingerprints |= {older: built[0].fingerprint, newer: built[1].fingerprint}
         return built
 
-    def compare(self, built: Sequence[Side], options: Options) -> tuple[Comparison, Pairing]:
-        pairing = Pairing(self.workspace, built[0], built[1], options, f"{built[1].label}: ")
-        return pairing.run(), pairing
+    def compare(
+        self, built: Sequence[Side], options: Options
+    ) -> tuple[Comparison, PairedComparison]:
+        test = PairedComparison(self.workspace, built[0], built[1], options, f"{built[1].label}: ")
+        return test.run(), test
 
-    def only(self, label: str) -> Options:
+    def only(self, followed: Followed) -> Options:
         return dataclasses.replace(
-            self.options, only=lambda other: other.label == label, measure_all=True
+            self.options,
+            only=lambda case: case.label in (followed.label, followed.test),
+            clocks=[followed.clock] if followed.clock else [],
+            measure_all=True,
         )
 
-    def narrow(self, label: str, whole: float, ratio: float | None) -> tuple[int, int]:
+    def narrow(self, followed: Followed) -> tuple[int, int]:
         """The two measurable commits between which the case passes half of its whole change."""
-        half = whole / 2
-        rule = Rule(threshold=abs(half) / 2, floor=0, alpha=_PROBE_ALPHA)
-
-        def past_half(rounds: Sequence[Round]) -> procedure.Finding:
-            found = procedure.judge([one.shifted(-half) for one in rounds], rule, worse=0)
-            return dataclasses.replace(found, settled=found.settled or len(rounds) >= _MOST_ROUNDS)
-
-        probing = dataclasses.replace(self.only(label), question=past_half, explain=False)
         low, high = 0, len(self.line) - 1
         while untried := [i for i in range(low + 1, high) if self.line[i].hash not in self.skipped]:
             middle = min(untried, key=lambda i: abs(2 * i - low - high))
             commit = self.line[middle]
             try:
                 built = self.build(0, middle)
-                twin = next(
-                    (
-                        end
-                        for end in (low, high)
-                        if self.fingerprints.get(end) == built[1].fingerprint
-                    ),
-                    None,
-                )
-                if twin is not None:
-                    is_bad, evidence = twin == high, f"the same code as {self.line[twin].hash[:8]}"
+                alike = [
+                    end for end in (low, high) if self.fingerprints.get(end) == built[1].fingerprint
+                ]
+                if alike:
+                    is_bad = alike[0] == high
+                    evidence = f"the same code as {self.line[alike[0]].hash[:8]}"
                 else:
-                    comparison, pairing = self.compare(built, probing)
-                    if not pairing.rounds.get(label):
-                        raise BrokenError(_why_unmeasured(comparison))
-                    finding = past_half(pairing.rounds[label])
-                    is_bad = (finding.ratio > 1) == (half > 0)
-                    evidence = f"{units.ratio(finding.ratio * math.exp(half))}×" * bool(ratio)
-                    evidence += " (undecided)" * (finding.outcome not in ("up", "down"))
+                    is_bad, evidence = self._is_past_half(built, followed)
             except BrokenError as error:
                 self.skipped[commit.hash] = error.summary
-                self.tried(commit, "passed over", error.summary)
+                self._note_probe(commit, "passed over", error.summary)
                 continue
             low, high = (low, middle) if is_bad else (middle, high)
-            self.tried(commit, "bad" if is_bad else "good", evidence)
+            self._note_probe(commit, "bad" if is_bad else "good", evidence)
         return low, high
 
-    def tried(
+    def _is_past_half(self, built: Sequence[Side], followed: Followed) -> tuple[bool, str]:
+        """The answer, and what was read."""
+        half = followed.shift / 2
+        rule = Rule(threshold=abs(half) / 2, floor=0, alpha=_PROBE_ALPHA)
+
+        def question(rounds: Sequence[Round]) -> procedure.Finding:
+            finding = procedure.judge([taken.shifted(-half) for taken in rounds], rule, worse=0)
+            settled = finding.settled or len(rounds) >= _MOST_ROUNDS
+            return dataclasses.replace(finding, settled=settled)
+
+        options = dataclasses.replace(self.only(followed), question=question, explain=False)
+        comparison, test = self.compare(built, options)
+        if not (rounds := test.rounds.get(followed.label)):
+            if any(case.regression for case in comparison.cases):
+                return True, "hangs"
+            raise BrokenError(_why_unmeasured(comparison))
+        finding = question(rounds)
+        evidence = f"{units.ratio(finding.ratio * math.exp(half))}×" if followed.ratio else ""
+        if finding.outcome not in ("up", "down"):
+            evidence += " (undecided)"
+        return (finding.ratio > 1) == (half > 0), evidence
+
+    def _note_probe(
         self, commit: Commit, found: Literal["good", "bad", "passed over"], evidence: str
     ) -> None:
         self.probes.append(
@@ -113,4 +148,6 @@ class Search:
 
 
 def _why_unmeasured(probe: Comparison) -> str:
-    return "; ".join(f"{case.verdict}: {case.reason}" for case in probe.cases) or "no such case"
+    reasons = [f"{case.verdict}: {case.reason}" for case in probe.cases]
+    reasons += probe.tests.left_out.values() if probe.tests else ()
+    return "; ".join(reasons) or "no such case"

@@ -40,7 +40,8 @@ def calibrate(
         raise UsageError("--whole-suite takes every case, so it cannot go with --cases")
     if request.against_asv and workspace.python and not workspace.python[0].isdigit():
         raise UsageError("asv continuous builds its own environment. Leave out --python")
-    if request.against_asv and workspace.pytest:
+    workspace = workspace.of_benchmarks("calibrate")
+    if request.against_asv and not any(suite.runs_under_asv for suite in workspace.suites):
         raise UsageError("asv continuous cannot run a pytest suite. Leave out --against-asv")
     count = None if request.whole_suite else request.cases or _CASES
     base = workspace.working_tree()

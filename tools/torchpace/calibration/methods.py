@@ -17,7 +17,7 @@ from torchpace.cases import Case
 from torchpace.checkout.sides import Side
 from torchpace.checkout.workspace import Workspace
 from torchpace.compare.options import Options
-from torchpace.compare.pairing import Pairing
+from torchpace.compare.pipeline import PairedComparison
 from torchpace.errors import BrokenError
 from torchpace.records import Rule, Trials
 from torchpace.stats.estimate import Round
@@ -45,28 +45,28 @@ class Paired:
         # `calibrate` reports its trials, not their rounds.
         self._workspace = copy.copy(workspace)
         self._workspace.step = lambda *_: None
-        only = None if chosen is None else set(chosen).__contains__
+        only = options.only if chosen is None else set(chosen).__contains__
         self._options = dataclasses.replace(options, only=only, measure_all=True, explain=False)
         self.rule = Rule()
         self.recorded: dict[str, list[Round]] = collections.defaultdict(list)
 
     def verdicts(self, plant: dict[str, str]) -> dict[str, str]:
         base, head = (side.setting(**plant, PYTHONPATH=self._path(side)) for side in self._built)
-        pairing = Pairing(self._workspace, base, head, self._options)
-        result = pairing.run()
-        self.rule = result.rule
+        test = PairedComparison(self._workspace, base, head, self._options)
+        result = test.run()
+        self.rule, rounds = result.rule, test.rounds
         planted = json.loads(plant.get("TORCHPACE_PLANT", "null"))
-        keys = {case.label: case.key for case in pairing.known}
-        found = {}
+        keys = {case.label: case.key for case in test.known}
+        verdicts = {}
         for case in result.cases:
             if not case.pairs and case.verdict != "skipped":
                 raise BrokenError(f"{case.label} is {case.verdict}: {case.reason}")
             if case.pairs and case.better:
-                found[keys[case.label]] = str(case.verdict)
+                verdicts[keys[case.label]] = str(case.verdict)
             alone = not planted or keys[case.label] != cases.key(planted["name"], planted["values"])
             if case.pairs and case.metric == "time" and alone:
-                self.recorded[case.label] += pairing.rounds[case.label]
-        return found
+                self.recorded[case.label] += rounds[case.label]
+        return verdicts
 
     def _path(self, side: Side) -> str:
         return os.pathsep.join([str(self._site), side.variables["PYTHONPATH"]])
@@ -79,8 +79,8 @@ class Paired:
         alarms = zip(("", ", two speeds"), rates.false_alarms(rounds, rule, _REPLAYS), strict=True)
         rows = [Trials(method=name + kind, slowdown=0, false_alarms=rate) for kind, rate in alarms]
         for slowdown in slowdowns:
-            found = rates.detections(rounds, rule, slowdown, _REPLAYS)
-            rows.append(Trials(method=name, slowdown=slowdown, found=found))
+            detected = rates.detections(rounds, rule, slowdown, _REPLAYS)
+            rows.append(Trials(method=name, slowdown=slowdown, found=detected))
         return rows
 
 
@@ -98,9 +98,9 @@ class Stock:
     def verdicts(self, arguments: Sequence[str], plant: dict[str, str]) -> dict[str, str]:
         variables = {**plant, "ASV_PYTHONPATH": str(self.site)}
         variables["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = str(self.objects)
-        found = self.asv.changes(*self.commits, self.chosen, arguments, variables)
+        worse = self.asv.changes(*self.commits, self.chosen, arguments, variables)
         words = {True: "slower", False: "faster", None: "same"}
-        return {case.key: words[found.get(case.key)] for case in self.chosen}
+        return {case.key: words[worse.get(case.key)] for case in self.chosen}
 
     def methods(self, seconds: float) -> dict[str, Method]:
         """At its defaults; and with forkserver and the rounds that fit `seconds`, at least two."""

@@ -6,11 +6,9 @@ Each layer is made from nothing and named after its recipe, so what was built be
 long a build takes and never what it gives. Commits with the same dependencies share that layer.
 """
 
-import contextlib
 import functools
 import json
 import os
-import shlex
 import shutil
 from collections.abc import Iterable, Sequence
 from importlib.metadata import Distribution
@@ -31,6 +29,7 @@ from torchpace.checkout.layers import Interpreter, Layer
 from torchpace.checkout.requirements import RequirementLine
 from torchpace.checkout.workspace import Workspace
 from torchpace.errors import UsageError
+from torchpace.suites.base import Suite
 
 # Both sides of a comparison and an anchor may be in use at once.
 _FEWEST_BUILDS = 4
@@ -45,16 +44,12 @@ def foundation(environment: Environment) -> Interpreter:
     environment.create()
     interpreter = Interpreter.of(environment.executable, environment.variables(building=False))
     runner = interpreter.packages().get("asv-runner")
-    if runner is None or runner.version != environments.RUNNER:
+    if not environment.borrowed and (runner is None or runner.version != environments.RUNNER):
         has = f"asv_runner {runner.version}" if runner else "no asv_runner"
         wanted = f"asv_runner=={environments.RUNNER}"
-        remedy = (
-            f"Run: {shlex.quote(str(environment.executable))} -m pip install {wanted}"
-            if environment.borrowed
-            else f"Ask for {wanted} in the config's matrix"
-        )
         raise UsageError(
-            f"{environment.executable} has {has}, and torchpace needs {wanted}. {remedy}"
+            f"{environment.executable} has {has}, and torchpace needs {wanted}. Ask for that in"
+            " the config's matrix"
         )
     return interpreter
 
@@ -248,15 +243,14 @@ class Builder:
 
     def _paths_to_leave_out(self, is_checkout: bool) -> set[Path]:
         """The files and folders of the layer that are not part of the code to be measured."""
-        suite = self.workspace.suite
+        suites = self.workspace.suites
         paths = {
             self.layer.site / file
             for package in self._foreign_packages().values()
             for file in package.files or ()
         }
-        with contextlib.suppress(ValueError):
-            paths.add(self.checkout / suite.relative_to(self.workspace.source.path))
-        if not is_checkout and not _can_find_the_checkout(suite):
+        paths.update(self.checkout / suite.places[0] for suite in suites if suite.places)
+        if not is_checkout and not any(map(_can_find_the_checkout, suites)):
             paths.add(self.checkout)
         return paths
 
@@ -320,7 +314,7 @@ def _is_editable(package: Distribution) -> bool:
     return bool(origin.get("dir_info", {}).get("editable"))
 
 
-def _can_find_the_checkout(suite: Path) -> bool:
+def _can_find_the_checkout(suite: Suite) -> bool:
     """Through these variables, a suite can run code of the checkout that is not installed."""
-    sources = (path.read_bytes() for path in suite.rglob("*.py"))
+    sources = (path.read_bytes() for path in suite.sources())
     return any(b"ASV_BUILD_DIR" in source or b"ASV_ENV_DIR" in source for source in sources)

@@ -48,7 +48,7 @@ def of_releases(workspace: Workspace, package: str, spec: str | None) -> list[Re
     return [Revision(Target(pin, head, pin), release_commit(pin)) for pin in pins]
 
 
-def one(workspace: Workspace, name: str, package: str | None) -> Revision:
+def revision(workspace: Workspace, name: str, package: str | None) -> Revision:
     """A ref or, with a package, one of its versions or pins."""
     if package:
         return of_releases(workspace, package, name.rpartition("==")[2])[0]

@@ -77,8 +77,9 @@ class Requirements:
         `optional` says that the commit may lack it. That is so when it is named by the config, or
         by another file that is the same for all commits, old ones included.
         """
-        file, suite = Path(os.path.normpath(file)), self._workspace.suite
-        in_suite = file.is_relative_to(suite) and not self._top.is_relative_to(suite)
+        file = Path(os.path.normpath(file))
+        suites = (suite.located(suite.folder) for suite in self._workspace.suites if suite.folder)
+        in_suite = any(file.is_relative_to(s) and not self._top.is_relative_to(s) for s in suites)
         copy = file if in_suite else self._in_commit(file)
         if file in included_from or (optional and self._note_if_missing(file, copy)):
             return
@@ -140,9 +141,7 @@ class Requirements:
         What lies outside the repository, or is ignored by git, belongs to no commit and is kept.
         """
         workspace = self._workspace
-        if workspace.pytest and path.is_relative_to(workspace.pytest.root):
-            # The suite may be a commit's copy.
-            path = workspace.folder / path.relative_to(workspace.pytest.root)
+        path = workspace.in_checkout(path)
         if not path.is_relative_to(self._top):
             return path
         copy = self._checkout / path.relative_to(self._top)

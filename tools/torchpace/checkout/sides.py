@@ -5,13 +5,12 @@ import dataclasses
 import functools
 import hashlib
 import itertools
-import json
 import os
 import re
 import shlex
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import Distribution
 from pathlib import Path
 
 import filelock
@@ -20,6 +19,7 @@ from packaging.utils import canonicalize_name
 
 from torchpace.asvlib.environments import Environment
 from torchpace.asvlib.matrix import choose_environments
+from torchpace.cases import Policy
 from torchpace.checkout import unmeasured
 from torchpace.checkout.building import Builder
 from torchpace.checkout.contents import Contents
@@ -31,16 +31,9 @@ from torchpace.errors import UsageError
 from torchpace.records import WORKING_TREE
 from torchpace.sandbox import processes, secrets
 from torchpace.sandbox.ignored import IgnoredFiles
+from torchpace.suites.base import THREAD_VARIABLES, Suite
 
 PIN = re.compile(r"([A-Za-z0-9][\w.-]*)==([\w.+!]+)")
-
-# asv's limit in seconds for a benchmark's step, and a command's where the config leaves it so.
-USUAL_TIMEOUT, _COMMAND_TIMEOUT = 60, 1800
-
-# torch takes its threads from the first. The others are its libraries', NumPy's and tokenizers'.
-_THREAD_VARIABLES = [
-    f"{name}_NUM_THREADS" for name in ("OMP", "MKL", "OPENBLAS", "NUMEXPR", "NUMBA", "RAYON")
-]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,17 +66,17 @@ class Side:
     # The same with the address of each that came from one: two commits can share a version.
     origins: dict[str, tuple[str, str | None]]
     variables: dict[str, str]
-    suite: Path
-    default_timeout: float
+    # All that it was built for. Workers run the first.
+    suites: Sequence[Suite]
+    # The config's limit in seconds for a step of a case, if it sets one.
+    timeout: float | None
     # asv's `launch_method`.
     launch: str | None
-    # The working tree's repository, and `Workspace.suite_places` in it.
+    # The working tree's.
     repository: Repository
-    suite_places: Sequence[str]
     # What it must not change, and the working tree's files that it gets beside its commit's.
     protected: Sequence[Path]
     ignored: IgnoredFiles
-    commands: Sequence[str]
     # Where the records of work are kept, and what Inductor compiles, for all of an environment.
     records: Path
     compiler_cache: Path
@@ -94,20 +87,21 @@ class Side:
     def fingerprint(self) -> str:
         """Equal for sides that install the same code, data and packages, docstrings aside."""
         parts: tuple[object, ...] = self.contents.digest, sorted(self.origins.items())
-        if "TORCHPACE_COMMANDS" in self.variables:
-            # A command may read any file.
+        if any(suite.policy.reads_any_file for suite in self.suites):
             parts += (Repository(self.contents.checkout).git("rev-parse", "HEAD^{tree}"),)
-        elif self.suite_places:
-            # So may a benchmark, from its side's copy of the repository.
-            sources = (one for one in (self.suite, *self.suite.rglob("*.py")) if one.is_file())
-            code = "".join(one.read_text("utf-8", "replace") for one in sources)
-            parts += tuple(self.contents.named_in(code, self.suite_places).items())
+        else:
+            # A benchmark may read those that it names, from its side's copy of the repository.
+            for suite in (suite for suite in self.suites if suite.places):
+                code = "".join(path.read_text("utf-8", "replace") for path in suite.sources())
+                parts += tuple(self.contents.named_in(code, suite.places).items())
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     @property
-    def suite_top(self) -> Path:
-        """The top of the copy of the repository that `suite` lies in."""
-        return self.suite.parents[self.suite_places[0].count("/")]
+    def suite(self) -> Suite:
+        return self.suites[0]
+
+    def running(self, suite: Suite) -> "Side":
+        return dataclasses.replace(self, suites=[suite])
 
     def setting(self, **variables: str) -> "Side":
         return dataclasses.replace(self, variables={**self.variables, **variables})
@@ -129,15 +123,15 @@ def targets(
 ) -> tuple[Target, Target]:
     """The two sides that `compare`'s arguments name. Variables alone vary the working tree."""
     alone = base is None and any(variables)
-    found = [target(workspace, None)] * 2 if alone else _named(workspace, base, head)
-    return found[0].under(variables[0]), found[1].under(variables[1])
+    pair = [target(workspace, None)] * 2 if alone else _named(workspace, base, head)
+    return pair[0].under(variables[0]), pair[1].under(variables[1])
 
 
 def _named(workspace: Workspace, base: str | None, head: str | None) -> tuple[Target, Target]:
     repository = workspace.repository
-    if base and head is None and (found := re.fullmatch(r"(.*?)(\.{2,3})(.*)", base)):
-        base, head = found[1] or "HEAD", found[3] or "HEAD"
-        if found[2] == "...":
+    if base and head is None and (match := re.fullmatch(r"(.*?)(\.{2,3})(.*)", base)):
+        base, head = match[1] or "HEAD", match[3] or "HEAD"
+        if match[2] == "...":
             start = repository.merge_base(base, head)
             return Target(target(workspace, base).label, start), target(workspace, head)
     if base is None:
@@ -192,24 +186,24 @@ def built(workspace: Workspace, *wanted: Target) -> Iterator[list[Side]]:
 def build(workspace: Workspace, environment: Environment, *wanted: Target) -> list[Side]:
     """Sides that are to be measured against each other, or one alone."""
     builders = {
-        (one.commit, one.pin): Builder(workspace, environment, one.commit, one.pin)
-        for one in wanted
+        (target.commit, target.pin): Builder(workspace, environment, target.commit, target.pin)
+        for target in wanted
     }
 
     def sides() -> list[Side]:
         contents = dict(zip(builders, _install(list(builders.values())), strict=True))
         return [_side(t, builders[t.commit, t.pin], contents[t.commit, t.pin]) for t in wanted]
 
-    first, *others = found = sides()
+    first, *others = made = sides()
     asked = {repr(builder.asked_for) for builder in builders.values()}
     if len(asked) > 1 or any(side.origins != first.origins for side in others):
         # Releases that were chosen on different days would differ by more than the change.
         stale = [builder.forget_releases(builders.values()) for builder in builders.values()]
-        found = sides() if any(stale) else found
+        made = sides() if any(stale) else made
     unmeasured.check(list(builders.values()))
-    for one, other in itertools.pairwise(found):
-        share_libraries(one.layer.sites, other.layer.sites, environment.path.parents[1])
-    return found
+    for side, other in itertools.pairwise(made):
+        share_libraries(side.layer.sites, other.layer.sites, environment.path.parents[1])
+    return made
 
 
 def _install(builders: Sequence[Builder]) -> list[Contents]:
@@ -227,69 +221,19 @@ def _install(builders: Sequence[Builder]) -> list[Contents]:
 
 def _side(target: Target, builder: Builder, contents: Contents) -> Side:
     workspace, layer = builder.workspace, builder.layer
-    own = builder.own_packages(layer)
-    installed = layer.packages()
-    if target.pin and target.package:
-        pinned = installed.get(target.package)
-        wanted = SpecifierSet("==" + target.pin.partition("==")[2])
-        if not (pinned and wanted.contains(pinned.version, prereleases=True)):
-            has = pinned.version if pinned else "none"
-            raise UsageError(
-                f"{target.pin} is shadowed: the config's commands install {has} over it"
-            )
-        tops = {file.parts[0].removesuffix(".py") for file in pinned.files or ()}
-        if target.package not in own and (both := tops.intersection(contents.modules)):
-            raise UsageError(f"{target.pin} is shadowed by the project's own module {min(both)}")
-
+    own, installed = builder.own_packages(layer), layer.packages()
+    if target.pin:
+        _check_pin(target, installed, own.keys(), contents)
+    for suite in workspace.suites:
+        suite.require_apart(() if contents.is_checkout else contents.modules)
     origins = {
-        name: (version(one), one.read_text("direct_url.json"))
-        for name, one in installed.items()
+        name: (version(package), package.read_text("direct_url.json"))
+        for name, package in installed.items()
         if name not in own
     }
-    variables = layer.activated(builder.commands.variables(layer, building=False))
-    variables.pop("TORCHPACE_ONE_OFF", None)
-    variables.pop("TORCHPACE_CHECKED", None)
-    # For the commands that a case starts, whichever layer's interpreter they name.
-    source = contents.checkout / workspace.conf.repo_subdir
-    roots = [source, *[source / "src"] * (contents.root / "src").is_dir()] * contents.is_checkout
-    paths = [layer.site, *roots, variables.get("PYTHONPATH")]
-    variables["TORCHPACE_TREE"] = str(contents.checkout)
-    ordinary = bool(workspace.pytest and workspace.pytest.ordinary)
-    if ordinary:
-        # Tests' inputs are too small for a pool, and their work may follow the order of a set.
-        variables = {"PYTHONHASHSEED": "0", **dict.fromkeys(_THREAD_VARIABLES, "1"), **variables}
-    if threads := workspace.conf.threads:
-        variables |= dict.fromkeys(_THREAD_VARIABLES, str(threads))
-    variables["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, paths)))
-    variables["TORCHPACE_ROOT"] = str(contents.root)
-    variables["TORCHPACE_REPOSITORY"] = str(workspace.source.path)
-    variables.pop("TORCHPACE_PYTEST", None)
-    if suite := workspace.pytest:
-        suite.require_apart(() if contents.is_checkout else contents.modules)
-        variables["TORCHPACE_PYTEST"] = suite.to_json()
-    variables.pop("TORCHPACE_COMMANDS", None)
-    if workspace.commands:
-        variables["TORCHPACE_COMMANDS"] = _orders(workspace)
-    variables["TORCHPACE_SIZE"] = workspace.settings.size
-    # Otherwise a suite that asks torch.cuda.is_available() on import loses CUDA in every fork.
-    variables.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
-    # onnxruntime's import starts a thread for this, and a suite with threads is not forked.
-    variables.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    # Sides share compiled C++, which is filed by its source, but each lowers its own graphs.
     workspace.work_cache.mkdir(parents=True, exist_ok=True)
     work_cache = plainly_named(workspace.work_cache) / builder.environment.path.name
-    compiler_cache = work_cache / "inductor"
-    variables["TORCHINDUCTOR_CACHE_DIR"] = str(compiler_cache)
-    variables["TORCH_COMPILE_CACHE_KEY_TAG"] = layer.folder.name
-    if target.variables:
-        own_key = hashlib.sha256(spelled(target.variables).encode()).hexdigest()[:8]
-        variables["TORCH_COMPILE_CACHE_KEY_TAG"] += own_key
-    for name, value in target.variables.items():
-        if name in ("PATH", "PYTHONPATH"):
-            # The side's own code comes first, and its own interpreter.
-            first = paths[:-1] if name == "PYTHONPATH" else [layer.executable.parent]
-            value = os.pathsep.join(map(str, [*first, value]))
-        variables[name] = value
+    timeout = workspace.conf.default_benchmark_timeout
     return Side(
         label=target.label,
         commit=target.commit,
@@ -297,29 +241,73 @@ def _side(target: Target, builder: Builder, contents: Contents) -> Side:
         contents=contents,
         packages={name: number for name, (number, _) in origins.items()},
         origins=origins,
-        variables=variables,
-        suite=workspace.suite,
-        default_timeout=workspace.conf.default_benchmark_timeout,
+        variables=_variables(target, builder, contents, work_cache / "inductor"),
+        suites=workspace.suites,
+        timeout=None if timeout == Policy.timeout else timeout,
         launch=workspace.conf.launch_method,
         repository=workspace.repository,
-        suite_places=workspace.suite_places,
         protected=workspace.protected,
         ignored=workspace.ignored,
-        commands=workspace.commands,
         records=work_cache / "records",
-        compiler_cache=compiler_cache,
+        compiler_cache=work_cache / "inductor",
         own_variables=target.variables,
     )
 
 
-def _orders(workspace: Workspace) -> str:
-    """What a worker needs to know to run the commands."""
-    top, timeout = workspace.repository.path, workspace.conf.default_benchmark_timeout
-    inside = workspace.commands_in.is_relative_to(top)
-    orders = {
-        "commands": workspace.commands,
-        "folder": str(workspace.commands_in.relative_to(top)) if inside else ".",
-        "timeout": _COMMAND_TIMEOUT if timeout == USUAL_TIMEOUT else timeout,
-        "runner": [sys.executable, "-E", str(Path(__file__).with_name("command_tree.py"))],
+def _check_pin(
+    target: Target, installed: Mapping[str, Distribution], own: Collection[str], contents: Contents
+) -> None:
+    assert target.pin
+    pinned = installed.get(target.package or "")
+    wanted = SpecifierSet("==" + target.pin.partition("==")[2])
+    if not (pinned and wanted.contains(pinned.version, prereleases=True)):
+        has = pinned.version if pinned else "none"
+        raise UsageError(f"{target.pin} is shadowed: the config's commands install {has} over it")
+    tops = {file.parts[0].removesuffix(".py") for file in pinned.files or ()}
+    if target.package not in own and (both := tops.intersection(contents.modules)):
+        raise UsageError(f"{target.pin} is shadowed by the project's own module {min(both)}")
+
+
+def _variables(
+    target: Target, builder: Builder, contents: Contents, compiler_cache: Path
+) -> dict[str, str]:
+    """Those that a side's processes get."""
+    workspace, layer = builder.workspace, builder.layer
+    variables = layer.activated(builder.commands.variables(layer, building=False))
+    for name in ("TORCHPACE_ONE_OFF", "TORCHPACE_CHECKED"):
+        variables.pop(name, None)
+    if threads := workspace.conf.threads:
+        variables |= dict.fromkeys(THREAD_VARIABLES, str(threads))
+    # These are also for the commands that a case starts, whichever layer's interpreter they name.
+    own_paths = [layer.site]
+    if contents.is_checkout:
+        own_paths += (path for path in (contents.root, contents.root / "src") if path.is_dir())
+    cache_tag = layer.folder.name
+    if target.variables:
+        cache_tag += hashlib.sha256(spelled(target.variables).encode()).hexdigest()[:8]
+    variables |= {
+        "PYTHONPATH": _joined(*own_paths, variables.get("PYTHONPATH")),
+        "TORCHPACE_TREE": str(contents.checkout),
+        "TORCHPACE_ROOT": str(contents.root),
+        "TORCHPACE_REPOSITORY": str(workspace.source.path),
+        "TORCHPACE_SIZE": workspace.settings.size,
+        # Sides share compiled C++, which is filed by its source, but each lowers its own graphs.
+        "TORCHINDUCTOR_CACHE_DIR": str(compiler_cache),
+        "TORCH_COMPILE_CACHE_KEY_TAG": cache_tag,
     }
-    return json.dumps(orders)
+    # Otherwise a suite that asks torch.cuda.is_available() on import loses CUDA in every fork.
+    variables.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+    # onnxruntime's import starts a thread for this, and a suite with threads is not forked.
+    variables.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    # The side's own code comes first, and its own interpreter.
+    first = {
+        "PYTHONPATH": [*own_paths, *builder.environment.lent()],
+        "PATH": [layer.executable.parent],
+    }
+    for name, value in target.variables.items():
+        variables[name] = _joined(*first[name], value) if name in first else value
+    return variables
+
+
+def _joined(*paths: Path | str | None) -> str:
+    return os.pathsep.join(map(str, filter(None, paths)))

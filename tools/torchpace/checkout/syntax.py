@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import functools
 import re
 import warnings
 from collections.abc import Iterator, Sequence
@@ -10,9 +11,15 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _BLOCKS = ("body", "handlers", "orelse", "finalbody")
 _VERSION = re.compile("version|commit|revision|git|sha|hash|date|time", re.IGNORECASE)
 # These bind names or choose among statements, and do nothing else.
-_QUIET = (ast.Import, ast.ImportFrom, ast.ClassDef, ast.If, ast.Try, ast.ExceptHandler, ast.Pass)
+_QUIET = (ast.ClassDef, ast.If, ast.Try, ast.ExceptHandler, ast.Pass)
 # These cost nothing, or end the call with an error.
 _IDLE = (*_FUNCTIONS, ast.ClassDef, ast.Try, ast.Pass, ast.Raise, ast.Global, ast.Nonlocal)
+# These decorators change only what they are put on.
+_PLAIN_DECORATORS = frozenset({
+    "abstractmethod", "cache", "cached_property", "classmethod", "contextmanager", "dataclass",
+    "final", "inference_mode", "lru_cache", "no_grad", "overload", "override", "property", "setter",
+    "staticmethod", "wraps",
+})  # fmt: skip
 _BODIES = (ast.stmt, ast.ExceptHandler, ast.match_case)
 
 
@@ -36,6 +43,12 @@ class Statement:
     reads: frozenset[str]
     # Whether it may do anything at all, as a call or a patch may.
     acts: bool
+    # All the names that it gives a meaning, each after those of the classes that it lies in.
+    binds: frozenset[str] = frozenset()
+    # Whether it imports, and whether it hands a function or a class to an unknown decorator.
+    imports: bool = False
+    registers: bool = False
+    line: int = dataclasses.field(default=1, compare=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +56,12 @@ class Module:
     functions: list[Function]
     statements: list[Statement]
     reads: frozenset[str]
+
+    @functools.cached_property
+    def names(self) -> frozenset[str]:
+        """All that it defines, as in `Statement.binds`."""
+        bound = (name for statement in self.statements for name in statement.binds)
+        return frozenset([*bound, *(function.name for function in self.functions)])
 
     def function_at(self, line: int) -> Function | None:
         return next((function for function in self.functions if line in function.lines), None)
@@ -80,13 +99,27 @@ def parse(source: bytes) -> Module | None:
 
 def working_lines(source: bytes) -> list[range]:
     """The lines of each statement that may do work. Of one that has a body, its heading's."""
-    found = []
-    for node in ast.walk(_tree(source) or ast.Pass()):
-        if isinstance(node, ast.stmt) and not isinstance(node, _IDLE):
-            parts = [one for one in ast.iter_child_nodes(node) if not isinstance(one, _BODIES)]
-            ends = (getattr(one, "end_lineno", 0) for part in parts for one in ast.walk(part))
-            found.append(range(node.lineno, max([node.lineno, *ends]) + 1))
-    return found
+    nodes = list(ast.walk(_tree(source) or ast.Pass()))
+    # What only leads up to an error is of no account.
+    branches = (
+        getattr(node, name, None)
+        for node in nodes
+        if not isinstance(node, _FUNCTIONS)
+        for name in _BLOCKS
+    )
+    failing = {
+        statement
+        for block in branches
+        if isinstance(block, list) and block and isinstance(block[-1], ast.Raise)
+        for statement in block
+    }
+    lines = []
+    for node in nodes:
+        if isinstance(node, ast.stmt) and not isinstance(node, _IDLE) and node not in failing:
+            parts = [part for part in ast.iter_child_nodes(node) if not isinstance(part, _BODIES)]
+            ends = (getattr(inner, "end_lineno", 0) for part in parts for inner in ast.walk(part))
+            lines.append(range(node.lineno, max([node.lineno, *ends]) + 1))
+    return lines
 
 
 def _tree(source: bytes) -> ast.Module | None:
@@ -98,7 +131,7 @@ def _tree(source: bytes) -> ast.Module | None:
         return None
     for node in ast.walk(tree):
         if isinstance(body := getattr(node, "body", None), list):
-            body[:] = [one for one in body if not _is_prose(one)]
+            body[:] = [part for part in body if not _is_prose(part)]
     return tree
 
 
@@ -110,39 +143,84 @@ def _parts(nodes: Sequence[ast.AST], owner: str, place: str) -> Iterator[Functio
     """`place` tells apart equal statements in different classes and branches."""
     for node in nodes:
         if isinstance(node, _FUNCTIONS):
-            first = min(part.lineno for part in (node, *node.decorator_list))
-            lines = range(first, (node.end_lineno or first) + 1)
-            yield Function(owner + node.name, place + ast.dump(node), lines, _reads(node))
-            if node.decorator_list:
-                # A decorator runs at import, and may register the function or replace it.
-                calls = ast.Tuple(node.decorator_list)
-                yield Statement(
-                    place + node.name + ast.dump(calls), frozenset(), _reads(calls), False
-                )
-            continue
-        blocks = {name: getattr(node, name) for name in _BLOCKS if hasattr(node, name)}
-        header = type(node)(**{**dict(ast.iter_fields(node)), **{name: [] for name in blocks}})
-        text = place + ast.dump(header)
-        stored = [n for n in ast.walk(header) if isinstance(getattr(n, "ctx", None), ast.Store)]
-        names = frozenset(n.id for n in stored if isinstance(n, ast.Name))
-        assigns = isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign)
-        patches = any(isinstance(n, ast.Attribute | ast.Subscript) for n in stored)
+            yield from _function_parts(node, owner, place)
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            yield from _import_parts(node, owner, place)
+        else:
+            blocks = {name: getattr(node, name) for name in _BLOCKS if hasattr(node, name)}
+            header = type(node)(**{**dict(ast.iter_fields(node)), **{name: [] for name in blocks}})
+            yield (statement := _statement(header, owner, place, getattr(node, "lineno", 1)))
+            for name, block in blocks.items():
+                if isinstance(node, ast.ClassDef):
+                    yield from _parts(block, f"{owner}{node.name}.", f"{owner}{node.name}.")
+                else:
+                    yield from _parts(block, owner, statement.text + name)
+
+
+def _function_parts(
+    node: ast.FunctionDef | ast.AsyncFunctionDef, owner: str, place: str
+) -> Iterator[Function | Statement]:
+    first = min(part.lineno for part in (node, *node.decorator_list))
+    lines = range(first, (node.end_lineno or first) + 1)
+    yield Function(owner + node.name, place + ast.dump(node), lines, _reads(node))
+    if node.decorator_list:
+        # A decorator runs at import, and may register the function or replace it.
+        calls = ast.Tuple(node.decorator_list)
         yield Statement(
-            text, names, _reads(header), patches or not (assigns or isinstance(node, _QUIET))
+            text=place + node.name + ast.dump(calls),
+            sets=frozenset(),
+            reads=_reads(calls),
+            acts=False,
+            registers=_registers(node),
+            line=first,
         )
-        inner = f"{owner}{node.name}." if isinstance(node, ast.ClassDef) else owner
-        for name, block in blocks.items():
-            within = inner if isinstance(node, ast.ClassDef) else text + name
-            yield from _parts(block, inner, within)
+
+
+def _import_parts(node: ast.Import | ast.ImportFrom, owner: str, place: str) -> Iterator[Statement]:
+    """One for each name, so that adding a name to a list leaves the others as they were."""
+    for alias in node.names:
+        alone = type(node)(**{**dict(ast.iter_fields(node)), "names": [alias]})
+        yield Statement(
+            text=place + ast.dump(alone),
+            sets=frozenset(),
+            reads=_reads(alone),
+            acts=False,
+            binds=frozenset([owner + (alias.asname or alias.name)]),
+            imports=True,
+            line=alias.lineno,
+        )
+
+
+def _statement(header: ast.AST, owner: str, place: str, line: int) -> Statement:
+    stored = [n for n in ast.walk(header) if isinstance(getattr(n, "ctx", None), ast.Store)]
+    constants = frozenset(node.id for node in stored if isinstance(node, ast.Name))
+    assigns = isinstance(header, ast.Assign | ast.AnnAssign | ast.AugAssign)
+    patches = any(isinstance(node, ast.Attribute | ast.Subscript) for node in stored)
+    names = [header.name] if isinstance(header, ast.ClassDef) else constants
+    return Statement(
+        text=place + ast.dump(header),
+        sets=constants,
+        reads=_reads(header),
+        acts=patches or not (assigns or isinstance(header, _QUIET)),
+        binds=frozenset(owner + name for name in names),
+        registers=_registers(header),
+        line=line,
+    )
+
+
+def _registers(node: ast.AST) -> bool:
+    decorators = getattr(node, "decorator_list", ())
+    names = (ast.unparse(part).partition("(")[0].rpartition(".")[2] for part in decorators)
+    return not _PLAIN_DECORATORS.issuperset(names)
 
 
 def _reads(tree: ast.AST) -> frozenset[str]:
-    found = set()
+    names = set()
     for node in ast.walk(tree):
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
-            found.add(node.id)
+            names.add(node.id)
         elif isinstance(node, ast.Attribute):
-            found.add(node.attr)
+            names.add(node.attr)
         elif isinstance(node, ast.alias):
-            found.add(node.name)
-    return frozenset(found)
+            names.add(node.name)
+    return frozenset(names)

@@ -85,18 +85,6 @@ def _copy_folder(source: Path, copy: Path, leave_out: Path | None = None) -> Non
     shutil.copytree(source, copy, symlinks=True, ignore=left_out, copy_function=copy_or_link)
 
 
-def end_pytests_search(folder: Path) -> None:
-    """With no settings in the tree, pytest would go on upwards, and might find another's.
-
-    Of the files that it reads, this is the last, so any other in the tree still comes first.
-    """
-    path = folder / "setup.cfg"
-    text = path.read_bytes() if path.is_file() else b""
-    if b"[tool:pytest]" not in text:
-        path.unlink(missing_ok=True)
-        path.write_bytes(text + b"\n[tool:pytest]\n")
-
-
 def _files(folder: Path, leave_out: Collection[Path]) -> Iterator[tuple[str, Path]]:
     """With the links to folders, by their paths from this one."""
     for at, inner, names in os.walk(folder):

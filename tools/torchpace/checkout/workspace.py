@@ -5,7 +5,7 @@ import functools
 import hashlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +14,21 @@ import filelock
 from torchpace.asvlib import config
 from torchpace.basics import files, progress, scratch
 from torchpace.basics.progress import Step
-from torchpace.checkout import locating, needs_of_tests
+from torchpace.checkout import locating
 from torchpace.checkout.git import Repository
-from torchpace.checkout.pytest_setup import PytestSuite
 from torchpace.errors import UsageError
-from torchpace.options import flags
 from torchpace.options.shared import Common
 from torchpace.sandbox.ignored import IgnoredFiles
+from torchpace.suites import kinds
+from torchpace.suites.base import Naming, Suite
 
 
 class Workspace:
     """The search for a config starts in the folder `start`, as do the settings' relative paths."""
 
-    def __init__(self, start: Path, settings: Common, conf: Any = None) -> None:
+    def __init__(
+        self, start: Path, settings: Common, conf: Any = None, config_file: Path | None = None
+    ) -> None:
         self.start, self.settings = start, settings
         # Told what the user should know.
         self.note = settings.note or (lambda _: None)
@@ -38,46 +40,23 @@ class Workspace:
         self.python = str(start / python) if "/" in python else python or None
         if repo and (start / repo).exists():
             repo = os.path.abspath(start / repo)
-        self.config: Path | None = None
+        self.config = config_file
         if conf is None:
             self.config, conf = _configured(start, settings, self.note)
         self.folder = Path(conf.conf_dir)
         self.conf: Any = conf
         self.conf.repo = repo or self.conf.repo
         self.name: str = self.conf.project
-        self.commands = list(dict.fromkeys(flags.names("command", settings.command)))
-        if not all(map(str.strip, self.commands)):
-            raise UsageError("--command is empty")
-        # The folder that they run in. Those that are given take the place of the config's suite.
-        self.commands_in = start.resolve() if self.commands else self.folder
-        if self.commands:
-            conf.pytest, conf.tests, conf.pytest_args = None, None, ()
-        self.commands = self.commands or list(dict.fromkeys(conf.commands))
-        kept = conf.pytest and self.folder / conf.pytest
-        given = start / settings.pytest if settings.pytest else None
-        arguments = [*conf.pytest_args, *flags.arguments("pytest-args", settings.pytest_args)]
-        self.pytest = PytestSuite.of(self.folder, kept, given, arguments)
-        self.suite = self.pytest.extent if self.pytest else Path(self.conf.benchmark_dir)
-        has_suite = not settings.command and (self.suite / "__init__.py").exists()
-        if self.commands and not (self.pytest or has_suite):
-            # A folder of scripts is each side's own, whatever its name.
-            self.suite = self.folder / config.FOLDER / "no-suite"
-        # The ordinary tests, which only `compare` uses.
-        named = start / settings.tests if settings.tests else None
-        configured = conf.tests and self.folder / conf.tests
-        self.tests = PytestSuite.of(self.folder, configured, named, arguments, ordinary=True)
-        if arguments and not (self.pytest or self.tests):
-            raise UsageError("arguments for pytest need tests. Name them with --pytest or --tests")
-        self.results = Path(self.conf.results_dir)
-        self.html = Path(self.conf.html_dir)
+        naming = Naming(start, self.folder, conf, settings, self.config)
+        # Whether or not the checkout has their files.
+        self.named_suites = kinds.named(naming)
         self.environments = Path(self.conf.env_dir)
-        other = self.pytest and not kept and self.config and self.config.suffix != ".toml"
-        if other or (settings.command and self.config):
-            # A results folder describes one suite, and the config's is for its own.
-            kind = "command" if settings.command else "pytest"
-            self.results, self.html = (
-                self.folder / config.FOLDER / f"{kind}-{name}" for name in ("results", "html")
-            )
+        self.results, self.html = Path(self.conf.results_dir), Path(self.conf.html_dir)
+        # A results folder describes one set of suites, and the config's is for its own.
+        self._apart = next((suite for suite in self.named_suites if suite.stored_apart), None)
+        if self._apart:
+            own, prefix = self.folder / config.FOLDER, self._apart.flag
+            self.results, self.html = own / f"{prefix}-results", own / f"{prefix}-html"
         # Releases have no commits, so stock asv must not find them among its results.
         self.release_results = self.results.with_name(self.results.name + "-releases")
 
@@ -86,33 +65,56 @@ class Workspace:
         self.caveats.append(words)
         self.note(words)
 
-    @property
+    @functools.cached_property
+    def suites(self) -> list[Suite]:
+        """Those to run. Every config names asv's, which is left out if others take its place."""
+        present = [suite for suite in self.named_suites if suite.exists or not suite.optional]
+        return [suite.placed_in(self.repository.path) for suite in present or self.named_suites]
+
+    def with_suites(self, suites: Sequence[Suite]) -> "Workspace":
+        workspace = copy.copy(self)
+        workspace.suites = list(suites)
+        vars(workspace).pop("requirements", None)
+        return workspace
+
+    def for_history(self) -> "Workspace":
+        """The same project, with the suites whose values the results folder holds."""
+        self.require_suite()
+        stored = (suite for suite in self.suites if suite.stored_apart or not self._apart)
+        return self.with_suites([suite.for_history() for suite in stored])
+
+    def of_benchmarks(self, purpose: str) -> "Workspace":
+        """The same project, with only the suite whose cases one process can repeat."""
+        self.require_suite()
+        if repeatable := [suite for suite in self.suites if suite.policy.repeatable]:
+            return self.with_suites(repeatable)
+        raise UsageError(
+            f"{purpose} needs benchmarks. Write one, or name pytest-benchmark tests with --pytest"
+        )
+
+    def require_suite(self) -> None:
+        if not self.named_suites:
+            raise UsageError(f"no suite is named. {locating.NEXT_STEP}")
+        for suite in self.suites:
+            suite.require()
+
+    @functools.cached_property
     def requirements(self) -> list[str | Path]:
         """The packages, and the files that list packages, which every side needs."""
         named: list[str | Path] | None = self.conf.requirements
         if named is None:
-            named = [
-                *self.conf.implied_requirements,
-                *(self.pytest.requirements if self.pytest else ()),
-            ]
-            if self.tests and self.pytest is self.tests:
-                where, needed = needs_of_tests.find(self.folder, self.tests.requirements)
-                named = [*self.conf.implied_requirements, *needed]
-                if where and (self.python or "3")[0].isdigit():
-                    self.note(f'the tests get what {where} names, unless "requirements" is set')
-        return ["pytest>=7", *named] if self.pytest else named
+            named = list(self.conf.implied_requirements)
+            builds_environment = (self.python or "3")[0].isdigit()
+            for suite in self.suites:
+                named += suite.requirements(self.note if builds_environment else lambda _: None)
+        return list(dict.fromkeys([*(r for suite in self.suites for r in suite.runner), *named]))
 
-    @property
-    def has_benchmarks(self) -> bool:
-        return bool(self.pytest or self.commands or (self.config and self.is_suite(self.suite)))
-
-    def of_tests(self) -> "Workspace":
-        """The same project, with its ordinary tests for a suite."""
-        assert self.tests
-        found = copy.copy(self)
-        found.pytest, found.suite, found.commands = self.tests, self.tests.extent, []
-        vars(found).pop("suite_places", None)
-        return found
+    def in_checkout(self, path: Path) -> Path:
+        """The checkout's own path for one that may lie in a commit's copy of a suite."""
+        for top in (suite.copy for suite in self.suites):
+            if top and path.is_relative_to(top):
+                return self.repository.path / path.relative_to(top)
+        return path
 
     def configured_at(self, commit: str) -> "Workspace":
         """The same project, under the config that a commit has in the place of ours."""
@@ -121,44 +123,17 @@ class Workspace:
         for path in (self.config, *map(self.config.with_name, others)):
             text = self.repository.text(commit, path)
             if text and (path.suffix != ".toml" or config.has_table(path, text)):
-                found = Workspace(self.start, self.settings, config.load(path, self.note, text))
-                found.config = path
-                return found
-        if not (self.settings.pytest or self.settings.tests or self.settings.command):
+                return Workspace(
+                    self.start, self.settings, config.load(path, self.note, text), path
+                )
+        if not kinds.flags_given(self.settings):
             raise UsageError(f"{commit[:8]} has no {self.config.name}")
         return Workspace(self.start, self.settings, config.default(self.folder))
-
-    @functools.cached_property
-    def suite_places(self) -> list[str]:
-        """The suite's place in the measured repository, then the files above it that steer it."""
-        top, above = self.repository.path, self.pytest.above if self.pytest else []
-        found = [self.suite, *above] if top in self.suite.parents else []
-        return [str(path.relative_to(top)) for path in found if top in path.parents]
-
-    def is_suite(self, suite: Path) -> bool:
-        """Whether the checkout's suite, or a commit's copy of it, exists."""
-        if self.pytest:
-            return self.pytest.within(suite).exists()
-        return bool(self.commands) or (suite / "__init__.py").exists()
-
-    def require_suite(self) -> None:
-        if self.is_suite(self.suite) and (self.config or self.pytest or self.commands):
-            return
-        if self.pytest:
-            raise UsageError(f"there is no {self.pytest.path} for pytest to collect")
-        if self.tests:
-            raise UsageError(
-                "ordinary tests give a verdict only in compare. For this, write a benchmark, or"
-                " name pytest-benchmark tests with --pytest"
-            )
-        if self.config is None:
-            raise UsageError(f"no suite is named. {locating.NEXT_STEP}")
-        raise UsageError(f"no __init__.py in the benchmark folder {self.suite}")
 
     def _hide_from_git(self) -> None:
         """Only the folder that we chose, and only while nothing in it is committed."""
         folder = self.folder / config.FOLDER
-        named = self.pytest or self.tests or self.commands
+        named = any(not suite.optional for suite in self.named_suites)
         chosen = named or (self.config and self.config.suffix == ".toml")
         if not chosen or (folder / ".gitignore").exists():
             return
@@ -185,7 +160,8 @@ class Workspace:
         """What no build command and no side may change."""
         repositories = filter(None, [self.repository, Repository.around(self.folder)])
         folders = [path for repository in repositories for path in repository.folders]
-        return [*folders, self.folder, self.suite, self.work_cache, *self._outputs]
+        suites = (suite.folder for suite in self.named_suites if suite.folder)
+        return [*folders, self.folder, *suites, self.work_cache, *self._outputs]
 
     @functools.cached_property
     def ignored(self) -> IgnoredFiles:
@@ -201,8 +177,8 @@ class Workspace:
     def repository(self) -> Repository:
         url: str = self.conf.repo
         if not config.is_url(url):
-            if found := Repository.around(Path(url).resolve()):
-                return found
+            if repository := Repository.around(Path(url).resolve()):
+                return repository
             raise UsageError(f"{Path(url).resolve()} is not a git repository")
         here = Repository.around(self.folder)
         if here and not (self.settings.repo or self.settings.subject) and _is_clone_of(here, url):
@@ -212,9 +188,9 @@ class Workspace:
     @functools.cached_property
     def source(self) -> Repository:
         """The repository, together with the commits that we make of its working tree."""
-        found = Repository(self.repository.path, self.scratch / "objects")
-        scratch.hold(self.scratch / "objects", found)
-        return found
+        source = Repository(self.repository.path, self.scratch / "objects")
+        scratch.hold(self.scratch / "objects", source)
+        return source
 
     @functools.cached_property
     def branches(self) -> list[str]:
@@ -227,12 +203,12 @@ class Workspace:
     @property
     def thresholds(self) -> dict[str, float]:
         """asv's `regressions_thresholds`, for `Case.floor`. A pattern may end in @BRANCH."""
-        found: dict[str, float] = {}
+        floors: dict[str, float] = {}
         for pattern, size in self.conf.regressions_thresholds.items():
             name, at, branch = pattern.rpartition("@")
             name = name if at and branch in self.conf.branches else pattern
-            found[name] = max(float(size), found.get(name, 0))
-        return found
+            floors[name] = max(float(size), floors.get(name, 0))
+        return floors
 
     def resolve(self, ref: str) -> str:
         if self.repository.ambiguous(ref):
@@ -251,8 +227,8 @@ class Workspace:
         """What goes before a hash to link to its commit, for a clone from GitHub."""
         here = Repository.around(Path(self.conf.repo).resolve())
         origin = (here and here.ask("remote", "get-url", "origin")) or self.conf.repo
-        found = re.search(r"\bgithub\.com[:/]([\w.-]+/[\w.-]+?)(\.git)?/?$", origin)
-        return f"https://github.com/{found[1]}/commit/" if found else ""
+        match = re.search(r"\bgithub\.com[:/]([\w.-]+/[\w.-]+?)(\.git)?/?$", origin)
+        return f"https://github.com/{match[1]}/commit/" if match else ""
 
     def tree(self, commit: str) -> str:
         """git's hash of the code that asv builds at a commit."""
@@ -305,8 +281,8 @@ def _configured(
 
 
 def _unconfigured(here: Path, settings: Common) -> Path | None:
-    named = settings.pytest or settings.tests
-    if named is None:
-        return locating.project(here) if settings.command else locating.stored(here)
-    beside = (here / named).resolve().parent
+    if not kinds.flags_given(settings):
+        return locating.stored(here)
+    path = settings.pytest or settings.tests
+    beside = (here / path).resolve().parent if path else here
     return locating.project(beside if beside.is_relative_to(here) else here)

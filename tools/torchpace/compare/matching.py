@@ -1,10 +1,10 @@
 """Matches the cases of two sides' suites, and picks those that a paired test is to measure."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from torchpace.basics import units
 from torchpace.cases import Case
-from torchpace.compare import counters
+from torchpace.compare import parts
 from torchpace.compare.options import Options
 from torchpace.errors import BrokenError
 from torchpace.measure.inventory import Inventory
@@ -15,58 +15,57 @@ from torchpace.measure.workers import SideCase
 
 
 class Matching:
-    def __init__(self, launcher: Launcher, options: Options) -> None:
+    def __init__(self, launcher: Launcher, options: Options, clocks: Sequence[str]) -> None:
         self.base, self.head = base, head = _inventories(launcher)
         self._clash = launcher.clash
         self._counterparts = {case: base.counterpart(case) for case in head.cases}
         matched = set(self._counterparts.values())
         # The cases that either side has.
         self.cases = [*self._counterparts, *(case for case in base.cases if case not in matched)]
-        if not self.cases:
+        if not (self.cases or options.modules):
             reasons = "; ".join(head.errors.values()) or "it has no benchmarks"
-            raise BrokenError(f"nothing to measure in {launcher.sides[1].suite}: {reasons}")
+            raise BrokenError(f"nothing to measure in {launcher.sides[1].suite.folder}: {reasons}")
         self.cases += _unseen_modules(head, self.cases)
-        self._counters = counters.of_suite(self.cases)
-        self._options, self._picked = options, set[Case]()
-        parts = dict.fromkeys(one for own in self._counters.values() for one in own)
-        self.cases = [case for case in self.cases if case not in parts]
-        self.known = [*self.cases, *parts]
+        self._parts_of = parts.of_suite(self.cases)
+        self._options, self._clocks, self.picked = options, clocks, set[Case]()
+        self.parts = dict.fromkeys(part for own in self._parts_of.values() for part in own)
+        self.cases = [case for case in self.cases if case not in self.parts]
 
-    def measurements(self) -> list[Measurement]:
-        """Those of the chosen cases, and of the timed cases whose counters alone are chosen."""
-        options = self._options
-        self._picked = set(filter(options.only, options.selection.take(self.known)))
-        counted = (case for case, own in self._counters.items() if self._picked.intersection(own))
+    def measurements(self, choose: Callable[[Sequence[Case]], list[Case]]) -> list[Measurement]:
+        """Those of the chosen cases, and of the timed cases whose parts alone are chosen."""
+        self.picked = set(choose([*self.cases, *self.parts]))
+        wholes = (case for case, own in self._parts_of.items() if self.picked.intersection(own))
         chosen = sorted(
-            dict.fromkeys([*filter(self._picked.__contains__, self.cases), *counted]),
+            dict.fromkeys([*filter(self.picked.__contains__, self.cases), *wholes]),
             key=lambda case: case.name,
         )
-        return list(map(self._measurement, options.shard.take(chosen) if options.shard else chosen))
+        # A surveyed suite has been shared out by its modules.
+        if (shard := self._options.shard) and not self.head.policy.surveyed:
+            chosen = shard.take(chosen)
+        return list(map(self._measurement, chosen))
 
-    def judged(self, measurement: Measurement) -> list[Measurement]:
-        """What gets a verdict: itself if it was chosen, and its counters as they stand."""
-        case = measurement.side_cases[1].case
-        chosen = case in self._picked
-        own = filter(
-            self._options.only if chosen else self._picked.__contains__,
-            self._counters.get(case, ()),
-        )
-        found = (counters.of(measurement, counter, not chosen) for counter in own)
-        return [*[measurement] * chosen, *filter(None, found)]
+    def judged(self, whole: Measurement) -> list[Measurement]:
+        """What gets a verdict: itself if it was chosen, and its parts as they stand."""
+        known = self._parts_of.get(whole.case, ())
+        if whole.case not in self.picked:
+            named = (parts.of(whole, part, named=True) for part in known if part in self.picked)
+            return list(filter(None, named))
+        own = (parts.of(whole, part, named=False) for part in filter(self._options.only, known))
+        return [whole, *filter(None, own), *parts.clocks(whole, self._clocks)]
 
     def _measurement(self, case: Case) -> Measurement:
         counterparts = self._counterparts
-        found = Measurement([SideCase(0, counterparts.get(case) or case), SideCase(1, case)])
+        side_cases = [SideCase(0, counterparts.get(case) or case), SideCase(1, case)]
+        measurement = Measurement(side_cases, clash=self._clash)
         present = counterparts.get(case, not _is_module(case)), case in counterparts
-        for one, inventory, has in zip(
-            found.side_cases, (self.base, self.head), present, strict=True
+        for side_case, inventory, has in zip(
+            side_cases, (self.base, self.head), present, strict=True
         ):
             if not has:
                 error = inventory.import_error(case)
-                absent = Stopped("skipped", "this version has no such case", {"absent": True})
-                found.stopped[one] = Stopped("failed", error) if error else absent
-        found.clash = self._clash
-        return found
+                absent = Stopped("skipped", "this version has no such case", absent=True)
+                measurement.stopped[side_case] = Stopped("failed", error) if error else absent
+        return measurement
 
 
 def _inventories(launcher: Launcher) -> tuple[Inventory, Inventory]:
@@ -96,14 +95,14 @@ def _is_module(case: Case) -> bool:
 
 
 def remarks(measurements: Sequence[Measurement]) -> list[str]:
-    found = []
+    notes = []
     clashes: dict[str, list[str]] = {}
     for measurement in measurements:
         base, head = (side_case.case for side_case in measurement.side_cases)
         if measurement.clash and measurement.rounds:
             clashes.setdefault(measurement.clash, []).append(head.label)
         if base.values != head.values:
-            found.append(
+            notes.append(
                 f"The base spells {head.label} as {base.label}; they were paired by position."
             )
     apart = [
@@ -111,10 +110,4 @@ def remarks(measurements: Sequence[Measurement]) -> list[str]:
         f" noisier, because {clash}."
         for clash, labels in clashes.items()
     ]
-    heads = (measurement.side_cases[1].case for measurement in measurements if measurement.rounds)
-    copied = [case.label for case in heads if case.metric == "memory"]
-    shallow = (
-        f"As in asv, a shallow copy is sized for {units.some(copied, 3)}. That counts no tensor's"
-        " data, and nothing inside a list or a dict."
-    )
-    return apart[:10] + found[:3] + ([shallow] if copied else [])
+    return apart[:10] + notes[:3]

@@ -6,11 +6,15 @@ from collections.abc import Callable, Sequence
 from torchpace.basics.version import VERSION
 from torchpace.cases import Case, Shard
 from torchpace.compare import verdict
-from torchpace.compare.effort import Question
+from torchpace.impact.footprint import Named
 from torchpace.measure.hardware import hardware
 from torchpace.options.shared import Judging
 from torchpace.records import Build, CaseVerdict, Comparison, Rule
 from torchpace.stats import procedure
+from torchpace.stats.estimate import Round
+
+# Puts another question to a case's rounds than whether it has changed.
+Question = Callable[[Sequence[Round]], procedure.Finding]
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -25,14 +29,36 @@ class Options(Judging):
     edited: Sequence[str] = ()
     # How many paired tests this comparison takes, each with its part of the error rate.
     parts: int = 1
-    # Narrows the cases that `selection` takes.
-    only: Callable[[Case], bool] | None = None
+    # These narrow the cases that `selection` takes. The tests of `modules` need no record.
+    only: Callable[[Case], bool] = dataclasses.field(default_factory=lambda: lambda _: True)
+    modules: Sequence[str] = ()
+    # Functions whose clocks are wanted, whether or not they are edited.
+    clocks: Sequence[Named] = ()
     question: Question | None = None
+    # Whether to look for calls that are slow only now and then.
     totals: bool = True
+    # When the deadline falls, by `time.monotonic`.
+    ends_at: float | None = None
 
     @classmethod
     def of(cls, request: Judging) -> "Options":
         return cls(**request.keywords(Judging))
+
+    def after(self, seconds: float) -> "Options":
+        """For a later test of the same command, which gets what is left of the budget."""
+        budget = None if self.budget is None else max(0, self.budget - seconds)
+        return dataclasses.replace(self, budget=budget)
+
+    def take(self, cases: Sequence[Case]) -> list[Case]:
+        return list(filter(self.only, self.selection.take(cases)))
+
+    def has_module(self, module: str) -> bool:
+        """A shard takes whole modules of a surveyed suite."""
+        return not self.shard or self.shard.owns(module)
+
+    @property
+    def has_usual_floor(self) -> bool:
+        return self.least is None and self.rule().floor == Rule().floor
 
     def rule(self) -> Rule:
         usual = Rule()
@@ -45,12 +71,12 @@ class Options(Judging):
             family=0,
         )
 
-    def result(self, base: Build, head: Build, size: str, found: list[CaseVerdict]) -> Comparison:
+    def result(self, base: Build, head: Build, size: str, rows: list[CaseVerdict]) -> Comparison:
         return Comparison(
-            verdict=verdict.overall(found),
+            verdict=verdict.overall(rows),
             base=base,
             head=head,
-            cases=found,
+            cases=rows,
             rule=self.rule(),
             size=size,
             allocator=self.allocator,

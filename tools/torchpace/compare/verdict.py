@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from torchpace.basics import units
 from torchpace.cases import Case
+from torchpace.measure.measurement import Measurement
 from torchpace.measure.process import Stopped
 from torchpace.records import CaseVerdict, Comparison, Rule, TestsRun, Verdict
 from torchpace.stats import estimate, procedure
@@ -29,8 +30,10 @@ def passes_screen(case: Case, rounds: Sequence[Round], rule: Rule) -> bool:
     """Whether a case that the change does not seem to reach shows no sign that it does."""
     if case.metric != "time":
         least = rule.floor if case.metric == "peakmem" else 0
-        return all(abs(one.typical) <= math.log1p(least) for one in rounds)
-    return all(abs(one.typical) < _SCREEN_TYPICAL and one.total < _SCREEN_TOTAL for one in rounds)
+        return all(abs(taken.typical) <= math.log1p(least) for taken in rounds)
+    return all(
+        abs(taken.typical) < _SCREEN_TYPICAL and taken.total < _SCREEN_TOTAL for taken in rounds
+    )
 
 
 def find(
@@ -38,7 +41,7 @@ def find(
 ) -> Finding:
     """`differs` says that the case's counts have shown the sides not to be identical code."""
     rounds = estimate.rounds(measured)
-    logs = [one.typical for one in rounds]
+    logs = [taken.typical for taken in rounds]
     if screened:
         enough = case.metric != "time" or len(rounds) >= _SCREEN_PAIRS
         return Finding("same" if enough else "inconclusive", logs, enough)
@@ -57,8 +60,8 @@ def find(
     if case.better:
         return procedure.judge(later, rule, 1 if case.better == "lower" else -1, differs)
     # It can raise no alarm, so it takes no share of the error rate, and gets no long chase.
-    found = procedure.judge(later, rule.model_copy(update={"family": 1, "parts": 1}), worse=0)
-    return dataclasses.replace(found, settled=found.settled or len(logs) >= Rule().patience)
+    finding = procedure.judge(later, rule.model_copy(update={"family": 1, "parts": 1}), worse=0)
+    return dataclasses.replace(finding, settled=finding.settled or len(logs) >= Rule().patience)
 
 
 def is_constant(measured: Measured) -> bool:
@@ -74,13 +77,15 @@ def unmeasured(case: Case, base: Stopped | None, head: Stopped | None) -> CaseVe
         metric=case.metric,
         unit=case.unit,
         counter_of=case.benchmark.get("counter_of"),
+        clock=case.benchmark.get("clock"),
+        of_test=not case.policy.must_run,
         better=case.better,
         verdict="inconclusive",
     )
     if base:
         result.on_base = "absent" if base.absent else base.status
     if head and head.status == "failed":
-        also = " (on the base too)" * (result.on_base == "failed")
+        also = " (on the base too)" if result.on_base == "failed" else ""
         result.verdict, result.reason = "broken", head.reason + also
     elif head:
         result.verdict, result.reason = "skipped" if base else "removed", head.reason
@@ -88,6 +93,19 @@ def unmeasured(case: Case, base: Stopped | None, head: Stopped | None) -> CaseVe
         how = "broken" if base.status == "failed" else "not run"
         result.verdict, result.reason = "added", f"{how} on the base: {base.reason}"
     return result
+
+
+def hangs(measurement: Measurement) -> bool:
+    """Whether it is a test that passes on the base, and runs out of time on the head."""
+    base, head = map(measurement.stopped.get, measurement.side_cases)
+    return bool(head and head.timed_out and not base and not measurement.case.policy.must_run)
+
+
+def of_hang(measurement: Measurement) -> CaseVerdict:
+    row = unmeasured(measurement.case, None, None)
+    stop = measurement.stopped[measurement.side_cases[1]]
+    row.verdict, row.reason = "slower", f"it passes on the base, and on the head it {stop.reason}"
+    return row
 
 
 def of_case(
@@ -108,23 +126,11 @@ def of_case(
     words["up"] = "slower" if case.metric == "time" else "larger"
     words["down"] = "faster" if case.metric == "time" else "smaller"
     result.verdict, result.basis = words[finding.outcome], "screened" if screened else "measured"
-    result.pairs = [[(one.value, other.value) for one, other in pairs] for pairs in measured]
-    readings = [pair for pairs in measured for pair in pairs]
-    bases, heads = (
-        [pair[side].mean if finding.of_total else pair[side].value for pair in readings]
-        for side in (0, 1)
-    )
-    result.base, result.head = statistics.median(bases), statistics.median(heads)
-    if min(*bases, *heads) > 0:
-        # The paired ratio is far steadier than the head's own median.
-        result.head = result.base * finding.ratio
-    if min(*bases, *heads) > 0 or bases == heads:
-        result.ratio, result.interval = finding.ratio, None if screened else finding.interval
-        if finding.within and not result.interval:
-            result.interval = math.exp(min(finding.logs)), math.exp(max(finding.logs))
+    result.pairs = [[(old.value, new.value) for old, new in pairs] for pairs in measured]
+    _give_values(result, measured, finding)
     rounds = estimate.rounds(measured)
     if finding.of_total and result.changed:
-        typical = math.exp(estimate.of([one.typical for one in rounds]).centre)
+        typical = math.exp(estimate.of([taken.typical for taken in rounds]).centre)
         result.why = [
             f"a few slow calls: the typical call reads {units.ratio(typical)}×, and all calls"
             f" together {units.ratio(finding.ratio)}×"
@@ -139,6 +145,24 @@ def of_case(
         side = "base" if base else "head"
         result.reason = f"the {side} {stop.status} in a later round: {stop.reason}"
     return result
+
+
+def _give_values(row: CaseVerdict, measured: Measured, finding: Finding) -> None:
+    readings = [pair for pairs in measured for pair in pairs]
+    bases, heads = (
+        [pair[side].mean if finding.of_total else pair[side].value for pair in readings]
+        for side in (0, 1)
+    )
+    row.base, row.head = statistics.median(bases), statistics.median(heads)
+    positive = min(*bases, *heads) > 0
+    if positive:
+        # The paired ratio is far steadier than the head's own median.
+        row.head = row.base * finding.ratio
+    if positive or bases == heads:
+        row.ratio = finding.ratio
+        row.interval = None if row.basis == "screened" else finding.interval
+        if finding.within and not row.interval:
+            row.interval = math.exp(min(finding.logs)), math.exp(max(finding.logs))
 
 
 def looks_far_worse(finding: Finding, rule: Rule) -> bool:
@@ -166,22 +190,30 @@ def ordered(comparison: Comparison) -> list[CaseVerdict]:
         sized = case.changed or case.verdict == "inconclusive"
         size = 0.0 if not sized else abs(math.log(case.ratio)) if case.ratio else math.inf
         untimed = case.metric != "time" and case.verdict != "inconclusive"
-        return [not one for one in lead], place, ungated, untimed, -size, case.label
+        return [not flag for flag in lead], place, ungated, untimed, -size, case.label
 
     return sorted(comparison.cases, key=urgency)
 
 
+def concluded(result: Comparison) -> Comparison:
+    """The same, with all that follows from its cases and its account of the edits."""
+    result.verdict = overall(result.cases, result.tests)
+    not_run = (edit for edit in result.edits if edit.state == "not run" and not edit.cause)
+    result.not_benchmarked = sorted({edit.function for edit in not_run if edit.function})
+    return result
+
+
 def overall(cases: Sequence[CaseVerdict], tests: TestsRun | None = None) -> Verdict:
     """The verdict that most needs attention. Values with no declared direction have no say."""
-    found = {case.verdict for case in cases if case.better or case.verdict == "broken"}
+    gated = {case.verdict for case in cases if case.better or case.verdict == "broken"}
     worse = {case.verdict for case in cases if case.worse or case.suspect}
     measured = any(
         not case.not_reached and case.verdict not in ("skipped", "removed") for case in cases
     )
-    if "broken" in found or not (measured or (tests and not tests.fruitless)):
+    if "broken" in gated or not (measured or (tests and not tests.fruitless)):
         return "broken"
     order: tuple[Verdict, ...] = ("slower", "larger", "smaller", "inconclusive")
     if worse:
         return next(verdict for verdict in order if verdict in worse)
     order = ("faster", "smaller", "larger", "inconclusive", "same", "added")
-    return next((verdict for verdict in order if verdict in found), "same")
+    return next((verdict for verdict in order if verdict in gated), "same")

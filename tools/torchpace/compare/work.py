@@ -10,16 +10,14 @@ from torchpace.measure.workers import SideCase, Workers
 from torchpace.reasons import growth
 from torchpace.records import WorkChange
 from torchpace.records.profiles import Place, Placed, Profile
+from torchpace.worker import protocol
 
-# A count that flips between two values at random repeats a difference so often one time in 2,000.
-REPEATS = 6
-# A whole program's count is a sum of many, which hardly repeats by chance, and it takes long.
-_REPEATS_OF_A_COMMAND = 2
 # For each counter that gets a row of changed work, its amounts in a profile by line.
 PLACED: dict[str, Callable[[Profile], list[Placed]]] = {
     "synchronisations": lambda profile: profile.synchronisations,
     "graphs": lambda profile: [],
-    "operators": lambda p: [Placed(stack=one.stack, amount=one.calls) for one in p.operators],
+    "processes": lambda profile: [],
+    "operators": lambda p: [Placed(stack=o.stack, amount=o.calls) for o in p.operators],
     "allocated_bytes": lambda p: [Placed(stack=o.stack, amount=o.allocated) for o in p.operators],
 }
 # Bytes a call. A list that gains a number is no leak worth a failure.
@@ -32,7 +30,7 @@ _CALLS_A_LOOK = 128
 
 
 def differ(*counts: Mapping[str, int]) -> bool:
-    return any(one[name] != counts[0].get(name, one[name]) for one in counts for name in one)
+    return any(own[name] != counts[0].get(name, own[name]) for own in counts for name in own)
 
 
 def retained(workers: Workers, patient: bool) -> dict[SideCase, int]:
@@ -41,20 +39,20 @@ def retained(workers: Workers, patient: bool) -> dict[SideCase, int]:
     end, calls, seconds = time.monotonic() + _MOST_SECONDS, _FIRST_CALLS, _FIRST_SECONDS
     looks = made = total = 0
     while True:
-        replies = workers.ask_all("retain", calls=calls, seconds=seconds)
-        found = {one: max(0, reply["bytes"]) // reply["calls"] for one, reply in replies.items()}
-        found = {one: size * (size >= _LEAST_LEAK) for one, size in found.items()}
+        replies = workers.ask_all(protocol.Retain(calls, seconds))
+        a_call = {case: reply["bytes"] // reply["calls"] for case, reply in replies.items()}
+        leaks = {case: size if size >= _LEAST_LEAK else 0 for case, size in a_call.items()}
         looks, total = looks + 1, total + max((r["bytes"] for r in replies.values()), default=0)
         made += calls
         spent = made >= _MOST_CALLS or total >= most // 2 or time.monotonic() > end
-        if not (patient and any(found.values())) or (spent and looks >= _FEWEST_LOOKS):
-            return found
+        if not (patient and any(leaks.values())) or (spent and looks >= _FEWEST_LOOKS):
+            return leaks
         calls, seconds = min(2 * calls, _CALLS_A_LOOK), 2 * seconds
 
 
 def _series(measurement: Measurement) -> Iterator[tuple[str, list[int], list[int]]]:
     """Each count that both sides have, as each of their processes gave it."""
-    base, head = (measurement.counts.get(one, []) for one in measurement.side_cases)
+    base, head = (measurement.counts.get(side_case, []) for side_case in measurement.side_cases)
     for name in base[0] if base and head else ():
         if name in head[0]:
             yield name, [c[name] for c in base if name in c], [c[name] for c in head if name in c]
@@ -62,7 +60,7 @@ def _series(measurement: Measurement) -> Iterator[tuple[str, list[int], list[int
 
 def moved(measurement: Measurement) -> Iterator[tuple[str, int, int, bool]]:
     """The counts that differ and have not varied, and whether each has been seen often enough."""
-    repeats = _REPEATS_OF_A_COMMAND if measurement.side_cases[1].case.is_command else REPEATS
+    repeats = measurement.case.policy.count_repeats
     for name, base, head in _series(measurement):
         if len({*base}) == len({*head}) == 1 and base[0] != head[0]:
             yield name, base[0], head[0], min(len(base), len(head)) >= repeats
@@ -78,36 +76,36 @@ def has_moved(measurement: Measurement) -> bool:
 
 
 def varying(measurement: Measurement) -> list[str]:
-    found = ((name, {*base}, {*head}) for name, base, head in _series(measurement))
-    return [name for name, base, head in found if name in PLACED and max(len(base), len(head)) > 1]
+    values = ((name, {*base}, {*head}) for name, base, head in _series(measurement))
+    return [name for name, base, head in values if name in PLACED and max(len(base), len(head)) > 1]
 
 
 def counts(measurement: Measurement) -> dict[str, tuple[int, int]]:
-    found = {name: (base[0], head[0]) for name, base, head in _series(measurement)}
+    firsts = {name: (base[0], head[0]) for name, base, head in _series(measurement)}
     if len(measurement.retained) == 2:
         base, head = measurement.side_cases
-        found["retained_bytes"] = measurement.retained[base], measurement.retained[head]
-    return found
+        firsts["retained_bytes"] = measurement.retained[base], measurement.retained[head]
+    return firsts
 
 
 def rows(measurement: Measurement, edited: Place | None) -> list[WorkChange]:
     """`edited` is a line that the change edited and the case ran, for where no other is known."""
     facts = {name: (base, head) for name, base, head, sure in moved(measurement) if sure}
-    found = [(name, *facts[name]) for name in PLACED if name in facts]
+    changes = [(name, *facts[name]) for name in PLACED if name in facts]
     base, head = counts(measurement).get("retained_bytes", (0, 0))
     if abs(head - base) >= max(_LEAST_LEAK, min(base, head) / 2):
-        found.insert(0, ("retained_bytes", base, head))
-    profiles = [measurement.profiles.get(one) for one in measurement.side_cases]
+        changes.insert(0, ("retained_bytes", base, head))
+    profiles = [measurement.profiles.get(side_case) for side_case in measurement.side_cases]
     return [
         WorkChange(
-            case=measurement.side_cases[1].case.label,
+            case=measurement.case.label,
             function=place.function if place else None,
             counter=name,
             base=base,
             head=head,
             place=str(place) if place else None,
         )
-        for name, base, head in found
+        for name, base, head in changes
         for place in [(head > base and where(name, *profiles)) or edited]
     ]
 
@@ -117,4 +115,4 @@ def where(counter: str, base: Profile | None, head: Profile | None) -> Place | N
     if not (base and head and counter in PLACED):
         return None
     grown = growth.grown(base, PLACED[counter](base), head, PLACED[counter](head))
-    return next((one.caller or one.place for one in grown), None)
+    return next((line.caller or line.place for line in grown), None)

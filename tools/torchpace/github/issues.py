@@ -67,7 +67,10 @@ class IssueTracker:
             raise UsageError(f"--site takes the published site's address, not {site!r}")
         self._api, self._note = Api.of_workflow("issues: write"), workspace.note
         self._site, self._labels, self._dry_run = site, list(labels), dry_run
-        self._project = _digest(f"{workspace.name} {'pytest' if workspace.pytest else 'asv'}")
+        # The issues of suites with separate histories must not be taken for each other.
+        first = next((suite.history_name for suite in workspace.named_suites), "asv")
+        apart = (suite.history_name for suite in workspace.named_suites if suite.stored_apart)
+        self._project = _digest(f"{workspace.name} {next(apart, first)}")
         # The commits may be another repository's, as a subject's are.
         commit_url = str(workspace.conf.show_commit_url)
         self._repository_url = (

@@ -89,8 +89,9 @@ class Job:
         if "base" in self._keywords:
             raise UsageError("the pull request names the sides, so `args` takes only options")
         # A branch from before the suite was added has none, and is judged by the checkout's.
-        sides, suite = (repository.merge_base(base, head), head), str(self._workspace.suite)
-        if any(repository.ask("ls-tree", commit, "--", suite) for commit in sides):
+        sides = repository.merge_base(base, head), head
+        folders = [str(suite.folder) for suite in self._workspace.named_suites if suite.folder]
+        if folders and any(repository.ask("ls-tree", commit, "--", *folders) for commit in sides):
             self._keywords["base_suite"] = True
         folder = runner.folder("report")
         if quiet:

@@ -10,7 +10,7 @@ from torchpace.checkout import ranges, sides
 from torchpace.checkout.ranges import Revision
 from torchpace.checkout.workspace import Workspace
 from torchpace.compare.options import Options
-from torchpace.compare.pairing import Pairing
+from torchpace.compare.pipeline import PairedComparison
 from torchpace.errors import UsageError
 from torchpace.history.recording import StoreView
 from torchpace.stats import estimate, procedure
@@ -36,7 +36,7 @@ class Anchoring:
         if name == "auto":
             anchor = earlier[0] if earlier else self._first(revisions)
         else:
-            anchor = ranges.one(self._workspace, name, package)
+            anchor = ranges.revision(self._workspace, name, package)
         self._against = {r.commit.hash: anchor for r in revisions if r != anchor}
         previous = next((other for other in earlier if other != anchor), None)
         if previous and (previous.commit.hash, anchor.commit.hash) not in links:
@@ -50,7 +50,7 @@ class Anchoring:
             for commit in reversed(line[:-1]):
                 stored = self._view.read(commit.hash)
                 if stored and any(note.status == "ok" for note in stored.sidecar.cases.values()):
-                    return ranges.one(self._workspace, commit.hash, None)
+                    return ranges.revision(self._workspace, commit.hash, None)
         return revisions[0]
 
     def _earlier(self, package: str | None) -> tuple[list[Revision], set[tuple[str, str]]]:
@@ -65,15 +65,15 @@ class Anchoring:
                     times = [ratio.measured_at for ratio in ratios.values()]
                     used[anchor] = max([used.get(anchor, 0), *times])
                     links.add((sidecar.commit, anchor))
-        found = []
+        anchors = []
         for anchor in sorted(used, key=used.__getitem__, reverse=True)[:2]:
             try:
-                found.append(ranges.one(self._workspace, names.get(anchor, anchor), package))
+                anchors.append(ranges.revision(self._workspace, names.get(anchor, anchor), package))
             except UsageError as error:
                 self._workspace.note(
                     f"an earlier anchor is gone, so nothing can link to it: {error}"
                 )
-        return found, links
+        return anchors, links
 
     def anchor_of(self, commit: str) -> str | None:
         return self._against[commit].commit.hash if commit in self._against else None
@@ -104,17 +104,17 @@ class Anchoring:
             question=functools.partial(procedure.pin_down, within=_WITHIN, most=_MOST_ROUNDS),
             totals=False,
         )
-        pairing = Pairing(
+        test = PairedComparison(
             self._workspace, base, side, options, f"{side.label} against the anchor: "
         )
-        pairing.run()
-        ratios = {}
+        test.run()
+        ratios, rounds = {}, test.rounds
         for case in chosen:
-            logs = [one.typical for one in pairing.rounds.get(case.label, ())]
-            found = estimate.of(logs) if logs else None
-            if found and (interval := found.ratios(found.margin(0.05))):
+            logs = [taken.typical for taken in rounds.get(case.label, ())]
+            estimated = estimate.of(logs) if logs else None
+            if estimated and (interval := estimated.ratios(estimated.margin(0.05))):
                 ratios[case.key] = Anchored(
-                    ratio=round(math.exp(found.centre), 5),
+                    ratio=round(math.exp(estimated.centre), 5),
                     interval=(round(interval[0], 5), round(interval[1], 5)),
                     version=case.version,
                     measured_at=round(time.time(), 3),

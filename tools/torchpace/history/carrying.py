@@ -1,4 +1,4 @@
-"""Gives a commit the results of its twins: those on which the same suite ran the same code."""
+"""Gives a commit the results of its twins: the commits at which one suite ran the same code."""
 
 import collections
 import hashlib
@@ -16,10 +16,12 @@ from torchpace.store.merging import Stored
 from torchpace.store.sidecar import Anchored
 
 
-class Twins:
+class IdenticalCommits:
     def __init__(self, view: StoreView, commit: str, fingerprint: str, suite: str) -> None:
         self._commit, self._fingerprint, self._suite = commit, fingerprint, suite
-        self._stored = [one for one in view.mentioning(fingerprint) if one.sidecar.commit != commit]
+        self._stored = [
+            twin for twin in view.mentioning(fingerprint) if twin.sidecar.commit != commit
+        ]
 
     def _having(self, case: Case) -> list[Stored]:
         """Those with a good value. A commit's runs may differ in their packages, so ask by case."""
@@ -48,24 +50,24 @@ class Twins:
         """For the timed cases whose values have been carried over."""
         stored = recording.stored()
         timed = [case for case in cases if case.metric == "time" and stored.carried_from(case)]
-        found = self._ratios(timed)
+        by_anchor = self._ratios(timed)
         if anchor:
-            found[anchor].update(self._as_anchor(anchor, timed))
-        for commit, ratios in found.items():
+            by_anchor[anchor].update(self._as_anchor(anchor, timed))
+        for commit, ratios in by_anchor.items():
             if ratios:
                 recording.anchor(commit, ratios)
 
     def _ratios(self, cases: Iterable[Case]) -> dict[str, dict[str, Anchored]]:
         """The twins' newest ratios, by anchor and case."""
-        found: dict[str, dict[str, Anchored]] = collections.defaultdict(dict)
+        by_anchor: dict[str, dict[str, Anchored]] = collections.defaultdict(dict)
         for case in cases:
             for twin in self._having(case):
                 for anchor, ratios in twin.sidecar.anchors.items():
                     ratio = ratios.get(case.key)
                     if ratio and ratio.version == case.version and anchor != self._commit:
-                        known = found[anchor].get(case.key, ratio)
-                        found[anchor][case.key] = max(ratio, known, key=lambda r: r.measured_at)
-        return found
+                        known = by_anchor[anchor].get(case.key, ratio)
+                        by_anchor[anchor][case.key] = max(ratio, known, key=lambda r: r.measured_at)
+        return by_anchor
 
     def _as_anchor(self, anchor: str, cases: Sequence[Case]) -> dict[str, Anchored]:
         """The ratios against an anchor that is itself a twin: exactly 1."""
@@ -79,24 +81,26 @@ class Twins:
 
 def suite_digest(workspace: Workspace) -> str:
     """A benchmark's version does not cover the constants, helpers and data that it uses."""
-    arguments = workspace.pytest.arguments if workspace.pytest else ()
+    settings = (suite.settings() for suite in workspace.suites)
+    arguments = [word for setting in settings for word in setting.get("arguments", ())]
     return _digest(_files(workspace, syntax.meaning), arguments)[:12]
 
 
 def discovery(side: Side, workspace: Workspace, benchmarks: Mapping[str, Benchmark]) -> str:
-    """A digest of all that says "this suite, on this code, has these benchmarks"."""
-    return _digest(side.fingerprint, _files(workspace, bytes), benchmarks)
+    """A digest of all that says "these suites, on this code, have these benchmarks"."""
+    settings = [suite.settings().get("commands") for suite in workspace.suites]
+    return _digest(side.fingerprint, _files(workspace, bytes), benchmarks, *filter(None, settings))
 
 
 def _files(workspace: Workspace, meaning: Callable[[bytes], bytes]) -> dict[str, str]:
-    """A digest of each file of the suite; for Python, of the file's `meaning`."""
-    suite, found = workspace.suite, {}
-    above = workspace.pytest.above if workspace.pytest else ()
-    for path in (suite, *suite.rglob("*"), *above):
-        if path.is_file() and path.parent.name != "__pycache__":
-            content = meaning(path.read_bytes()) if path.suffix == ".py" else path.read_bytes()
-            found[os.path.relpath(path, suite)] = hashlib.sha256(content).hexdigest()
-    return found
+    """A digest of each of the suites' files; for Python, of the file's `meaning`."""
+    paths = [path for suite in workspace.suites for path in suite.files()]
+    start = next((suite.folder for suite in workspace.suites if suite.folder), workspace.folder)
+    contents = (meaning(p.read_bytes()) if p.suffix == ".py" else p.read_bytes() for p in paths)
+    return {
+        os.path.relpath(path, start): hashlib.sha256(content).hexdigest()
+        for path, content in zip(paths, contents, strict=True)
+    }
 
 
 def _digest(*parts: object) -> str:

@@ -1,6 +1,7 @@
 """`torchpace run`: benchmark commits or releases, and store the results."""
 
 import collections
+import contextlib
 import dataclasses
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -19,6 +20,8 @@ from torchpace.history import carrying
 from torchpace.history.anchoring import Anchoring
 from torchpace.history.recording import Recording, StoreView
 from torchpace.history.visiting import Visitor
+from torchpace.impact.coverage import Coverage
+from torchpace.impact.diff import Sources
 from torchpace.measure import single
 from torchpace.measure.hardware import machine_name
 from torchpace.measure.single import Outcome
@@ -29,7 +32,7 @@ from torchpace.store.store import Store
 
 
 def run(workspace: Workspace, request: Run) -> RunSummary:
-    start = time.perf_counter()
+    start, workspace = time.perf_counter(), workspace.for_history()
     machine = machine_name(request.machine)
     shard = Shard.parse(request.shard) if request.shard else None
     unstored = request.quick or request.dry_run
@@ -52,6 +55,8 @@ def run(workspace: Workspace, request: Run) -> RunSummary:
                 with Visitor(workspace, view) as visitor:
                     runner = _Runner(workspace, request, view, visitor)
                     runner.measure(revisions)
+                    if not (unstored or request.releases):
+                        runner.record_work(revisions[-1])
                 runner.add_to(summary, revisions[-1])
     summary.seconds = time.perf_counter() - start
     return summary
@@ -59,14 +64,14 @@ def run(workspace: Workspace, request: Run) -> RunSummary:
 
 def _revisions(workspace: Workspace, request: Run, view: StoreView) -> list[Revision]:
     if request.releases:
-        found = ranges.of_releases(workspace, request.releases, request.commits)
+        chosen = ranges.of_releases(workspace, request.releases, request.commits)
     else:
-        found = ranges.of_commits(workspace, request.commits, view)
+        chosen = ranges.of_commits(workspace, request.commits, view)
     if request.commits == "NEW" and (again := view.unbuilt()):
-        wanted = again | {revision.commit.hash for revision in found}
-        found = [r for r in ranges.of_commits(workspace, "ALL", view) if r.commit.hash in wanted]
-    found = found[-request.last :] if request.last else found
-    return results.evenly(found, request.steps) if request.steps else found
+        wanted = again | {revision.commit.hash for revision in chosen}
+        chosen = [r for r in ranges.of_commits(workspace, "ALL", view) if r.commit.hash in wanted]
+    chosen = chosen[-request.last :] if request.last else chosen
+    return results.evenly(chosen, request.steps) if request.steps else chosen
 
 
 def _is_about(case: Case, package: str) -> bool:
@@ -95,9 +100,9 @@ class _Runner:
 
     def measure(self, revisions: list[Revision]) -> None:
         request = self.request
-        found = self.visitor.discover([revision.target for revision in revisions], self._carries)
+        known = self.visitor.discover([revision.target for revision in revisions], self._carries)
         self.problems += self.visitor.import_errors
-        chosen = request.selection.take(found)
+        chosen = request.selection.take(known)
         if request.releases and not request.selection.words:
             chosen = [case for case in chosen if _is_about(case, request.releases)] or chosen
         self.chosen = self.view.shard.take(chosen) if self.view.shard else chosen
@@ -150,7 +155,7 @@ class _Runner:
         """Take what commits with the same code have. Gives the cases that got a value."""
         commit = revision.commit.hash
         fingerprint = self.visitor.side(revision.target).fingerprint
-        twins = carrying.Twins(self.view, commit, fingerprint, self._suite)
+        twins = carrying.IdenticalCommits(self.view, commit, fingerprint, self._suite)
         sources = twins.carry_values(pending, recording)
         self.carried += (
             f"{revision.target.label}: {units.count(count, 'case')} carried over from"
@@ -165,13 +170,14 @@ class _Runner:
         return [case for case in self.chosen if wanted(stored.status(case))]
 
     def _run_cases(self, target: Target, pending: Sequence[Case], recording: Recording) -> None:
-        launcher, inventory = self.visitor.open(target)
-        recording.run.packages = {n: v for n, v in inventory.build.packages.items() if "torch" in n}
-        recording.run.fingerprint = self.visitor.side(target).fingerprint
+        side = self.visitor.side(target)
+        recording.run.packages = {n: v for n, v in side.packages.items() if "torch" in n}
+        recording.run.fingerprint = side.fingerprint
         recording.run.suite = self._suite
         # Timed cases go first: they leave the compilers' caches warm for the memory cases.
         for done, case in enumerate(sorted(pending, key=lambda case: case.metric != "time")):
             self.workspace.step(target.label, done, len(pending), case.label)
+            launcher, inventory = self.visitor.suite_of(case, target)
             if error := inventory.import_error(case):
                 outcome = Outcome("failed", error)
             elif (own := inventory.counterpart(case)) is None:
@@ -182,6 +188,16 @@ class _Runner:
                 recording.add(case, outcome)
             if outcome.status == "failed":
                 self.problems.append(f"{target.label}: {case.label} failed: {outcome.reason}")
+
+    def record_work(self, newest: Revision) -> None:
+        """Learn what each test runs at this commit, which is the base of coming pull requests."""
+        suites = (suite.for_comparison() for suite in self.workspace.suites)
+        for suite in (suite for suite in suites if suite.policy.surveyed):
+            # Whatever keeps the tests from running is among the problems already.
+            with contextlib.suppress(BrokenError):
+                side = self.visitor.side(newest.target).running(suite)
+                self.visitor.close()
+                Coverage(self.workspace, side, Sources(side, side)).complete(list)
 
     def add_to(self, summary: RunSummary, newest: Revision) -> None:
         summary.results.append(listing.report(Recording(self.view, newest).stored(), self.chosen))

@@ -3,10 +3,11 @@
 import collections
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from torchpace import cases
-from torchpace.cases import Case
+from torchpace.cases import Benchmark, Case
 from torchpace.checkout import sides
 from torchpace.checkout.sides import Side, Target
 from torchpace.checkout.workspace import Workspace
@@ -15,6 +16,11 @@ from torchpace.history import carrying
 from torchpace.history.recording import StoreView
 from torchpace.measure.inventory import Inventory
 from torchpace.measure.launcher import Launcher
+
+
+class OpenSuite(NamedTuple):
+    launcher: Launcher
+    inventory: Inventory
 
 
 class Visitor(contextlib.ExitStack):
@@ -28,7 +34,7 @@ class Visitor(contextlib.ExitStack):
         self.import_errors: list[str] = []
         self.discovery: str | None = None
         self._built: dict[Target, Side] = {}
-        self._opened: dict[Target, tuple[Launcher, Inventory]] = {}
+        self._opened: dict[Target, list[OpenSuite]] = {}
 
     def side(self, target: Target) -> Side:
         if target not in self._built:
@@ -43,14 +49,25 @@ class Visitor(contextlib.ExitStack):
             self._built[target] = side
         return self._built[target]
 
-    def open(self, target: Target) -> tuple[Launcher, Inventory]:
-        """The target with its suite imported. It stays so until the next build."""
+    def _open(self, target: Target) -> list[OpenSuite]:
+        """The target's suites, imported. They stay so until the next build."""
         if target not in self._opened:
-            launcher = self.enter_context(Launcher([self.side(target)]))
-            self.callback(self._account, launcher)
+            side, opened = self.side(target), []
             self.callback(self._opened.clear)
-            self._opened[target] = launcher, launcher.inventory(0)
+            for suite in side.suites:
+                launcher = self.enter_context(Launcher([side.running(suite)]))
+                self.callback(self._account, launcher)
+                opened.append(OpenSuite(launcher, launcher.inventory(0)))
+            self._opened[target] = opened
         return self._opened[target]
+
+    def suite_of(self, case: Case, target: Target) -> OpenSuite:
+        """The one that has the case, or else one that may lack it by an error."""
+
+        def claim(suite: OpenSuite) -> tuple[bool, bool]:
+            return suite.inventory.has(case.name), bool(suite.inventory.import_error(case))
+
+        return max(self._open(target), key=claim)
 
     def _account(self, launcher: Launcher) -> None:
         for activity, seconds in launcher.phases.items():
@@ -65,25 +82,27 @@ class Visitor(contextlib.ExitStack):
         """
         store, size = self._view.store, self._workspace.settings.size
         known = store.benchmarks().get(size, {}).values()
-        failure = BrokenError(f"{self._workspace.suite} has no benchmarks")
+        failure = BrokenError(f"{self._workspace.suites[0].folder} has no benchmarks")
         for target in reversed(targets):
             try:
                 if reuse and any(self._view.mentioning(self._digest(target))):
                     return cases.expand(known)
-                _, inventory = self.open(target)
+                inventories = [suite.inventory for suite in self._open(target)]
             except BuildError as error:
                 failure = error
                 continue
             errors = [
-                f"{m or 'the suite'} does not import: {why}" for m, why in inventory.errors.items()
+                f"{module or 'the suite'} does not import: {why}"
+                for inventory in inventories
+                for module, why in inventory.errors.items()
             ]
-            if inventory.benchmarks:
+            if present := [b for inventory in inventories for b in inventory.benchmarks]:
                 self.import_errors = errors
                 # A module that fails to import for a while must not take its history off the site.
-                hidden = [b for b in known if inventory.import_error(Case(b["name"], (), b))]
-                store.save_benchmarks(size, [*hidden, *inventory.benchmarks])
+                benchmarks = [*_hidden_by_errors(known, inventories), *present]
+                store.save_benchmarks(size, benchmarks)
                 self.discovery = None if errors else self._digest(target)
-                return cases.expand([*hidden, *inventory.benchmarks])
+                return cases.expand(benchmarks)
             if not errors:
                 raise failure
             failure = BrokenError("; ".join(errors))
@@ -95,3 +114,14 @@ class Visitor(contextlib.ExitStack):
         """A record that has this shows that importing the suite would give the stored cases."""
         known = self._view.store.benchmarks().get(self._workspace.settings.size, {})
         return carrying.discovery(self.side(target), self._workspace, known)
+
+
+def _hidden_by_errors(
+    known: Iterable[Benchmark], inventories: Sequence[Inventory]
+) -> list[Benchmark]:
+    return [
+        benchmark
+        for benchmark in known
+        if not any(inventory.has(benchmark["name"]) for inventory in inventories)
+        if any(i.import_error(Case(benchmark["name"], (), benchmark)) for i in inventories)
+    ]

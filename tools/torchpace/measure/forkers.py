@@ -17,6 +17,9 @@ import psutil
 from torchpace.checkout.sides import Side
 from torchpace.measure.process import Forker
 from torchpace.measure.sandbox import Sandbox
+from torchpace.suites.base import Suite
+from torchpace.worker import protocol
+from torchpace.worker.protocol import ForkerOrders
 
 
 class Forkers:
@@ -30,6 +33,8 @@ class Forkers:
         self._first = True
         # The benchmarks to import; none stands for the whole suite.
         self._names: Sequence[str] = ()
+        # The only modules that count as the suite, if not all do.
+        self.modules: Sequence[str] = ()
         self._shared_variables: dict[str, str] = {}
         # What the newest forkers took to start.
         self.seconds = 0.0
@@ -68,6 +73,8 @@ class Forkers:
 
     def share(self, dependencies: Sequence[str], variables: Mapping[str, str]) -> None:
         """Begin to import these modules, under these variables, for all later forkers."""
+        if self._ancestors:
+            return
         first, *_ = self._sides
         beneath = {side.layer.beneath.executable for side in self._sides}
         # A dependency may look for plugins while it is imported, and would not find the project's.
@@ -79,16 +86,21 @@ class Forkers:
         if self.spawn or plugins or varied or len(beneath) > 1:
             return
         paths = first.variables["PYTHONPATH"].split(os.pathsep)
-        shared = first.variables | {"PYTHONPATH": os.pathsep.join(p for p in paths if own not in p)}
+        shared = {**first.suite.variables, **first.variables} | {
+            "PYTHONPATH": os.pathsep.join(p for p in paths if own not in p)
+        }
         self._shared_variables = shared
         self._ancestors[False] = Forker.launch(
-            self._sandbox, str(beneath.pop()), shared | dict(variables), preload=dependencies
+            self._sandbox,
+            str(beneath.pop()),
+            shared | dict(variables),
+            ForkerOrders(preload=list(dependencies)),
         )
 
     def load_compiler(self) -> None:
         """Begin to, where there is an ancestor to do it in."""
         if True not in self._ancestors and (plain := self._ancestor(False)):
-            self._ancestors[True] = plain.fork(compiler=True)
+            self._ancestors[True] = plain.fork(ForkerOrders(compiler=True))
 
     def _ancestor(self, compiler: bool) -> Forker | None:
         """None if it failed, or if what it imported looks for a module that a side provides."""
@@ -97,7 +109,7 @@ class Forkers:
             return None
         ready = ancestor.wait_ready()
         provided = {name for side in self._sides for name in side.contents.modules}
-        provided.discard(self._sides[0].suite.name)
+        provided.discard(_package(self._sides[0].suite))
         return ancestor if ready and provided.isdisjoint(ready["sought"]) else None
 
     def _start(self, number: int, ancestor: Forker | None, compiler: bool) -> Forker:
@@ -108,26 +120,35 @@ class Forkers:
         variables = sandbox.variables(number, alias)
         variables["TORCHPACE_MODULES"] = self._modules(side)
         executable = str(side.layer.executable).replace(own, alias)
-        orders = {"suite": str(sandbox.suite(number)), "names": self._names, "spawn": self.spawn}
+        spec = protocol.SuiteSpec(
+            kind=side.suite.kind,
+            root=str(sandbox.suite(number) or ""),
+            settings=side.suite.narrowed(self.modules or side.suite.modules).settings(),
+        )
+        orders = ForkerOrders(spec, list(self._names), self.spawn)
         if ancestor is None:
-            trace = self._trace and self._first and not compiler
-            return Forker.launch(
-                sandbox, executable, variables, **orders, compiler=compiler, trace=trace
-            )
-        become = {
-            "variables": dict(variables.items() - self._shared_variables.items()),
-            "executable": executable,
-            "paths": [path for path in variables["PYTHONPATH"].split(os.pathsep) if alias in path],
-        }
-        return ancestor.fork(**orders, become=become)
+            orders.compiler, orders.trace = compiler, self._trace and self._first and not compiler
+            return Forker.launch(sandbox, executable, variables, orders)
+        orders.become = protocol.Rebirth(
+            variables=dict(variables.items() - self._shared_variables.items()),
+            executable=executable,
+            paths=[path for path in variables["PYTHONPATH"].split(os.pathsep) if alias in path],
+        )
+        return ancestor.fork(orders)
 
     def _modules(self, side: Side) -> str:
         """The project's modules that this side has, and those that only another side has."""
-        own = set(side.contents.modules) - {side.suite.name}
+        own = set(side.contents.modules) - {_package(side.suite)}
         others = {name for other in self._sides for name in other.contents.modules} - own
         # One side may get from a package, or from the standard library, what the other has itself.
-        others = {name for name in others if name != side.suite.name and name not in side.packages}
+        others = {
+            name for name in others if name != _package(side.suite) and name not in side.packages
+        }
         return json.dumps([sorted(own), sorted(others)])
+
+
+def _package(suite: Suite) -> str:
+    return suite.folder.name if suite.folder else ""
 
 
 def _end(*forkers: Forker | None) -> None:

@@ -6,7 +6,7 @@ import math
 import sys
 
 from torchpace import cases
-from torchpace.cases import Benchmark, Case
+from torchpace.cases import Benchmark, Case, Policy
 from torchpace.errors import UsageError
 from torchpace.measure.traces import Trace
 from torchpace.records import Build
@@ -18,6 +18,7 @@ class Inventory:
     benchmarks: list[Benchmark]
     # Modules of the suite that do not import, with the reason. "" is the suite itself.
     errors: dict[str, str]
+    policy: Policy
     trace: Trace = dataclasses.field(default_factory=Trace)
     # The other packages' modules that it imported, and the variables that it set.
     dependencies: list[str] = dataclasses.field(default_factory=list)
@@ -42,7 +43,7 @@ class Inventory:
 
     @property
     def cases(self) -> list[Case]:
-        return cases.expand(self.benchmarks)
+        return cases.expand(self.benchmarks, self.policy)
 
     @functools.cached_property
     def _cases(self) -> set[Case]:
@@ -51,6 +52,9 @@ class Inventory:
     @functools.cached_property
     def _by_name(self) -> dict[str, Benchmark]:
         return {benchmark["name"]: benchmark for benchmark in self.benchmarks}
+
+    def has(self, name: str) -> bool:
+        return name in self._by_name
 
     def counterpart(self, case: Case) -> Case | None:
         """This side's case for one that was discovered in another process.
@@ -63,14 +67,18 @@ class Inventory:
             return None
         values = []
         axes = zip(
-            case.values, case.places, case.benchmark["params"], benchmark["params"], strict=True
+            case.values,
+            case.id["indexes"],
+            case.benchmark["params"],
+            benchmark["params"],
+            strict=True,
         )
         for value, place, theirs, ours in axes:
             if value not in ours and (place >= len(ours) or ours[place] in theirs):
                 return None
             values.append(value if value in ours else ours[place])
-        found = Case(case.name, tuple(values), benchmark)
-        return found if found in self._cases else None
+        own = Case(case.name, tuple(values), benchmark, self.policy)
+        return own if own in self._cases else None
 
     def import_error(self, case: Case) -> str | None:
         for module, reason in self.errors.items():

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import psutil
@@ -19,6 +19,8 @@ from torchpace.measure.traces import Trace, trace_in
 from torchpace.measure.watching import Watcher
 from torchpace.measure.workers import SideCase, Workers
 from torchpace.records import Build
+from torchpace.worker import protocol
+from torchpace.worker.protocol import Tracing
 
 _MOST_NAMED = 200
 
@@ -35,6 +37,9 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         self.phases: dict[str, float] = collections.defaultdict(float)
         # The families of which a lone worker has had to load Inductor.
         self.loaded_inductor: set[tuple[object, ...]] = set()
+        # By side, the edited functions to clock. By a case's key, a time limit of its own.
+        self.watchlists: dict[int, protocol.Watchlist] = {}
+        self.timeouts: dict[str, float] = {}
         self._held = contextlib.ExitStack()
         with self.phase("copying the sides"):
             self._sandbox = sandbox = self._held.enter_context(Sandbox(sides))
@@ -89,9 +94,18 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         self._spawn_from_now()
         self._inventories.clear()
 
+    def narrow(self, modules: Iterable[str]) -> None:
+        """From now on, only these modules are the suite."""
+        if (wanted := sorted(set(modules))) != self._forkers.modules:
+            self._forkers.modules = wanted
+            if self._inventories:
+                self._forkers.renew()
+                self._inventories.clear()
+
     def inventory_alone(self, number: int) -> Inventory:
         self._forkers.renew()
         with self.phase("importing"), Launcher([self.sides[number]]) as alone:
+            alone.narrow(self._forkers.modules)
             return alone.inventory(0)
 
     def inventory(self, number: int) -> Inventory:
@@ -103,30 +117,35 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         side = self.sides[number]
         try:
             with self.phase("importing"), self.child(number, IMPORT_TIMEOUT) as child:
-                reply = child.ask("describe", trace=self.traces)
-            self.notes += [note for note in reply.get("notes", ()) if note not in self.notes]
-            # OpenBLAS ends its pool at a fork, and we have just forked. OpenMP's would hang.
-            forker = self._forkers.current()[number].wait_ready()["pid"]
-            threads = psutil.Process(forker).num_threads()
-            if threads > 1 and side.launch != "forkserver":
-                self.notes.append(
-                    "Importing the suite starts threads, so each process imports it anew. If it is"
-                    ' safe to fork, "launch_method": "forkserver" is much quicker.'
-                )
-                self._spawn_from_now()
+                reply = child.ask(protocol.Describe(self.traces))
+            self._spawn_if_threaded(number)
         except Stopped as stopped:
-            reply = {"python": "", "benchmarks": [], "errors": {"": stopped.reason}}
+            reply = {"python": "", "benchmarks": [], "errors": {"": stopped.reason}, "notes": []}
+        self.notes += [note for note in reply["notes"] if note not in self.notes]
+        opened = self.watchers[number].take() if self.watchers else Trace()
         return Inventory(
-            Build(
+            build=Build(
                 label=side.label, commit=side.commit, python=reply["python"], packages=side.packages
             ),
-            reply["benchmarks"],
-            reply["errors"],
-            trace_in(reply) | (self.watchers[number].take() if self.watchers else Trace()),
-            reply.get("dependencies", []),
-            reply.get("variables", {}),
-            reply.get("settings", {}),
+            benchmarks=reply["benchmarks"],
+            errors=reply["errors"],
+            policy=side.suite.policy,
+            trace=trace_in(reply) | opened,
+            dependencies=reply.get("dependencies", []),
+            variables=reply.get("variables", {}),
+            settings=reply.get("settings", {}),
         )
+
+    def _spawn_if_threaded(self, number: int) -> None:
+        """OpenBLAS ends its pool at a fork, and the forker has just forked. OpenMP's would hang."""
+        forker = self._forkers.current()[number].wait_ready()
+        threads = psutil.Process(forker["pid"]).num_threads() if forker else 1
+        if threads > 1 and self.sides[number].launch != "forkserver":
+            self.notes.append(
+                "Importing the suite starts threads, so each process imports it anew. If it is"
+                ' safe to fork, "launch_method": "forkserver" is much quicker.'
+            )
+            self._spawn_from_now()
 
     def share_imports(self) -> None:
         """Import once what every side imports of other packages.
@@ -135,7 +154,7 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         """
         first, *others = (self.inventory(number) for number in range(len(self.sides)))
         if all(map(first.sets_like, others)):
-            common = _common([one.dependencies for one in (first, *others)])
+            common = _common([inventory.dependencies for inventory in (first, *others)])
             self._forkers.share(common, first.variables)
 
     def new_round(self, side_cases: Sequence[SideCase]) -> None:
@@ -150,19 +169,18 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         self,
         side_cases: Sequence[SideCase],
         stopped: dict[SideCase, Stopped],
-        trace: bool | None = None,
+        tracing: Tracing = "off",
         tripwire: bool = False,
     ) -> Iterator[Workers]:
         """A fresh worker for each case, set up. Those that stop are entered in `stopped`.
 
-        With `trace` they note the files that they write, and if it is True their calls too. With
-        `tripwire` they stop when they are about to import torch's compiler.
+        With `tripwire` they stop when they are about to import torch's compiler.
         """
         self._forkers.include(side_case.case.name for side_case in side_cases)
         compiler = not self._compiling.isdisjoint(side_cases)
         with self.phase("starting and ending processes"), contextlib.ExitStack() as stack:
-            workers = Workers({}, stopped, watchers=self.watchers if trace else {})
-            if trace:
+            workers = Workers({}, stopped, watchers=self.watchers if tracing == "calls" else {})
+            if tracing == "calls":
                 # What the forkers' imports open is no case's doing.
                 with self.phase("importing"):
                     self._forkers.current(compiler)
@@ -173,17 +191,17 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
                     if skip := self._skipping.get(side_case.family):
                         raise skip
                     folders[side_case], workers.traces[side_case] = self._working_folder(
-                        side_case, stack, trace
+                        side_case, stack, tracing
                     )
-            wanted = [(side_case.side, self._timeout(side_case)) for side_case in folders]
+            wanted = [(side_case.side, self.timeout(side_case)) for side_case in folders]
             children = stack.enter_context(self._children(wanted, compiler))
             for (side_case, folder), child in zip(folders.items(), children, strict=True):
                 with workers.noting(side_case):
                     child.attach()
                     workers.children[side_case] = child
-                    self._set_up(child, side_case, folder, trace=trace, tripwire=tripwire)
+                    child.send(self._set_up(side_case, folder, tracing, tripwire))
             with self.phase("setup, checks and compiling"):
-                workers.setups = workers.gather()
+                workers.readiness = workers.gather(protocol.SetUp)
             yield workers
         self._learn(side_cases, stopped)
 
@@ -193,37 +211,44 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         with self.phase("importing"):
             self._forkers.load_compiler()
 
+    def preload_compiler(self, side: int) -> None:
+        """Have this round's forker import torch's compiler, so that its later children need not."""
+        if not self.spawns:
+            self._forkers.current()[side].request(protocol.LOAD_COMPILER)
+
     def _learn(self, side_cases: Sequence[SideCase], stopped: dict[SideCase, Stopped]) -> None:
         for side_case in side_cases:
             stop = stopped.get(side_case)
             if stop is None:
                 self._checked.add(side_case.family)
-            elif not stop.compiles:
+            elif not stop.wants_compiler:
                 self._checked.discard(side_case.family)
             if stop and stop.whole_class and all(other in stopped for other in side_cases):
                 self._skipping[side_case.family] = stop
 
-    def _set_up(self, child: Child, side_case: SideCase, folder: Path, **watching: object) -> None:
+    def _set_up(
+        self, side_case: SideCase, folder: Path, tracing: Tracing, tripwire: bool
+    ) -> protocol.SetUp:
         case = side_case.case
-        child.send(
-            "setup",
-            name=case.name,
-            values=case.values,
-            places=case.places,
+        return protocol.SetUp(
+            case=case.id,
             folder=str(folder),
-            # A heap that never shrinks would change what the memory benchmarks read.
-            steady=self.steady and case.metric == "time",
+            tracing=tracing,
+            watchlist=self.watchlists.get(side_case.side),
+            # A heap that never shrinks would change what the memory benchmarks read. And a run in
+            # a fresh process is over before the allocator has drifted.
+            steady=self.steady and case.metric == "time" and case.policy.repeatable,
             checked=side_case.family in self._checked,
-            **watching,
+            tripwire=tripwire,
         )
 
-    def _timeout(self, side_case: SideCase) -> float:
-        return float(
-            side_case.case.benchmark.get("timeout", self.sides[side_case.side].default_timeout)
-        )
+    def timeout(self, side_case: SideCase) -> float:
+        case = side_case.case
+        usual = self.sides[side_case.side].timeout or case.policy.timeout
+        return self.timeouts.get(case.key) or float(case.benchmark.get("timeout", usual))
 
     def _working_folder(
-        self, side_case: SideCase, stack: contextlib.ExitStack, trace: bool | None
+        self, side_case: SideCase, stack: contextlib.ExitStack, tracing: Tracing
     ) -> tuple[Path, Trace]:
         """An empty folder, or the one where the side's `setup_cache` has run."""
         benchmark = side_case.case.benchmark
@@ -232,34 +257,34 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
             return Path(stack.enter_context(empty)), Trace()
         cache = benchmark["setup_cache_key"], benchmark.get("setup_cache_owner")
         if (side_case.side, cache) not in self._caches:
-            self._caches[side_case.side, cache] = self._fill_cache(side_case, trace)
-        found = self._caches[side_case.side, cache]
-        if isinstance(found, Stopped):
-            raise found
+            self._caches[side_case.side, cache] = self._fill_cache(side_case, tracing)
+        filled = self._caches[side_case.side, cache]
+        if isinstance(filled, Stopped):
+            raise filled
         # Another side's files at the same paths have now been replaced, so its cache is spoilt.
         for key, other in list(self._caches.items()):
             if (
                 key[0] != side_case.side
                 and isinstance(other, tuple)
-                and other[1].wrote & found[1].wrote
+                and other[1].wrote & filled[1].wrote
             ):
                 del self._caches[key]
-        return found
+        return filled
 
-    def _fill_cache(self, side_case: SideCase, trace: bool | None) -> tuple[Path, Trace] | Stopped:
+    def _fill_cache(self, side_case: SideCase, tracing: Tracing) -> tuple[Path, Trace] | Stopped:
         folder = Path(tempfile.mkdtemp(dir=self.folder))
-        timeout = side_case.case.benchmark.get("setup_cache_timeout", self._timeout(side_case))
+        timeout = side_case.case.benchmark.get("setup_cache_timeout", self.timeout(side_case))
         try:
             with self.child(side_case.side, timeout) as child:
-                reply = child.ask(
-                    "setup_cache",
-                    name=side_case.case.name,
-                    folder=str(folder),
-                    trace=bool(trace),
-                )
+                own: Tracing = "files" if tracing == "off" else tracing
+                reply = child.ask(protocol.SetUpCache(side_case.case.name, str(folder), own))
         except Stopped as stop:
             return Stopped(stop.status, f"setup_cache: {stop.reason}")
-        opened = self.watchers[side_case.side].take() if trace else Trace()
+        opened = (
+            self.watchers[side_case.side].take()
+            if self.watchers and tracing == "calls"
+            else Trace()
+        )
         return folder, trace_in(reply) | opened
 
     @contextlib.contextmanager

@@ -3,13 +3,15 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
+from torchpace.cases import Case
 from torchpace.measure.process import Stopped
 from torchpace.measure.traces import Trace
 from torchpace.measure.workers import SideCase, Workers
 from torchpace.records.profiles import Profile
 from torchpace.stats.estimate import Pair, Reading
+from torchpace.worker.protocol import CaseFacts
 
 # What one fresh worker for each case gave. With two sides, this is a pair.
 Readings = dict[SideCase, Reading]
@@ -23,15 +25,17 @@ class Measurement:
     rounds: list[list[Readings]] = dataclasses.field(default_factory=list)
     stopped: dict[SideCase, Stopped] = dataclasses.field(default_factory=dict)
     # What the cases' classes say of them, where the plan asks for that.
-    facts: dict[SideCase, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    facts: dict[SideCase, CaseFacts] = dataclasses.field(default_factory=dict)
     # The record of their work: what each ran, the counts of each process that was asked, the bytes
     # that a call leaves behind, and where it does what.
     traces: dict[SideCase, Trace] = dataclasses.field(default_factory=dict)
     counts: dict[SideCase, list[dict[str, int]]] = dataclasses.field(default_factory=dict)
     retained: dict[SideCase, int] = dataclasses.field(default_factory=dict)
     profiles: dict[SideCase, Profile] = dataclasses.field(default_factory=dict)
-    # What each timed run of a command has shown beside its time.
-    observed: dict[SideCase, list[dict[str, float]]] = dataclasses.field(default_factory=dict)
+    # Why its work could not be counted, if it could not.
+    uncounted: str | None = None
+    # What each worker's timed runs have shown beside their time, by round.
+    observed: list[list[dict[SideCase, dict[str, float]]]] = dataclasses.field(default_factory=list)
     # Why the cases cannot be alive together, if they cannot.
     clash: str | None = None
     # Where a case has stopped, and then run when it was tried again: the rounds to reach.
@@ -45,8 +49,13 @@ class Measurement:
     seconds: float = 0.0
 
     @property
+    def case(self) -> Case:
+        """Of two sides, the head's."""
+        return self.side_cases[-1].case
+
+    @property
     def timed(self) -> bool:
-        return self.side_cases[0].case.metric == "time"
+        return self.case.metric == "time"
 
     @property
     def running(self) -> list[SideCase]:
@@ -59,37 +68,39 @@ class Measurement:
         return [pairs for pairs in rounds if pairs]
 
 
-class Need(NamedTuple):
+class NextRound(NamedTuple):
     """What a measurement needs of its next round."""
 
-    long: bool = False
+    # Whether its workers take turns or give a value, and whether they first count their work.
+    reading: bool = True
+    counting: bool = False
+    # Whether this is its first, in which the plan's triage is asked.
+    first: bool = False
+    # Whether the pair is to go on until it has met calls that are slow only now and then.
+    long_pair: bool = False
     # Whether a rough reading will do.
     rough: bool = False
     # Whether it goes before all others where time is short.
     urgent: bool = False
-    # Whether it gets the round even though the budget is spent.
-    overtime: bool = False
-    # Whether its workers take turns or give a value, and whether they first count their work.
-    reading: bool = True
-    counting: bool = False
-    # Whether this is its first, in which the plan's recorder is asked.
-    record: bool = False
+    ignore_budget: bool = False
 
 
-class Recorder(Protocol):
+class FirstLook(Protocol):
     """Directs a timed case's first workers, which have made a traced call and counted another."""
 
-    def direct(self, measurement: Measurement, workers: Workers) -> Need:
+    def after_counting(
+        self, measurement: Measurement, workers: Workers, asked: NextRound
+    ) -> NextRound:
         """What is to be read of them."""
 
-    def follow(self, measurement: Measurement, workers: Workers) -> None:
+    def after_turns(self, measurement: Measurement, workers: Workers) -> None:
         """Ask for what would have disturbed their turns."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
     # Of the measurements that were in a round, those that need another.
-    needs: Callable[[Sequence[Measurement]], Mapping[Measurement, Need]]
+    needs: Callable[[Sequence[Measurement]], Mapping[Measurement, NextRound]]
     # Seconds after which no further pair starts, once every measurement has had `assured` rounds.
     budget: float = math.inf
     assured: int = 1
@@ -97,4 +108,4 @@ class Plan:
     error: float = math.inf
     # Whether a timed case's first workers report what its class says of it.
     facts: bool = False
-    recorder: Recorder | None = None
+    first_look: FirstLook | None = None

@@ -24,4 +24,4 @@ def caveats(workers: bool = True) -> list[str]:
             " work is kept": not psutil.LINUX,
         }
     named = "; ".join(what for what, lacks in lacking.items() if lacks)
-    return [f"This system lacks some protections: {named}."] * bool(named)
+    return [f"This system lacks some protections: {named}."] if named else []

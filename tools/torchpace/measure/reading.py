@@ -1,16 +1,18 @@
 """Takes one set of readings: a fresh worker for each case of a measurement."""
 
+import dataclasses
 import math
 import random
 import time
 
-from torchpace.cases import Case
 from torchpace.measure.launcher import Launcher
-from torchpace.measure.measurement import Measurement, Need, Plan, Readings
+from torchpace.measure.measurement import Measurement, NextRound, Plan, Readings
 from torchpace.measure.process import Stopped
 from torchpace.measure.worker_turns import take_turns
 from torchpace.measure.workers import SideCase, Workers
 from torchpace.stats.estimate import Reading
+from torchpace.worker import protocol
+from torchpace.worker.protocol import Tracing
 
 # The standard error of a rough reading.
 _ROUGH = 0.03
@@ -19,132 +21,162 @@ _ROUGH = 0.03
 _ROUNDS_AFTER_MISHAP = 8
 
 
-def take(launcher: Launcher, measurement: Measurement, plan: Plan, need: Need) -> Readings | None:
+@dataclasses.dataclass
+class _Attempt:
+    """What one set of workers gives. It is kept only if they have not disturbed each other."""
+
+    launcher: Launcher
+    measurement: Measurement
+    plan: Plan
+    readings: Readings = dataclasses.field(default_factory=dict)
+    work: dict[SideCase, protocol.Work] = dataclasses.field(default_factory=dict)
+    observed: dict[SideCase, dict[str, float]] = dataclasses.field(default_factory=dict)
+    stopped: dict[SideCase, Stopped] = dataclasses.field(default_factory=dict)
+
+    def run(
+        self,
+        group: list[SideCase],
+        need: NextRound,
+        tracing: Tracing = "off",
+        tripwire: bool = False,
+    ) -> Workers:
+        with self.launcher.workers(group, self.stopped, tracing, tripwire) as workers:
+            if not self.measurement.timed:
+                self._read(workers, need)
+                return workers
+            owed = self._time(workers, need)
+        if owed and workers.children:
+            self.run(list(workers.children), owed)
+        return workers
+
+    def _time(self, workers: Workers, need: NextRound) -> NextRound | None:
+        """Gives what is left for other workers."""
+        launcher, measurement = self.launcher, self.measurement
+        first_look, owed = self.plan.first_look if need.first else None, None
+        if need.counting:
+            placed = need.first and not measurement.case.policy.repeatable
+            with launcher.phase("counting work"):
+                workers.work = workers.ask_all(protocol.Count(placed=placed))
+                self.work |= workers.work
+                need = first_look.after_counting(measurement, workers, need) if first_look else need
+            # A case that limits its calls, or whose first counts, has none to spare.
+            if need.reading and any(r["limited"] or r["cold"] for r in workers.readiness.values()):
+                owed, need = (
+                    need._replace(counting=False, first=False),
+                    need._replace(reading=False),
+                )
+        readings: Readings = {}
+        if need.reading:
+            error = max(self.plan.error, _ROUGH) if need.rough else self.plan.error
+            readings, alone = take_turns(launcher, workers, error, need.long_pair)
+            measurement.threaded |= not alone
+        if first_look:
+            with launcher.phase("counting work"):
+                first_look.after_turns(measurement, workers)
+        if self.plan.facts and not measurement.begun:
+            measurement.facts |= workers.ask_all(protocol.Facts())
+        for side_case, ended in workers.ask_all(protocol.TearDown()).items():
+            if side_case in readings:
+                self.readings[side_case] = readings[side_case]
+                self.observed[side_case] = ended["observed"]
+        return owed
+
+    def _read(self, workers: Workers, need: NextRound) -> None:
+        """Take the value of a case that is not timed."""
+        # A `track_` method may be timing something.
+        together = need.rough or self.measurement.case.metric != "track"
+        with self.launcher.phase("memory and counters"):
+            replies = (workers.ask_all if together else workers.ask_each)(protocol.Run())
+        for side_case, reply in replies.items():
+            if stop := no_value(reply["value"]):
+                workers.stop(side_case, stop)
+                continue
+            value = (reply["value"] or 0) + reply.get("unseen_bytes", 0)
+            if side_case.case.metric == "peakmem":
+                # How much of a library is resident depends on how that copy came into the page
+                # cache: two installs of one torch differ by 35 MiB for good.
+                value -= reply["file_backed"]
+            self.readings[side_case] = Reading.of(value)
+
+    def keep(self) -> None:
+        measurement = self.measurement
+        measurement.stopped |= self.stopped
+        measurement.begun = True
+        measurement.observed[-1].append(self.observed)
+        for side_case, work in self.work.items():
+            measurement.counts.setdefault(side_case, []).append(work["counts"])
+            measurement.uncounted = measurement.uncounted or work.get("problem")
+
+
+def take(
+    launcher: Launcher, measurement: Measurement, plan: Plan, need: NextRound
+) -> Readings | None:
     """None if the measurement is to be read later.
 
     asv never has two processes alive, so what stops beside another is tried again alone.
     """
 
     def clock() -> float:
-        """The record is made once, so its time says nothing of later pairs."""
-        return time.perf_counter() - need.record * launcher.phases.get("counting work", 0)
+        """The first look is taken once, so its time says nothing of later pairs."""
+        return time.perf_counter() - (launcher.phases["counting work"] if need.first else 0)
 
-    start = clock()
+    start, attempt = clock(), _Attempt(launcher, measurement, plan)
     side_cases = random.sample(measurement.running, len(measurement.running))
-    # The first workers at least note the files that they write.
-    plain = measurement.begun or measurement.least_rounds or measurement.clash
-    trace = None if plain else need.record and launcher.traces
+    tracing = _tracing(launcher, measurement, need)
     # A forker with the compiler would spare a first call its import.
     cold = any(side_case.case.cold for side_case in side_cases)
     tripwire, measurement.probed = not (measurement.probed or cold or launcher.spawns), True
-    taken: Readings = {}
-    counts: dict[SideCase, dict[str, int]] = {}
-    stopped: dict[SideCase, Stopped] = {}
     for group in [[side_case] for side_case in side_cases] if measurement.clash else [side_cases]:
-        with launcher.workers(group, stopped, trace, tripwire) as workers:
-            readings, owed = _read(launcher, workers, measurement, plan, need, counts)
-        taken |= readings
-        if owed and workers.children:
-            with launcher.workers(list(workers.children), stopped) as others:
-                taken |= _read(launcher, others, measurement, plan, owed, counts)[0]
-    if compiling := {side_case.side for side_case, stop in stopped.items() if stop.compiles}:
+        workers = attempt.run(group, need, tracing, tripwire)
+    if compiling := {case.side for case, stop in attempt.stopped.items() if stop.wants_compiler}:
         # If only one side imports it, that is part of the change.
         if len(compiling) == len(launcher.sides):
             launcher.lend_compiler(side_cases)
         return None
     measurement.seconds = clock() - start
-    if trace is not None:
-        measurement.traces = {
-            side_case: workers.traces[side_case] for side_case in workers.children
-        }
-        written = [path for one in measurement.traces.values() for path in one.wrote]
-        if shared := sorted(path for path in written if written.count(path) > 1):
-            measurement.clash, measurement.traces = f"each writes {shared[0]}", {}
-            return take(launcher, measurement, plan, need)
+    if tracing != "off" and _wrote_the_same_file(measurement, workers):
+        return take(launcher, measurement, plan, need)
+    disturbed = not measurement.clash and (len(side_cases) > 1 or tracing == "calls")
+    if disturbed and _runs_alone(attempt, workers, need, traced=tracing == "calls"):
+        return take(launcher, measurement, plan, need)
+    attempt.keep()
+    return attempt.readings
 
-    disturbed = not measurement.clash and (len(side_cases) > 1 or trace)
-    if disturbed and (
-        workers.children or any(stop.status == "failed" for stop in stopped.values())
-    ):
-        for side_case, stop in list(stopped.items()):
-            if again := _stop_alone(launcher, side_case, measurement, need):
-                stopped[side_case] = again
-                continue
+
+def _tracing(launcher: Launcher, measurement: Measurement, need: NextRound) -> Tracing:
+    """The first workers at least note the files that they write."""
+    if measurement.begun or measurement.least_rounds or measurement.clash:
+        return "off"
+    return "calls" if need.first and launcher.traces else "files"
+
+
+def _wrote_the_same_file(measurement: Measurement, workers: Workers) -> bool:
+    measurement.traces = {side_case: workers.traces[side_case] for side_case in workers.children}
+    written = [path for trace in measurement.traces.values() for path in trace.wrote]
+    if shared := sorted(path for path in written if written.count(path) > 1):
+        measurement.clash, measurement.traces = f"each writes {shared[0]}", {}
+    return bool(shared)
+
+
+def _runs_alone(attempt: _Attempt, workers: Workers, need: NextRound, traced: bool) -> bool:
+    """Whether a case that has stopped runs by itself. If so, its measurement is to start again."""
+    measurement = attempt.measurement
+    if not workers.children and all(stop.status == "skipped" for stop in attempt.stopped.values()):
+        return False
+    brief = NextRound(rough=True, reading=need.reading, counting=not need.reading)
+    for side_case, stop in list(attempt.stopped.items()):
+        alone = _Attempt(attempt.launcher, measurement, Plan(lambda _: {}))
+        alone.run([side_case], brief)
+        if not alone.stopped:
             # The trace may be all that it could not bear.
             measurement.clash = (
-                None if trace else f"one {stop.status} beside another: {stop.reason}"
+                None if traced else f"one {stop.status} beside another: {stop.reason}"
             )
-            measurement.least_rounds, measurement.traces = (
-                4 * len(measurement.rounds) + _ROUNDS_AFTER_MISHAP,
-                {},
-            )
-            return take(launcher, measurement, plan, need)
-    measurement.stopped |= stopped
-    measurement.begun = True
-    for side_case, found in counts.items():
-        measurement.counts.setdefault(side_case, []).append(found)
-    return taken
-
-
-def _stop_alone(
-    launcher: Launcher, side_case: SideCase, measurement: Measurement, need: Need
-) -> Stopped | None:
-    stopped: dict[SideCase, Stopped] = {}
-    brief = Need(rough=True, reading=need.reading, counting=not need.reading)
-    with launcher.workers([side_case], stopped) as workers:
-        _read(launcher, workers, measurement, Plan(lambda _: {}), brief, {})
-    return stopped.get(side_case)
-
-
-def _read(
-    launcher: Launcher,
-    workers: Workers,
-    measurement: Measurement,
-    plan: Plan,
-    need: Need,
-    counts: dict[SideCase, dict[str, int]],
-) -> tuple[Readings, Need | None]:
-    """The readings, and what is left for other workers. Counts are entered in `counts`."""
-    if not measurement.timed:
-        with launcher.phase("memory and counters"):
-            return _values(workers, measurement.side_cases[0].case, need), None
-    recorder, owed = plan.recorder if need.record else None, None
-    if need.counting:
-        with launcher.phase("counting work"):
-            workers.counted = workers.ask_all("count")
-            counts |= workers.counts
-            need = recorder.direct(measurement, workers) if recorder else need
-        # A case that limits its calls, or whose first counts, has none to spare.
-        if need.reading and any(one["turns"] or one["cold"] for one in workers.setups.values()):
-            owed, need = need._replace(counting=False, record=False), need._replace(reading=False)
-    readings: Readings = {}
-    if need.reading:
-        error = max(plan.error, _ROUGH * need.rough)
-        readings, alone = take_turns(launcher, workers, error, need.long)
-        measurement.threaded |= not alone
-    if recorder:
-        with launcher.phase("counting work"):
-            recorder.follow(measurement, workers)
-    if plan.facts and not measurement.begun:
-        measurement.facts |= workers.ask_all("facts")
-    ended = {one: reply for one, reply in workers.ask_all("teardown").items() if one in readings}
-    for one in (one for one in ended if ended[one]["observed"]):
-        measurement.observed.setdefault(one, []).append(ended[one]["observed"])
-    return {one: readings[one] for one in ended}, owed
-
-
-def _values(workers: Workers, case: Case, need: Need) -> Readings:
-    # A `track_` method may be timing something.
-    ask = workers.ask_all if need.rough or case.metric != "track" else workers.ask_each
-    replies = ask("run", attributes={})
-    for side_case, reply in replies.items():
-        if stop := no_value(reply["value"]):
-            workers.stop(side_case, stop)
-        elif side_case.case.metric == "peakmem":
-            # How much of a library is resident depends on how that copy came into the page
-            # cache: two installs of one torch differ by 35 MiB for good.
-            reply["value"] -= reply["file_backed"]
-    return {side_case: Reading.of(replies[side_case]["value"]) for side_case in workers.children}
+            measurement.least_rounds = 4 * len(measurement.rounds) + _ROUNDS_AFTER_MISHAP
+            measurement.traces = {}
+            return True
+        attempt.stopped |= alone.stopped
+    return False
 
 
 def no_value(value: float | None) -> Stopped | None:

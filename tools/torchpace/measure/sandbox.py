@@ -1,6 +1,7 @@
 """Where a launcher's workers run: on temporary copies of their sides, with all else read-only."""
 
 import contextlib
+import json
 import os
 import re
 from collections.abc import Sequence
@@ -42,18 +43,19 @@ class Sandbox(contextlib.ExitStack):
         )
         self.notes = _lacking(shared)
         self.secrets = Secrets(*(side.variables for side in sides))
-        self.secrets.learn_from_commands(sides[0].commands)
+        self.secrets.learn_from_commands([json.dumps(sides[0].suite.settings())])
         self.secrets.learn_from_files(entry.source for entry in sides[0].ignored.entries)
 
     def _copy(self, number: int) -> Shared:
         side, copy = self._sides[number], self._copies[number]
         side.compiler_cache.mkdir(parents=True, exist_ok=True)
         tree.copy_build(side.contents, copy)
-        suite = {place: side.suite_top / place for place in side.suite_places}
+        suite = {
+            place: side.suite.located(side.repository.path / place) for place in side.suite.places
+        }
         ignored = {side.repository.path / entry.name for entry in side.ignored.entries}
         tree.lay(copy, side.contents, suite, ignored)
-        if suite and "TORCHPACE_PYTEST" in side.variables:
-            tree.end_pytests_search(self.tree(number))
+        side.suite.furnish(self.tree(number))
         return side.ignored.share(self.tree(number), copy)
 
     def build(self, number: int) -> Path:
@@ -63,10 +65,10 @@ class Sandbox(contextlib.ExitStack):
     def tree(self, number: int) -> Path:
         return self._copies[number] / self._sides[number].contents.checkout.name
 
-    def suite(self, number: int) -> Path:
+    def suite(self, number: int) -> Path | None:
         """A suite from outside the repository runs where it lies."""
-        side = self._sides[number]
-        return self.tree(number) / side.suite_places[0] if side.suite_places else side.suite
+        suite = self._sides[number].suite
+        return self.tree(number) / suite.places[0] if suite.places else suite.folder
 
     def as_workers_see(self, path: Path) -> Path:
         """The controller's way to a path beneath the overlays, which it does not have itself."""
@@ -82,7 +84,7 @@ class Sandbox(contextlib.ExitStack):
             path = Path(variables[name])
             if path.is_relative_to(checkout) and path != side.compiler_cache:
                 variables[name] = str(self.tree(number) / path.relative_to(checkout))
-        return variables | {"TORCHPACE_KEPT_BUILD": kept}
+        return {**side.suite.variables, **variables, "TORCHPACE_KEPT_BUILD": kept}
 
     def _forget_changed_builds(self) -> None:
         """Nothing kept a side from its build, so one that has changed is made anew next time."""

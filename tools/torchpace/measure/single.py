@@ -9,9 +9,10 @@ from torchpace.measure.launcher import Launcher
 from torchpace.measure.process import Stopped
 from torchpace.measure.reading import no_value
 from torchpace.measure.workers import SideCase
+from torchpace.worker import protocol
 
 # What `asv run --quick` sets.
-_ONCE = {"number": 1, "repeat": 1, "warmup_time": 0}
+_ONCE: dict[str, float] = {"number": 1, "repeat": 1, "warmup_time": 0}
 
 
 @dataclasses.dataclass
@@ -34,11 +35,12 @@ def run(launcher: Launcher, case: Case, once: bool = False) -> Outcome:
     stopped: dict[SideCase, Stopped] = {}
     for _ in range(1 if once else case.benchmark.get("rounds", 1)):
         # Later rounds keep the first round's `number`, so that their samples can be joined.
-        attributes = _ONCE if once else {"number": outcome.number} if outcome.number else {}
+        attributes: dict[str, float] = {"number": outcome.number} if outcome.number else {}
+        attributes = _ONCE if once else attributes
         if _may_borrow_compiler(launcher, side_case):
             launcher.lend_compiler([side_case])
         with launcher.workers([side_case], stopped) as workers, launcher.phase(activity):
-            reply = workers.ask_each("run", attributes=attributes).get(side_case, {})
+            reply = workers.ask_each(protocol.Run(attributes)).get(side_case, protocol.Value())
         stop = stopped.get(side_case) or no_value(reply["value"])
         if stop:
             spent = time.perf_counter() - start if stop.status == "failed" else 0.0

@@ -4,19 +4,21 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-SUITE = ":suite/"
+from torchpace.worker.protocol import TraceData
+
 # Among what was read: any file may have been.
 UNWATCHED = "*"
 
 
 @dataclasses.dataclass(frozen=True)
 class Trace:
-    """Files are named as in `Contents`, and the suite's from `SUITE`."""
+    """Files are named as in `Contents`, and the suite's from `protocol.SUITE`."""
 
     # The file and first line of each function that was called, or read by a compiler.
     ran: frozenset[tuple[str, int]] = frozenset()
     imported: frozenset[str] = frozenset()
-    # The commit's files and folders that any process opened, and as $NAME the variables.
+    # The commit's files and folders that any process opened, the variables as $NAME, and as
+    # ?PATH the paths that the project or the suite asked about.
     read: frozenset[str] = frozenset()
     # What it used of the working tree, which is neither side's, by its path in the repository.
     outside: frozenset[str] = frozenset()
@@ -31,9 +33,15 @@ class Trace:
 
 
 def trace_in(reply: Mapping[str, Any]) -> Trace:
-    found = reply.get("trace")
-    if not found:
+    """Of any reply that is `protocol.Traced`."""
+    data: TraceData | None = reply.get("trace")
+    if not data:
         return Trace()
-    files: Any = {name: frozenset(found[name]) for name in ("imported", "read", "outside", "wrote")}
-    ran = frozenset((file, line) for file, line in found["ran"])
-    return Trace(ran, escaped=found["escaped"], **files)
+    return Trace(
+        ran=frozenset((file, line) for file, line in data["ran"]),
+        imported=frozenset(data["imported"]),
+        read=frozenset(data["read"]),
+        outside=frozenset(data["outside"]),
+        wrote=frozenset(data["wrote"]),
+        escaped=data["escaped"],
+    )

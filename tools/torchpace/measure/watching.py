@@ -20,7 +20,8 @@ class Watcher(contextlib.AbstractContextManager["Watcher"]):
     """Only Linux tells of this. Elsewhere, and past its limits, any file may have been opened."""
 
     def __init__(self, side: Side, sandbox: Sandbox, number: int) -> None:
-        self._side, self._suite = side, sandbox.as_workers_see(sandbox.suite(number))
+        suite = sandbox.suite(number)
+        self._side, self._suite = side, suite and sandbox.as_workers_see(suite)
         self._folders: dict[int, str] = {}
         self._events: Any = None
         if psutil.LINUX:
@@ -61,5 +62,5 @@ class Watcher(contextlib.AbstractContextManager["Watcher"]):
             if folder not in self._folders:
                 return Trace(read=frozenset([UNWATCHED]))
             path = _COMPILED.sub(r"\1.py", f"{self._folders[folder]}/{name}")
-            read.add(self._side.contents.name(path) + "/" * (not name))
+            read.add(self._side.contents.name(path) + ("" if name else "/"))
         return Trace(read=frozenset(read))

@@ -9,20 +9,20 @@ import signal
 import psutil
 
 from torchpace.measure.launcher import Launcher
-from torchpace.measure.process import Reply
 from torchpace.measure.turns import WARM_SECONDS, Sample, Sampler, alternate
 from torchpace.measure.workers import SideCase, Workers
 from torchpace.sandbox.processes import signal_group
 from torchpace.stats.estimate import Reading
+from torchpace.worker import protocol
 
 
 def take_turns(
     launcher: Launcher, workers: Workers, error: float, long: bool
 ) -> tuple[dict[SideCase, Reading], bool]:
     """Warm the workers up, and let them `alternate`. Says too whether each worked on one thread."""
-    cold = any(setup["cold"] for setup in workers.setups.values())
+    cold = any(readiness["cold"] for readiness in workers.readiness.values())
     with launcher.phase("timed calls" if cold else "warming up"):
-        warm = (workers.ask_each if cold else workers.ask_all)("warm", seconds=WARM_SECONDS)
+        warm = (workers.ask_each if cold else workers.ask_all)(protocol.Warm(WARM_SECONDS))
     if not warm:
         return {}, True
     solitary = all(
@@ -36,16 +36,16 @@ def take_turns(
         if not solitary and side_case in workers.children:
             signal_group(workers.children[side_case].pid, how)
 
-    def read(reply: Reply | None) -> Sample | None:
+    def read(reply: protocol.Sample | None) -> Sample | None:
         if not reply:
             return None
         # A process with threads or children may have been waiting for its own.
-        waited = solitary * reply["waited"]
+        waited = reply["waited"] if solitary else 0.0
         return Sample(reply["seconds"] - waited, waited)
 
     def sample(side_case: SideCase, number: int) -> Sample | None:
         let(side_case, signal.SIGCONT)
-        reply = workers.ask(side_case, "sample", number=number)
+        reply = workers.ask(side_case, protocol.TakeSample(number))
         let(side_case, signal.SIGSTOP)
         return read(reply)
 
@@ -54,7 +54,7 @@ def take_turns(
             functools.partial(sample, side_case),
             wall=reply["wall"],
             number=reply["number"],
-            most_turns=workers.setups[side_case]["turns"],
+            most_turns=reply["most_turns"],
             first=read(reply["first"]),
         )
         for side_case, reply in warm.items()
@@ -65,10 +65,14 @@ def take_turns(
         readings = alternate(samplers, error, long)
     for side_case in warm:
         let(side_case, signal.SIGCONT)
+    for side_case, reading in readings.items():
+        if not side_case.case.policy.repeatable:
+            # Its runs are all alike, so one that is slower than the rest has only been disturbed.
+            readings[side_case] = Reading(reading.value, reading.value, True)
     return readings, solitary
 
 
-def _solitary(pid: int, warm: Reply) -> bool:
+def _solitary(pid: int, warm: protocol.Warmed) -> bool:
     with contextlib.suppress(psutil.NoSuchProcess):
         return warm["alone"] and not psutil.Process(pid).children()
     return False

@@ -3,12 +3,19 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from torchpace.cases import Case
-from torchpace.measure.process import Child, Reply, Stopped
+from torchpace.measure.process import Child, Stopped
 from torchpace.measure.traces import Trace, trace_in
 from torchpace.measure.watching import Watcher
+from torchpace.worker import protocol
+from torchpace.worker.protocol import Request
+
+_Reply = TypeVar("_Reply", bound=Mapping[str, object])
+
+# A call under the profiler may take so many times as long as the case's own limit allows.
+_PROFILING_SLACK = 10
 
 
 class SideCase(NamedTuple):
@@ -30,36 +37,33 @@ class Workers:
     children: dict[SideCase, Child]
     stopped: dict[SideCase, Stopped]
     # What each said once it was set up, what it has run, and what it has counted.
-    setups: dict[SideCase, Reply] = dataclasses.field(default_factory=dict)
+    readiness: dict[SideCase, protocol.Readiness] = dataclasses.field(default_factory=dict)
     traces: dict[SideCase, Trace] = dataclasses.field(default_factory=dict)
-    counted: dict[SideCase, Reply] = dataclasses.field(default_factory=dict)
+    work: dict[SideCase, protocol.Work] = dataclasses.field(default_factory=dict)
     # By side, where the workers are traced.
     watchers: Mapping[int, Watcher] = dataclasses.field(default_factory=dict)
 
     @property
     def counts(self) -> dict[SideCase, dict[str, int]]:
-        return {side_case: reply["counts"] for side_case, reply in self.counted.items()}
+        return {side_case: work["counts"] for side_case, work in self.work.items()}
 
-    def ask(self, side_case: SideCase, request: str, **arguments: object) -> Reply | None:
-        self.children[side_case].send(request, **arguments)
-        return self._receive(side_case)
+    def ask(self, side_case: SideCase, request: Request[_Reply]) -> _Reply | None:
+        self.children[side_case].send(request)
+        return self._receive(side_case, type(request))
 
-    def ask_all(self, request: str, **arguments: object) -> dict[SideCase, Reply]:
+    def ask_all(self, request: Request[_Reply]) -> dict[SideCase, _Reply]:
         """All at once, for work that is not timed."""
         for child in self.children.values():
-            child.send(request, **arguments)
-        return self.gather()
+            child.send(request)
+        return self.gather(type(request))
 
-    def ask_each(self, request: str, **arguments: object) -> dict[SideCase, Reply]:
+    def ask_each(self, request: Request[_Reply]) -> dict[SideCase, _Reply]:
         """One after another."""
-        replies = {
-            side_case: self.ask(side_case, request, **arguments)
-            for side_case in list(self.children)
-        }
+        replies = {side_case: self.ask(side_case, request) for side_case in list(self.children)}
         return {side_case: reply for side_case, reply in replies.items() if reply is not None}
 
-    def gather(self) -> dict[SideCase, Reply]:
-        replies = {side_case: self._receive(side_case) for side_case in list(self.children)}
+    def gather(self, kind: type[Request[_Reply]]) -> dict[SideCase, _Reply]:
+        replies = {side_case: self._receive(side_case, kind) for side_case in list(self.children)}
         return {side_case: reply for side_case, reply in replies.items() if reply is not None}
 
     def watch_anew(self) -> None:
@@ -79,10 +83,13 @@ class Workers:
         except Stopped as stop:
             self.stop(side_case, stop)
 
-    def _receive(self, side_case: SideCase) -> Reply | None:
+    def _receive(self, side_case: SideCase, kind: type[Request[_Reply]]) -> _Reply | None:
         child = self.children[side_case]
+        # A repeated call's count begins with a plain call, which the limit is to hold for.
+        profiles = kind in (protocol.Count, protocol.TakeProfile)
+        slack = _PROFILING_SLACK if profiles and not side_case.case.policy.must_run else 1
         with self.noting(side_case):
-            reply = child.receive(child.timeout)
+            reply = child.receive(kind, slack * child.timeout)
             if "trace" in reply:
                 self.traces[side_case] |= trace_in(reply)
                 if watcher := self.watchers.get(side_case.side):

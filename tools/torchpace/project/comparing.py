@@ -1,12 +1,13 @@
 """`torchpace compare`: a paired verdict for two refs or two pins."""
 
-import math
 import os
 import shlex
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 from torchpace import cases
+from torchpace.asvlib.environments import Environment
 from torchpace.asvlib.site import web_address
 from torchpace.basics import deadline, scratch
 from torchpace.checkout import sides
@@ -14,15 +15,16 @@ from torchpace.checkout.sides import Target
 from torchpace.checkout.workspace import Workspace
 from torchpace.compare import acceptance, trailers, verdict
 from torchpace.compare.options import Options
+from torchpace.compare.pipeline import PairedComparison
+from torchpace.compare.versions import SuiteVersions
 from torchpace.errors import BrokenError, BuildError, Interrupted, UsageError
 from torchpace.measure import protections
 from torchpace.measure.process import Stopped
 from torchpace.options import flags
 from torchpace.options.requests import Compare
 from torchpace.options.shared import FORMATS
-from torchpace.project.judges import Judges, unbuilt
 from torchpace.reasons import why
-from torchpace.records import FAILING, WORKING_TREE, Comparison
+from torchpace.records import FAILING, WORKING_TREE, Build, Comparison
 from torchpace.records.comparison import REVIEW
 from torchpace.sandbox.secrets import Secrets
 
@@ -60,21 +62,9 @@ def _compare(workspace: Workspace, request: Compare, start: float) -> Comparison
     fail_on = flags.words("fail-on", request.fail_on, FAILING)
     targets = sides.targets(workspace, request.base, request.head, request.variables)
     left = None if request.deadline is None else request.deadline + start - time.perf_counter()
+    options.ends_at = None if left is None else time.monotonic() + left
     with scratch.folder() as folder:
-        judges = Judges(workspace, targets, folder, request.base_suite)
-        try:
-            with deadline.within(left):
-                result = judges.judge(options, math.inf if left is None else left)
-        except BrokenError as error:
-            what = "build" if isinstance(error, BuildError) else "suite"
-            error.comparison = _failed(workspace, targets, options, what, error.summary)
-            raise
-        except KeyboardInterrupt as error:
-            early = "it ended before the sides were built and the suite was imported"
-            result = judges.so_far() or _failed(workspace, targets, options, "suite", early)
-            result.ended_by = "deadline" if isinstance(error, deadline.OutOfTime) else "interrupt"
-    if request.list and not any(case.verdict == "broken" for case in result.cases):
-        result.verdict = "inconclusive"
+        result = _Command(workspace, targets, options, folder, request.base_suite).run(left)
     result.notes = [*dict.fromkeys(workspace.caveats), *result.notes]
     result.notes += _notes(workspace, targets, result)
     result.command = _arguments(request, targets)
@@ -84,14 +74,99 @@ def _compare(workspace: Workspace, request: Compare, start: float) -> Comparison
     result.commit_url = web_address(workspace.conf.show_commit_url) or workspace.commit_url()
     acceptance.apply(result)
     result.seconds = time.perf_counter() - start
-    if result.shard and result.verdict == "broken" and not result.ended_by:
-        # That nothing at all was measured is for `merge` to say.
-        broken = any(case.verdict == "broken" for case in result.cases)
-        result.verdict = "broken" if broken else "skipped"
+    _settle_partial(result, request.list)
     if result.ended_by == "interrupt":
         raise Interrupted(result)
-    result.ended_by = result.ended_by or ("list" if request.list else None)
     return result
+
+
+def _settle_partial(result: Comparison, listing: bool) -> None:
+    """A list and a shard are not broken for having measured nothing."""
+    if not any(case.verdict == "broken" for case in result.cases):
+        if listing:
+            result.verdict = "inconclusive"
+        elif result.shard and result.verdict == "broken" and not result.ended_by:
+            result.verdict = "skipped"
+    result.ended_by = result.ended_by or ("list" if listing else None)
+
+
+class _Command:
+    """Builds the sides, and has every suite judge them. Commits' suites are written to `folder`."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        targets: Sequence[Target],
+        options: Options,
+        folder: Path,
+        base_judges: bool,
+    ) -> None:
+        self._targets, self._options, self._base_judges = targets, options, base_judges
+        commits, top = [target.commit for target in targets], workspace.repository.path
+        named = (suite.placed_in(top) for suite in workspace.named_suites)
+        versions = {
+            suite: SuiteVersions(workspace, suite, commits, folder, base_judges)
+            for suite in named
+            if suite in workspace.suites or (base_judges and suite.places)
+        }
+        # A change must not be left to the other suites by deleting one that judges it.
+        self._versions = [
+            v for suite, v in versions.items() if suite in workspace.suites or v.of_base
+        ]
+        self._workspace = workspace.with_suites([suite.to_build for suite in self._versions])
+        self._test: PairedComparison | None = None
+        self._building = 0.0
+
+    def run(self, seconds: float | None) -> Comparison:
+        """`seconds` are those that are left before the deadline."""
+        try:
+            with deadline.within(seconds), sides.reserve_one(self._workspace) as environment:
+                result = self._judge(environment)
+        except BrokenError as error:
+            what = "build" if isinstance(error, BuildError) else "suite"
+            error.comparison = self._failed(what, error.summary)
+            raise
+        except KeyboardInterrupt as error:
+            early = "it ended before the sides were built and the suite was imported"
+            result = (self._test and self._test.so_far()) or self._failed("suite", early)
+            result.ended_by = "deadline" if isinstance(error, deadline.OutOfTime) else "interrupt"
+        result.phases["building"] = self._building
+        return result
+
+    def _judge(self, environment: Environment) -> Comparison:
+        try:
+            base, head = self._build(environment, self._targets)
+        except BuildError:
+            if not (self._base_judges and self._workspace.suites[0].policy.must_run):
+                raise
+            # A change that mends the build must be able to pass. Or the network was at fault.
+            (head,) = self._build(environment, self._targets[1:])
+            try:
+                base, head = self._build(environment, self._targets)
+            except BuildError as error:
+                unbuilt = _unbuilt(self._targets[0])
+                return self._versions[0].without_base(unbuilt, head, self._options, error.summary)
+        self._test = PairedComparison(
+            self._workspace, base, head, self._options, versions=self._versions
+        )
+        return self._test.run()
+
+    def _build(self, environment: Environment, targets: Sequence[Target]) -> list[sides.Side]:
+        start, labels = time.perf_counter(), " and ".join(target.label for target in targets)
+        self._workspace.step(f"building {labels}", 0, 1, "")
+        try:
+            return sides.build(self._workspace, environment, *targets)
+        finally:
+            self._building += time.perf_counter() - start
+
+    def _failed(self, what: str, cause: str) -> Comparison:
+        base, head = map(_unbuilt, self._targets)
+        failure = verdict.unmeasured(cases.Case(what, (), {}), None, Stopped("failed", cause))
+        return self._options.result(base, head, self._workspace.settings.size, [failure])
+
+
+def _unbuilt(target: Target) -> Build:
+    return Build(label=target.label, commit=target.commit, python="", packages={})
 
 
 def _notes(workspace: Workspace, targets: Sequence[Target], result: Comparison) -> list[str]:
@@ -114,25 +189,17 @@ def _notes(workspace: Workspace, targets: Sequence[Target], result: Comparison) 
 
 def _arguments(request: Compare, targets: Sequence[Target]) -> list[str]:
     """By commit, since a branch's name may have stood for its merge base."""
-    found = [t.pin or t.commit[:12] for t in targets if not t.label.startswith(WORKING_TREE)]
+    words = [t.pin or t.commit[:12] for t in targets if not t.label.startswith(WORKING_TREE)]
     for flag, target in zip(("--base-env", "--head-env"), targets, strict=True):
-        found += (
+        words += (
             f"{flag}={name}={value}" for name, value in sides.masked(target.variables).items()
         )
     commands, secrets = flags.names("command", request.command), Secrets(os.environ)
     secrets.learn_from_commands(commands)
-    found += (f"--command={text}" for text in commands)
+    words += (f"--command={text}" for text in commands)
     for option in flags.options(Compare):
         value = getattr(request, option.name)
         if value and value != option.default and option.name not in _NOT_REPEATED:
             text = shlex.join(value) if isinstance(value, list | tuple) else value
-            found.append(flags.spelled(option.name) + f"={text}" * (value is not True))
-    return list(map(secrets.in_names, found))
-
-
-def _failed(
-    workspace: Workspace, targets: Sequence[Target], options: Options, what: str, cause: str
-) -> Comparison:
-    base, head = map(unbuilt, targets)
-    failure = verdict.unmeasured(cases.Case(what, (), {}), None, Stopped("failed", cause))
-    return options.result(base, head, workspace.settings.size, [failure])
+            words.append(flags.spelled(option.name) + f"={text}" * (value is not True))
+    return list(map(secrets.in_names, words))

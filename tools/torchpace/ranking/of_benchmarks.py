@@ -15,7 +15,7 @@ from torchpace.measure import rounds
 from torchpace.measure.hardware import hardware, machine_name
 from torchpace.measure.inventory import Inventory
 from torchpace.measure.launcher import Launcher
-from torchpace.measure.measurement import Measurement, Need, Plan
+from torchpace.measure.measurement import Measurement, NextRound, Plan
 from torchpace.measure.workers import SideCase
 from torchpace.options import flags
 from torchpace.options.requests import Rank
@@ -27,6 +27,7 @@ from torchpace.records import RankLayout, RankRow, StoredRanking
 from torchpace.records.base import WORKING_TREE
 from torchpace.store import rankings
 from torchpace.store.store import Store
+from torchpace.worker.protocol import CaseFacts
 
 # Without a budget, the most seconds and rounds. A gap close to the 2% that counts can take
 # hundreds of rounds to place, and few would wait for that.
@@ -34,7 +35,7 @@ _DEFAULT_LIMITS = {"quick": (120.0, 16), "full": (1080.0, 40)}
 
 
 def rank(workspace: Workspace, request: Rank) -> Ranking:
-    start = time.perf_counter()
+    start, workspace = time.perf_counter(), workspace.of_benchmarks("rank")
     from_set = dict(flags.pairs("set", request.set, "seed=3", flags.plain))
     # A mistake in `--set` can be told before anything is built.
     _settings(request, from_set, {})
@@ -170,7 +171,7 @@ def _measure(
     }
     launcher.share_imports()
     plan = _plan(request, workspace.settings.size, measured)
-    rounds.measure(launcher, dict.fromkeys(measured, Need(counting=True)), plan, watch)
+    rounds.measure(launcher, dict.fromkeys(measured, NextRound(counting=True)), plan, watch)
     for note in launcher.notes:
         workspace.note(note)
     return [row for measurement, group in measured.items() for row in _rows(measurement, group)]
@@ -194,8 +195,10 @@ def _plan(request: Rank, size: str, measured: Mapping[Measurement, VariantGroup]
             measurement.side_cases = [SideCase(0, group.cases[variant]) for variant in wanted]
         return bool(wanted)
 
-    def needs(measurements: Sequence[Measurement]) -> dict[Measurement, Need]:
-        return {measurement: Need() for measurement in filter(prepare_next_round, measurements)}
+    def needs(measurements: Sequence[Measurement]) -> dict[Measurement, NextRound]:
+        return {
+            measurement: NextRound() for measurement in filter(prepare_next_round, measurements)
+        }
 
     if request.budget is not None:
         return Plan(needs, request.budget, facts=True)
@@ -232,7 +235,7 @@ def _rows(measurement: Measurement, group: VariantGroup) -> list[RankRow]:
 
 def _rows_without_times(measurement: Measurement, group: VariantGroup) -> Iterator[RankRow]:
     for variant, case in group.cases.items():
-        reply = measurement.facts.get(SideCase(0, case), {})
+        reply = measurement.facts.get(SideCase(0, case)) or CaseFacts(facts={}, checked=False)
         counts = next(iter(measurement.counts.get(SideCase(0, case), ())), {})
         facts = {**reply.get("facts", {}), "graph_breaks": counts.get("graph_breaks", 0)}
         row = RankRow(

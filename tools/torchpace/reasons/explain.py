@@ -1,13 +1,16 @@
 """`torchpace explain`: what one case does, or how that differs between two sides."""
 
+import contextlib
 import itertools
 import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from torchpace.basics import files
 from torchpace.cases import Case, Selection
 from torchpace.checkout import sides
+from torchpace.checkout.sides import Side
 from torchpace.checkout.workspace import Workspace
 from torchpace.errors import BrokenError, UsageError
 from torchpace.measure.launcher import Launcher
@@ -17,6 +20,8 @@ from torchpace.options import shared
 from torchpace.options.requests import Explain
 from torchpace.reasons import edits, flames, profiling, why
 from torchpace.records.profiles import Profile
+from torchpace.suites.base import Suite
+from torchpace.worker import protocol
 
 _LISTED = 12
 
@@ -33,51 +38,59 @@ class Explanation(NamedTuple):
 
 
 def explain(workspace: Workspace, request: Explain) -> Explanation:
-    selection, base, head = (
-        shared.selection(request.case, request.param),
-        request.base,
-        request.head,
-    )
-    both = bool(base or any(request.variables))
-    targets: tuple[sides.Target, ...]
-    targets = (
-        sides.targets(workspace, base, head, request.variables)
+    selection = shared.selection(request.case, request.param)
+    both = bool(request.base or any(request.variables))
+    targets: tuple[sides.Target, ...] = (
+        sides.targets(workspace, request.base, request.head, request.variables)
         if both
         else (sides.target(workspace, None),)
     )
     workspace.step("building", 0, 1, "")
-    with (
-        sides.built(workspace, *targets) as built,
-        Launcher([side.setting(TORCHPACE_ONE_OFF="{}") for side in built]) as launcher,
-        Launcher(built) as suite_launcher,
-    ):
-        # The suite's own cases come first; the one-off axes add those that it leaves out.
-        try:
-            case, launcher = _one_case(suite_launcher, selection), suite_launcher
-        except _NoMatch:
-            case = _one_case(launcher, selection)
-        if profiling.runs_elsewhere(case):
+    with sides.built(workspace, *targets) as built, _finding(built, selection) as (launcher, case):
+        if not case.can_be_profiled:
             raise UsageError(f"{case.label} cannot be profiled: {profiling.ELSEWHERE}")
         workspace.step("profiling", 0, 1, case.label)
         folder = Path(request.output).absolute() if request.output else _folder(case)
         folders = [folder / "base", folder / "head"] if both else [folder]
-        for one in folders:
-            one.mkdir(parents=True, exist_ok=True)
-        try:
-            found = profiling.profile(
-                launcher, [SideCase(n, case) for n in range(len(built))], folders
-            )
-        except Stopped as stop:
-            raise BrokenError(f"{case.label} {stop.status}: {stop.reason}") from None
+        profiles = _profiles(launcher, case, folders)
         builds = [launcher.inventory(number).build for number in range(len(built))]
-        edited = edits.used(edits.between(*built), found[1]) if both else []
+        edited = edits.used(edits.between(*launcher.sides), profiles[1]) if both else []
     labels, lines, page = [target.label for target in targets], [], None
     if both:
-        lines = why.lines(found[0], found[1], why.packages(*builds), why.quantity(case), edited)
-    if boxes := flames.boxes(found):
+        base, head = profiles
+        lines = why.lines(base, head, why.packages(*builds), why.quantity(case), edited)
+    if boxes := flames.boxes(profiles):
         page = folder / "flame.html"
         files.write(page, flames.page(case.shown, labels, lines, boxes))
-    return Explanation(case, labels, found, lines, page)
+    return Explanation(case, labels, profiles, lines, page)
+
+
+@contextlib.contextmanager
+def _finding(built: Sequence[Side], selection: Selection) -> Iterator[tuple[Launcher, Case]]:
+    """The case in the first suite that has it. One-off axes add cases that a suite leaves out."""
+    attempts: list[tuple[dict[str, str], Suite]] = [({}, suite) for suite in built[0].suites]
+    attempts += (({"TORCHPACE_ONE_OFF": "{}"}, s) for s in built[0].suites if s.policy.repeatable)
+    for attempt in attempts:
+        variables, suite = attempt
+        with Launcher([side.running(suite).setting(**variables) for side in built]) as launcher:
+            try:
+                case = _one_case(launcher, selection)
+            except _NoMatch:
+                if attempt is attempts[-1]:
+                    raise
+                continue
+            yield launcher, case
+            return
+
+
+def _profiles(launcher: Launcher, case: Case, folders: Sequence[Path]) -> list[Profile]:
+    for folder in folders:
+        folder.mkdir(parents=True, exist_ok=True)
+    side_cases = [SideCase(side, case) for side in range(len(folders))]
+    try:
+        return profiling.profile(launcher, side_cases, folders)
+    except Stopped as stop:
+        raise BrokenError(f"{case.label} {stop.status}: {stop.reason}") from None
 
 
 def _folder(case: Case) -> Path:
@@ -96,25 +109,27 @@ def _one_case(launcher: Launcher, selection: Selection) -> Case:
     if not inventory.benchmarks:
         raise BrokenError(f"the suite does not import: {'; '.join(inventory.errors.values())}")
     try:
-        found = selection.take(inventory.cases)
+        matching = selection.take(inventory.cases)
     except UsageError as error:
         raise _NoMatch(str(error)) from None
     # A whole name may also be the start of another.
-    found = [case for case in found if {*case.names} & {*selection.patterns}] or found
-    found = [case for case in found if case.metric == "time"] or found
-    unusual = {case: _unusual(case) for case in found}
+    matching = [case for case in matching if {*case.names} & {*selection.patterns}] or matching
+    matching = [case for case in matching if case.metric == "time"] or matching
+    unusual = {case: _unusual(case) for case in matching}
     least = min(unusual.values())
-    found = [case for case in found if unusual[case] == least]
-    if 1 < len(found) <= _LISTED:
-        running = list(itertools.islice((c for c in found if not _skips(launcher, c)), 2))
-        found = running if len(running) == 1 else found
-    if len(found) > 1:
-        listed = "".join(f"\n  {case.label}" for case in found[:_LISTED])
+    matching = [case for case in matching if unusual[case] == least]
+    if 1 < len(matching) <= _LISTED:
+        running = list(itertools.islice((c for c in matching if not _skips(launcher, c)), 2))
+        matching = running if len(running) == 1 else matching
+    if len(matching) > 1:
+        listed = "".join(f"\n  {case.label}" for case in matching[:_LISTED])
+        if len(matching) > _LISTED:
+            listed += "\n  …"
         raise UsageError(
-            f"{len(found)} cases match {', '.join(selection.words)}. Name one, or narrow them"
-            f" with --param:{listed}" + "\n  …" * (len(found) > _LISTED)
+            f"{len(matching)} cases match {', '.join(selection.words)}. Name one, or narrow them"
+            f" with --param:{listed}"
         )
-    return found[0]
+    return matching[0]
 
 
 def _unusual(case: Case) -> int:
@@ -131,5 +146,5 @@ def _unusual(case: Case) -> int:
 def _skips(launcher: Launcher, case: Case) -> bool:
     stopped: dict[SideCase, Stopped] = {}
     with launcher.workers([SideCase(len(launcher.sides) - 1, case)], stopped) as workers:
-        workers.ask_all("teardown")
+        workers.ask_all(protocol.TearDown())
     return any(stop.status == "skipped" for stop in stopped.values())

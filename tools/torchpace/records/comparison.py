@@ -1,6 +1,7 @@
 """The records of `compare` and `bisect`."""
 
 import statistics
+from collections.abc import Collection
 from typing import Literal, get_args
 
 import pydantic
@@ -18,6 +19,7 @@ Verdict = Literal[
 # What `--fail-on` takes.
 Failing = Verdict | Literal["work"]
 FAILING: tuple[Failing, ...] = (*get_args(Verdict), "work")
+EditState = Literal["judged", "new", "not run", "not judged"]
 Basis = Literal["measured", "screened", "identical"]
 ACCEPT_TRAILER = "Perf-Accept"
 # Ends a note by which a pass is not to be taken on trust.
@@ -71,8 +73,9 @@ class CaseVerdict(Record):
     cut_short: bool = False
     # Why the base gave no value, if it gave none. "absent": it has no such case.
     on_base: Literal["absent", "skipped", "failed"] | None = None
-    # Whether it is an ordinary test, of which only the project's share is timed.
+    # Whether it is an ordinary test or a part of one, and for the time within a function, that one.
     of_test: bool = False
+    clock: str | None = None
     # How the change reaches it, if it does.
     reach: str | None = None
     # A timed case's counts on the base and on the head, and those that vary between identical runs.
@@ -105,7 +108,7 @@ class CaseVerdict(Record):
 
     @property
     def shown(self) -> str:
-        # The record of ordinary tests knows them only by their labels.
+        # A test's parameters are many, and its author knows them.
         return self.label if self.of_test else cases.shown(self.name, self.params)
 
     @property
@@ -163,6 +166,29 @@ class WorkChange(Record):
         return self.counter == "retained_bytes" and self.head > self.base
 
 
+class EditVerdict(Record):
+    """What became of an edited function, a file's other edits, or a file that is no Python."""
+
+    path: str
+    line: int | None = None
+    function: str | None = None
+    # "new" is run only by cases that the base cannot run, and so has nothing to be compared with.
+    state: EditState
+    # Why it was not judged, or what qualifies another state, and the cases that this is about.
+    cause: str | None = None
+    cases: list[str] = []
+    # Whether the comparison ended before all that reaches it had been measured.
+    cut_short: bool = False
+
+    def __str__(self) -> str:
+        place = f"{self.path}:{self.line}" if self.line else self.path
+        return f"{self.function} ({place})" if self.function else place
+
+    def left_unfinished(self) -> "EditVerdict":
+        cause = "the comparison ended before it was complete"
+        return self.model_copy(update={"state": "not judged", "cause": cause, "cut_short": True})
+
+
 class TestsRun(Record):
     """What became of a project's ordinary tests."""
 
@@ -170,22 +196,33 @@ class TestsRun(Record):
     # Those that passed on the base, and those that there was no time to run there.
     usable: int = 0
     not_run: int = 0
-    # Those that the change reaches; of them, those counted on both sides, and those not needed.
+    # Those that the change reaches. Of them: run on both sides, counted there, and not needed.
     reached: int = 0
+    screened: int = 0
     counted: int = 0
     passed_over: int = 0
     # By label, why each test that gave no count gave none.
     left_out: dict[str, str] = {}
     # The tests whose counts vary between identical runs.
     varying: list[str] = []
-    # The function of each edited statement that no counted test ran, by its place.
+    # The function of each edited statement that no test ran, by its place.
     lines_not_run: dict[str, str] = {}
 
     @property
     def fruitless(self) -> bool:
-        """Whether there was something to count, and nothing could be."""
-        return not self.counted and bool(
-            self.reached or self.not_run or (self.total and not self.usable)
+        """Whether there are tests, and none of them passes."""
+        return bool(self.total and not (self.usable or self.not_run or self.counted))
+
+    def with_later(self, other: "TestsRun", mended: Collection[str]) -> "TestsRun":
+        """With what another version of some tests has shown. The `mended` ran on both sides."""
+        left_out = {label: why for label, why in self.left_out.items() if label not in mended}
+        return self.model_copy(
+            update={
+                "counted": self.counted + other.counted,
+                "left_out": other.left_out | left_out,
+                "varying": [*self.varying, *other.varying],
+                "lines_not_run": dict(self.lines_not_run.items() & other.lines_not_run.items()),
+            }
         )
 
 
@@ -210,6 +247,7 @@ class Comparison(Result):
     head: Build
     cases: list[CaseVerdict]
     work: list[WorkChange] = []
+    edits: list[EditVerdict] = []
     tests: TestsRun | None = None
     rule: Rule
     size: str
@@ -280,8 +318,24 @@ class Comparison(Result):
     @property
     def failing_work(self) -> list[WorkChange]:
         """What fails only by `fail_on`. A leak fails anyway, as a case of its own."""
-        grown = (one for one in self.work if one.head > one.base and not one.accepted)
-        return [one for one in grown if "work" in self.fail_on and not one.leak]
+        grown = (row for row in self.work if row.head > row.base and not row.accepted)
+        return [row for row in grown if "work" in self.fail_on and not row.leak]
+
+    @property
+    def tests_run(self) -> int:
+        return self.tests.total if self.tests else 0
+
+    @property
+    def unjudged(self) -> list[EditVerdict]:
+        """The edits that keep it from passing. Another shard may judge what one could not."""
+        lost = (edit for edit in self.edits if edit.state == "not judged")
+        return [edit for edit in lost if edit.cut_short or not self.shard]
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether the deadline came before a case had a reading, or while one looked worse."""
+        waiting = (case for case in self.cases if not case.accepted)
+        return self.ended_by == "deadline" and any(c.not_reached or c.suspect for c in waiting)
 
     @property
     def exit_status(self) -> Exit:
@@ -290,7 +344,9 @@ class Comparison(Result):
         if self.verdict == "broken":
             return Exit.BROKEN
         fails = any(case.regression for case in self.cases) or self.asked_to_fail
-        return Exit.REGRESSION if fails or self.failing_work else Exit.FINE
+        if fails or self.failing_work:
+            return Exit.REGRESSION
+        return Exit.BROKEN if self.unjudged or self.unfinished else Exit.FINE
 
 
 class Probe(Record):

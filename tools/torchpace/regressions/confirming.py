@@ -9,12 +9,12 @@ from typing import Literal, NamedTuple
 
 from torchpace.asvlib.environments import Environment
 from torchpace.basics import units
-from torchpace.bisection.search import Search, line_between, shift
+from torchpace.bisection.search import Followed, Search, line_between, shift
 from torchpace.checkout import sides
 from torchpace.checkout.sides import Target
 from torchpace.checkout.workspace import Workspace
 from torchpace.compare.options import Options
-from torchpace.compare.pairing import Pairing
+from torchpace.compare.pipeline import PairedComparison
 from torchpace.errors import BrokenError
 from torchpace.records import CaseVerdict, Rule
 from torchpace.regressions.tracking import TrackedStep
@@ -66,6 +66,7 @@ class StepConfirmer:
         if self.budget is not None:
             self._deadline = time.monotonic() + self.budget
         size: str = self.workspace.settings.size
+        self.workspace = self.workspace.for_history()
         with sides.reserve(self.workspace) as matrix:
             environments = {
                 (machine, environment.name, size): environment for environment in matrix
@@ -153,7 +154,7 @@ class StepConfirmer:
         self._tried.add((job, worst.step.key))
         line = line_between(self.workspace.repository, job.since, job.commit)
         search = Search(self.workspace, environment, _options(steps, self.budget), line)
-        low, high = search.narrow(worst.step.label, worst.cause.shift, worst.cause.ratio)
+        low, high = search.narrow(Followed(worst.step.label, worst.cause.shift, worst.cause.ratio))
         start, before, culprit, end = (line[index].hash for index in (0, low, high, -1))
 
         outcomes = self._compare(environment, (before, culprit), steps, self.budget)
@@ -214,17 +215,19 @@ class StepConfirmer:
             if base.fingerprint == head.fingerprint:
                 reason = "both commits install the same code, data and packages"
                 return for_every_case("refuted", reason)
-            pairing = Pairing(self.workspace, base, head, options, stage)
-            verdicts = {case.label: case for case in pairing.run().cases}
+            test = PairedComparison(self.workspace, base, head, options, stage)
+            verdicts = {case.label: case for case in test.run().cases}
         except BrokenError as error:
             return for_every_case("unmeasurable", error.summary, cut_short=True)
         outcomes = for_every_case("unmeasurable", "the suite has no such case now")
         for tracked in steps:
             if case := verdicts.get(tracked.step.label):
-                outcomes[tracked.step.key] = self._outcome(case, ends, pairing)
+                outcomes[tracked.step.key] = self._outcome(case, ends, test)
         return outcomes
 
-    def _outcome(self, case: CaseVerdict, ends: tuple[str, str], pairing: Pairing) -> CaseCheck:
+    def _outcome(
+        self, case: CaseVerdict, ends: tuple[str, str], test: PairedComparison
+    ) -> CaseCheck:
         ratio = round(case.ratio, 4) if case.ratio else None
         reading = f"{units.ratio(ratio)}× {units.interval(case.interval)}".rstrip() if ratio else ""
         if case.verdict == "inconclusive":
@@ -236,7 +239,7 @@ class StepConfirmer:
             cause = Cause(
                 since=ends[0],
                 commit=ends[1],
-                shift=shift(case, pairing.rounds[case.label]),
+                shift=shift(case, test.rounds[case.label]),
                 ratio=ratio,
                 interval=case.interval,
                 before=case.base,

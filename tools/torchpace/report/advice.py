@@ -76,20 +76,25 @@ def _explain(comparison: Comparison, verdicts: Iterable[CaseVerdict]) -> Suggest
 def _explainable(comparison: Comparison, verdicts: Iterable[CaseVerdict]) -> dict[str, str]:
     """What got worse, in words, by the name to give `explain`.
 
-    `explain` takes no ordinary test and no counter, and knows only the checkout's benchmarks.
+    `explain` takes no counter, and knows only the checkout's version of a suite.
     """
-    more_work = {change.case for change in comparison.failing_work if not change.tests}
+    more_work = {change.case for change in comparison.failing_work}
     findings: dict[str, str] = {}
     for case in verdicts:
         elsewhere = any(profiling.ELSEWHERE in line for line in case.why)
         # A reason says that a side stopped, or that another version of the benchmark judged.
-        if case.of_test or case.reason or elsewhere:
+        if case.reason or elsewhere:
             continue
         if case.regression or case.label in more_work:
             finding = f"is {case_words.change(case)}" if case.regression else "does more work"
-            name = cases.shown(case.counter_of or case.name, case.params)
-            findings.setdefault(name, f"{case.shown} {finding}")
+            findings.setdefault(_whole(case), f"{case.shown} {finding}")
     return findings
+
+
+def _whole(case: CaseVerdict) -> str:
+    """The name of the case that a row is a part of, or else its own."""
+    spell = cases.label if case.of_test else cases.shown
+    return spell(case.counter_of or case.name, case.params)
 
 
 def _arguments_for_explain(arguments: Iterable[str]) -> list[str]:
@@ -136,9 +141,10 @@ def _settle(comparison: Comparison, verdicts: Iterable[CaseVerdict]) -> Suggesti
 def _finish(comparison: Comparison, verdicts: Iterable[CaseVerdict]) -> Suggestion | None:
     not_reached = [case for case in verdicts if case.not_reached and not case.accepted]
     tests_not_run = comparison.tests.not_run if comparison.tests else 0
-    if not ((not_reached or tests_not_run) and comparison.command):
+    unfinished = tests_not_run or any(edit.cut_short for edit in comparison.edits)
+    if not ((not_reached or unfinished) and comparison.command):
         return None
-    if tests_not_run or len(not_reached) > _MOST_TO_RUN:
+    if tests_not_run or not not_reached or len(not_reached) > _MOST_TO_RUN:
         return Suggestion(
             sentence="To judge the whole suite, with no limit of time:",
             to_paste=_compare_command(comparison, []),
@@ -152,8 +158,9 @@ def _finish(comparison: Comparison, verdicts: Iterable[CaseVerdict]) -> Suggesti
 def _compare_command(comparison: Comparison, chosen: Sequence[CaseVerdict], *options: str) -> str:
     command = ["torchpace", "compare", *comparison.command, *options]
     for case in chosen:
+        name = _whole(case) if case.of_test else case.shown
         # Without parameters, a name would also find those that start with it.
-        command += ["-b", _pattern(case.shown) if case.params else cases.exactly(case.shown)]
+        command += ["-b", _pattern(name) if case.params else cases.exactly(name)]
     return shlex.join(command)
 
 

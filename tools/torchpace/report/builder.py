@@ -7,7 +7,7 @@ from torchpace.compare.verdict import ordered
 from torchpace.compare.verdict_word import word
 from torchpace.records import WORKING_TREE, Build, CaseVerdict, Comparison
 from torchpace.render import tables, timings
-from torchpace.report import advice, case_words, chart, ordinary_tests, summary, work
+from torchpace.report import account, advice, case_words, chart, ordinary_tests, summary, work
 from torchpace.report.document import (
     CaseGroup,
     Cases,
@@ -62,6 +62,7 @@ def _sections(
     yield cases_section("failing", "Failing")
     if comparison.failing_work:
         yield changed_work
+    yield account.unjudged(comparison)
     yield advice.for_failures(comparison)
     yield _remarks(comparison)
     yield cases_section("accepted", "Accepted")

@@ -6,13 +6,15 @@ from torchpace.basics import units
 from torchpace.compare.verdict_word import word
 from torchpace.errors import Exit
 from torchpace.records import Comparison, TestsRun
-from torchpace.report import work
+from torchpace.report import account, work
 from torchpace.report.document import Line
 
 
 def headline(comparison: Comparison) -> Line:
     if comparison.ended_by == "interrupt":
         return Line(_interrupted(comparison), "bad")
+    if comparison.exit_status == Exit.BROKEN and _lacks_only_a_look(comparison):
+        return Line(_no_verdict(comparison), "bad")
     if comparison.exit_status != Exit.FINE:
         return Line(_failing(comparison), "bad")
     return Line(_passing(comparison), "warn" if comparison.ended_by else "")
@@ -23,24 +25,43 @@ def _interrupted(comparison: Comparison) -> str:
     return f"Interrupted, with {', '.join(so_far)}" if so_far else "Interrupted"
 
 
+def _lacks_only_a_look(comparison: Comparison) -> bool:
+    return comparison.verdict != "broken" and bool(comparison.unjudged or comparison.unfinished)
+
+
+def _no_verdict(comparison: Comparison) -> str:
+    lacking = _unjudged(comparison) + _doubts(comparison)
+    return "; ".join([f"No verdict: {', '.join(lacking)}", *_passing_work(comparison)])
+
+
 def _failing(comparison: Comparison) -> str:
     cause = ", ".join(_failures(comparison)) or _lack_of_results(comparison)
-    return "; ".join([f"Fails: {cause}", *_passing_work(comparison), *_not_reached(comparison)])
+    rest = *_passing_work(comparison), *_unjudged(comparison), *_not_reached(comparison)
+    return "; ".join([f"Fails: {cause}", *rest])
+
+
+def _unjudged(comparison: Comparison) -> list[str]:
+    return _phrase(len(comparison.unjudged), account.noun(comparison.unjudged), " not judged")
 
 
 def _passing(comparison: Comparison) -> str:
+    not_run, runner = account.not_run(comparison), account.runner(comparison)
+    caveats = _doubts(comparison) + _passing_work(comparison) if _has_results(comparison) else []
+    if not_run and len(not_run) == len(comparison.edits) and not caveats:
+        skipping = all("skip" in (edit.cause or "") for edit in not_run)
+        who = f"only {runner}s that skip here run" if skipping else f"no {runner} runs"
+        return f"Passes, but {who} the change"
     if not _has_results(comparison):
         return _passing_without_results(comparison)
-    if caveats := _doubts(comparison) + _passing_work(comparison):
+    caveats += _phrase(len(not_run), account.noun(not_run), f" run by no {runner}")
+    if caveats:
         return f"Passes, with {', '.join(caveats)}"
-    if not _all_identical(comparison):
-        return "Passes: no regression"
-    if comparison.not_benchmarked:
-        return "Passes, but no case runs the change"
-    return _nothing_changed(comparison)
+    return _nothing_changed(comparison) if _all_identical(comparison) else "Passes: no regression"
 
 
 def _passing_without_results(comparison: Comparison) -> str:
+    if any(edit.state == "new" for edit in comparison.edits):
+        return "Passes, but the new code has nothing to be compared with"
     if comparison.cases or not comparison.tests:
         return "Passes, but nothing was compared"
     if comparison.tests.total:

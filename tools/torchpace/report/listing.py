@@ -3,7 +3,7 @@
 from torchpace.basics import units
 from torchpace.records import CaseVerdict, Comparison
 from torchpace.render import tables
-from torchpace.report import ordinary_tests, summary
+from torchpace.report import account, ordinary_tests
 from torchpace.report.document import Line, Notes, Section
 
 # By basis, in the order of the rows.
@@ -37,4 +37,4 @@ def _notes(comparison: Comparison) -> list[str]:
     notes = tables.skips(case.reason for case in comparison.cases if case.verdict == "skipped")
     if left_out := ordinary_tests.left_out(comparison):
         notes += left_out.digest
-    return [*notes, *comparison.notes, *summary.unbenchmarked(comparison)]
+    return [*notes, *comparison.notes, *account.remarks(comparison)]

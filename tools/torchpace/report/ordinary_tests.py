@@ -17,26 +17,25 @@ def scope(comparison: Comparison) -> list[str]:
     if not tests.total:
         return ["No test was run: both sides have the same code, docstrings and comments aside."]
     line = f"The change reaches {tests.reached:,} of {units.count(tests.total, 'test')}"
-    line += f"; {tests.counted:,} counted." if tests.reached else "."
+    if tests.reached:
+        line += f"; {tests.screened:,} run on both sides, {tests.counted:,} counted"
+    line += "."
     if tests.passed_over:
-        line += f" --measure-all counts {tests.passed_over:,} more."
+        line += f" --measure-all runs {tests.passed_over:,} more."
     if tests.not_run:
         line += f" There was no time to learn what {tests.not_run:,} of them would run."
     if any(case.of_test for case in comparison.cases):
-        line += " Times are the project's share of a test, and tests use small inputs."
+        line += " Times are of whole tests, on the tests' own small inputs."
     # A function that no test runs at all has a remark of its own.
-    not_run = [
-        place
-        for place, function in tests.lines_not_run.items()
-        if function not in comparison.not_benchmarked
-    ]
-    if not_run and tests.counted:
-        return [line, f"No counted test ran these edited lines: {units.some(not_run, 5)}."]
+    unseen = {edit.function for edit in comparison.edits if edit.state != "judged"}
+    not_run = [place for place, function in tests.lines_not_run.items() if function not in unseen]
+    if not_run and tests.screened:
+        return [line, f"No test ran these edited lines: {units.some(not_run, 5)}."]
     return [line]
 
 
 def left_out(comparison: Comparison, everything: bool = False) -> FoldedLists | None:
-    """The tests that gave no count. With `everything`, the digest too names each."""
+    """The tests that could not be compared. With `everything`, the digest too names each."""
     reasons = comparison.tests.left_out if comparison.tests else {}
     if not reasons:
         return None
@@ -50,7 +49,7 @@ def left_out(comparison: Comparison, everything: bool = False) -> FoldedLists | 
     return FoldedLists(
         name="left out",
         page_heading=heading,
-        introduction="They gave no count, so they have no say in the verdict.",
+        introduction="They do not pass on both sides, so they cannot be compared.",
         lists=tuple(
             FoldedList(
                 label=units.count(len(labels), "test"), description=reason, entries=tuple(labels)

@@ -8,7 +8,7 @@ from torchpace.basics import units
 from torchpace.compare import acceptance
 from torchpace.compare.verdict_word import word
 from torchpace.records import Basis, Comparison
-from torchpace.report import ordinary_tests, work
+from torchpace.report import account, ordinary_tests, work
 from torchpace.report.document import Line
 
 _ORDER_OF_COUNTS = (
@@ -36,6 +36,7 @@ def lines(comparison: Comparison) -> list[Line]:
     scope = [
         *_how_closely(comparison),
         *ordinary_tests.scope(comparison),
+        *account.line(comparison),
         *_part_of_suite(comparison),
         *_geometric_mean(comparison),
     ]
@@ -113,7 +114,7 @@ def remarks(comparison: Comparison) -> list[str]:
         *_threads(comparison),
         *work.varying(comparison),
         *unused_acceptances,
-        *unbenchmarked(comparison),
+        *account.remarks(comparison),
     ]
 
 
@@ -134,10 +135,3 @@ def _threads(comparison: Comparison) -> list[str]:
         ' disturbs. Unless those are what you measure, set "threads": 1 in the config, or'
         " OMP_NUM_THREADS=1."
     ]
-
-
-def unbenchmarked(comparison: Comparison) -> list[str]:
-    if not comparison.not_benchmarked:
-        return []
-    how = "run by no test" if comparison.tests else "not benchmarked"
-    return [f"Changed, but {how}: {units.some(comparison.not_benchmarked, 12)}."]

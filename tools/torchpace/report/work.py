@@ -16,6 +16,7 @@ _CAVEAT = (
 _NOUNS = {
     "synchronisations": "host synchronisations",
     "graphs": "compiled graphs",
+    "processes": "processes started",
     "operators": "operators",
     "allocated_bytes": "allocated",
     "retained_bytes": "left behind by each call",

@@ -15,7 +15,7 @@ _SECRET_NAME = re.compile(
     r"|(?<![a-z])(AUTH|PAT|COOKIE|WEBHOOK|DSN))(?![a-z])"
 )
 _PASSWORD_IN_ADDRESS = re.compile(r"://(?:[^/@:\s]*:)?([^/@\s]+)@")
-_ASSIGNMENT = re.compile(r"""([\w-]+)=["']?([^\s"']+)""")
+_ASSIGNMENT = re.compile(r"""([\w-]+)=\\?["']?([^\s"'\\]+)""")
 _DOTENV = re.compile(r"\.env(rc|\..*)?|.*\.env")
 # A shorter value would be masked wherever it happens to stand, and protects nothing.
 _SHORTEST = 6

@@ -135,7 +135,8 @@ def _end_with_publisher() -> None:
 
 def _check_destination(workspace: Workspace) -> None:
     html = workspace.html
-    for protected in (workspace.folder, workspace.results, workspace.suite):
+    suites = (suite.folder for suite in workspace.named_suites if suite.folder)
+    for protected in (workspace.folder, workspace.results, *suites):
         if html == protected or html in protected.parents:
             raise UsageError(
                 f"the site would replace {html}, which holds {protected}. Choose another html_dir"

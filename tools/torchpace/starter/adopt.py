@@ -10,9 +10,7 @@ from pathlib import Path
 
 from torchpace.asvlib import config
 from torchpace.basics import files, units
-from torchpace.checkout import needs_of_tests
 from torchpace.checkout.git import Repository
-from torchpace.checkout.pytest_setup import PytestSuite
 from torchpace.checkout.workspace import Workspace
 from torchpace.errors import UsageError
 from torchpace.options.shared import Common
@@ -27,6 +25,9 @@ from torchpace.starter import (
     workflow_files,
 )
 from torchpace.starter.library import Library
+from torchpace.suites import needs_of_tests
+from torchpace.suites.pytest_benchmark import PytestBenchmarks
+from torchpace.suites.tests import Tests
 
 _PIP_CPU_TORCH = "PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu"
 _UV_CPU_TORCH = "UV_TORCH_BACKEND=cpu"
@@ -87,7 +88,8 @@ class _InitPlan:
         self._to_ignore: list[Path] = []
         self._result = InitResult()
         self._python = pythons.DEFAULT
-        self._only_tests = False
+        # False where the config's results folder is for other suites.
+        self._tests_have_history = True
 
     def add_suite(self, start: Path, pytest: Path | None, tests: Path | None) -> None:
         for flag, named in ("--pytest", pytest), ("--tests", tests):
@@ -119,9 +121,8 @@ class _InitPlan:
                 self._choose_python(library.read(folder), folder)
         if pytest:
             self._result.options += ["--pytest", pytest.relative_to(self._root).as_posix()]
-        kept = Workspace(path.parent, Common(pytest=pytest, tests=tests), conf)
-        kept.config = path
-        self._only_tests = bool(kept.tests) and not kept.has_benchmarks
+        kept = Workspace(path.parent, Common(pytest=pytest, tests=tests), conf, path)
+        self._tests_have_history = not any(suite.stored_apart for suite in kept.named_suites)
         if tests and not (conf.tests and tests == (path.parent / conf.tests).resolve()):
             self._result.tests = tests.relative_to(self._root).as_posix()
 
@@ -164,7 +165,6 @@ class _InitPlan:
             settings["benchmark_dir"] = benchmarks.name
         if tests:
             settings["tests"] = os.path.relpath(tests, folder)
-            self._only_tests = not pytest
         self._texts[path] = self._config_text(project, folder, settings)
         if not (pytest or tests):
             self._add_example(benchmarks, project, uses_torch)
@@ -206,7 +206,6 @@ class _InitPlan:
     ) -> dict[str, object]:
         """The config's keys for the packages that installing the project does not bring."""
         settings: dict[str, object] = {}
-        suite, ordinary = (PytestSuite.of(folder, None, path, ()) for path in (pytest, tests))
         listed = self._requirements_files(project, folder)
         if project.uses_uv and project.torch_extras and not project.needs_torch:
             extras = project.torch_extras
@@ -219,9 +218,11 @@ class _InitPlan:
             )
         if listed:
             # With this key set, the tests' needs are no longer looked up, so it lists them too.
-            needed: list[str | Path] = [*listed, *(suite.requirements if suite else ())]
-            if ordinary:
-                needed += needs_of_tests.find(folder, ordinary.requirements)[1]
+            needed: list[str | Path] = [*listed]
+            if pytest:
+                needed += PytestBenchmarks.at(folder, pytest).own_requirements
+            if tests:
+                needed += needs_of_tests.find(folder, Tests.at(folder, tests).own_requirements)[1]
             names = (
                 os.path.relpath(need, folder) if isinstance(need, Path) else need for need in needed
             )
@@ -275,7 +276,7 @@ class _InitPlan:
             python=self._python,
             options=self._result.options,
             tests=self._result.tests,
-            with_history=not self._only_tests,
+            tests_have_history=self._tests_have_history,
         )
         self._texts |= workflows.new
         self._result.kept += (path.relative_to(self._root) for path in workflows.kept)

@@ -37,7 +37,7 @@ def plan(
     python: str,
     options: Sequence[str],
     tests: str | None,
-    with_history: bool,
+    tests_have_history: bool,
 ) -> WorkflowFiles:
     """`address` is torchpace's on GitHub. `options` and `tests` become the workflows' inputs."""
     folder, has_pages = repository.path / _FOLDER, _uses_pages(repository)
@@ -50,18 +50,14 @@ def plan(
         "has_pages": has_pages,
         "args": shlex.join(options),
         "tests": tests,
+        "history_args": shlex.join(
+            [*options, "--tests", tests] if tests and tests_have_history else options
+        ),
         "python": _python_input(python, note),
     }
     if tests and os.path.lexists(folder / _PULL_REQUEST):
         note(f"{_PULL_REQUEST} is kept. To judge by the tests, give it `tests: {tests}`")
-    paths = [folder / _PULL_REQUEST, folder / _COMMENT]
-    if with_history:
-        paths.append(folder / _HISTORY)
-    else:
-        note(
-            "ordinary tests give a verdict but no history, so there is no history workflow. For"
-            " one, add a benchmark and run init again"
-        )
+    paths = [folder / _PULL_REQUEST, folder / _COMMENT, folder / _HISTORY]
     kept = [path for path in paths if os.path.lexists(path)]
     new = {path: resources.render(path.name, **values) for path in paths if path not in kept}
     if has_pages and folder / _HISTORY in new:

@@ -4,6 +4,9 @@ import json
 import os
 import sys
 import traceback
+from typing import NoReturn
+
+from .protocol import Stop
 
 _INSTALL = 'Add its package to "requirements" in the config, or with --python, pip install it there'
 
@@ -22,6 +25,30 @@ class Absent(Skipped):
 
 class Failed(Exception):
     """A failure that is already put into words."""
+
+
+class Refused(Exception):
+    """The suite cannot be measured at all as it is set up. The message says what to change."""
+
+
+def stop_for(error: BaseException) -> Stop:
+    # asv_runner's own exception for a skip. It is known by name, since not every suite imports it.
+    if isinstance(error, Skipped) or type(error).__name__ == "SkipNotImplemented":
+        return Stop(
+            status="skipped",
+            reason=str(error) or "skipped with no reason given",
+            whole_class=getattr(error, "whole_class", False),
+            absent=isinstance(error, Absent),
+        )
+    if isinstance(error, Refused):
+        return Stop(status="refused", reason=str(error))
+    return Stop(status="failed", reason=reason(error))
+
+
+def raise_again(stop: Stop) -> NoReturn:
+    """What another process stopped with."""
+    kinds = {"skipped": Skipped, "refused": Refused}
+    raise kinds.get(stop["status"], Failed)(stop["reason"])
 
 
 def in_words(error: BaseException) -> str:

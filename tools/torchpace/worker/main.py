@@ -1,6 +1,6 @@
 """Starts a worker, which needs only the standard library and asv_runner, on Python 3.9 or later.
 
-Usage: main.py SOCKET_FD [SUITE]. With SUITE it serves one case; without, it is a forker.
+Usage: main.py SOCKET_FD [SUITE_JSON]. With a suite it serves one case; without, it is a forker.
 """
 
 import importlib

@@ -11,7 +11,10 @@ import os
 import site
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
+
+from .compat import torch
+from .protocol import SUITE, Rebirth
 
 # The folders in which Python found packages before any suite could add to them.
 _INSTALLED = tuple(os.path.join(path, "") for path in sys.path if path)
@@ -21,23 +24,52 @@ class Shadowed(Exception):
     pass
 
 
-SUITE = ":suite/"
-_real = functools.cache(os.path.realpath)
+real = functools.cache(os.path.realpath)
+
+
+class Folders(NamedTuple):
+    """This side's, as its variables name them."""
+
+    # Its copy of its build, and the kept one that the copy links to.
+    build: str
+    kept_build: str
+    tree: str
+    # Where the project is imported from.
+    root: str
+    # The user's checkout.
+    repository: str
+
+
+@functools.cache
+def folders() -> Folders:
+    """Read once, since a test may clear the variables."""
+    names = ("KEPT_BUILD", "TREE", "ROOT", "REPOSITORY")
+    return Folders(os.environ["ASV_ENV_DIR"], *(os.environ[f"TORCHPACE_{name}"] for name in names))
 
 
 def is_own(path: str) -> bool:
     """Whether it belongs to this side's build or its tree."""
-    return _in_build(_real(path)) is not None
+    return _in_build(real(path)) is not None
 
 
-def _in_build(real: str) -> str | None:
-    """Its path in this side's copy of its build, or in the kept one that the copy links to."""
-    inner = _below(real, os.environ["ASV_ENV_DIR"])
-    return _below(real, os.environ["TORCHPACE_KEPT_BUILD"]) if inner is None else inner
+def may_be_own(file: str) -> bool:
+    """False for most dependencies' files, with no look at the disk."""
+    return file.startswith(os.sep) and (
+        not file.startswith(_INSTALLED) or file.startswith(_builds())
+    )
+
+
+def _builds() -> tuple[str, ...]:
+    return folders().build, real(folders().build), folders().kept_build
+
+
+def _in_build(path: str) -> str | None:
+    inner = _below(path, folders().build)
+    return _below(path, folders().kept_build) if inner is None else inner
 
 
 def _below(path: str, folder: str) -> str | None:
-    start = os.path.join(_real(folder), "")
+    start = os.path.join(real(folder), "")
     return path[len(start) :] if f"{path}/".startswith(start) else None
 
 
@@ -48,31 +80,30 @@ def named(file: str, suite: str) -> str:
     That is its path from the suite, or from where the project is imported. A file of the tree
     that links to an installed file is named as that one.
     """
-    real = os.path.join(_real(os.path.dirname(file)), os.path.basename(file))
-    if (inner := _below(real, suite)) is not None:
+    resolved = os.path.join(real(os.path.dirname(file)), os.path.basename(file))
+    if suite and (inner := _below(resolved, suite)) is not None:
         return SUITE + inner
-    if _below(real, os.environ["TORCHPACE_TREE"]) is not None and is_own(real):
-        real = _real(real)
-    if (inner := _in_build(real)) is None:
+    if _below(resolved, folders().tree) is not None and is_own(resolved):
+        resolved = real(resolved)
+    if (inner := _in_build(resolved)) is None:
         return ""
-    build, root = (_real(os.environ[name]) for name in ("ASV_ENV_DIR", "TORCHPACE_ROOT"))
-    return os.path.relpath(os.path.join(build, inner), root)
+    return os.path.relpath(os.path.join(real(folders().build), inner), real(folders().root))
 
 
 def in_working_tree(path: str) -> str | None:
     """Its path in the user's checkout, unless it is a side's, an installed one or our own."""
-    real = os.path.realpath(path)
-    ours = _below(real, os.path.dirname(os.path.dirname(__file__))) is not None
-    if ours or is_own(real) or "/site-packages/" in real:
+    resolved = os.path.realpath(path)
+    ours = _below(resolved, os.path.dirname(os.path.dirname(__file__))) is not None
+    if ours or is_own(resolved) or "/site-packages/" in resolved:
         return None
-    return _below(real, os.environ["TORCHPACE_REPOSITORY"])
+    return _below(resolved, folders().repository)
 
 
 def file(name: str) -> str | None:
     # Not getattr, which would wake a lazy module.
     with contextlib.suppress(BaseException):
-        found = object.__getattribute__(sys.modules[name], "__dict__")["__file__"]
-        return found if isinstance(found, str) else None
+        location = object.__getattribute__(sys.modules[name], "__dict__")["__file__"]
+        return location if isinstance(location, str) else None
     return None
 
 
@@ -84,30 +115,24 @@ def verify(foresee: bool = False, of_suite: Callable[[str], bool] = lambda _: Fa
     """
     own, others = json.loads(os.environ["TORCHPACE_MODULES"])
     for name in (*own, *others):
-        found = file(name)
+        location = file(name)
         if foresee and name in own and name not in sys.modules and "." not in name:
             spec = importlib.util.find_spec(name)
-            found = spec.origin if spec and spec.has_location else None
-        if found and not is_own(found) and not of_suite(found):
-            raise Shadowed(f"the module {name} is shadowed by {found}")
+            location = spec.origin if spec and spec.has_location else None
+        if location and not is_own(location) and not of_suite(location):
+            raise Shadowed(f"the module {name} is shadowed by {location}")
     # An editable install's finder also supplies the submodules that a side lacks.
-    checkout, inner = os.environ["TORCHPACE_REPOSITORY"] + "/", tuple(f"{name}." for name in own)
+    checkout, inner = folders().repository + "/", tuple(f"{name}." for name in own)
     for name in [name for name in sys.modules if name.startswith(inner)]:
-        found = file(name) or ""
-        foreign = found.startswith(checkout) and "/site-packages/" not in found
-        if foreign and not is_own(found) and not of_suite(found):
-            raise Shadowed(f"the module {name} is shadowed by {found}")
+        location = file(name) or ""
+        foreign = location.startswith(checkout) and "/site-packages/" not in location
+        if foreign and not is_own(location) and not of_suite(location):
+            raise Shadowed(f"the module {name} is shadowed by {location}")
 
 
 def dependencies(names: Iterable[str], suite: str) -> list[str]:
     """Those of the imported modules that neither the side nor the suite provides."""
-    ours = (
-        os.environ["ASV_ENV_DIR"],
-        _real(os.environ["ASV_ENV_DIR"]),
-        os.environ["TORCHPACE_KEPT_BUILD"],
-        suite,
-        os.path.dirname(__file__),
-    )
+    ours = (*_builds(), *filter(None, [suite]), os.path.dirname(__file__))
     files = ((name, file(name) or "") for name in names if not name.startswith("__"))
     return [
         name for name, path in files if path.startswith(_INSTALLED) and not path.startswith(ours)
@@ -155,9 +180,11 @@ def preload(names: list[str]) -> list[str]:
     return [*sought, *sys.modules]
 
 
-def become(variables: dict[str, str], executable: str, paths: list[str]) -> None:
+def become(side: Rebirth) -> None:
     """Turn a fork of the dependencies' interpreter into what the side's own would be."""
-    os.environ.update(variables)
+    executable, paths = side["executable"], side["paths"]
+    os.environ.update(side["variables"])
+    folders.cache_clear()
     sys.path[:0] = paths
     site.addsitedir(paths[0])
     sys.executable = executable
@@ -169,6 +196,4 @@ def become(variables: dict[str, str], executable: str, paths: list[str]) -> None
         sys.modules["multiprocessing.spawn"].set_executable(executable)
     if "pkg_resources" in sys.modules:
         sys.modules["pkg_resources"].working_set.add_entry(paths[0])
-    compiler = sys.modules.get("torch.compiler.config")
-    if compiler and hasattr(compiler, "cache_key_tag"):
-        compiler.cache_key_tag = os.environ["TORCH_COMPILE_CACHE_KEY_TAG"]  # type: ignore[attr-defined]
+    torch.set_cache_key_tag(os.environ["TORCH_COMPILE_CACHE_KEY_TAG"])

@@ -1,16 +1,14 @@
 """Runs a command's Python program as the interpreter would, and writes what it saw as JSON.
 
-Usage: program.py MODE FILE SUITE (SCRIPT | -m MODULE | -c CODE) ARGUMENT...
+Usage: program.py PROBE FILE SUITE (SCRIPT | -m MODULE | -c CODE) ARGUMENT...
 
-A timed run has the mode `imports`, which only adds up the time that they take. `calls` and
-`operators_of` are for runs that are not timed.
+A timed run has the probe `time`, which only adds up what the imports take.
 """
 
 import importlib
 import os
 import runpy
 import sys
-import threading
 import time
 import types
 from collections.abc import Callable
@@ -31,28 +29,7 @@ def _program(arguments: list[str]) -> Callable[[], object]:
     return lambda: runpy.run_path(os.path.abspath(first), run_name="__main__")
 
 
-def _imports(call: Callable[[], object]) -> dict[str, object]:
-    machinery = vars(importlib.import_module("importlib._bootstrap"))
-    load, thread, seconds = machinery["_find_and_load"], threading.get_ident(), 0.0
-
-    def timed(*arguments: object) -> object:
-        nonlocal seconds
-        if threading.get_ident() != thread:
-            return load(*arguments)
-        # The imports within this one are part of it.
-        machinery["_find_and_load"], start = load, time.perf_counter()
-        try:
-            return load(*arguments)
-        finally:
-            seconds += time.perf_counter() - start
-            machinery["_find_and_load"] = timed
-
-    machinery["_find_and_load"] = timed
-    call()
-    return {"entered": _ENTERED, "importing": seconds}
-
-
-def _main(mode: str, file: str, suite: str, *arguments: str) -> None:
+def _main(probe: str, file: str, suite: str, *arguments: str) -> None:
     program, process = _program(list(arguments)), os.getpid()
 
     def call() -> None:
@@ -62,15 +39,16 @@ def _main(mode: str, file: str, suite: str, *arguments: str) -> None:
             if end.code or os.getpid() != process:
                 raise
 
-    if mode == "imports":
-        found = _imports(call)
+    package = sys.modules["_torchpace"] = types.ModuleType("_torchpace")
+    package.__path__ = [os.path.dirname(os.path.abspath(__file__))]
+    if probe == "time":
+        cpython = importlib.import_module("_torchpace.compat.cpython")
+        seen = {"entered": _ENTERED, "importing": cpython.import_seconds(call, time.perf_counter)}
     else:
-        package = sys.modules["_torchpace"] = types.ModuleType("_torchpace")
-        package.__path__ = [os.path.dirname(os.path.abspath(__file__))]
-        found = getattr(importlib.import_module("_torchpace.one_call"), mode)(call, suite)
+        seen = importlib.import_module("_torchpace.probes.once").of_program(probe, call, suite)
     if os.getpid() == process:
         with open(file, "w", encoding="utf-8") as stream:
-            importlib.import_module("json").dump(found, stream)
+            importlib.import_module("json").dump(seen, stream)
 
 
 if __name__ == "__main__":

@@ -1,172 +1,145 @@
-"""A forker imports once, then forks a fresh child, or another forker, for each request.
-
-Replies, a forker's orders and a child's requests are lines of JSON on a private socket.
-"""
+"""A forker imports once, then forks a fresh child, or another forker, for each request."""
 
 from __future__ import annotations
 
 import contextlib
 import gc
+import importlib
 import json
 import os
 import signal
 import socket
 import sys
 import traceback
-from collections.abc import Sequence
 from typing import Any
 
-from asv_runner.benchmarks.mark import SkipNotImplemented
-
-from . import compiler as torch_compiler
-from . import origins, system
-from .asv_suite import AsvSuite
-from .case_runner import CaseRunner
-from .command_suite import Commands
-from .failures import Absent, Skipped, reason
-from .pytest_suite import PytestSuite
-from .suite import Reply, Suite
-
-# A forker's requests are of one length, so that several can wait in its socket.
-_MESSAGE_BYTES = 16
+from . import origins, protocol, system
+from .adapters.base import Adapter
+from .compat import compiler
+from .failures import stop_for
+from .protocol import ForkerOrders, ForkerReady, Request, Stop, SuiteSpec
+from .runner import CaseRunner
 
 
-def _send(channel: socket.socket, reply: Reply) -> None:
-    channel.sendall(json.dumps(reply, skipkeys=True, default=repr).encode() + b"\n")
+def _adapter(spec: SuiteSpec) -> Adapter:
+    module = importlib.import_module(f".adapters.{spec['kind']}", __package__)
+    adapter: Adapter = module.ADAPTER(spec)
+    return adapter
 
 
-def _suite(root: str) -> Suite:
-    kind = PytestSuite if "TORCHPACE_PYTEST" in os.environ else AsvSuite
-    if "TORCHPACE_COMMANDS" not in os.environ:
-        return kind(root)
-    alone = kind is AsvSuite and not os.path.exists(os.path.join(root, "__init__.py"))
-    return Commands(root, None if alone else kind(root))
-
-
-def _serve(suite: Suite, channel: socket.socket) -> None:
+def _serve(adapter: Adapter, channel: socket.socket) -> None:
     requests = channel.makefile("rb")
 
-    def receive() -> Reply:
+    def receive() -> Request[Any]:
         # An exit by exception would unwind through the case, which may catch it.
-        request: Reply = json.loads(requests.readline() or os._exit(0))
-        return request
+        return protocol.decode_request(requests.readline() or os._exit(0))
 
-    def exchange(reply: Reply) -> Reply:
+    def exchange(reply: object) -> Request[Any]:
         sys.stdout.flush()
-        _send(channel, reply)
+        channel.sendall(protocol.encode(reply))
         return receive()
 
     def ask_for_compiler() -> None:
-        sys.meta_path.remove(wire)
+        stop = Stop(status="skipped", reason="it imports torch's compiler", wants_compiler=True)
         try:
-            suite.abandon()
+            adapter.abandon()
         finally:
-            _send(channel, {"skipped": "it imports torch's compiler", "compiles": True})
+            channel.sendall(protocol.encode({"stop": stop}))
             os._exit(0)
 
-    runner, request = CaseRunner(suite, exchange), receive()
-    if request.pop("tripwire", False):
-        wire = torch_compiler.Tripwire(ask_for_compiler)
+    request = receive()
+    if isinstance(request, protocol.SetUp) and request.tripwire:
+        compiler.Tripwire(ask_for_compiler)
     try:
-        reply = getattr(runner, request.pop("request"))(**request)
+        reply = CaseRunner(adapter, exchange).handle(request)
     except BaseException as error:
-        reply = _stop(suite, error)
+        reply = {"stop": _stop(adapter, error)}
     exchange(reply)
 
 
-def _stop(suite: Suite, error: BaseException) -> Reply:
+def _stop(adapter: Adapter, error: BaseException) -> Stop:
+    """Another copy of the project is the likelier cause of any error, so it is looked for first."""
     try:
-        suite.verify()
+        adapter.verify()
     except origins.Shadowed as shadowed:
-        error = shadowed
-    if isinstance(error, origins.Shadowed):
-        return {"shadowed": str(error)}
-    if isinstance(error, (Skipped, SkipNotImplemented)):
-        return {
-            "skipped": str(error) or "skipped with no reason given",
-            "whole_class": getattr(error, "whole_class", False),
-            "absent": isinstance(error, Absent),
-        }
-    traceback.print_exc()
-    return {"failed": reason(error)}
+        return Stop(status="shadowed", reason=str(shadowed))
+    stop = stop_for(error)
+    if stop["status"] == "failed":
+        traceback.print_exc()
+    return stop
 
 
 def _be_forker(control: socket.socket) -> None:
-    _obey(control, **json.loads(control.makefile("rb").readline()))
-
-
-def _obey(
-    control: socket.socket,
-    suite: str | None = None,
-    names: Sequence[str] = (),
-    spawn: bool = False,
-    trace: bool = False,
-    become: dict[str, Any] | None = None,
-    preload: list[str] | None = None,
-    compiler: bool = False,
-) -> None:
-    """Carry out a forker's orders. One with no suite imports only what both sides depend on."""
+    orders = ForkerOrders(**json.loads(control.makefile("rb").readline()))
     # Collecting during the import only costs time, and afterwards it would copy every page.
     gc.disable()
-    if become:
-        origins.become(**become)
+    if orders.become:
+        origins.become(orders.become)
         system.disturb_heap()
-    loaded = _suite(suite) if suite else None
+    adapter = _adapter(orders.suite) if orders.suite else None
 
     def serve() -> None:
-        sought = origins.preload(torch_compiler.MODULES if compiler else preload or [])
-        if compiler:
-            torch_compiler.warm()
-        if loaded and not spawn:
+        sought = _load_compiler() if orders.compiler else origins.preload(orders.preload)
+        if adapter and not orders.spawn:
             # Each child asks again, and finds the paths resolved.
             with contextlib.suppress(origins.Shadowed):
-                loaded.verify()
+                adapter.verify()
         gc.freeze()
         gc.enable()
         sys.stdout.flush()
-        _send(control, {"sought": sought, "pid": os.getpid()})
-        _fork_on_request(control, loaded, spawn)
+        control.sendall(protocol.encode(ForkerReady(pid=os.getpid(), sought=sought)))
+        _fork_on_request(control, adapter, orders.spawn)
 
-    if loaded and not spawn:
-        loaded.load(names, trace, serve)
+    if adapter and not orders.spawn:
+        adapter.load(orders.names, orders.trace, serve)
     else:
         serve()
 
 
-def _fork_on_request(control: socket.socket, suite: Suite | None, spawn: bool) -> None:
-    """Two descriptors ask for a child or a forker, and a number for how that process ended."""
+def _load_compiler() -> list[str]:
+    sought = origins.preload(compiler.MODULES)
+    compiler.warm()
+    return sought
+
+
+def _fork_on_request(control: socket.socket, adapter: Adapter | None, spawn: bool) -> None:
     while True:
-        message, descriptors, _, _ = socket.recv_fds(control, _MESSAGE_BYTES, 2)
+        message, descriptors, _, _ = socket.recv_fds(control, protocol.FORKER_REQUEST_BYTES, 2)
         if not message:
             return
-        if not descriptors:
-            _send(control, {"status": os.waitstatus_to_exitcode(os.waitpid(int(message), 0)[1])})
-            continue
-        channel, output = descriptors
-        pid = os.fork()
-        if pid == 0:
-            try:
+        if message.strip() == protocol.LOAD_COMPILER:
+            _load_compiler()
+            gc.freeze()
+        elif message.strip() == protocol.FORK:
+            if not (pid := os.fork()):
                 control.close()
-                os.setpgid(0, 0)
-                os.dup2(output, 1)
-                os.dup2(output, 2)
-                os.close(output)
-                os.set_inheritable(channel, spawn)
-                if suite is None:
-                    _be_forker(socket.socket(fileno=channel))
-                elif spawn:
-                    os.execv(
-                        sys.executable, [sys.executable, sys.argv[0], str(channel), suite.root]
-                    )
-                else:
-                    _serve(suite, socket.socket(fileno=channel))
-            except BaseException:
-                traceback.print_exc()
-                os._exit(1)
-            os._exit(0)
-        os.close(channel)
+                _be_child(adapter, spawn, *descriptors)
+            for descriptor in descriptors:
+                os.close(descriptor)
+            control.sendall(protocol.encode(pid))
+        else:
+            status = os.waitstatus_to_exitcode(os.waitpid(int(message), 0)[1])
+            control.sendall(protocol.encode(status))
+
+
+def _be_child(adapter: Adapter | None, spawn: bool, channel: int, output: int) -> None:
+    try:
+        os.setpgid(0, 0)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
         os.close(output)
-        _send(control, {"pid": pid})
+        os.set_inheritable(channel, spawn)
+        if adapter is None:
+            _be_forker(socket.socket(fileno=channel))
+        elif spawn:
+            arguments = [sys.argv[0], str(channel), json.dumps(adapter.spec)]
+            os.execv(sys.executable, [sys.executable, *arguments])
+        else:
+            _serve(adapter, socket.socket(fileno=channel))
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
 
 
 def main(descriptor: str, suite: str | None = None) -> None:
@@ -174,6 +147,6 @@ def main(descriptor: str, suite: str | None = None) -> None:
     channel = socket.socket(fileno=int(descriptor))
     channel.set_inheritable(False)
     if suite:
-        _serve(_suite(suite), channel)
+        _serve(_adapter(json.loads(suite)), channel)
     else:
         _be_forker(channel)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import glob
 import mmap
 import os
 import platform
@@ -28,11 +30,23 @@ def pages() -> tuple[int, int]:
     return usage.ru_minflt, usage.ru_maxrss // (4096 if sys.platform == "darwin" else 4)
 
 
+def children_peak_bytes() -> int:
+    """The peak resident memory of the largest child, whether or not it has ended."""
+    ended = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+    peaks = [ended if sys.platform == "darwin" else ended << 10]
+    for listing in glob.glob("/proc/self/task/*/children"):
+        with contextlib.suppress(OSError), open(listing, encoding="ascii") as children:
+            peaks += (_status_bytes(pid, b"VmHWM:") for pid in children.read().split())
+    return max(peaks)
+
+
 def file_backed_bytes() -> int:
-    if not os.path.exists("/proc/self/status"):
-        return 0
-    with open("/proc/self/status", "rb") as status:
-        return sum(int(line.split()[1]) << 10 for line in status if line.startswith(b"RssFile:"))
+    return _status_bytes("self", b"RssFile:") if os.path.exists("/proc/self/status") else 0
+
+
+def _status_bytes(process: str, field: bytes) -> int:
+    with open(f"/proc/{process}/status", "rb") as status:
+        return sum(int(line.split()[1]) << 10 for line in status if line.startswith(field))
 
 
 class _Heap(ctypes.Structure):

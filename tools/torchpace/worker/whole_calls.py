@@ -16,6 +16,7 @@ import warnings
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any
 
+from .compat import cpython
 from .failures import Failed
 
 Call = Callable[..., Any]
@@ -31,22 +32,11 @@ _ENDLESS = (
 _loops: list[object] = []
 
 
-def loop_is_running() -> bool:
-    return "asyncio" in sys.modules and sys.modules["asyncio"]._get_running_loop() is not None
-
-
 def _run(awaitable: Awaitable[Any]) -> Any:
     """On the thread's loop, so that what a setup has opened still works in the call."""
     import asyncio  # Most suites have no use for it, and it is slow to import.
 
-    with contextlib.ExitStack() as stack:
-        # A notebook's loop, or an async test's, stands still meanwhile.
-        if outer := asyncio._get_running_loop():
-            if task := asyncio.current_task():
-                asyncio._leave_task(outer, task)
-                stack.callback(asyncio._enter_task, outer, task)
-            asyncio._set_running_loop(None)
-            stack.callback(asyncio._set_running_loop, outer)
+    with cpython.running_loop_set_aside():
         loop = None
         with warnings.catch_warnings(), contextlib.suppress(RuntimeError):
             warnings.simplefilter("ignore")
@@ -109,14 +99,8 @@ async def completed(result: Any, keep: bool) -> Any:
 
 @contextlib.contextmanager
 def _nothing_unawaited() -> Iterator[None]:
-    """Python calls this function of `warnings` for each coroutine that is dropped unstarted."""
-    hooks, dropped = vars(warnings), list[str]()
-    warn = hooks["_warn_unawaited_coroutine"]
-    hooks["_warn_unawaited_coroutine"] = lambda coroutine: dropped.append(coroutine.__qualname__)
-    try:
+    with cpython.dropped_coroutines() as dropped:
         yield
-    finally:
-        hooks["_warn_unawaited_coroutine"] = warn
     if dropped:
         raise Failed(f"the coroutine {dropped[0]} is never run. Await it, or return it")
 
@@ -150,7 +134,7 @@ class Whole:
         return _drain(result, keep) if self.lazy and isinstance(result, Iterator) else result
 
     def time_in_loop(
-        self, args: tuple[object, ...], number: int, clock: Callable[[], float]
+        self, args: tuple[object, ...], number: int, clock: Callable[[], float], collects: bool
     ) -> float:
         """Entering the loop takes longer than many a coroutine, so the clock is read within it."""
 
@@ -163,7 +147,7 @@ class Whole:
         with contextlib.ExitStack() as stack:
             if self.lazy is None:
                 stack.enter_context(_nothing_unawaited())
-            if gc.isenabled():
+            if gc.isenabled() and not collects:
                 gc.disable()
                 stack.callback(gc.enable)
             self.lazy = True
@@ -179,6 +163,8 @@ class Timed:
         self._benchmark, self._make_timer = benchmark, benchmark._get_timer
         self._params: tuple[object, ...] = ()
         self._timers: dict[bool, timeit.Timer] = {}
+        # asv times with the collector off. A comparison leaves it on, as it is for users.
+        self.collects_garbage = False
         # Seconds a call, in each of the latest samples.
         self.samples: collections.deque[float] = collections.deque(maxlen=1000)
         benchmark.func, benchmark._get_timer = self.whole, self._get_timer
@@ -191,11 +177,18 @@ class Timed:
         benchmark, bare = self._benchmark, self.whole.lazy is False
         if self.whole.awaits:
             benchmark.redo_setup()
-            seconds = self.whole.time_in_loop(self._params, number, benchmark.timer)
+            seconds = self.whole.time_in_loop(
+                self._params, number, benchmark.timer, self.collects_garbage
+            )
         else:
             if bare not in self._timers:
                 self._timers[bare] = self._make_timer(*self._params)
-            seconds = self._timers[bare].timeit(number)
+            timer: Any = self._timers[bare]
+            if self.collects_garbage:
+                # `timeit` is this, with the collector off.
+                seconds = float(timer.inner(itertools.repeat(None, number), timer.timer))
+            else:
+                seconds = timer.timeit(number)
         self.samples.append(seconds / number)
         return seconds
 

@@ -12,8 +12,9 @@ from torchpace.measure import turns
 from torchpace.measure.turns import Sample, Sampler
 from torchpace.ranking.callables import closeness, lru_caches, state, values, weights
 from torchpace.ranking.callables.arguments import Arguments
-from torchpace.worker import dynamo, timing
+from torchpace.worker import timing
 from torchpace.worker.failures import in_words
+from torchpace.worker.probes import dynamo
 from torchpace.worker.whole_calls import Whole
 
 # Other threads that work for less than this share of the time do not count.
@@ -198,7 +199,7 @@ class Variant:
         if self._whole.awaits:
             timer = types.SimpleNamespace(
                 timeit=lambda calls: self._whole.time_in_loop(
-                    (self._bound(self._inputs()),), calls, clock
+                    (self._bound(self._inputs()),), calls, clock, collects=False
                 )
             )
 

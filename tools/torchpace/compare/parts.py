@@ -1,0 +1,125 @@
+"""What gets a verdict of its own within a timed case: a counter, its memory, or a function's clock.
+
+Each such part is a `Measurement` too, made anew from what the case's workers have given so far.
+"""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from torchpace.basics import units
+from torchpace.cases import Case
+from torchpace.compare import verdict
+from torchpace.compare.screening import CLOCK_CUSHION
+from torchpace.measure.measurement import Measurement
+from torchpace.measure.process import Stopped
+from torchpace.measure.workers import SideCase
+from torchpace.records import CaseVerdict, WorkChange
+from torchpace.stats.estimate import Reading
+
+Values = Mapping[SideCase, Mapping[str, float]]
+
+
+class _Counter(NamedTuple):
+    unit: str
+    # Below this on both sides it is left out: one more scalar must not double a peak.
+    least: int
+
+
+_COUNTERS = {"peak_bytes": _Counter("bytes", 4096), "graph_breaks": _Counter("breaks", 1)}
+
+
+def of_suite(cases: Sequence[Case]) -> dict[Case, list[Case]]:
+    """The parts that each timed case is known to have, less the counters that its class tracks."""
+    names = {case.name for case in cases}
+    observed = {(c.benchmark["observed_by"], c.values): c for c in cases if is_observed(c)}
+    parts = {}
+    for case in (case for case in cases if case.metric == "time" and "name" in case.benchmark):
+        own = (name for name in case.policy.counters if f"{case.owner}.track_{name}" not in names)
+        parts[case] = [_counter(case, name) for name in own if case.can_be_profiled]
+        parts[case] += filter(None, [observed.get((case.name, case.values))])
+    return parts
+
+
+def is_observed(part: Case) -> bool:
+    """Whether its readings come with the timed runs of its case, rather than with its counts."""
+    return "observed_by" in part.benchmark
+
+
+def is_clock(part: Case) -> bool:
+    return "clock" in part.benchmark
+
+
+def _part(timed: Case, suffix: str, **description: object) -> Case:
+    name = f"{timed.name}:{suffix}"
+    own = {"name": name, "counter_of": timed.name, "pretty_name": None, "better": "lower"}
+    return dataclasses.replace(timed, name=name, benchmark=timed.benchmark | own | description)
+
+
+def _counter(timed: Case, name: str) -> Case:
+    unit = _COUNTERS[name].unit if name in _COUNTERS else "bytes"
+    return _part(timed, name, type="track", unit=unit, counter=name)
+
+
+def _measurement(
+    timed: Measurement,
+    cases: Sequence[Case],
+    rounds: Sequence[Sequence[Values]],
+    name: str,
+    cushion: float = 0,
+) -> Measurement:
+    """`cases` are the part's on each side, and `name` is its key among each worker's values."""
+    own = {
+        whole: SideCase(whole.side, case)
+        for whole, case in zip(timed.side_cases, cases, strict=True)
+    }
+    stopped = {own[whole]: stop for whole, stop in timed.stopped.items()}
+    readings = (
+        [
+            {own[whole]: Reading.of(pair[whole][name] + cushion) for whole in own}
+            for pair in pairs
+            if all(name in pair.get(whole, ()) for whole in own)
+        ]
+        for pairs in rounds
+    )
+    return Measurement(list(own.values()), list(filter(None, readings)), stopped)
+
+
+def of(timed: Measurement, part: Case, named: bool) -> Measurement | None:
+    """A known part's measurement so far. One too small to matter has none, unless it is `named`."""
+    if is_observed(part):
+        measurement = _measurement(timed, [part, part], timed.observed, part.name)
+        # Where the case stops, its time's row says so.
+        return measurement if named or not timed.stopped else None
+    name = part.benchmark["counter"]
+    by_process = zip(*(timed.counts.get(side, ()) for side in timed.side_cases), strict=False)
+    rounds = [[dict(zip(timed.side_cases, counts, strict=True))] for counts in by_process]
+    cases = [_counter(side_case.case, name) for side_case in timed.side_cases]
+    measurement = _measurement(timed, cases, rounds, name)
+    if named and timed.begun and not (measurement.rounds or measurement.stopped):
+        stop = Stopped("skipped", "it cannot be counted")
+        measurement.stopped = dict.fromkeys(measurement.side_cases, stop)
+    first = [reading.value for pairs in measurement.rounds[:1] for reading in pairs[0].values()]
+    return measurement if named or max(first, default=0) >= _COUNTERS[name].least else None
+
+
+def clocks(timed: Measurement, names: Sequence[str]) -> Iterator[Measurement]:
+    """Those of these clocks that have run in the case on both sides."""
+    for name in names:
+        cases = [
+            _part(side.case, name, observed_by=side.case.name, clock=name)
+            for side in timed.side_cases
+        ]
+        measurement = _measurement(timed, cases, timed.observed, name, CLOCK_CUSHION)
+        if measurement.rounds and not measurement.stopped:
+            yield measurement
+
+
+def leak(timed: Case, row: WorkChange) -> CaseVerdict:
+    """The verdict on memory that each call leaves behind, and that has not stopped growing."""
+    result = verdict.unmeasured(_counter(timed, row.counter), None, None)
+    result.verdict, result.base, result.head = "larger", row.base, row.head
+    result.ratio = row.head / row.base if row.base else None
+    where = f", from {row.place}" if row.place else ""
+    result.why = [f"a leak: each call keeps {units.size(row.head)} of memory alive{where}"]
+    return result

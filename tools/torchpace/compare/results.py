@@ -1,0 +1,224 @@
+"""Turns what has been measured of a suite so far into verdicts, reasons and rows of work."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from torchpace.basics import units
+from torchpace.basics.progress import Step
+from torchpace.compare import parts, verdict, work
+from torchpace.compare.scheduler import Scheduler
+from torchpace.compare.screening import CLOCK_CUSHION
+from torchpace.compare.triage import Triage
+from torchpace.measure.launcher import Launcher
+from torchpace.measure.measurement import Measurement
+from torchpace.reasons import flames, profiling, why
+from torchpace.reasons.clues import of_memory
+from torchpace.reasons.edits import Edit
+from torchpace.records import Build, CaseVerdict, Comparison, EditVerdict, WorkChange
+from torchpace.records.profiles import Profile
+from torchpace.worker.protocol import PROJECT_CLOCK
+
+_NOTHING = "nothing in the operators, allocations, Python calls or packages explains this"
+_WHY_LINES, _FUNCTIONS_NAMED, _FLAMES = 3, 5, 10
+
+
+class Judged(NamedTuple):
+    # What was measured, and what the verdict is of: the same, or one of its parts.
+    whole: Measurement
+    part: Measurement
+    row: CaseVerdict
+
+    @property
+    def wants_reason(self) -> bool:
+        return self.row.changed or self.row.gross
+
+
+class Results:
+    def __init__(self, triage: Triage, scheduler: Scheduler) -> None:
+        self._triage, self._scheduler = triage, scheduler
+        self._change, self._options = triage.change, triage.options
+        self._unprofiled: dict[Measurement, str] = {}
+
+    def judged(self) -> list[Judged]:
+        """Every verdict that is worth a row."""
+        return [judged for whole in self._triage.measurements for judged in self._rows_of(whole)]
+
+    def _rows_of(self, whole: Measurement) -> list[Judged]:
+        scheduler = self._scheduler
+        rows = [Judged(whole, p, scheduler.verdict(whole, p)) for p in scheduler.judged(whole)]
+        if whole.case.policy.must_run:
+            return rows
+        if verdict.hangs(whole):
+            return rows[:1]
+        # A test that stops is left out, and one that was only counted has no time to give.
+        rows = [judged for judged in rows if judged.part.rounds and not whole.stopped]
+        clocks = [judged for judged in rows if parts.is_clock(judged.part.case)]
+        if self._options.clocks or not clocks:
+            return rows
+        others = [judged for judged in rows if judged not in clocks]
+        return [*others, *_telling_clocks(others[0].row, clocks)]
+
+    def explain(self, launcher: Launcher, step: Step, stage: str) -> None:
+        """A timed case that ran the change has its profiles already. Others are run again."""
+        changed = {judged.whole: judged.row for judged in self.judged() if judged.wants_reason}
+        lacking = [case for case in changed if len(case.profiles) < 2 and not verdict.hangs(case)]
+        for done, whole in enumerate(lacking):
+            step(f"{stage}explaining", done, len(lacking), changed[whole].label)
+            profiles = profiling.attempt(launcher, whole.side_cases)
+            if isinstance(profiles, str):
+                self._unprofiled[whole] = profiles
+            else:
+                whole.profiles = dict(zip(whole.side_cases, profiles, strict=True))
+
+    def comparison(self, base: Build, head: Build) -> Comparison:
+        triage, judged = self._triage, self.judged()
+        for whole, _, row in judged:
+            row.reach = triage.causes.get(whole)
+        if self._options.explain:
+            for changed in (item for item in judged if item.wants_reason):
+                changed.row.why = self._why(changed, why.packages(base, head))
+            _draw(judged)
+        rows, work_rows = [item.row for item in judged], self._work_by_case()
+        rows += (self._leak(whole, row) for whole, row in work_rows if row.leak)
+        size = triage.sides[1].variables["TORCHPACE_SIZE"]
+        result = self._options.result(base, head, size, rows)
+        result.rule, result.work = self._scheduler.rule, [row for _, row in work_rows]
+        result.notes = [*_huge_floors(judged), *filter(None, map(_start_up, rows))]
+        result.edits = self._account()
+        triage.add_to(result)
+        return result
+
+    def _account(self) -> list[EditVerdict]:
+        """Of the diff: each edit is judged, or run by no case, or not judged for a stated cause."""
+        source, edits = self._triage.sides[1].contents.source, []
+        for code in self._triage.edited_code():
+            standing = self._triage.standing(code)
+            edits.append(
+                EditVerdict(
+                    path=source(code.file),
+                    line=code.line or None,
+                    function=code.function or None,
+                    state=standing.state,
+                    cause=standing.cause,
+                    cases=list(standing.cases),
+                    cut_short=standing.cut_short,
+                )
+            )
+        # A list of what the change reaches is no verdict.
+        return [edit for edit in edits if edit.state == "not run" or not self._options.listing]
+
+    def _work_by_case(self) -> list[tuple[Measurement, WorkChange]]:
+        rows = []
+        for whole in self._triage.measurements:
+            unmeasured = self._triage.bases.get(whole) == "identical" or whole.stopped
+            if not (unmeasured or whole.case.policy.work_by_function):
+                edited = next((edit.place for edit in self._edits(whole) if edit.function), None)
+                rows += [(whole, row) for row in work.rows(whole, edited)]
+        return rows
+
+    def _edits(self, measurement: Measurement) -> list[Edit]:
+        """Those that reach a case, by their paths in the repository."""
+        source = self._triage.sides[1].contents.source
+        edits = self._change.edits_under(self._triage.footprints.get(measurement, ()))
+        return [dataclasses.replace(edit, path=source(edit.path)) for edit in edits]
+
+    def _leak(self, whole: Measurement, change: WorkChange) -> CaseVerdict:
+        row = parts.leak(whole.case, change)
+        if profiles := _profiles(whole):
+            row.why += of_memory.kept(profiles[0], profiles[1], self._edits(whole))
+        return row
+
+    def _why(self, judged: Judged, packages: list[str]) -> list[str]:
+        whole, lines = judged.whole, list(judged.row.why)
+        if profiles := _profiles(whole):
+            quantity = why.quantity(judged.part.case)
+            # The operators' times in a single first call are mostly page faults.
+            if quantity == "time" and whole.case.policy.surveyed:
+                quantity = "other"
+            lines += why.lines(profiles[0], profiles[1], packages, quantity, self._edits(whole))
+        elif not verdict.hangs(whole):
+            problem = self._unprofiled.get(whole, "time ran out")
+            lines += [*why.package_line(packages), f"could not be profiled: {problem}"]
+        ran = self._change.run_by(self._triage.footprints.get(whole, ()))
+        if names := self._change.on_head(ran):
+            named = f"changed functions that it ran: {units.some(names, _FUNCTIONS_NAMED)}"
+            lines = [*lines[: _WHY_LINES - 1], named]
+        return lines[:_WHY_LINES] or [_NOTHING]
+
+
+def _telling_clocks(test: CaseVerdict, clocks: Sequence[Judged]) -> list[Judged]:
+    """A clock gets a row where it shows what the whole test does not. Otherwise it is a reason."""
+    rows = [judged.row for judged in clocks]
+    for row in rows:
+        row.base, row.head = (max(0, (time or 0) - CLOCK_CUSHION) for time in (row.base, row.head))
+    # A function's clock says more than the project's.
+    own_clocks = [judged for judged in clocks if judged.row.clock != PROJECT_CLOCK]
+    worse = [j for j in own_clocks if _is_worse(j.row)] or [j for j in clocks if _is_worse(j.row)]
+    if test.changed:
+        largest = max((judged.row for judged in worse or own_clocks or clocks), key=_size)
+        if _added(largest) * _added(test) > 0 and _size(largest) > _size(test) / 4:
+            times = " → ".join(units.quantity(t, "seconds") for t in (largest.base, largest.head))
+            name = "the project's code" if largest.clock == PROJECT_CLOCK else largest.clock
+            test.why = [f"{name} takes {times}", *test.why]
+    if test.worse:
+        return []
+    return [judged for judged in worse if not _has_only_moved(judged.row, test, rows)]
+
+
+def _is_worse(row: CaseVerdict) -> bool:
+    return row.worse or row.suspect
+
+
+def _added(row: CaseVerdict) -> float:
+    return (row.head or 0) - (row.base or 0)
+
+
+def _size(row: CaseVerdict) -> float:
+    return abs(_added(row))
+
+
+def _has_only_moved(clock: CaseVerdict, test: CaseVerdict, clocks: Sequence[CaseVerdict]) -> bool:
+    """Whether what a function has gained is seen to have been saved elsewhere in the test."""
+    gained = _added(clock)
+    faster = (row for row in clocks if (row.ratio or 1) < 0.75 and row.clock != PROJECT_CLOCK)
+    saved_by_edits = -sum(map(_added, faster))
+    would_show = gained > (test.base or 0) / 4
+    return saved_by_edits > gained / 2 or (would_show and _added(test) < gained / 4)
+
+
+def _profiles(measurement: Measurement) -> list[Profile]:
+    """The base's and the head's, or none."""
+    profiles = [measurement.profiles.get(side_case) for side_case in measurement.side_cases]
+    return list(filter(None, profiles)) if all(profiles) else []
+
+
+def _draw(judged: Sequence[Judged]) -> None:
+    """Give flame graphs to the timed cases that changed most, the slower ones first."""
+    timed = [item for item in judged if item.wants_reason and item.row.metric == "time"]
+    timed.sort(key=lambda item: (not item.row.worse, -abs(math.log(item.row.ratio or 1))))
+    for whole, _, row in timed[:_FLAMES]:
+        row.flame = flames.boxes(_profiles(whole), flames.IN_A_REPORT)
+
+
+def _start_up(row: CaseVerdict) -> str | None:
+    if not (row.start_up and row.base and row.head):
+        return None
+    rest = max(0, row.base - row.start_up[0]), max(0, row.head - row.start_up[1])
+    start, other = (
+        " → ".join(units.quantity(time, "seconds") for time in pair)
+        for pair in (row.start_up, rest)
+    )
+    return f"{row.params['command']}: start-up and imports take {start}, and the rest {other}."
+
+
+def _huge_floors(judged: Sequence[Judged]) -> list[str]:
+    """`--floor 10` is 10%, but a benchmark's and asv's thresholds are fractions."""
+    rows = (item.row for item in judged if not item.row.clock)
+    floors = {row.name: row.floor for row in rows if row.floor and row.floor >= 1}
+    return [
+        f"{name} has a regression threshold of {floor:g}, which lets a change of {floor:,.0%} pass."
+        f" For {floor:g}%, write {floor / 100:g}."
+        for name, floor in list(floors.items())[:5]
+    ]

@@ -1,0 +1,239 @@
+"""Runs the tests that a change reaches once on each side, with the clocks on.
+
+That is nearly as quick as pytest. It shows which tests run the edited lines, which look slower,
+and which hang, so that only a few need processes of their own.
+"""
+
+import collections
+import contextlib
+import dataclasses
+import itertools
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from torchpace.basics.progress import Step
+from torchpace.cases import Case
+from torchpace.impact.change import Change
+from torchpace.impact.diff import EditedCode
+from torchpace.impact.footprint import Named
+from torchpace.measure import survey
+from torchpace.measure.launcher import Launcher
+from torchpace.measure.survey import Outcome
+from torchpace.measure.workers import SideCase
+from torchpace.worker import protocol
+
+# The seconds of tests that are run even after every edited line has been seen to run.
+_FIRST_SECONDS = 6.0
+# What a test and a module cost beside their own time.
+_SECONDS_A_TEST, _SECONDS_A_MODULE = 0.005, 0.3
+# On the head, a test has its usual limit and so many times what it took on the base.
+_SLOWING_ALLOWED = 5
+# Added to each reading of a clock. A function's first call in a process pays for page faults, and
+# the ratio of so little time would be all noise.
+CLOCK_CUSHION = 5e-5
+_TEST_CUSHION = 2e-3
+
+
+class Candidate(NamedTuple):
+    """A test that the change may reach."""
+
+    case: Case
+    # On the base, as recorded.
+    seconds: float
+    # The edited functions that it ran there. With none, it comes after all that ran some.
+    functions: frozenset[Named]
+    cause: str
+
+
+@dataclasses.dataclass
+class Screened:
+    case: Case
+    base: Outcome
+    head: Outcome
+
+    @property
+    def passed(self) -> bool:
+        return self.base.status == self.head.status == "passed"
+
+    @property
+    def hangs(self) -> bool:
+        return self.base.status == "passed" and self.head.status == "timed out"
+
+    @property
+    def ratio(self) -> float:
+        return (self.head.seconds + _TEST_CUSHION) / (self.base.seconds + _TEST_CUSHION)
+
+    def clock_ratio(self, clock: str) -> float:
+        base, head = (side.clocks.get(clock, 0) + CLOCK_CUSHION for side in (self.base, self.head))
+        return head / base
+
+    def runs(self, file: str, lines: Iterable[int]) -> bool:
+        return any((file, line) in self.head.lines for line in lines)
+
+
+class Clocked:
+    """The functions that get a clock: those that are edited, or read an edited constant."""
+
+    def __init__(self, change: Change, also: Iterable[Named] = ()) -> None:
+        self._change, sources = change, change.sources
+        wanted = {*change.functions, *change.readers_of_constants(), *also}
+        functions = sorted(filter(sources.on_both_sides, wanted))
+        uses = collections.Counter([protocol.PROJECT_CLOCK, *(name for _, name in functions)])
+        self.names = {
+            (f, name): name if uses[name] == 1 else f"{f}:{name}" for f, name in functions
+        }
+        # What has no clock of its own shows on the project's.
+        self._project = change.has_unknown_reach or not change.functions <= set(functions)
+        self._project |= not functions
+
+    def watchlist(self, side: int) -> protocol.Watchlist:
+        sources = self._change.sources
+        watched = {*self.names, *(f for f in self._change.functions if sources.functions(side, *f))}
+        functions = [
+            protocol.WatchedFunction(
+                file=function[0],
+                first_line=(span := sources.span(side, function)).start,
+                end_line=span.stop,
+                clock=self.names.get(function),
+            )
+            for function in sorted(watched)
+        ]
+        return {"functions": functions, "project_clock": self._project}
+
+
+def line_groups(change: Change, code: EditedCode) -> Sequence[range]:
+    """What tests have to run of an edited function: a line of each group."""
+    return code.statements or [change.sources.span(1, (code.file, code.function))]
+
+
+class Screening:
+    """With `exhaustive`, every candidate is run. Otherwise, enough to run every edited line."""
+
+    def __init__(
+        self, change: Change, candidates: Sequence[Candidate], exhaustive: bool, step: Step
+    ) -> None:
+        self._exhaustive, self._step, self._total = exhaustive, step, len(candidates)
+        self._waiting = {candidate.case: candidate for candidate in _in_turns(candidates)}
+        self._unseen = [
+            (code, lines)
+            for code in change.edited_code()
+            for lines in (line_groups(change, code) if code.function else ())
+        ]
+        self.done: dict[Case, Screened] = {}
+
+    @property
+    def passed_over(self) -> int:
+        return len(self._waiting)
+
+    @property
+    def complete(self) -> bool:
+        """Whether no test that is left could show more than those that have run."""
+        if not self._waiting:
+            return True
+        if self._exhaustive:
+            return False
+        # New code is reached through an edited function, or else by a test that is only in doubt.
+        unseen = {(code.file, code.function) for code, _ in self._unseen}
+        has_new = any(code.is_new for code, _ in self._unseen)
+        return not any(
+            test.functions & unseen or (has_new and not test.functions)
+            for test in self._waiting.values()
+        )
+
+    def run(self, launcher: Launcher) -> None:
+        seconds, enough_at = _FIRST_SECONDS, None
+        while self._waiting and (not self.done or not (self.complete or self._has_culprit)):
+            wave = self._next_wave(seconds)
+            launcher.narrow(candidate.case.module for candidate in wave)
+            side_cases = self._on_both_sides(launcher, wave)
+            enough_at = enough_at or time.monotonic() + 2 * _FIRST_SECONDS
+            with launcher.phase("running the tests that reach the change"):
+                self._run_wave(launcher, side_cases, enough_at)
+            launcher.share_imports()
+            seconds *= 4
+
+    @property
+    def _has_culprit(self) -> bool:
+        """Then the check is about to fail, and running on would only take long."""
+        return any(test.hangs or (test.passed and test.ratio > 50) for test in self.done.values())
+
+    def _next_wave(self, seconds: float) -> list[Candidate]:
+        wave: list[Candidate] = []
+        modules = set()
+        for candidate in self._waiting.values():
+            if seconds < 0:
+                break
+            seconds -= candidate.seconds + _SECONDS_A_TEST
+            seconds -= 0 if candidate.case.module in modules else _SECONDS_A_MODULE
+            modules.add(candidate.case.module)
+            wave.append(candidate)
+        return wave
+
+    def _on_both_sides(self, launcher: Launcher, wave: Sequence[Candidate]) -> dict[SideCase, Case]:
+        """Each side's own case for each candidate. One that a side lacks is settled here."""
+        inventories = [launcher.inventory(side) for side in (0, 1)]
+        side_cases: dict[SideCase, Case] = {}
+        for case in (candidate.case for candidate in wave):
+            own = [inventory.counterpart(case) for inventory in inventories]
+            if own[0] and own[1]:
+                side_cases |= {SideCase(0, own[0]): case, SideCase(1, own[1]): case}
+                continue
+            outcomes = [Outcome(SideCase(side, case)) for side in (0, 1)]
+            for outcome, counterpart, inventory in zip(outcomes, own, inventories, strict=True):
+                if counterpart is None:
+                    error = inventory.import_error(case)
+                    outcome.status = "failed" if error else "skipped"
+                    outcome.reason = error or "this version has no such test"
+            self._enter(Screened(case, *outcomes))
+        return side_cases
+
+    def _run_wave(
+        self, launcher: Launcher, side_cases: Mapping[SideCase, Case], enough_at: float
+    ) -> None:
+        def timeout(side_case: SideCase) -> float:
+            recorded = self._waiting[side_cases[side_case]].seconds
+            return launcher.timeout(side_case) + _SLOWING_ALLOWED * recorded
+
+        halves: dict[Case, dict[int, Outcome]] = collections.defaultdict(dict)
+        with contextlib.closing(survey.run(launcher, list(side_cases), timeout)) as outcomes:
+            for outcome in outcomes:
+                sides = halves[case := side_cases[outcome.side_case]]
+                sides[outcome.side_case.side] = outcome
+                if len(sides) < 2:
+                    continue
+                launcher.timeouts[case.key] = timeout(outcome.side_case)
+                self._enter(Screened(case, sides[0], sides[1]))
+                self._step("running the tests", len(self.done), self._total, case.label)
+                if time.monotonic() > enough_at and (self._has_culprit or self.complete):
+                    return
+
+    def _enter(self, test: Screened) -> None:
+        self.done[test.case] = test
+        del self._waiting[test.case]
+        if test.passed and test.head.lines:
+            self._unseen = [pair for pair in self._unseen if not test.runs(pair[0].file, pair[1])]
+
+
+def _in_turns(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """For each edited function in turn, its next quickest test. Then the others, by module."""
+    by_function = collections.defaultdict(list)
+    for candidate in sorted(candidates, key=lambda candidate: candidate.seconds):
+        for function in candidate.functions:
+            by_function[function].append(candidate)
+    turns = itertools.zip_longest(*map(_varied, by_function.values()))
+    others = (candidate for candidate in candidates if not candidate.functions)
+    # Those that use an edited file are likelier than those that only import one.
+    rest = sorted(others, key=lambda candidate: not candidate.cause.startswith("uses"))
+    return [*filter(None, itertools.chain.from_iterable(turns)), *rest]
+
+
+def _varied(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """One case of each test function, before a second of any."""
+    seen: collections.Counter[str] = collections.Counter()
+
+    def turn(candidate: Candidate) -> int:
+        seen[candidate.case.name] += 1
+        return seen[candidate.case.name]
+
+    return sorted(candidates, key=turn)

@@ -1,0 +1,89 @@
+"""Picks, from the tests that have been screened, those that get processes of their own."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from torchpace.cases import Case
+from torchpace.compare.screening import Clocked, Screened, line_groups
+from torchpace.impact.change import Change
+from torchpace.impact.diff import EditedCode
+from torchpace.worker.protocol import PROJECT_CLOCK
+
+# One run of a test that is so much slower, on a clock or in all, is worth a closer look.
+_SUSPECT_CLOCK, _SUSPECT_TEST, _MOST_SUSPECTS = 1.5, 1.25, 3
+# A longer test is timed only if no shorter one will do.
+_BRIEF_SECONDS = 0.3
+# The seconds that go to counting further tests. A count costs so much, and so many times the test.
+_COUNTING_SECONDS, _SECONDS_A_COUNT, _SLOWING = 5.0, 0.25, 3
+_FEWEST_A_FUNCTION = 3
+
+
+class Shortlist:
+    def __init__(self, change: Change, clocked: Clocked, tests: Sequence[Screened]) -> None:
+        self._change, self._clocked = change, clocked
+        self._hanging = [test for test in tests if test.hangs][:2]
+        self._tests = [test for test in tests if test.passed]
+        self._code = change.edited_code()
+
+    def to_time(self, usable: Callable[[Case], bool] = lambda _: True) -> list[Case]:
+        """Tests that run every edited line between them, and those that look slower."""
+        tests = [test for test in self._tests if usable(test.case)]
+        chosen = [*self._hanging, *self._suspects(tests)]
+        for code in (code for code in self._code if code.function):
+            runners = self._runners(code, tests)
+            chosen += runners[:1]
+            for lines in line_groups(self._change, code):
+                if not any(test.passed and test.runs(code.file, lines) for test in chosen):
+                    chosen += [test for test in runners if test.runs(code.file, lines)][:1]
+        if self._change.has_unknown_reach or not all(code.function for code in self._code):
+            clocks = [*self._clocked.names.values(), PROJECT_CLOCK]
+            chosen += (test for clock in clocks for test in _by_share(tests, clock)[:1])
+            chosen += [] if chosen else tests[:1]
+        return list(dict.fromkeys(test.case for test in chosen))
+
+    def _suspects(self, tests: Sequence[Screened]) -> Iterator[Screened]:
+        for clock in (*self._clocked.names.values(), PROJECT_CLOCK):
+            worst = sorted(tests, key=lambda test: -test.clock_ratio(clock))
+            most = _MOST_SUSPECTS if clock == PROJECT_CLOCK else 1
+            yield from (test for test in worst[:most] if test.clock_ratio(clock) > _SUSPECT_CLOCK)
+        worst = sorted(tests, key=lambda test: -test.ratio)
+        yield from (test for test in worst[:_MOST_SUSPECTS] if test.ratio > _SUSPECT_TEST)
+
+    def _runners(self, code: EditedCode, tests: Sequence[Screened]) -> list[Screened]:
+        """The tests that run an edited function, those that show most of it first."""
+        groups = line_groups(self._change, code)
+        runners = [test for test in tests if any(test.runs(code.file, lines) for lines in groups)]
+        clock = self._clocked.names.get((code.file, code.function), PROJECT_CLOCK)
+        return sorted(runners, key=lambda test: _merit(test, clock))
+
+    def to_count(self, everything: bool) -> list[Case]:
+        """As many as can be counted soon: for each edited function in turn, its next test."""
+        if everything:
+            return [test.case for test in self._tests]
+        runners = [_varied(self._runners(c, self._tests)) for c in self._code if c.function]
+        if self._change.has_unknown_reach or not runners:
+            runners.append(_varied(_by_share(self._tests, PROJECT_CLOCK)))
+        chosen: dict[Case, float] = {}
+        for number, turn in enumerate(itertools.zip_longest(*runners)):
+            if sum(chosen.values()) > _COUNTING_SECONDS and number >= _FEWEST_A_FUNCTION:
+                break
+            for test in filter(None, turn):
+                chosen[test.case] = _SECONDS_A_COUNT + _SLOWING * test.head.seconds
+        return list(chosen)
+
+
+def _merit(test: Screened, clock: str) -> tuple[float, float]:
+    """Least for a brief test that spends most on the clock, and least beside it."""
+    spent, whole = test.head.clocks.get(clock, 0), max(test.head.seconds, 1e-6)
+    return max(test.base.seconds, _BRIEF_SECONDS), -spent * spent / whole
+
+
+def _by_share(tests: Iterable[Screened], clock: str) -> list[Screened]:
+    on_clock = (test for test in tests if clock in test.head.clocks)
+    return sorted(on_clock, key=lambda test: _merit(test, clock))
+
+
+def _varied(tests: Sequence[Screened]) -> list[Screened]:
+    """One case of each test function, before a second of any."""
+    firsts = {test.case.name: test for test in reversed(tests)}
+    return sorted(tests, key=lambda test: firsts[test.case.name] is not test)

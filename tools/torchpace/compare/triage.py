@@ -1,0 +1,129 @@
+"""A comparison's first step: which cases to measure, and how closely."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from torchpace.cases import Case
+from torchpace.checkout.sides import Side
+from torchpace.checkout.workspace import Workspace
+from torchpace.compare.options import Options
+from torchpace.impact.change import Change
+from torchpace.impact.diff import EditedCode
+from torchpace.impact.footprint import Footprint, Named
+from torchpace.measure.launcher import Launcher
+from torchpace.measure.measurement import Measurement, NextRound
+from torchpace.measure.workers import Workers
+from torchpace.records import Basis, Comparison, EditState
+
+
+class Standing(NamedTuple):
+    """What became of one piece of edited code."""
+
+    state: EditState
+    cause: str | None = None
+    # The labels of the cases that the cause is about.
+    cases: Sequence[str] = ()
+    cut_short: bool = False
+
+
+CUT_SHORT = Standing("not judged", "the comparison ended before it was complete", cut_short=True)
+
+
+class Triage:
+    """This one measures every chosen case closely, and knows nothing of what they run.
+
+    Its subclasses learn that, each in the way that suits a kind of suite. `SuiteComparison` calls
+    the methods in the order in which they stand here.
+    """
+
+    # Whether the workers' first calls are to be traced.
+    traces = False
+
+    def __init__(
+        self, workspace: Workspace, sides: Sequence[Side], change: Change, options: Options
+    ) -> None:
+        self.workspace, self.sides, self.change, self.options = workspace, sides, change, options
+        # A measurement that is not in here is measured closely.
+        self.bases: dict[Measurement, Basis] = {}
+        # How the change reaches each, and what each was seen to use on either side.
+        self.causes: dict[Measurement, str] = {}
+        self.footprints: dict[Measurement, list[Footprint]] = {}
+        self.measurements: Sequence[Measurement] = ()
+        # Every case of the suite, once that is known.
+        self.cases: Sequence[Case] = ()
+        # Those that the options choose, where not all of them get workers.
+        self.chosen: list[Case] = []
+        # The cases and parts that are to get a verdict, and the clocks that may, each with its
+        # function unless it is the whole project's.
+        self.picked: Collection[Case] = ()
+        self.clocks: dict[str, Named | None] = {}
+
+    def prepare(self) -> bool:
+        """Before any worker starts. Gives whether there is anything for workers to do."""
+        return True
+
+    def choose(self, launcher: Launcher) -> Callable[[Sequence[Case]], list[Case]] | None:
+        """What picks the cases to measure, if the options alone do not."""
+        return None
+
+    def first_round(
+        self, launcher: Launcher, measurements: Sequence[Measurement]
+    ) -> dict[Measurement, NextRound]:
+        """Those that need workers, the likeliest first."""
+        self.measurements = measurements
+        if self.change.empty and not self.options.measure_all:
+            self.bases |= dict.fromkeys(measurements, "identical")
+            return {}
+        return {
+            measurement: NextRound(counting=measurement.case not in self.picked)
+            for measurement in measurements
+            if measurement.running
+        }
+
+    def after_counting(
+        self, measurement: Measurement, workers: Workers, asked: NextRound
+    ) -> NextRound:
+        return asked
+
+    def after_turns(self, measurement: Measurement, workers: Workers) -> None:
+        """As in `FirstLook`."""
+
+    def after_round(self) -> Mapping[Measurement, NextRound]:
+        """Gives those that now need a round, whatever their readings say."""
+        return {}
+
+    def confirms(self, measurement: Measurement) -> bool:
+        """Whether counts of it that differ are worth repeating until they are facts."""
+        return True
+
+    def finish(self) -> None:
+        """However the rounds have ended."""
+
+    def edited_code(self) -> list[EditedCode]:
+        return []
+
+    def standing(self, code: EditedCode) -> Standing:
+        raise NotImplementedError
+
+    def add_to(self, result: Comparison) -> None:
+        """What only it knows."""
+
+    def hand_on(self, head: Side, edited_modules: set[str]) -> None:
+        """Give the head the part of the base's record that holds for it, if `finish` has not."""
+
+
+def standing_of(runners: Sequence[Measurement]) -> Standing | None:
+    """Of code that these cases run. None if there are none."""
+    compared = [case for case in runners if case.pairs(*case.side_cases)]
+    if any(not case.uncounted for case in compared):
+        return Standing("judged")
+    for case in compared:
+        return Standing("not judged", f"{case.case.label} was not counted: {case.uncounted}")
+    for case in runners:
+        base, head = map(case.stopped.get, case.side_cases)
+        if head and not base:
+            cause = f"{case.case.label} {head.status} on the head: {head.reason}"
+            return Standing("not judged", cause, [case.case.label])
+    if any(not case.stopped for case in runners):
+        return CUT_SHORT
+    return Standing("new", "only cases that the base cannot run come to it") if runners else None

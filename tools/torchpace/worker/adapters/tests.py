@@ -1,0 +1,174 @@
+"""Ordinary pytest tests. A case is a whole test, run once in a fresh fork, fixtures included."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import json
+import os
+import signal
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from .. import protocol, system
+from ..failures import Failed, raise_again, stop_for
+from ..probes import once
+from ..probes.clocks import Clocks
+from ..probes.tracing import Function, Tracer
+from .base import Runnable
+from .pytest_session import PytestAdapter
+from .whole_run import WholeRun
+
+if TYPE_CHECKING:
+    from .test_plugin import TestPlugin
+
+# Other threads and processes that take less than this share of a test's time do not count.
+_IDLE = 0.05
+_NAMING = (
+    "By default it looks only in files named test_*.py or *_test.py. For others, name one file, or"
+    " set python_files in pytest's settings."
+)
+
+
+class Tests(PytestAdapter["TestPlugin"]):
+    def __init__(self, spec: protocol.SuiteSpec) -> None:
+        super().__init__(spec)
+        self._ran_for: dict[str, set[Function]] = {}
+
+    def new_plugin(self, *arguments: Any) -> TestPlugin:
+        from .test_plugin import TestPlugin
+
+        return TestPlugin(*arguments)
+
+    def described(self, plugin: TestPlugin, selected: set[Any]) -> protocol.Contents:
+        benchmarks = [
+            {**test.describe(selected), "module": test.module}
+            for test in plugin.tests.values()
+            if not selected.isdisjoint(test.items)
+        ]
+        errors = plugin.errors
+        if not benchmarks and not errors:
+            errors = {"": f"pytest selects no test. {_NAMING}"}
+        return {"benchmarks": benchmarks, "errors": errors, "notes": []}
+
+    def run_item(
+        self,
+        plugin: TestPlugin,
+        item: Any,
+        setup: protocol.SetUp,
+        measure: Callable[[Runnable], object],
+    ) -> None:
+        # A process that had to import the suite for itself has threads, and cannot be forked.
+        measure(WholeTest(plugin, item, self.root, setup.watchlist, forks=not self.spawned))
+
+    def run_in_place(self, case: protocol.CaseId, clocks: Clocks, tracer: Tracer | None) -> float:
+        plugin, item = self.prepare(case)
+        if tracer:
+            # What a shared fixture ran, for whichever test, is a part of each test that uses it.
+            for fixture in self._ran_for.keys() & set(item.fixturenames):
+                tracer.include(self._ran_for[fixture])
+            plugin.on_shared_fixture = lambda name: self._ran_for.update({name: tracer.so_far()})
+        return plugin.run(item, clocks, share_fixtures=True)["seconds"]
+
+
+class WholeTest(WholeRun):
+    def __init__(
+        self,
+        plugin: TestPlugin,
+        item: Any,
+        suite: str,
+        watchlist: protocol.Watchlist | None,
+        forks: bool,
+    ) -> None:
+        super().__init__()
+        self._plugin, self._item, self._suite = plugin, item, suite
+        self._watchlist, self._forks = watchlist, forks
+        self.most_turns = None if forks else 1
+        self._readings: dict[str, list[float]] = collections.defaultdict(list)
+
+    def sample(self, number: int) -> protocol.Sample:
+        run = self._fresh(self._timed)
+        self.alone = run["elsewhere"] < _IDLE * run["seconds"]
+        for name, seconds in run["clocks"].items():
+            self._readings[name].append(seconds)
+        return {"seconds": run["seconds"], "waited": run["waited"]}
+
+    def _timed(self) -> dict[str, Any]:
+        clocks, before = Clocks(self._watchlist, self._suite), system.seconds_elsewhere()
+        sample = self._plugin.run(self._item, clocks)
+        elsewhere = system.seconds_elsewhere() - before + _end_children()
+        return {**sample, "clocks": clocks.seconds(), "elsewhere": elsewhere}
+
+    def observed(self) -> dict[str, float]:
+        """The least of each clock's readings: noise only ever adds to so short a time."""
+        return {name: min(readings) for name, readings in self._readings.items()}
+
+    def record(self, placed: bool) -> protocol.Work:
+        try:
+            return super().record(placed)
+        except Failed as failure:
+            # It may run a profiler of its own. If it fails anyhow, a timed run shows that.
+            return {"counts": {}, "problem": f"it fails when its work is counted: {failure}"}
+
+    def observe(self, probe: once.Probe) -> dict[str, Any]:
+        def run() -> None:
+            self._plugin.run(self._item, contextlib.nullcontext())
+
+        return self._fresh(lambda: once.observe(probe, run, self._suite))
+
+    def _fresh(self, run: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        return _in_fork(run) if self._forks else run()
+
+
+def _in_fork(run: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    # A file, since a process that the test leaves behind would hold a pipe open.
+    with tempfile.TemporaryFile() as outcome:
+        sys.stdout.flush()
+        if not (pid := os.fork()):
+            _be_fork(run, outcome.fileno())
+        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        outcome.seek(0)
+        text = outcome.read()
+    if not text:
+        crash = f"crashed: {signal.strsignal(-status)}" if status < 0 else None
+        raise Failed(crash or f"exited with status {status}")
+    result: dict[str, Any] = json.loads(text)
+    if "stop" in result:
+        raise_again(result["stop"])
+    return result
+
+
+def _be_fork(run: Callable[[], dict[str, Any]], outcome: int) -> None:
+    pid = os.getpid()
+    try:
+        try:
+            result = run()
+        except BaseException as error:
+            result = {"stop": stop_for(error)}
+        # A process that the test forked may have come this way too.
+        if os.getpid() == pid:
+            with open(outcome, "wb") as stream:
+                stream.write(protocol.encode(result))
+            _end_children()
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
+
+
+def _end_children() -> int:
+    """Those that multiprocessing would end as the interpreter does. Gives how many there were."""
+    processes = sys.modules.get("multiprocessing.process")
+    children = processes.active_children() if processes else []
+    if children:
+        # A loader's handler would raise an error for each of its workers.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    for child in children:
+        child.kill()
+    return len(children)
+
+
+ADAPTER = Tests

@@ -1,0 +1,1 @@
+"""Every private interface of torch, pytest and CPython that the worker relies on."""

@@ -1,0 +1,80 @@
+"""CPython's private interfaces."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+# The events that Python's audit hooks get as a process starts. multiprocessing's spawn gives none.
+STARTS_PROCESS = (
+    "subprocess.Popen", "os.system", "os.fork", "os.forkpty", "os.posix_spawn", "os.exec",
+)  # fmt: skip
+SPAWN_FUNCTION = "spawnv_passfds"
+# `inspect` reads a function's code here only to see whether it is a generator.
+FLAG_READER = "_has_code_flag"
+# The modules that lie between `os.environ` or `os.stat` and the code that asks.
+GO_BETWEENS = ("os", "collections.abc", "_collections_abc", "genericpath", "posixpath", "pathlib",
+    "pathlib._local", "pathlib._abc", "glob")  # fmt: skip
+Environ: Any = os._Environ
+
+
+def thread_hooks() -> tuple[Any, Any]:
+    """The trace function and the profile function that a new thread gets."""
+    return vars(threading)["_trace_hook"], vars(threading)["_profile_hook"]
+
+
+def loop_is_running() -> bool:
+    return "asyncio" in sys.modules and sys.modules["asyncio"]._get_running_loop() is not None
+
+
+@contextlib.contextmanager
+def running_loop_set_aside() -> Iterator[None]:
+    """A notebook's loop, or an async test's, stands still meanwhile."""
+    asyncio = sys.modules["asyncio"]
+    with contextlib.ExitStack() as undo:
+        if outer := asyncio._get_running_loop():
+            if task := asyncio.current_task():
+                asyncio._leave_task(outer, task)
+                undo.callback(asyncio._enter_task, outer, task)
+            asyncio._set_running_loop(None)
+            undo.callback(asyncio._set_running_loop, outer)
+        yield
+
+
+@contextlib.contextmanager
+def dropped_coroutines() -> Iterator[list[str]]:
+    """Python calls this function of `warnings` for each coroutine that is dropped unstarted."""
+    hooks, names = vars(warnings), list[str]()
+    warn = hooks["_warn_unawaited_coroutine"]
+    hooks["_warn_unawaited_coroutine"] = lambda coroutine: names.append(coroutine.__qualname__)
+    try:
+        yield names
+    finally:
+        hooks["_warn_unawaited_coroutine"] = warn
+
+
+def import_seconds(call: Callable[[], object], clock: Callable[[], float]) -> float:
+    """Run the call, and give the time that this thread's imports take in it."""
+    machinery = vars(sys.modules["_frozen_importlib"])
+    load, thread, seconds = machinery["_find_and_load"], threading.get_ident(), 0.0
+
+    def timed(*arguments: object) -> object:
+        nonlocal seconds
+        if threading.get_ident() != thread:
+            return load(*arguments)
+        # The imports within this one are part of it.
+        machinery["_find_and_load"], start = load, clock()
+        try:
+            return load(*arguments)
+        finally:
+            seconds += clock() - start
+            machinery["_find_and_load"] = timed
+
+    machinery["_find_and_load"] = timed
+    call()
+    return seconds

@@ -1,0 +1,223 @@
+"""torch's private interfaces. The worker never imports torch itself: the suite does, or nobody."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import os
+import re
+import runpy
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from ..failures import Refused
+
+# The first release whose profiler gives its events' times in nanoseconds.
+OLDEST = 2, 5
+# The method through which every call of a module goes, with its hooks.
+MODULE_CALL = os.path.join("torch", "nn", "modules", "module.py"), "_call_impl"
+# Wrappers keep the model under these names, which are no part of its paths.
+WRAPPED = {"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
+GRAPH_BREAK_LOGS = [
+    f"torch._dynamo.{name}.__graph_breaks" for name in ("symbolic_convert", "convert_frame")
+]
+# These of torch's files call the user's code with no operator or profiled scope open around it.
+_PLAIN_CALLERS = re.compile(r"/torch/(nn/modules/\w+|utils/_contextlib)\.py$")
+
+
+def loaded() -> Any:
+    return sys.modules.get("torch")
+
+
+def require_supported() -> None:
+    version = str(loaded().__version__)
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST:
+        oldest = ".".join(map(str, OLDEST))
+        raise Refused(
+            f"torch {version} is too old for its work to be counted. Use {oldest} or later"
+        )
+
+
+@functools.cache
+def kit() -> Any:
+    """The suite's environment has no torchpace to import it from."""
+    file = os.path.join(os.path.dirname(__file__), "..", "..", "kit.py")
+    return types.SimpleNamespace(**runpy.run_path(file))
+
+
+def wait_for_gpu() -> None:
+    if (torch := loaded()) and torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+
+
+def backward_on_this_thread() -> None:
+    """For a GPU, autograd has threads of its own, in which no trace function or profiler runs."""
+    if switch := getattr(getattr(loaded(), "autograd", None), "set_multithreading_enabled", None):
+        switch(False)
+
+
+# The profiler.
+
+
+def start_profiler(shapes: bool, cuda: bool) -> Any:
+    # torch.profiler wraps this class, and imports Inductor to do it, which takes seconds.
+    profiler = loaded().autograd.profiler.profile(
+        profile_memory=True,
+        use_kineto=True,
+        record_shapes=shapes,
+        use_device="cuda" if cuda else None,
+    )
+    kit().quietly(profiler.__enter__)
+    return profiler
+
+
+def stop_profiler(profiler: Any) -> Any:
+    """Gives its results."""
+    kit().quietly(lambda: profiler.__exit__(None, None, None))
+    return profiler.kineto_results
+
+
+def events_of(results: list[Any]) -> list[Any]:
+    """In order, each before those within it."""
+    events = itertools.chain.from_iterable(result.events() for result in results)
+    return sorted(events, key=lambda event: (event.start_ns(), -event.end_ns()))
+
+
+def addresses_of(results: list[Any]) -> list[int]:
+    """Of the profiler's memory events, in order. Only its tree of events has them."""
+    waiting = [event for result in results for event in result.experimental_event_tree()]
+    timed = []
+    while waiting:
+        event = waiting.pop()
+        if event.name == "[memory]":
+            timed.append((event.start_time_ns, event.extra_fields.ptr))
+        else:
+            waiting += event.children
+    return [address for _, address in sorted(timed, key=lambda pair: pair[0])]
+
+
+def profiler_is_on() -> bool:
+    return bool(loaded().autograd._profiler_enabled())
+
+
+def marker() -> Any:
+    """A context manager that puts an event of the given name among the profiler's."""
+    return loaded()._C._profiler._RecordFunctionFast
+
+
+@contextlib.contextmanager
+def overheard() -> Iterator[list[Any]]:
+    """The results of the profilers that a case runs itself, made to record shapes and memory.
+
+    Profilers do not nest, so such a case cannot be run within ours.
+    """
+    results: list[Any] = []
+    profiler: Any = sys.modules.get("torch.autograd.profiler")
+    if profiler is None:
+        yield results
+        return
+    configure, disable = profiler.profile.config, profiler._disable_profiler
+
+    def config(self: Any, *arguments: Any, **options: Any) -> Any:
+        self.record_shapes = self.profile_memory = True
+        return configure(self, *arguments, **options)
+
+    def keep() -> Any:
+        results.append(disable())
+        return results[-1]
+
+    profiler.profile.config, profiler._disable_profiler = config, keep
+    try:
+        yield results
+    finally:
+        profiler.profile.config, profiler._disable_profiler = configure, disable
+
+
+@contextlib.contextmanager
+def open_scopes() -> Iterator[set[int]]:
+    """The `record_function` blocks that have been entered and not yet left."""
+    scopes: set[int] = set()
+    kind = loaded().autograd.profiler.record_function
+    enter, leave = kind.__enter__, kind.__exit__
+
+    def entering(self: Any) -> Any:
+        scopes.add(id(self))
+        return enter(self)
+
+    def leaving(self: Any, *error: object) -> Any:
+        leave(self, *error)
+        scopes.discard(id(self))
+
+    kind.__enter__, kind.__exit__ = entering, leaving
+    try:
+        yield scopes
+    finally:
+        kind.__enter__, kind.__exit__ = enter, leave
+
+
+def is_between_operators(frame: types.FrameType | None) -> bool:
+    """An event that ends after its profiler has been replaced writes to memory that is freed."""
+    while frame:
+        file = frame.f_code.co_filename
+        if "/torch/" in file and not _PLAIN_CALLERS.search(file):
+            return False
+        if frame.f_code.co_name == "__torch_dispatch__":
+            return False
+        frame = frame.f_back
+    return bool(loaded()._C._current_graph_task_id() == -1)
+
+
+# Autograd, modules and compilers.
+
+
+def next_node_number() -> int:
+    """What autograd will number this thread's next node."""
+    return int(loaded().autograd._get_sequence_nr())
+
+
+def children(module: Any) -> dict[str, Any] | None:
+    """None until the module's `__init__` has run."""
+    modules = vars(module).get("_modules")
+    return modules if isinstance(modules, dict) else None
+
+
+def own_parameters(module: Any) -> dict[str, Any]:
+    return {name: value for name, value in module._parameters.items() if value is not None}
+
+
+def module_kind(module: Any) -> str:
+    return str(vars(module)["_modules"].get("_orig_mod", module)._get_name())
+
+
+def dynamo_counters(group: str) -> dict[str, int]:
+    utils = sys.modules.get("torch._dynamo.utils")
+    return dict(utils.counters[group]) if utils else {}
+
+
+def hide_from_dynamo(code: types.CodeType) -> None:
+    """Within a compiled function, Dynamo would compile a trace function too."""
+    frames: Any = sys.modules.get("torch._C._dynamo.eval_frame")
+    if frames is None:
+        return
+    for part in (code, *(inner for inner in code.co_consts if isinstance(inner, types.CodeType))):
+        if hasattr(frames, "_FrameExecStrategy"):
+            skip = frames._FrameAction.SKIP
+            frames.set_code_exec_strategy(part, frames._FrameExecStrategy(skip, skip))
+        else:
+            frames.skip_code(part)
+
+
+def last_scripted_graph() -> str | None:
+    """torch keeps the graph of the last scripted function that ran, if one did."""
+    graph = loaded()._C._last_executed_optimized_graph()
+    return None if graph is None else str(graph)
+
+
+def set_cache_key_tag(tag: str) -> None:
+    """torch reads its variable only once, as it is imported."""
+    config: Any = sys.modules.get("torch.compiler.config")
+    if hasattr(config, "cache_key_tag"):
+        config.cache_key_tag = tag

@@ -1,0 +1,157 @@
+"""The one recorder of work: what a call does, in numbers that are the same on any machine."""
+
+from __future__ import annotations
+
+import gc
+import itertools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from .. import seeding, system, timing
+from ..compat import torch
+from ..failures import in_words
+from ..protocol import ProfileData, Retained, Work
+from . import dynamo, lines, operators, stacks, tracing
+from .chunks import ChunkedProfiler
+from .modules import Modules
+from .places import Places
+
+# Runs `setup` again, and gives the call.
+Fresh = Callable[[], Callable[[], object]]
+
+# The operators of a longer call are all counted, but only so many get their lines and shapes.
+MOST_PLACED = 50_000
+# A call that takes longer than this is warmed up less.
+_SLOW_SECONDS = 0.5
+# Python says how many small objects there are, and not how large.
+_SMALL_OBJECT_BYTES = 48
+
+
+def record(call: Callable[[], object], places: Places | None = None, cold: bool = False) -> Work:
+    """With `places`, it also gives a profile. A `cold` call may be the first to use the GPU."""
+    if not torch.loaded():
+        with tracing.counting_processes() as started:
+            call()
+        return {"counts": {"processes": len(started)}} if started or cold else {"counts": {}}
+    torch.require_supported()
+    cuda = torch.loaded().cuda.is_available() if cold else torch.kit().device_in_use() == "cuda"
+    recorder = _Recorder(call, places, cuda)
+    with tracing.counting_processes() as started:
+        recorder.run()
+    work = recorder.result()
+    work["counts"] = {**work["counts"], **_compiled(), "processes": len(started)}
+    return work
+
+
+def of_warm_call(fresh: Fresh) -> Work:
+    """Of a case that has made its first call, and can make more."""
+    if not torch.loaded():
+        return {"counts": {}}
+    # Profilers do not nest, so first see whether the case runs one.
+    start = timing.now()
+    with torch.overheard() as profilers:
+        fresh()()
+    # TorchScript optimises only after its second call.
+    if timing.now() - start < _SLOW_SECONDS:
+        fresh()()
+    if profilers or torch.profiler_is_on():
+        return {"counts": _compiled()}
+    seeding.seed()
+    work = record(fresh())
+    if (device := torch.kit().device_in_use()) != "cpu" and torch.kit().has_peak(device):
+        work["counts"]["peak_bytes"] = torch.kit().peak_bytes(fresh())
+    seeding.part_ways()
+    return work
+
+
+def _compiled() -> dict[str, int]:
+    return {"graphs": dynamo.graphs(), "graph_breaks": torch.kit().breaks_so_far()}
+
+
+class _Recorder:
+    def __init__(self, call: Callable[[], object], places: Places | None, cuda: bool) -> None:
+        self._profiler = ChunkedProfiler(self._digest, shapes=bool(places), cuda=cuda)
+        self._call, self._cuda = call, cuda
+        self._marked = operators.MarkedCall(call, places, Modules(), self._hold) if places else None
+        self._counts = dict.fromkeys(("operators", "allocated_bytes", "synchronisations"), 0)
+        self._held = self._peak = 0
+        self._profile: ProfileData = {}
+        self._stacks = stacks.Stacks()
+        self._nodes: dict[int, lines.Position] = {}
+
+    def _hold(self, marking: bool) -> None:
+        self._profiler.may_end_chunk = not marking
+
+    def run(self) -> None:
+        self._profiler.run(self._marked or self._call)
+
+    def _digest(self, results: Any) -> int:
+        everything, device = torch.events_of([results]), torch.kit().device_in_use()
+        recording = None
+        if self._marked and self._profiler.shapes:
+            recording = operators.Recording(everything, self._marked, self._nodes)
+        events = recording.events if recording else operators.on_host(everything, self._cuda)
+        outermost = torch.kit().outermost(events)
+        sizes = [event.nbytes() for event in events if event.name() == "[memory]"]
+        held = list(itertools.accumulate(sizes, initial=self._held))
+        if recording:
+            self._place(recording, outermost, [results], device, new_peak=max(held) > self._peak)
+        self._held, self._peak = held[-1], max(self._peak, *held)
+        self._counts["operators"] += len(outermost)
+        self._counts["allocated_bytes"] += sum(size for size in sizes if size > 0)
+        self._counts["synchronisations"] += len(operators.waits(events, outermost, device))
+        self._profiler.shapes &= self._counts["operators"] < MOST_PLACED
+        return len(everything)
+
+    def _place(
+        self,
+        recording: operators.Recording,
+        outermost: list[list[Any]],
+        results: list[Any],
+        device: str,
+        new_peak: bool,
+    ) -> None:
+        part, whole = recording.profile(outermost, results, device), self._profile
+        if whole:
+            part["operators"] = operators.merged([*whole["operators"], *part["operators"]])
+            for name in ("synchronisations", "allocated", "compiled_regions"):
+                part[name] = whole[name] + part[name]
+            # What an earlier chunk allocated is not known by its address.
+            part["kept"] = []
+            if not new_peak:
+                part["peak_at"], part["at_peak"] = whole["peak_at"], whole["at_peak"]
+        recording.add_stacks(self._stacks, outermost)
+        self._profile, self._nodes = part, recording.nodes()
+
+    def result(self) -> Work:
+        if error := self._profiler.error:
+            version = torch.loaded().__version__
+            return {"counts": {}, "problem": f"torch {version}'s profiler: {in_words(error)}"}
+        work = Work(counts=dict(self._counts))
+        if torch.kit().device_in_use() == "cpu":
+            work["counts"]["peak_bytes"] = self._peak
+        if self._marked:
+            self._stacks.add_python(self._marked.steps)
+            work["profile"] = {
+                **self._profile,
+                **self._marked.profile(),
+                "peak_bytes": self._peak,
+                "stacks": stacks.least([self._stacks]),
+            }
+        return work
+
+
+def retained(fresh: Fresh, calls: int, seconds: float) -> Retained:
+    """The bytes that up to so many calls leave behind, and the calls made in the time."""
+    end, made, before = timing.now() + seconds, 0, _held()
+    while made < calls and (not made or timing.now() < end):
+        fresh()()
+        made += 1
+    return {"bytes": _held() - before, "calls": made}
+
+
+def _held() -> int:
+    gc.collect()
+    on_gpus: int = torch.kit().device_bytes() if torch.loaded() else 0
+    return system.heap_bytes() + sys.getallocatedblocks() * _SMALL_OBJECT_BYTES + on_gpus
