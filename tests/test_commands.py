@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from scratch import Scratch
-from torchpace.worker.command_suite import _within_python
+from torchpace.worker.adapters.commands import _within_python
 
 TRAIN = """
     import os, sys, time, slow_to_import, model

@@ -11,8 +11,8 @@ from torch.autograd import DeviceType
 
 from scratch import ROOT, as_side, run
 from torchpace import kit
-from torchpace.worker import operators
-from torchpace.worker.places import Places
+from torchpace.worker.probes import operators
+from torchpace.worker.probes.places import Places
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="these stand in for a GPU")
 

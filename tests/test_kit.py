@@ -13,8 +13,8 @@ from asv_runner.discovery import _get_benchmark
 
 from scratch import ROOT, Scratch, run
 from torchpace import kit
-from torchpace.worker import counting
-from torchpace.worker.asv_suite import _is_checked
+from torchpace.worker.adapters.asv import _is_checked
+from torchpace.worker.probes import work
 
 EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/benchmarks.md").read_text(), re.DOTALL)
 KIT = {"benchmarks/kit.py": (ROOT / "tools/torchpace/kit.py").read_text(encoding="utf-8")}
@@ -193,10 +193,10 @@ def test_a_case_that_runs_the_profiler_has_no_peak_bytes():
             torch.ones(8)
         assert own.function_events
 
-    assert counting.count(lambda: lambda: torch.ones(8))["peak_bytes"] == 32
-    assert "peak_bytes" not in counting.count(lambda: profiling)
+    assert work.of_warm_call(lambda: lambda: torch.ones(8))["counts"]["peak_bytes"] == 32
+    assert "peak_bytes" not in work.of_warm_call(lambda: profiling)["counts"]
     with torch.autograd.profiler.profile():
-        assert "peak_bytes" not in counting.count(lambda: lambda: torch.ones(8))
+        assert "peak_bytes" not in work.of_warm_call(lambda: lambda: torch.ones(8))["counts"]
 
 
 def test_without_a_compiler_or_python_h_compiling_skips(monkeypatch, tmp_path):

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from scratch import Scratch, strict_json
-from torchpace.checkout import needs_of_tests
+from torchpace.suites import needs_of_tests
 
 LIB = """
     import time, torch

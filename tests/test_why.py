@@ -17,8 +17,8 @@ from torchpace.measure.workers import SideCase
 from torchpace.options.shared import Common
 from torchpace.reasons import edits, flames, profiling, why
 from torchpace.records.profiles import Function, Profile
-from torchpace.worker import memory, python_calls
-from torchpace.worker.places import Places
+from torchpace.worker.probes import memory, python_calls
+from torchpace.worker.probes.places import Places
 
 # In these sources, a line that starts with - is only the base's, and one with + only the head's.
 # A closing comment names a line.

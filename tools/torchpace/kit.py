@@ -416,20 +416,23 @@ def quietly(call: Call) -> None:
         os.close(kept)
 
 
+_ON_CPU = torch._C._autograd.DeviceType.CPU
+
+
 def outermost(events: list[Any]) -> list[list[Any]]:
     """For each outermost operator, its own event and then the host's events within it."""
-    found: list[list[Any]] = []
+    operators: list[list[Any]] = []
     running: dict[int, list[Any]] = {}
     for event in events:
-        if event.device_type().name != "CPU" and event.name() != "[memory]":
+        if event.device_type() != _ON_CPU and event.name() != "[memory]":
             continue
         outer = running.get(event.start_thread_id())
         if outer and event.start_ns() < outer[0].end_ns():
             outer.append(event)
         elif re.fullmatch(r"\w+::\w+", event.name()):
-            found.append([event])
-            running[event.start_thread_id()] = found[-1]
-    return found
+            operators.append([event])
+            running[event.start_thread_id()] = operators[-1]
+    return operators
 
 
 def peak_of(events: list[Any]) -> int:

@@ -66,7 +66,9 @@ class Results:
         lacking = [case for case in changed if len(case.profiles) < 2 and not verdict.hangs(case)]
         for done, whole in enumerate(lacking):
             step(f"{stage}explaining", done, len(lacking), changed[whole].label)
-            profiles = profiling.attempt(launcher, whole.side_cases)
+            # Where a whole run's counts agree, its Python calls hold the reason.
+            counted_alike = whole.counts and not any(work.moved(whole)) and not work.varying(whole)
+            profiles = profiling.attempt(launcher, whole.side_cases, operators=not counted_alike)
             if isinstance(profiles, str):
                 self._unprofiled[whole] = profiles
             else:

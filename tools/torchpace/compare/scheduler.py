@@ -72,11 +72,13 @@ class Scheduler:
             return None
         # A value that has never varied needs only a few more rounds.
         exact = not part.timed and finding.suspect and verdict.is_constant(pairs)
+        far_worse = verdict.looks_far_worse(finding, self._rule_for(part.case))
         return NextRound(
+            brief=far_worse and not part.case.policy.repeatable,
             long_pair=lacks_long_pair or finding.of_total,
             rough=screened,
             urgent=finding.suspect,
-            ignore_budget=exact or verdict.looks_far_worse(finding, self._rule_for(part.case)),
+            ignore_budget=exact or far_worse,
         )
 
     def _lacks_long_pair(self, part: Measurement, finding: Finding) -> bool:
@@ -141,6 +143,8 @@ def _together(
     counted = [part for part in by_part if part is not whole and not parts.is_observed(part.case)]
     return by_part.get(whole, NextRound(reading=len(counted) < len(by_part)))._replace(
         counting=recount or bool(counted),
+        # Once a part is sure to fail, the others need no closer look.
+        brief=any(need.brief for need in by_part.values()),
         urgent=recount or any(need.urgent for need in by_part.values()),
         ignore_budget=recount or any(need.ignore_budget for need in by_part.values()),
     )

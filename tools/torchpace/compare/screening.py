@@ -24,15 +24,19 @@ from torchpace.measure.workers import SideCase
 from torchpace.worker import protocol
 
 # The seconds of tests that are run even after every edited line has been seen to run.
-_FIRST_SECONDS = 6.0
+_FIRST_SECONDS = 4.0
 # What a test and a module cost beside their own time.
 _SECONDS_A_TEST, _SECONDS_A_MODULE = 0.005, 0.3
 # On the head, a test has its usual limit and so many times what it took on the base.
 _SLOWING_ALLOWED = 5
+# No noise makes a test so many times slower.
+_CULPRIT = 50
 # Added to each reading of a clock. A function's first call in a process pays for page faults, and
 # the ratio of so little time would be all noise.
 CLOCK_CUSHION = 5e-5
 _TEST_CUSHION = 2e-3
+# One run of a test that is so much slower on a clock is worth a closer look.
+SUSPECT_CLOCK = 1.5
 
 
 class Candidate(NamedTuple):
@@ -67,6 +71,12 @@ class Screened:
     def clock_ratio(self, clock: str) -> float:
         base, head = (side.clocks.get(clock, 0) + CLOCK_CUSHION for side in (self.base, self.head))
         return head / base
+
+    def is_explained_by(self, clocks: Sequence[str]) -> bool:
+        """Whether these clocks have gained most of what the whole test has."""
+        gains = (self.head.clocks.get(name, 0) - self.base.clocks.get(name, 0) for name in clocks)
+        slower = any(self.clock_ratio(clock) > SUSPECT_CLOCK for clock in clocks)
+        return slower and sum(gains) > (self.head.seconds - self.base.seconds) / 2
 
     def runs(self, file: str, lines: Iterable[int]) -> bool:
         return any((file, line) in self.head.lines for line in lines)
@@ -121,6 +131,8 @@ class Screening:
             for lines in (line_groups(change, code) if code.function else ())
         ]
         self.done: dict[Case, Screened] = {}
+        # Then the check is about to fail, and running on would only take long.
+        self._has_culprit = False
 
     @property
     def passed_over(self) -> int:
@@ -153,21 +165,16 @@ class Screening:
             launcher.share_imports()
             seconds *= 4
 
-    @property
-    def _has_culprit(self) -> bool:
-        """Then the check is about to fail, and running on would only take long."""
-        return any(test.hangs or (test.passed and test.ratio > 50) for test in self.done.values())
-
     def _next_wave(self, seconds: float) -> list[Candidate]:
         wave: list[Candidate] = []
         modules = set()
         for candidate in self._waiting.values():
-            if seconds < 0:
-                break
-            seconds -= candidate.seconds + _SECONDS_A_TEST
-            seconds -= 0 if candidate.case.module in modules else _SECONDS_A_MODULE
-            modules.add(candidate.case.module)
-            wave.append(candidate)
+            cost = candidate.seconds + _SECONDS_A_TEST
+            cost += 0 if candidate.case.module in modules else _SECONDS_A_MODULE
+            if cost < seconds or not wave:
+                seconds -= cost
+                modules.add(candidate.case.module)
+                wave.append(candidate)
         return wave
 
     def _on_both_sides(self, launcher: Launcher, wave: Sequence[Candidate]) -> dict[SideCase, Case]:
@@ -207,10 +214,13 @@ class Screening:
                 self._step("running the tests", len(self.done), self._total, case.label)
                 if time.monotonic() > enough_at and (self._has_culprit or self.complete):
                     return
+                if self._has_culprit and self.complete:
+                    return
 
     def _enter(self, test: Screened) -> None:
         self.done[test.case] = test
         del self._waiting[test.case]
+        self._has_culprit |= test.hangs or (test.passed and test.ratio > _CULPRIT)
         if test.passed and test.head.lines:
             self._unseen = [pair for pair in self._unseen if not test.runs(pair[0].file, pair[1])]
 

@@ -4,18 +4,18 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from torchpace.cases import Case
-from torchpace.compare.screening import Clocked, Screened, line_groups
+from torchpace.compare.screening import SUSPECT_CLOCK, Clocked, Screened, line_groups
 from torchpace.impact.change import Change
 from torchpace.impact.diff import EditedCode
 from torchpace.worker.protocol import PROJECT_CLOCK
 
-# One run of a test that is so much slower, on a clock or in all, is worth a closer look.
-_SUSPECT_CLOCK, _SUSPECT_TEST, _MOST_SUSPECTS = 1.5, 1.25, 3
+# One run of a test that is so much slower in all is worth a closer look.
+_SUSPECT_TEST, _MOST_SUSPECTS = 1.25, 2
+_BEYOND_NOISE = 5
 # A longer test is timed only if no shorter one will do.
 _BRIEF_SECONDS = 0.3
 # The seconds that go to counting further tests. A count costs so much, and so many times the test.
-_COUNTING_SECONDS, _SECONDS_A_COUNT, _SLOWING = 5.0, 0.25, 3
-_FEWEST_A_FUNCTION = 3
+_COUNTING_SECONDS, _SECONDS_A_COUNT, _SLOWING = 3.0, 0.1, 8
 
 
 class Shortlist:
@@ -31,7 +31,10 @@ class Shortlist:
         chosen = [*self._hanging, *self._suspects(tests)]
         for code in (code for code in self._code if code.function):
             runners = self._runners(code, tests)
-            chosen += runners[:1]
+            clock = self._clocked.names.get((code.file, code.function), PROJECT_CLOCK)
+            # A milder suspect may be noise, and must not displace the test that shows most.
+            if not any(test.clock_ratio(clock) > _BEYOND_NOISE for test in chosen):
+                chosen += runners[:1]
             for lines in line_groups(self._change, code):
                 if not any(test.passed and test.runs(code.file, lines) for test in chosen):
                     chosen += [test for test in runners if test.runs(code.file, lines)][:1]
@@ -42,12 +45,18 @@ class Shortlist:
         return list(dict.fromkeys(test.case for test in chosen))
 
     def _suspects(self, tests: Sequence[Screened]) -> Iterator[Screened]:
-        for clock in (*self._clocked.names.values(), PROJECT_CLOCK):
-            worst = sorted(tests, key=lambda test: -test.clock_ratio(clock))
-            most = _MOST_SUSPECTS if clock == PROJECT_CLOCK else 1
-            yield from (test for test in worst[:most] if test.clock_ratio(clock) > _SUSPECT_CLOCK)
-        worst = sorted(tests, key=lambda test: -test.ratio)
-        yield from (test for test in worst[:_MOST_SUSPECTS] if test.ratio > _SUSPECT_TEST)
+        """For each clock the test that shows it most for its time, and what no clock explains."""
+        own_clocks = list(self._clocked.names.values())
+        for clock in own_clocks:
+            slower = [test for test in tests if test.clock_ratio(clock) > SUSPECT_CLOCK]
+            yield from sorted(
+                slower, key=lambda test: _cost_to_prove(test, test.clock_ratio(clock))
+            )[:1]
+        unexplained = [test for test in tests if not test.is_explained_by(own_clocks)]
+        slower = [test for test in unexplained if test.clock_ratio(PROJECT_CLOCK) > SUSPECT_CLOCK]
+        yield from sorted(slower, key=lambda t: -t.clock_ratio(PROJECT_CLOCK))[:_MOST_SUSPECTS]
+        slower = [test for test in unexplained if test.ratio > _SUSPECT_TEST]
+        yield from sorted(slower, key=lambda test: -test.ratio)[:_MOST_SUSPECTS]
 
     def _runners(self, code: EditedCode, tests: Sequence[Screened]) -> list[Screened]:
         """The tests that run an edited function, those that show most of it first."""
@@ -65,10 +74,10 @@ class Shortlist:
             runners.append(_varied(_by_share(self._tests, PROJECT_CLOCK)))
         chosen: dict[Case, float] = {}
         for number, turn in enumerate(itertools.zip_longest(*runners)):
-            if sum(chosen.values()) > _COUNTING_SECONDS and number >= _FEWEST_A_FUNCTION:
-                break
             for test in filter(None, turn):
-                chosen[test.case] = _SECONDS_A_COUNT + _SLOWING * test.head.seconds
+                seconds = _SECONDS_A_COUNT + _SLOWING * max(test.base.seconds, test.head.seconds)
+                if not number or sum(chosen.values()) + seconds < _COUNTING_SECONDS:
+                    chosen[test.case] = seconds
         return list(chosen)
 
 
@@ -76,6 +85,11 @@ def _merit(test: Screened, clock: str) -> tuple[float, float]:
     """Least for a brief test that spends most on the clock, and least beside it."""
     spent, whole = test.head.clocks.get(clock, 0), max(test.head.seconds, 1e-6)
     return max(test.base.seconds, _BRIEF_SECONDS), -spent * spent / whole
+
+
+def _cost_to_prove(test: Screened, ratio: float) -> tuple[float, float, float]:
+    """Least for a brief test with a ratio that no noise gives."""
+    return -min(ratio, _BEYOND_NOISE), max(test.head.seconds, _BRIEF_SECONDS), -ratio
 
 
 def _by_share(tests: Iterable[Screened], clock: str) -> list[Screened]:

@@ -187,10 +187,15 @@ class SurveyedTriage(Triage):
     def after_counting(
         self, measurement: Measurement, workers: Workers, asked: NextRound
     ) -> NextRound:
-        for side_case, counted in workers.work.items():
+        first = workers.counts
+        if len(first) < 2 or not work.differ_in_rows(*first.values()):
+            return asked
+        # Only now are the lines worth their cost. Their run is one more count, too.
+        for side_case, counted in workers.count(placed=True).items():
             if "profile" in counted:
                 side = self.sides[side_case.side]
                 measurement.profiles[side_case] = profiling.parse(counted["profile"], side)
+                measurement.counts.setdefault(side_case, []).append(counted["counts"])
         return asked
 
     def after_round(self) -> Mapping[Measurement, NextRound]:
@@ -311,8 +316,8 @@ class SurveyedTriage(Triage):
                 cause = f"{case.label} {record.status} on the base: {record.reason}"
                 return Standing("not judged", cause, [case.label])
         for module, error in self.coverage.record.errors.items():
-            if word in self.coverage.words_in(module):
-                return Standing("not judged", f"{module} does not import: {error}")
+            if not module or word in self.coverage.words_in(module):
+                return Standing("not judged", f"{module or 'the suite'} does not import: {error}")
         return None
 
     def add_to(self, result: Comparison) -> None:

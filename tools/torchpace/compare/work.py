@@ -33,6 +33,10 @@ def differ(*counts: Mapping[str, int]) -> bool:
     return any(own[name] != counts[0].get(name, own[name]) for own in counts for name in own)
 
 
+def differ_in_rows(base: Mapping[str, int], head: Mapping[str, int]) -> bool:
+    return any(base.get(name) != head.get(name) for name in PLACED)
+
+
 def retained(workers: Workers, patient: bool) -> dict[SideCase, int]:
     """The bytes that each call leaves behind. With `patient`, a cache gets the calls to fill."""
     most = min(_MOST_BYTES, psutil.virtual_memory().available // 4)

@@ -80,6 +80,8 @@ class NextRound(NamedTuple):
     long_pair: bool = False
     # Whether a rough reading will do.
     rough: bool = False
+    # Whether one call of each side will do, since the rounds so far read far beyond any noise.
+    brief: bool = False
     # Whether it goes before all others where time is short.
     urgent: bool = False
     ignore_budget: bool = False

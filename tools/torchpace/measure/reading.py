@@ -54,10 +54,11 @@ class _Attempt:
         launcher, measurement = self.launcher, self.measurement
         first_look, owed = self.plan.first_look if need.first else None, None
         if need.counting:
-            placed = need.first and not measurement.case.policy.repeatable
+            # Lines cost four times as much as counts, but less than another run of a program.
+            policy = measurement.case.policy
+            placed = need.first and not (policy.repeatable or policy.surveyed)
             with launcher.phase("counting work"):
-                workers.work = workers.ask_all(protocol.Count(placed=placed))
-                self.work |= workers.work
+                self.work |= workers.count(placed)
                 need = first_look.after_counting(measurement, workers, need) if first_look else need
             # A case that limits its calls, or whose first counts, has none to spare.
             if need.reading and any(r["limited"] or r["cold"] for r in workers.readiness.values()):
@@ -68,7 +69,7 @@ class _Attempt:
         readings: Readings = {}
         if need.reading:
             error = max(self.plan.error, _ROUGH) if need.rough else self.plan.error
-            readings, alone = take_turns(launcher, workers, error, need.long_pair)
+            readings, alone = take_turns(launcher, workers, error, need.long_pair, need.brief)
             measurement.threaded |= not alone
         if first_look:
             with launcher.phase("counting work"):

@@ -66,7 +66,7 @@ def _take_round(
 ) -> bool:
     """False if it has to be taken later in the round."""
     taken: list[Readings] = []
-    quick = measurement.timed and need.reading and measurement.seconds < 1
+    quick = measurement.timed and need.reading and not need.brief and measurement.seconds < 1
     measurement.observed.append([])
     readings: Readings | None = {}
     for _ in range(repeats if quick else 1):

@@ -81,8 +81,9 @@ class Sandbox(contextlib.ExitStack):
         kept, checkout = str(side.layer.folder), side.repository.path
         variables = {name: value.replace(kept, build) for name, value in side.variables.items()}
         for name in filter(_CACHE_VARIABLE.fullmatch, variables):
-            path = Path(variables[name])
-            if path.is_relative_to(checkout) and path != side.compiler_cache:
+            path = Path(side.variables[name])
+            ours = path == side.compiler_cache or path.is_relative_to(kept)
+            if path.is_relative_to(checkout) and not ours:
                 variables[name] = str(self.tree(number) / path.relative_to(checkout))
         return {**side.suite.variables, **variables, "TORCHPACE_KEPT_BUILD": kept}
 

@@ -17,7 +17,7 @@ from torchpace.worker import protocol
 
 
 def take_turns(
-    launcher: Launcher, workers: Workers, error: float, long: bool
+    launcher: Launcher, workers: Workers, error: float, long: bool, brief: bool
 ) -> tuple[dict[SideCase, Reading], bool]:
     """Warm the workers up, and let them `alternate`. Says too whether each worked on one thread."""
     cold = any(readiness["cold"] for readiness in workers.readiness.values())
@@ -54,7 +54,7 @@ def take_turns(
             functools.partial(sample, side_case),
             wall=reply["wall"],
             number=reply["number"],
-            most_turns=reply["most_turns"],
+            most_turns=1 if brief else reply["most_turns"],
             first=read(reply["first"]),
         )
         for side_case, reply in warm.items()

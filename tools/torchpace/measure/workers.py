@@ -47,6 +47,10 @@ class Workers:
     def counts(self) -> dict[SideCase, dict[str, int]]:
         return {side_case: work["counts"] for side_case, work in self.work.items()}
 
+    def count(self, placed: bool) -> dict[SideCase, protocol.Work]:
+        self.work = self.ask_all(protocol.Count(placed))
+        return self.work
+
     def ask(self, side_case: SideCase, request: Request[_Reply]) -> _Reply | None:
         self.children[side_case].send(request)
         return self._receive(side_case, type(request))

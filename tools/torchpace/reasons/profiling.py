@@ -16,27 +16,28 @@ from torchpace.worker import protocol
 ELSEWHERE = "it runs in a process that torchpace cannot look into"
 
 
-def attempt(launcher: Launcher, side_cases: Sequence[SideCase]) -> list[Profile] | str:
+def attempt(
+    launcher: Launcher, side_cases: Sequence[SideCase], operators: bool
+) -> list[Profile] | str:
     """A profile of each case, or why there can be none."""
     if not side_cases[-1].case.can_be_profiled:
         return ELSEWHERE
     try:
-        return profile(launcher, side_cases)
+        return [_profile(launcher, side_case, None, operators) for side_case in side_cases]
     except Stopped as stop:
         return stop.reason
 
 
 def profile(
-    launcher: Launcher, side_cases: Sequence[SideCase], folders: Sequence[Path] = ()
+    launcher: Launcher, side_cases: Sequence[SideCase], folders: Sequence[Path]
 ) -> list[Profile]:
     """One profile a case. `folders` receive their traces and generated code."""
-    return [
-        _profile(launcher, side_case, folders[number] if folders else None)
-        for number, side_case in enumerate(side_cases)
-    ]
+    return [_profile(launcher, *pair) for pair in zip(side_cases, folders, strict=True)]
 
 
-def _profile(launcher: Launcher, side_case: SideCase, folder: Path | None) -> Profile:
+def _profile(
+    launcher: Launcher, side_case: SideCase, folder: Path | None, operators: bool = True
+) -> Profile:
     """Alone, so that the sides cannot clash over a port, a path or a device."""
     stopped: dict[SideCase, Stopped] = {}
     # `explain` has no comparison's record of what the head's `setup` runs.
@@ -44,7 +45,7 @@ def _profile(launcher: Launcher, side_case: SideCase, folder: Path | None) -> Pr
     # The worker cannot write to the user's folder.
     own = tempfile.mkdtemp(dir=launcher.folder) if folder else None
     with launcher.workers([side_case], stopped, tracing) as workers, launcher.phase("explaining"):
-        profiles = of_workers(launcher.sides, workers, own)
+        profiles = of_workers(launcher.sides, workers, own, operators)
         workers.ask_all(protocol.TearDown())
     if stopped:
         raise stopped[side_case]
@@ -60,13 +61,13 @@ def _profile(launcher: Launcher, side_case: SideCase, folder: Path | None) -> Pr
 
 
 def of_workers(
-    sides: Sequence[Side], workers: Workers, folder: str | None = None
+    sides: Sequence[Side], workers: Workers, folder: str | None = None, operators: bool = True
 ) -> dict[SideCase, Profile]:
     """One after another, since a profile has times."""
     profiles = {}
     for side_case in list(workers.children):
         quantity = why.quantity(side_case.case)
-        if reply := workers.ask(side_case, protocol.TakeProfile(quantity, folder)):
+        if reply := workers.ask(side_case, protocol.TakeProfile(quantity, folder, operators)):
             side = sides[side_case.side]
             profiles[side_case] = parse(reply["profile"], side)
     return profiles

@@ -305,6 +305,8 @@ class TakeProfile(Request[Profiled]):
     quantity: str
     # It receives the trace and the generated code.
     folder: str | None = None
+    # Without them, a case whose runs are long gives only its Python calls.
+    operators: bool = True
 
 
 @dataclasses.dataclass

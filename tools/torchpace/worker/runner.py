@@ -98,7 +98,7 @@ class CaseRunner:
             return case.retained(request.calls, request.seconds)
         if isinstance(request, protocol.TakeProfile):
             traced = self._end_trace()
-            return {**traced, "profile": case.profile(request.quantity, request.folder)}
+            return {**traced, "profile": case.profile(request)}
         assert isinstance(request, protocol.Facts), request
         return case.facts()
 

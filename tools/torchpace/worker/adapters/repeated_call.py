@@ -138,8 +138,9 @@ class RepeatedCall(Runnable):
             return work.retained(self._fresh, calls, seconds)
         return super().retained(calls, seconds)
 
-    def profile(self, quantity: str, folder: str | None) -> protocol.ProfileData:
-        return profile.take(self._fresh, self._suite, quantity, folder, self._timer is not None)
+    def profile(self, request: protocol.TakeProfile) -> protocol.ProfileData:
+        warm = self._timer is not None
+        return profile.take(self._fresh, self._suite, request.quantity, request.folder, warm)
 
     def _fresh(self) -> Callable[[], object]:
         benchmark = self._benchmark

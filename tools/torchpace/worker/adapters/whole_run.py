@@ -66,9 +66,9 @@ class WholeRun(Runnable):
             self._placed = work
         return work
 
-    def profile(self, quantity: str, folder: str | None) -> protocol.ProfileData:
+    def profile(self, request: protocol.TakeProfile) -> protocol.ProfileData:
         functions = self.calls().get("functions", [])
-        placed = self._placed or self.record(placed=True)
+        placed = self._placed or (self.record(placed=True) if request.operators else {})
         return {"places": [], **placed.get("profile", {}), "functions": functions}
 
     def value(self, attributes: dict[str, float]) -> protocol.Value:

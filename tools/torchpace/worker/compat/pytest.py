@@ -43,4 +43,5 @@ def steady_hypothesis() -> None:
         providers._get_local_constants = lambda: providers._local_constants
     core: Any = sys.modules.get("hypothesis")
     if core:
-        core.settings.deadline = property(lambda _: None)
+        # The class refuses to be assigned to.
+        type.__setattr__(core.settings, "deadline", property(lambda _: None))

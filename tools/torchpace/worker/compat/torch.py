@@ -99,6 +99,12 @@ def addresses_of(results: list[Any]) -> list[int]:
     return [address for _, address in sorted(timed, key=lambda pair: pair[0])]
 
 
+@functools.cache
+def cpu_events() -> Any:
+    """The `device_type` of the host's events. To ask for its name would take ten times as long."""
+    return loaded().autograd.DeviceType.CPU
+
+
 def profiler_is_on() -> bool:
     return bool(loaded().autograd._profiler_enabled())
 

@@ -10,6 +10,8 @@ import collections
 from collections.abc import Iterator
 from typing import Any
 
+from ..compat import torch
+
 WAITS = tuple(
     f"{runtime}{what}Synchronize"
     for runtime in ("cuda", "hip")
@@ -21,7 +23,7 @@ _BLOCKING = (*WAITS, "cudaMemcpyAsync", "hipMemcpyAsync", "hipMemcpyWithStream")
 
 def on_host(event: Any) -> bool:
     """An allocation is the host's doing, although its event names the device that it is on."""
-    return bool(event.device_type().name == "CPU" or event.name() == "[memory]")
+    return bool(event.device_type() == torch.cpu_events() or event.name() == "[memory]")
 
 
 class Kernels:
