@@ -41,8 +41,8 @@ workflows: .venv/.test-installed
 	@for program in act node ip unshare; do \
 	    command -v $$program > /dev/null || { echo "error: make workflows needs $$program"; exit 2; }; \
 	done
-	$(BIN)/python tests/act.py $(ACTIONS)
-	unshare --net --map-root-user sh -c 'ip link set lo up && exec $(BIN)/pytest tests/under_act.py'
+	$(BIN)/python tests/support/act.py $(ACTIONS)
+	unshare --net --map-root-user sh -c 'ip link set lo up && exec $(BIN)/pytest tests/github/under_act.py'
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

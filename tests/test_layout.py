@@ -6,46 +6,16 @@ import re
 import sys
 
 from scratch import ROOT, run
+from torchpace.suites.kinds import KINDS
 
 PACKAGE = ROOT / "tools/torchpace"
 # Each imports only those before it.
 ORDER = [
-    *(
-        "errors",
-        "kit",
-        "worker",
-        "basics",
-        "sandbox",
-        "cases",
-        "records",
-        "options",
-        "stats",
-        "render",
-    ),
-    *(
-        "asvlib",
-        "checkout",
-        "measure",
-        "reasons",
-        "compare",
-        "report",
-        "testwork",
-        "bisection",
-        "calibration",
-        "store",
-    ),
-    *(
-        "ranking",
-        "history",
-        "timeline",
-        "regressions",
-        "site",
-        "starter",
-        "project",
-        "github",
-        "cli",
-    ),
-]
+    "errors", "kit", "worker", "basics", "sandbox", "cases", "records", "options", "stats",
+    "render", "asvlib", "suites", "checkout", "measure", "reasons", "impact", "compare", "report",
+    "bisection", "calibration", "store", "ranking", "history", "timeline", "regressions", "site",
+    "starter", "project", "github", "cli",
+]  # fmt: skip
 MODULES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
     for path in PACKAGE.rglob("*.py")
@@ -59,7 +29,8 @@ def imports(path):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            start = [*package * node.level, *(node.module.split(".") if node.module else ())]
+            start = [*package[: len(package) + 1 - node.level]] if node.level else []
+            start += node.module.split(".") if node.module else ()
             yield from ([*start, alias.name] for alias in node.names)
 
 
@@ -97,15 +68,33 @@ def test_the_worker_uses_no_private_name_of_the_kit():
 
 def test_one_package_imports_asv_and_none_imports_torch():
     roots = {
-        (path.parent.name, name[0]) for path in PACKAGE.rglob("*.py") for name in imports(path)
+        (path.relative_to(PACKAGE).parts[0], name[0])
+        for path in PACKAGE.rglob("*.py")
+        for name in imports(path)
     }
     assert {package for package, root in roots if root == "asv"} == {"asvlib"}
-    assert not {package for package, root in roots if root == "torch"} - {"torchpace"}
+    assert not {package for package, root in roots if root == "torch"} - {"kit.py"}
     assert {root for package, root in roots if package == "worker"} - sys.stdlib_module_names == {
         "torchpace",
         "asv_runner",
         "pytest",
     }
+
+
+def test_each_kind_of_suite_has_its_adapter():
+    adapters = {path.stem for path in (PACKAGE / "worker/adapters").glob("*.py")}
+    assert {kind.kind for kind in KINDS} <= adapters
+
+
+def test_only_the_suites_and_init_name_a_kind_of_suite():
+    kinds = {kind.__module__ for kind in KINDS}
+    naming = {name.split(".")[1] for name, path in MODULES.items() if own_imports(path) & kinds}
+    assert naming == {"suites", "starter"}
+
+
+def test_the_tests_folders_follow_the_sources():
+    folders = {path.parent.name for path in (ROOT / "tests").glob("*/test_*.py")}
+    assert folders - {"workloads"} <= set(ORDER)
 
 
 def test_help_has_examples_and_imports_nothing_heavy(tmp_path):

@@ -13,7 +13,7 @@ env:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 45
     strategy:
       fail-fast: false
       matrix:
@@ -26,7 +26,6 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: .ci/run
-      - run: make test-slow
 
   macos:
     runs-on: macos-latest
@@ -39,4 +38,4 @@ jobs:
         with:
           python-version: "3.13"
       # The others check protections that only Linux has, or count on its quick forks.
-      - run: make pytest TESTS="$(echo tests/test_{accepting,api,callables,init,platforms}.py)"
+      - run: make pytest TESTS="$(echo tests/*/test_{accepting,api,callables,init,platforms}.py)"

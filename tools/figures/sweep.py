@@ -1,6 +1,6 @@
 """Looks for wrong passes and wrong failures of `compare --tests`, in a real library.
 
-Usage: python -m figures.sweep CLONE PACKAGE PLANTS HARMLESS [busy] -- ARGUMENTS OF COMPARE
+Usage: python -m figures.sweep CLONE PACKAGE PLANTS HARMLESS [busy] -- --tests PATH --python PATH
 
 Each trial edits one function, drawn at random from those that the library's tests run. A plant is a
 gross slowdown, which must fail the check and be named. A harmless edit must pass. The clone's
@@ -49,11 +49,11 @@ class Function(NamedTuple):
         self.path.write_text("".join(lines))
 
 
-def calls_under_pytest(clone: Path, *arguments: str) -> dict[tuple[Path, int], int]:
+def calls_under_pytest(clone: Path, python: str, *arguments: str) -> dict[tuple[Path, int], int]:
     """By file and first line. Python's own profiler counts them, so torchpace's misses show."""
     with tempfile.NamedTemporaryFile() as output:
         pytest = "-m", "pytest", "-q", "-pno:cacheprovider", *arguments
-        command = [sys.executable, "-B", "-m", "cProfile", "-o", output.name, *pytest]
+        command = [python, "-B", "-m", "cProfile", "-o", output.name, *pytest]
         subprocess.run(command, cwd=clone, capture_output=True)
         stats: Any = pstats.Stats(output.name)
     return {(clone / file, line): row[1] for (file, line, _), row in stats.stats.items()}
@@ -77,9 +77,9 @@ def _first_line(node: ast.stmt) -> int:
     return int(min(part.lineno for part in [*getattr(node, "decorator_list", ()), node]))
 
 
-def run_by_tests(clone: Path, package: str, tests: str) -> list[Function]:
-    calls = calls_under_pytest(clone, tests)
-    at_import = calls_under_pytest(clone, tests, "--collect-only")
+def run_by_tests(clone: Path, package: str, tests: str, python: str) -> list[Function]:
+    calls = calls_under_pytest(clone, python, tests)
+    at_import = calls_under_pytest(clone, python, tests, "--collect-only")
     return [
         function
         for path in sorted((clone / package).rglob("*.py"))
@@ -106,7 +106,8 @@ def main() -> None:
     clone, arguments = Path(folder).resolve(), sys.argv[end + 1 :]
     repository = Repository(clone)
     repository.git("checkout", "--", ".")
-    functions = run_by_tests(clone, package, arguments[arguments.index("--tests") + 1])
+    tests, python = (arguments[arguments.index(flag) + 1] for flag in ("--tests", "--python"))
+    functions = run_by_tests(clone, package, tests, python)
     print(f"The tests run {len(functions)} functions", flush=True)
     for edits, count in (PLANTS, plants), (HARMLESS, harmless):
         chosen, right = trials(functions, edits, int(count)), 0

@@ -5,10 +5,10 @@ import re
 import tarfile
 
 import pytest
+from test_workflows import Hosted
 
 import act
 import github_standin
-from test_workflows import Hosted
 
 SUITE = """
     import lib

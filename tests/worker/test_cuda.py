@@ -12,6 +12,7 @@ from torch.autograd import DeviceType
 from scratch import ROOT, as_side, run
 from torchpace import kit
 from torchpace.worker.probes import operators
+from torchpace.worker.probes.modules import Modules
 from torchpace.worker.probes.places import Places
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="these stand in for a GPU")
@@ -149,7 +150,8 @@ def test_operators_weigh_what_their_kernels_do_and_only_the_codes_waits_count(
         return sorted([*real, *added], key=lambda one: (one.start_ns(), -one.end_ns()))
 
     as_side(monkeypatch, tmp_path)
-    recording = operators.Recording(call, record, Places(str(ROOT / "tests")))
+    marked = operators.MarkedCall(call, Places(str(ROOT / "tests")), Modules())
+    recording = operators.Recording(record(marked), marked)
     outermost = kit.outermost(recording.events)
     seconds = {row["name"]: round(row["seconds"]) for row in recording.grouped(outermost)}
     assert seconds == {"aten::matmul": 3, "aten::sum": 1, "aten::item": 0, "triton_poi_0": 2}

@@ -15,7 +15,7 @@ import psutil
 
 from torchpace.worker import origins
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 CONFIG = {
     "version": 1,
