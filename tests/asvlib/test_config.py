@@ -80,6 +80,7 @@ KEPT = '[project]\nname = "café"\npytest = 1\n\n[tool.torchpace]\npytest = "spe
 
 def workspace(folder, text, **settings):
     (folder / "pyproject.toml").write_text(text, encoding="utf-8", newline="")
+    run(["git", "init"], folder)
     return Workspace(folder, Common(note=print, **settings))
 
 
@@ -88,8 +89,9 @@ def test_pyproject_keeps_the_suite_its_needs_and_asvs_keys(tmp_path, saved):
     (tmp_path / "needs.txt").touch()
     more = """pytest_args = "-k 'a or b'"\nrequirements = ["needs.txt", "six"]\nhash_length = 5"""
     found = workspace(tmp_path, saved(KEPT + more), pytest_args=["--slow"])
-    assert (found.name, found.suite, found.conf.hash_length) == ("café", tmp_path / "speed", 5)
-    assert found.pytest.arguments == ["-k", "a or b", "--slow"]
+    (suite,) = found.suites
+    assert (found.name, suite.folder, found.conf.hash_length) == ("café", tmp_path / "speed", 5)
+    assert suite.arguments == ("-k", "a or b", "--slow")
     assert found.requirements == ["pytest>=7", tmp_path / "needs.txt", "six"]
     assert found.results == tmp_path / ".asv/results"
 
@@ -130,8 +132,8 @@ def test_a_relative_folder_for_models_is_the_same_wherever_a_side_runs(tmp_path,
 
 
 def test_a_part_of_the_kept_suite_keeps_its_names(tmp_path):
-    found = workspace(tmp_path, KEPT, pytest=tmp_path / "speed/nn/test_a.py")
-    assert (found.suite, found.pytest.path.name) == (tmp_path / "speed", "test_a.py")
+    (suite,) = workspace(tmp_path, KEPT, pytest=tmp_path / "speed/nn/test_a.py").suites
+    assert (suite.folder, suite.path.name) == (tmp_path / "speed", "test_a.py")
 
 
 def test_pytest_cases_are_not_stored_among_those_of_an_asv_suite(project):

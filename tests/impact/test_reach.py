@@ -139,7 +139,7 @@ def test_the_report_names_the_changed_functions_that_ran_and_those_that_did_not(
     report = library.torchpace("compare", status=1).stdout
     assert "3 measured · 1 identical" in report
     assert "changed functions that it ran: inner" in report
-    assert "not benchmarked: Metric.reset." in report
+    assert "run by no case: Metric.reset (lib.py:9)." in report
 
 
 def test_a_function_whose_benchmark_is_left_out_is_not_called_unbenchmarked(library):

@@ -172,7 +172,7 @@ def test_each_suggested_command_does_what_the_report_says(mixed, page, tmp_path)
 
 def test_a_pass_has_no_step_and_one_cut_short_says_so_first(mixed, page, tmp_path):
     fine = [row(mixed, "time_meant_too"), row(mixed, "time_apart")]
-    passing = {**mixed.data, "verdict": "same", "cases": fine, "accept": []}
+    passing = {**mixed.data, "verdict": "same", "cases": fine, "accept": [], "edits": []}
     visit(page, tmp_path, passing)
     assert page.locator("h1").inner_text() == "Passes: no regression"
     assert page.locator(".command, .bad, .notice").count() == 0
@@ -182,7 +182,7 @@ def test_a_pass_has_no_step_and_one_cut_short_says_so_first(mixed, page, tmp_pat
     assert rows(page, "identical") == {"suite.time_apart": "identical"}
 
     fine.append(row(mixed, "time_quick", verdict="inconclusive", pairs=[], ratio=None, base=None))
-    for how, headline in {"deadline": "Passes, with", "interrupt": "Interrupted, with"}.items():
+    for how, headline in {"deadline": "No verdict:", "interrupt": "Interrupted, with"}.items():
         visit(page, tmp_path, {**passing, "ended_by": how})
         assert page.locator("h1").inner_text() == f"{headline} 1 case not reached"
         notice = page.locator("header .notice").inner_text()
@@ -192,7 +192,7 @@ def test_a_pass_has_no_step_and_one_cut_short_says_so_first(mixed, page, tmp_pat
         assert "It leaves out 1 not timed" in page.inner_text("header")
 
 
-def test_tests_are_shown_by_function_and_never_sent_to_explain(mixed, page, tmp_path):
+def test_tests_are_shown_by_function_and_sent_to_explain(mixed, page, tmp_path):
     work = {"case": "test_a.test_f", "function": "f", "counter": "operators", "place": "lib.py:3"}
     left_out = {"test_a.test_x": HOSTILE, "test_a.test_y": "skipped", "test_a.test_z": "skipped"}
     data = mixed.data | {
@@ -210,8 +210,9 @@ def test_tests_are_shown_by_function_and_never_sent_to_explain(mixed, page, tmp_
     assert reasons.all_inner_texts() == ["2 tests skipped", f"1 test {HOSTILE}"]
     reasons.first.click()
     assert page.locator("li:visible").all_inner_texts() == ["test_a.test_y", "test_a.test_z"]
-    (suggestion,) = advice.for_failures(Comparison.model_validate(data)).suggestions
-    assert suggestion.to_paste == "Perf-Accept: ^test_a\\.test_f$\nPerf-Accept: ^f$"
+    explain, accept = advice.for_failures(Comparison.model_validate(data)).suggestions
+    assert explain.to_paste.startswith("torchpace explain test_a.test_f ")
+    assert accept.to_paste == "Perf-Accept: ^test_a\\.test_f$\nPerf-Accept: ^f$"
 
 
 def test_two_thousand_cases_make_a_short_page_and_a_comment_that_fits(mixed, page, tmp_path):

@@ -95,14 +95,13 @@ TEST, TIMED = "def test_it(): pass", "def test_it(benchmark): benchmark(int)"
 )
 def test_the_suite_is_the_best_that_the_project_has(own, files, arguments, chosen):
     own.write(files)
-    said = own.torchpace("init", *arguments).stderr
+    own.torchpace("init", *arguments)
     assert {key: config(own)[key] for key in config(own).keys() & {"pytest", "tests"}} == chosen
     assert bool(list(own.path.rglob("example.py"))) == (not chosen)
     before = contents(own)
     own.torchpace("init", *arguments)
     assert contents(own) == before
-    history = (own.path / ".github/workflows/benchmark-history.yml").exists()
-    assert history == ("no history" not in said) == (set(chosen) != {"tests"})
+    assert (own.path / ".github/workflows/benchmark-history.yml").exists()
 
 
 def test_tests_beside_a_kept_asv_suite_reach_only_the_pull_requests_workflow(project):

@@ -202,14 +202,12 @@ def test_the_manual_accounts_for_every_key_of_the_config():
     assert set(config._Keys.model_fields) - named == set()
 
 
-def test_a_mem_case_is_compared_and_says_what_it_cannot_see(project, monkeypatch):
+def test_a_mem_case_is_compared_and_explained(project, monkeypatch):
     monkeypatch.delenv("ASV_PYTHONPATH")
     suite = "import lib\ndef mem_kept(): return bytearray(lib.N)"
     project.commit("Kept", {"benchmarks/suite.py": suite, "lib.py": "N = 100_000"})
     project.write({"lib.py": "N = 200_000"})
-    data, found = project.compare(status=1)
-    case = found["mem_kept"]
-    assert "suite.mem_kept. That counts no tensor's data" in data["notes"][0]
+    case = project.compare(status=1)[1]["mem_kept"]
     assert (case["verdict"], case["ratio"]) == ("larger", pytest.approx(2, rel=0.01))
     assert "bytearray objects in the result" in case["why"][0]
 

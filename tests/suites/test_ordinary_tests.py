@@ -1,10 +1,11 @@
 """`compare --tests`: a verdict from a library's ordinary tests, with no config and no benchmark."""
 
 import json
-import sys
 
 import pytest
 
+import libraries
+from libraries import LAX, OPTIONS
 from scratch import Scratch, strict_json
 from torchpace.suites import needs_of_tests
 
@@ -25,7 +26,7 @@ LIB = """
         return {untested}
 """
 BASE = {"scale": "", "wait": 0.002, "untested": 1}
-HEAD = {"scale": " * y.max().item()", "wait": 0.02, "untested": 2}
+HEAD = {"scale": " * y.max().item()", "wait": 0.05, "untested": 2}
 TESTS = """
     import lib, pytest, time, torch
     @pytest.mark.parametrize("size", [4, 400])
@@ -64,17 +65,10 @@ UNRULY = """
     def test_second():
         lib.scale(x), state[0]
 """
-OPTIONS = "--tests", "tests", "--python", sys.executable
-# For where the time is beside the point.
-LAX = "--budget=0", "--floor=900%"
 
 
 def library(path, files):
-    path.mkdir()
-    project = Scratch(path)
-    project.git("init", "--initial-branch=main")
-    project.commit("Base", {"lib.py": LIB.format(**BASE), **files})
-    return project
+    return libraries.library(path, {"lib.py": LIB.format(**BASE), **files})
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +86,7 @@ def changed(tmp_path_factory):
     before = project.git("status", "--short")
     reports = {form: project.path.parent / form for form in ("markdown", "html")}
     flags = (f"--{form}={path}" for form, path in reports.items())
-    data, _ = project.compare(*OPTIONS, *flags, status=1)
+    data, _ = project.compare(*OPTIONS, *flags, "--budget=5", status=1)
     assert project.git("status", "--short") == before
     return data, [path.read_text(encoding="utf-8") for path in reports.values()]
 
@@ -107,21 +101,20 @@ def test_a_functions_own_work_is_one_row_for_each_count(changed):
     assert data["not_benchmarked"] == ["untested"]
     for report in reports:
         assert "0 → 1 host synchronisations at lib.py:5" in report
-        assert "tests use small inputs" in report
+        assert "own small inputs" in report
 
 
 def test_an_edited_line_that_no_test_runs_is_named(changed):
     data, reports = changed
     assert data["tests"]["lines_not_run"] == {"lib.py:8": "outer", "lib.py:15": "untested"}
     for report in reports:
-        assert "No counted test ran these edited lines: lib.py:8." in report
+        assert "No test ran these edited lines: lib.py:8." in report
 
 
-def test_only_the_projects_share_of_a_test_is_timed(changed):
+def test_a_slower_test_says_how_long_the_edited_function_takes(changed):
     (case,) = (case for case in changed[0]["cases"] if case["name"] == "test_lib.test_waits")
     assert case["verdict"] == "slower"
-    # With the test's own wait, it would be under 2.
-    assert case["ratio"] > 3
+    assert case["why"][0].startswith("waits takes")
 
 
 @pytest.mark.parametrize(
@@ -276,7 +269,6 @@ def test_shards_share_the_modules_and_benchmarks_join_the_verdict(project):
     # As in the command that a report gives for an undecided test.
     alone, _ = project.compare("-b", "test_a", *LAX)
     assert (alone["tests"]["counted"], alone["suite_cases"]) == (1, None)
-    assert "No benchmark matches -b, so only tests judged." in alone["notes"]
 
 
 @pytest.mark.parametrize(

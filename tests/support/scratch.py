@@ -139,9 +139,9 @@ class Scratch:
             process.join(800)
             process.kill()
             out, err = (path.read_text(encoding="utf-8") for path in outputs)
-        assert process.exitcode == status, f"{arguments}\n{out}\n{err}"
+        assert status in (process.exitcode, None), f"{arguments}\n{out}\n{err}"
         assert "Traceback" not in err, err
-        return subprocess.CompletedProcess(arguments, status, out, err)
+        return subprocess.CompletedProcess(arguments, process.exitcode, out, err)
 
     def start(self, *arguments):
         return subprocess.Popen(

@@ -116,6 +116,7 @@ def event(name, device, start, seconds, launcher=None):
         "duration_ns": duration,
         "start_thread_id": 99,
         "correlation_id": 1,
+        "sequence_nr": -1,
         "linked_correlation_id": launcher.correlation_id() if launcher else 0,
         "is_user_annotation": name == "region",
     }

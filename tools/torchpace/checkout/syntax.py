@@ -31,6 +31,8 @@ class Function:
     text: str
     lines: range = dataclasses.field(compare=False)
     reads: frozenset[str] = dataclasses.field(compare=False)
+    # Whether calling it may give a generator, which does nothing until it is iterated.
+    lazy: bool = dataclasses.field(default=False, compare=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -162,7 +164,7 @@ def _function_parts(
 ) -> Iterator[Function | Statement]:
     first = min(part.lineno for part in (node, *node.decorator_list))
     lines = range(first, (node.end_lineno or first) + 1)
-    yield Function(owner + node.name, place + ast.dump(node), lines, _reads(node))
+    yield Function(owner + node.name, place + ast.dump(node), lines, _reads(node), _is_lazy(node))
     if node.decorator_list:
         # A decorator runs at import, and may register the function or replace it.
         calls = ast.Tuple(node.decorator_list)
@@ -174,6 +176,14 @@ def _function_parts(
             registers=_registers(node),
             line=first,
         )
+
+
+def _is_lazy(function: ast.AST) -> bool:
+    return any(
+        isinstance(node, ast.Yield | ast.YieldFrom)
+        or (isinstance(node, ast.Return) and isinstance(node.value, ast.GeneratorExp))
+        for node in ast.walk(function)
+    )
 
 
 def _import_parts(node: ast.Import | ast.ImportFrom, owner: str, place: str) -> Iterator[Statement]:

@@ -16,6 +16,7 @@ from torchpace.measure.process import Stopped
 from torchpace.measure.workers import SideCase
 from torchpace.records import CaseVerdict, WorkChange
 from torchpace.stats.estimate import Reading
+from torchpace.worker.protocol import FIRST_CALL
 
 Values = Mapping[SideCase, Mapping[str, float]]
 
@@ -27,6 +28,8 @@ class _Counter(NamedTuple):
 
 
 _COUNTERS = {"peak_bytes": _Counter("bytes", 4096), "graph_breaks": _Counter("breaks", 1)}
+# A first call pays for page faults and for each library's lazy start.
+_FIRST_CALL_CUSHION = 1e-3
 
 
 def of_suite(cases: Sequence[Case]) -> dict[Case, list[Case]]:
@@ -103,6 +106,11 @@ def of(timed: Measurement, part: Case, named: bool) -> Measurement | None:
     return measurement if named or max(first, default=0) >= _COUNTERS[name].least else None
 
 
+def cushion(clock: str) -> float:
+    """The seconds that are added to each of its readings."""
+    return _FIRST_CALL_CUSHION if clock == FIRST_CALL else CLOCK_CUSHION
+
+
 def clocks(timed: Measurement, names: Sequence[str]) -> Iterator[Measurement]:
     """Those of these clocks that have run in the case on both sides."""
     for name in names:
@@ -110,7 +118,7 @@ def clocks(timed: Measurement, names: Sequence[str]) -> Iterator[Measurement]:
             _part(side.case, name, observed_by=side.case.name, clock=name)
             for side in timed.side_cases
         ]
-        measurement = _measurement(timed, cases, timed.observed, name, CLOCK_CUSHION)
+        measurement = _measurement(timed, cases, timed.observed, name, cushion(name))
         if measurement.rounds and not measurement.stopped:
             yield measurement
 

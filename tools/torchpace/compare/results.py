@@ -9,7 +9,6 @@ from torchpace.basics import units
 from torchpace.basics.progress import Step
 from torchpace.compare import parts, verdict, work
 from torchpace.compare.scheduler import Scheduler
-from torchpace.compare.screening import CLOCK_CUSHION
 from torchpace.compare.triage import Triage
 from torchpace.measure.launcher import Launcher
 from torchpace.measure.measurement import Measurement
@@ -18,7 +17,7 @@ from torchpace.reasons.clues import of_memory
 from torchpace.reasons.edits import Edit
 from torchpace.records import Build, CaseVerdict, Comparison, EditVerdict, WorkChange
 from torchpace.records.profiles import Profile
-from torchpace.worker.protocol import PROJECT_CLOCK
+from torchpace.worker.protocol import FIRST_CALL, PROJECT_CLOCK
 
 _NOTHING = "nothing in the operators, allocations, Python calls or packages explains this"
 _WHY_LINES, _FUNCTIONS_NAMED, _FLAMES = 3, 5, 10
@@ -48,16 +47,20 @@ class Results:
     def _rows_of(self, whole: Measurement) -> list[Judged]:
         scheduler = self._scheduler
         rows = [Judged(whole, p, scheduler.verdict(whole, p)) for p in scheduler.judged(whole)]
-        if whole.case.policy.must_run:
-            return rows
         if verdict.hangs(whole):
             return rows[:1]
-        # A test that stops is left out, and one that was only counted has no time to give.
-        rows = [judged for judged in rows if judged.part.rounds and not whole.stopped]
-        clocks = [judged for judged in rows if parts.is_clock(judged.part.case)]
+        if not whole.case.policy.must_run:
+            # A test that stops is left out, and one that was only counted has no time to give.
+            rows = [judged for judged in rows if judged.part.rounds and not whole.stopped]
+        clocks = [judged for judged in rows if judged.row.clock]
+        others = [judged for judged in rows if not judged.row.clock]
+        for row in (judged.row for judged in clocks):
+            added = parts.cushion(str(row.clock))
+            row.base, row.head = (max(0, (time or 0) - added) for time in (row.base, row.head))
         if self._options.clocks or not clocks:
             return rows
-        others = [judged for judged in rows if judged not in clocks]
+        if whole.case.policy.repeatable:
+            return [*others, *(j for j in clocks if _is_worse(j.row) and not others[0].row.worse)]
         return [*others, *_telling_clocks(others[0].row, clocks)]
 
     def explain(self, launcher: Launcher, step: Step, stage: str) -> None:
@@ -134,7 +137,9 @@ class Results:
 
     def _why(self, judged: Judged, packages: list[str]) -> list[str]:
         whole, lines = judged.whole, list(judged.row.why)
-        if profiles := _profiles(whole):
+        if judged.row.clock == FIRST_CALL:
+            lines.append("only a process's first call is slower, so a cache hides the work")
+        elif profiles := _profiles(whole):
             quantity = why.quantity(judged.part.case)
             # The operators' times in a single first call are mostly page faults.
             if quantity == "time" and whole.case.policy.surveyed:
@@ -153,8 +158,6 @@ class Results:
 def _telling_clocks(test: CaseVerdict, clocks: Sequence[Judged]) -> list[Judged]:
     """A clock gets a row where it shows what the whole test does not. Otherwise it is a reason."""
     rows = [judged.row for judged in clocks]
-    for row in rows:
-        row.base, row.head = (max(0, (time or 0) - CLOCK_CUSHION) for time in (row.base, row.head))
     # A function's clock says more than the project's.
     own_clocks = [judged for judged in clocks if judged.row.clock != PROJECT_CLOCK]
     worse = [j for j in own_clocks if _is_worse(j.row)] or [j for j in clocks if _is_worse(j.row)]

@@ -38,7 +38,8 @@ class Scheduler:
         for whole in (case for case in measurements if case.begun and not case.stopped):
             with_rounds = [part for part in self.judged(whole) if part.rounds]
             recount = work.unconfirmed(whole) and self._triage.confirms(whole)
-            if recount or not all(map(self._passes_screen, with_rounds)):
+            steady = (part for part in with_rounds if not parts.is_clock(part.case))
+            if recount or not all(map(self._passes_screen, steady)):
                 self._bases[whole] = "measured"
             if self._bases.get(whole) == "identical":
                 continue
@@ -83,7 +84,8 @@ class Scheduler:
 
     def _lacks_long_pair(self, part: Measurement, finding: Finding) -> bool:
         """Only a long pair meets the calls that are slow now and then."""
-        if not (self._options.totals and part.timed and part.case.policy.repeatable):
+        is_repeated = part.timed and part.case.policy.repeatable and not parts.is_clock(part.case)
+        if not (self._options.totals and is_repeated):
             return False
         rounds = estimate.rounds(part.pairs(*part.side_cases))
         due = finding.settled or (len(rounds) >= _ROUNDS_BEFORE_LONG and not finding.suspect)

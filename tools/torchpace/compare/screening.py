@@ -109,7 +109,7 @@ class Clocked:
             )
             for function in sorted(watched)
         ]
-        return {"functions": functions, "project_clock": self._project}
+        return {"functions": functions, "project_clock": self._project, "generators": False}
 
 
 def line_groups(change: Change, code: EditedCode) -> Sequence[range]:

@@ -17,7 +17,7 @@ from torchpace.compare.by_function import WorkByFunction
 from torchpace.compare.options import Options
 from torchpace.compare.screening import Candidate, Clocked, Screened, Screening, line_groups
 from torchpace.compare.shortlist import Shortlist
-from torchpace.compare.triage import CUT_SHORT, Standing, Triage, standing_of
+from torchpace.compare.triage import CUT_SHORT, HIDDEN, Standing, Triage, standing_of
 from torchpace.impact.cache import CaseRecord
 from torchpace.impact.change import Change
 from torchpace.impact.coverage import Coverage
@@ -28,6 +28,7 @@ from torchpace.measure.measurement import Measurement, NextRound
 from torchpace.measure.workers import Workers
 from torchpace.reasons import profiling
 from torchpace.records import Comparison, TestsRun
+from torchpace.records.comparison import CHOSEN_ONLY
 from torchpace.worker.protocol import PROJECT_CLOCK
 
 # Of the time before a deadline, so much may go to the base's record.
@@ -150,13 +151,15 @@ class SurveyedTriage(Triage):
         """Where no clock has seen an edited function, the tests whose processes may have run it."""
         passed = [test for test in self._screened if test.passed]
         functions = (code for code in self.change.edited_code() if code.function)
-        if all(self._running(code, passed) for code in functions):
-            return []
-        escaping = [test for test in passed if self._footprint(test.case).escaped]
+        files = {code.file for code in functions if not self._running(code, passed)}
+        escaping = [t for t in passed if any(map(self._footprint(t.case).may_hide, files))]
         return [test.case for test in sorted(escaping, key=lambda test: -test.ratio)[:2]]
 
     def _footprint(self, case: Case) -> Footprint:
         return self._records.get(case.key, CaseRecord()).footprint
+
+    def _status(self, case: Case) -> str:
+        return self._records.get(case.key, CaseRecord()).status
 
     def _running(self, code: EditedCode, tests: Sequence[Screened]) -> list[Screened]:
         groups = line_groups(self.change, code)
@@ -278,12 +281,18 @@ class SurveyedTriage(Triage):
         if (code.file, code.function) in imports.functions:
             standing = self._of_file()
             return standing._replace(cause=standing.cause or "by its effects: it runs at import")
-        if any(self._footprint(case).escaped for case in self._timed):
-            return Standing("not run", "unless in another process; such tests were timed whole")
-        if any(self._records[case.key].status == "skipped" for case in ran_on_base):
+        hiding = [c for c in self.measurements if self.footprints[c][0].may_hide(code.file)]
+        if (standing := standing_of([case for case in hiding if case.rounds])) is not None:
+            return standing._replace(cause=standing.cause or HIDDEN)
+        word = code.function.partition(".")[0]
+        skipping = [case for case in self.chosen if self._status(case) == "skipped"]
+        # A test may skip before it comes to the function that its module names.
+        if self.coverage and any(
+            case in ran_on_base or word in self.coverage.words_in(case.module) for case in skipping
+        ):
             return Standing("not run", "but by tests that skip here")
         chosen = self.options.selection.words
-        return Standing("not run", "among the chosen tests" if chosen else None)
+        return Standing("not run", CHOSEN_ONLY if chosen else None)
 
     def _lost(self, tests: Sequence[Screened]) -> Standing | None:
         """Of code that only these tests come to, if some of them do not pass on both sides."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from torchpace.basics import units
 from torchpace.compare import work
-from torchpace.compare.triage import CUT_SHORT, Standing, Triage, standing_of
+from torchpace.compare.triage import CUT_SHORT, HIDDEN, Standing, Triage, standing_of
 from torchpace.errors import UsageError
 from torchpace.impact.cache import CaseRecord, RecordCache, SuiteRecord
 from torchpace.impact.diff import EditedCode
@@ -17,11 +17,16 @@ from torchpace.measure.traces import Trace
 from torchpace.measure.workers import SideCase, Workers
 from torchpace.reasons import profiling
 from torchpace.records import Basis
+from torchpace.records.comparison import CHOSEN_ONLY
 from torchpace.worker import protocol
 
 _ELSEWHERE = (
     "from the working tree, and the change edits it, so the sides would not each use their own."
     " Find it from __file__, which lies in the side's own copy of the repository"
+)
+_DROPPED = (
+    " now gives a generator, which the benchmark drops, so its work never runs. Return it from"
+    " the benchmark, or iterate over it"
 )
 
 
@@ -37,6 +42,8 @@ class TracedTriage(Triage):
         # Those whose trace has had the calls to meet the paths that are seldom taken.
         self._thorough: set[Measurement] = set()
         self._take_imports(launcher)
+        self._lazy = sorted(self.change.newly_lazy())
+        launcher.watchlists = {side: self._watchlist(side) for side in (0, 1)}
         self._caches = [RecordCache(side) for side in self.sides]
         self._recorded = self._caches[0].load().cases
         waiting = [case for case in measurements if case.running and not self._recall(case)]
@@ -123,7 +130,31 @@ class TracedTriage(Triage):
         if basis != "measured" and work.differ(*workers.counts.values()):
             basis, self.causes[measurement] = "measured", "its work differs"
         self.bases[measurement] = basis
+        self._stop_if_dropped(measurement, workers)
         return NextRound(rough=True, reading=basis != "identical" and not self.options.listing)
+
+    def _stop_if_dropped(self, measurement: Measurement, workers: Workers) -> None:
+        """A benchmark that drops a new generator would read faster, for work that was not done."""
+        if len(workers.work) < 2:
+            return
+        for function in self._lazy:
+            base_ran, head_ran = (
+                any(
+                    file == function[0] and line in self.change.sources.span(case.side, function)
+                    for file, line in workers.work[case]["lines"]
+                )
+                for case in measurement.side_cases
+            )
+            if base_ran and not head_ran:
+                workers.stop(measurement.side_cases[1], Stopped("failed", function[1] + _DROPPED))
+
+    def _watchlist(self, side: int) -> protocol.Watchlist:
+        spans = ((named[0], self.change.sources.span(side, named)) for named in self._lazy)
+        functions = [
+            protocol.WatchedFunction(file=file, first_line=s.start, end_line=s.stop, clock=None)
+            for file, s in spans
+        ]
+        return {"functions": functions, "project_clock": False, "generators": side == 1}
 
     def after_turns(self, measurement: Measurement, workers: Workers) -> None:
         basis, case = self.bases[measurement], measurement.case
@@ -192,13 +223,13 @@ class TracedTriage(Triage):
             return standing
         hidden = standing_of([case for case in reached if self._may_hide(case, code.file)])
         if hidden and hidden.state == "judged":
-            return Standing("judged", "if a case runs it where no trace can follow")
+            return Standing("judged", HIDDEN)
         return Standing("not run", self._others_may_run(code))
 
     def _may_hide(self, measurement: Measurement, file: str) -> bool:
         """Whether it was not traced, or another process of its own has opened the file."""
         seen = self._seen(measurement)
-        return not seen or any(footprint.escaped and file in footprint.read for footprint in seen)
+        return not seen or any(footprint.may_hide(file) for footprint in seen)
 
     def _others_may_run(self, code: EditedCode) -> str | None:
         chosen = {measurement.case for measurement in self.measurements}
@@ -208,5 +239,5 @@ class TracedTriage(Triage):
         for case in (case for case in self.cases if case not in chosen):
             record = self._recorded.get(case.key)
             if record is None or (code.file, code.function) in record.footprint.functions:
-                return "among the chosen cases"
+                return CHOSEN_ONLY
         return None

@@ -14,6 +14,7 @@ from torchpace.measure.launcher import Launcher
 from torchpace.measure.measurement import Measurement, NextRound
 from torchpace.measure.workers import Workers
 from torchpace.records import Basis, Comparison, EditState
+from torchpace.worker.protocol import FIRST_CALL
 
 
 class Standing(NamedTuple):
@@ -27,6 +28,7 @@ class Standing(NamedTuple):
 
 
 CUT_SHORT = Standing("not judged", "the comparison ended before it was complete", cut_short=True)
+HIDDEN = "if a case runs it in a process that no trace can follow"
 
 
 class Triage:
@@ -54,9 +56,9 @@ class Triage:
         # Those that the options choose, where not all of them get workers.
         self.chosen: list[Case] = []
         # The cases and parts that are to get a verdict, and the clocks that may, each with its
-        # function unless it is the whole project's.
+        # function if it has one.
         self.picked: Collection[Case] = ()
-        self.clocks: dict[str, Named | None] = {}
+        self.clocks: dict[str, Named | None] = {FIRST_CALL: None}
 
     def prepare(self) -> bool:
         """Before any worker starts. Gives whether there is anything for workers to do."""

@@ -190,6 +190,15 @@ class Change:
             if function.reads & changes.constants
         }
 
+    def newly_lazy(self) -> set[Named]:
+        """The functions that give a generator on the head, and did their work on the base."""
+
+        def is_lazy(side: int, named: Named) -> bool:
+            return any(function.lazy for function in self.sources.functions(side, *named))
+
+        edited = filter(self.sources.on_both_sides, self.functions)
+        return {named for named in edited if is_lazy(1, named) and not is_lazy(0, named)}
+
     def on_head(self, functions: Iterable[Named]) -> list[str]:
         """The names of those that the head has."""
         return sorted({name for file, name in functions if self.sources.functions(1, file, name)})

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from torchpace.measure.traces import UNWATCHED
+
 # A file, and a function of it. A lambda outside any function has no name.
 Named = tuple[str, str]
 
@@ -18,6 +20,10 @@ class Footprint(NamedTuple):
     @property
     def files(self) -> frozenset[str]:
         return self.imported | self.read | {file for file, _ in self.functions}
+
+    def may_hide(self, file: str) -> bool:
+        """Whether a process of its own, which no trace follows, may have run this file."""
+        return self.escaped and not self.read.isdisjoint([file, UNWATCHED])
 
     def joined(self, other: "Footprint") -> "Footprint":
         return Footprint(

@@ -24,6 +24,8 @@ Basis = Literal["measured", "screened", "identical"]
 ACCEPT_TRAILER = "Perf-Accept"
 # Ends a note by which a pass is not to be taken on trust.
 REVIEW = "Review it."
+# The cause of an edit's being "not run" where `-b` has left out cases that may run it.
+CHOSEN_ONLY = "among those chosen"
 
 
 class Rule(Record):

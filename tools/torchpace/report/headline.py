@@ -36,7 +36,9 @@ def _no_verdict(comparison: Comparison) -> str:
 
 def _failing(comparison: Comparison) -> str:
     cause = ", ".join(_failures(comparison)) or _lack_of_results(comparison)
-    rest = *_passing_work(comparison), *_unjudged(comparison), *_not_reached(comparison)
+    # That a broken case has not judged its edits goes without saying.
+    unjudged = [] if comparison.verdict == "broken" else _unjudged(comparison)
+    rest = *_passing_work(comparison), *unjudged, *_not_reached(comparison)
     return "; ".join([f"Fails: {cause}", *rest])
 
 

@@ -17,6 +17,8 @@ FORK, LOAD_COMPILER = b"fork", b"compiler"
 SUITE = ":suite/"
 # The clock that runs within any of the project's functions.
 PROJECT_CLOCK = "project"
+# The clock of a repeated case's first call, which fills the caches that later calls hit.
+FIRST_CALL = "first_call"
 
 # "files" notes only the files that are written, which costs little.
 Tracing = Literal["off", "files", "calls"]
@@ -55,6 +57,8 @@ class Watchlist(TypedDict):
 
     functions: list[WatchedFunction]
     project_clock: bool
+    # Whether only what runs as a generator counts.
+    generators: bool
 
 
 class Rebirth(TypedDict):
@@ -173,6 +177,8 @@ class Work(Traced, total=False):
     problem: str
     # The functions that were run in another process, beyond the worker's own trace.
     ran: list[tuple[str, int]]
+    # The lines that the watchlist's generators ran in the first call.
+    lines: list[tuple[str, int]]
 
 
 class Retained(TypedDict):

@@ -11,6 +11,7 @@ from . import protocol, surveying, system, timing
 from .adapters.base import Adapter, Runnable
 from .compat import compiler
 from .failures import Skipped
+from .probes.clocks import Clocks
 from .probes.tracing import Tracer
 from .protocol import Request, Traced
 
@@ -91,7 +92,7 @@ class CaseRunner:
             )
             return {**warmed, **traced}
         if isinstance(request, protocol.Count):
-            return self._count(case, request)
+            return self._count(case, request, setup)
         if isinstance(request, protocol.TraceOn):
             return self._trace_on(case, request)
         if isinstance(request, protocol.Retain):
@@ -102,11 +103,15 @@ class CaseRunner:
         assert isinstance(request, protocol.Facts), request
         return case.facts()
 
-    def _count(self, case: Runnable, request: protocol.Count) -> protocol.Work:
+    def _count(
+        self, case: Runnable, request: protocol.Count, setup: protocol.SetUp
+    ) -> protocol.Work:
         """The first call ends a trace, and a later one is counted."""
-        case.first_call()
+        with (watched := Clocks(setup.watchlist, self._adapter.root, lines=True)):
+            case.first_call()
         traced = self._end_trace()
         work = case.record(request.placed)
+        work["lines"] = watched.lines()
         if "trace" in traced:
             work["trace"] = traced["trace"]
             work["trace"]["ran"] += work.pop("ran", [])

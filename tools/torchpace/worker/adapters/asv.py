@@ -13,12 +13,11 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import asv_runner.benchmarks.time
 from asv_runner._aux import update_sys_path
 from asv_runner.benchmarks.timeraw import TimerawBenchmark
 from asv_runner.discovery import disc_benchmarks, get_benchmark_from_name
 
-from .. import protocol, timing, whole_calls
+from .. import protocol, whole_calls
 from ..failures import Skipped, reason
 from ..probes.instruments import Instruments
 from .axes import located, spelled
@@ -37,9 +36,6 @@ _DECLARED = {
 }
 # How much asv samples. A paired test decides that for itself.
 _SAMPLING = ("repeat", "rounds", "processes", "sample_time", "min_run_count")
-
-# asv's default timer, and the clock by which it stops sampling, must run where a case freezes time.
-asv_runner.benchmarks.time.wall_timer = timing.now
 
 
 class AsvSuite(Adapter):

@@ -8,8 +8,11 @@ import statistics
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import asv_runner.benchmarks.time
+
 from .. import protocol, system, timing
-from ..probes import memory, profile, work
+from ..compat import cpython
+from ..probes import dynamo, memory, profile, work
 from .base import Runnable
 
 _SECONDS_A_FAULT, _LONGEST_SETTLING = 1e-6, 0.4
@@ -17,6 +20,9 @@ _SECONDS_A_FAULT, _LONGEST_SETTLING = 1e-6, 0.4
 _IDLE = 0.005
 # Where a case limits its samples, up to one in so many goes to warming up.
 _WARMING_SHARE = 5
+
+# asv's default timer, and the clock by which it stops sampling, must run where a case freezes time.
+asv_runner.benchmarks.time.wall_timer = timing.now
 
 
 class RepeatedCall(Runnable):
@@ -34,6 +40,7 @@ class RepeatedCall(Runnable):
         self._benchmark, self._suite, self._facts = benchmark, suite, facts
         self._samples, self._checked, self._before_turns = samples, checked, before_turns
         self._timer: Any = None
+        self._observed: dict[str, float] = {}
         self._cold = getattr(benchmark, "warmup_time", None) == 0
         # A `timeraw_` case has no timer: it runs in a process of its own.
         self._runs_here = hasattr(benchmark, "timer")
@@ -83,7 +90,7 @@ class RepeatedCall(Runnable):
         settled = usual_faults = 0
         while True:
             start, before = timing.now(), system.pages()
-            sample = self.sample(number)
+            sample = self.sample(number) if self._timer else self._first_sample(number)
             now = timing.now()
             walls.append((now - start) / number)
             after_call()
@@ -104,6 +111,20 @@ class RepeatedCall(Runnable):
             "most_turns": self._most_turns(),
             "alone": self._runs_here and not busy_elsewhere,
         }
+
+    def _first_sample(self, number: int) -> protocol.Sample:
+        """Imports and compiling are a known price of a first call, and say nothing of a cache."""
+        samples, graphs = list[protocol.Sample](), dynamo.graphs()
+        imports = cpython.import_seconds(lambda: samples.append(self.sample(number)), timing.now)
+        (sample,) = samples
+        if self._runs_here and not self._cold and dynamo.graphs() == graphs:
+            seconds = (sample["seconds"] - sample["waited"]) * number
+            on_wall = timing.is_wall_clock(self._benchmark.timer)
+            self._observed[protocol.FIRST_CALL] = max(0, seconds - (imports if on_wall else 0))
+        return sample
+
+    def observed(self) -> dict[str, float]:
+        return self._observed
 
     def sample(self, number: int) -> protocol.Sample:
         """Over `number` calls. As in asv, `setup` runs again before each."""

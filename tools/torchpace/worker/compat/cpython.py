@@ -76,5 +76,8 @@ def import_seconds(call: Callable[[], object], clock: Callable[[], float]) -> fl
             machinery["_find_and_load"] = timed
 
     machinery["_find_and_load"] = timed
-    call()
+    try:
+        call()
+    finally:
+        machinery["_find_and_load"] = load
     return seconds

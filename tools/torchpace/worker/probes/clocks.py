@@ -49,6 +49,8 @@ class Clocks:
         self._suite, self._watches_lines = suite, lines
         self._functions = watchlist["functions"] if watchlist else []
         self._project_clock = bool(watchlist and watchlist["project_clock"])
+        lazy = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+        self._kinds = lazy if watchlist and watchlist["generators"] else inspect.CO_OPTIMIZED
         names = (function["clock"] for function in self._functions)
         self._names = [PROJECT_CLOCK, *dict.fromkeys(filter(None, names))]
         self._seconds = memoryview(mmap.mmap(-1, 8 * len(self._names))).cast("d")
@@ -105,7 +107,7 @@ class Clocks:
     def _enter(self, frame: types.FrameType, watched: list[WatchedFunction]) -> Any:
         code, thread = frame.f_code, self._thread
         function = None
-        if code.co_flags & inspect.CO_OPTIMIZED:
+        if code.co_flags & self._kinds:
             spans = (f for f in watched if f["first_line"] <= code.co_firstlineno < f["end_line"])
             function = next(spans, None)
         if thread.process != os.getpid():

@@ -1,0 +1,103 @@
+"""Every edit is judged, run by no test, or not judged for a cause; only the first two pass."""
+
+import pytest
+
+from libraries import LAX, OPTIONS, library, states
+from scratch import costs, strict_json
+
+WORK = "def work({}):\n    return {}\n"
+BASE, EDITED = WORK.format("", 1), WORK.format("spare=1", 1)
+TEST = "import lib, pytest\ndef test_it():\n    {}"
+
+
+def compare(project, *options, status=0):
+    """The headline, the rest of the report, and the JSON."""
+    output = project.path.parent / "result.json"
+    done = project.torchpace("compare", *options, f"--json={output}", status=status)
+    headline, _, rest = done.stdout.partition("\n")
+    return headline, " ".join(rest.split()), strict_json(output.read_text(encoding="utf-8"))
+
+
+def test_the_report_and_the_json_account_for_each_edit(tmp_path):
+    functions = "def judged(): return {0}\ndef unused(): return {0}\ndef lost(): return {0}\n"
+    tests = """
+        import lib
+        def test_judged():
+            lib.judged()
+        def test_lost():
+            assert lib.lost() == 1
+    """
+    project = library(tmp_path / "lib", {"lib.py": functions.format(1), "tests/test_it.py": tests})
+    project.write({"lib.py": functions.format(2)})
+    headline, report, data = compare(project, *OPTIONS, *LAX, status=3)
+    assert states(data) == {"judged": "judged", "unused": "not run", "lost": "not judged"}
+    assert headline.startswith("No verdict: 1 edited function not judged")
+    assert "3 edited functions: 1 judged, 1 run by no test, 1 not judged." in report
+    assert "lost (lib.py:3): test_it.test_lost failed on the head" in report
+
+
+@pytest.mark.parametrize(
+    ("body", "who"),
+    [
+        ("pass", "no test runs"),
+        ("pytest.skip('no GPU'), lib.work()", "only tests that skip here run"),
+        ("lib.work(), pytest.skip('no GPU')", "only tests that skip here run"),
+    ],
+)
+def test_code_that_no_test_runs_here_passes_and_the_headline_says_so(tmp_path, body, who):
+    tests = {"tests/test_it.py": TEST.format(body), "tests/test_other.py": "def test_it(): pass"}
+    project = library(tmp_path / "lib", {"lib.py": BASE, **tests})
+    project.write({"lib.py": EDITED})
+    assert compare(project, *OPTIONS)[0] == f"Passes, but {who} the change"
+
+
+def test_new_code_with_new_tests_has_nothing_to_be_compared_with(tmp_path):
+    project = library(tmp_path / "lib", {"lib.py": BASE, "tests/test_it.py": TEST.format("pass")})
+    new_test = "from lib import fresh\ndef test_fresh():\n    fresh()"
+    project.write({"lib.py": f"{BASE}def fresh():\n    return 2", "tests/test_new.py": new_test})
+    headline, _, data = compare(project, *OPTIONS)
+    assert states(data) == {"fresh": "new"}
+    assert headline == "Passes, but the new code has nothing to be compared with"
+
+
+def test_where_no_version_of_a_test_runs_on_both_sides_each_runs_its_own(tmp_path):
+    lib = "import time\ndef {}():\n    time.sleep({})"
+    files = {"lib.py": lib.format("old", 0), "tests/test_it.py": TEST.format("lib.old()")}
+    project = library(tmp_path / "lib", files)
+    project.write({"lib.py": lib.format("new", 0.05), "tests/test_it.py": TEST.format("lib.new()")})
+    _, report, data = compare(project, *OPTIONS, status=1)
+    assert states(data)["new"] == "judged"
+    assert "each side ran its own test" in report
+
+
+def test_a_test_that_hangs_only_on_the_head_fails_the_check(tmp_path):
+    config = "[tool.torchpace]\ndefault_benchmark_timeout = 1"
+    files = {
+        "lib.py": BASE,
+        "tests/test_it.py": TEST.format("lib.work()"),
+        "pyproject.toml": config,
+    }
+    project = library(tmp_path / "lib", files)
+    project.write({"lib.py": "def work():\n    while True:\n        pass"})
+    headline, report, data = compare(project, *OPTIONS, status=1)
+    assert headline == "Fails: 1 regression"
+    assert "it passes on the base, and on the head it timed out" in report
+    assert states(data) == {"work": "judged"}
+
+
+def test_a_deadline_that_comes_before_the_tests_have_run_is_no_pass(tmp_path):
+    test = TEST.format("__import__('time').sleep(15), lib.work()")
+    project = library(tmp_path / "lib", {"lib.py": BASE, "tests/test_it.py": test})
+    project.write({"lib.py": EDITED})
+    headline, _, _ = compare(project, *OPTIONS, "--deadline=3", status=3)
+    assert not headline.startswith("Passes")
+
+
+def test_benchmarks_give_the_same_account(project):
+    lib = costs()["lib.py"] + "\ndef used(): return {0}\ndef unused(): return {0}"
+    suite = "import lib\ndef track_it(): return lib.used() * 0"
+    project.commit("Functions", {"lib.py": lib.replace("{0}", "1"), "benchmarks/suite.py": suite})
+    project.write({"lib.py": lib.replace("{0}", "2")})
+    headline, _, data = compare(project)
+    assert states(data) == {"used": "judged", "unused": "not run"}
+    assert headline == "Passes, with 1 edited function run by no case"

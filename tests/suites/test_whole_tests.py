@@ -1,0 +1,140 @@
+"""A test runs whole, once, in a fresh process, and all that it does counts."""
+
+import pytest
+
+from libraries import LAX, OPTIONS, library, states
+
+SLOWED = """
+    import asyncio, functools, multiprocessing, threading
+    from time import sleep
+    def generator():
+        yield sleep({0})
+    async def coroutine():
+        sleep({0})
+    def closure():
+        return lambda: sleep({0})
+    def in_thread():
+        sleep({0})
+    def in_child():
+        sleep({0})
+    def in_fixture():
+        sleep({0})
+    @functools.lru_cache
+    def cached():
+        sleep({0})
+    def stateful(items):
+        sleep({0}), items.pop()
+    def small_part():
+        sleep({0} / 10)
+"""
+TESTS = """
+    import asyncio, lib, multiprocessing, pytest, threading, time
+    def test_generator():
+        list(lib.generator())
+    def test_coroutine():
+        asyncio.run(lib.coroutine())
+    def test_closure():
+        lib.closure()()
+    @pytest.mark.parametrize("kind", ["thread", "child"])
+    def test_elsewhere(kind):
+        start = dict(thread=threading.Thread, child=multiprocessing.context.ForkProcess)[kind]
+        (runner := start(target=getattr(lib, f"in_{kind}"))).start()
+        runner.join()
+    @pytest.fixture(scope="session")
+    def prepared():
+        lib.in_fixture()
+    def test_fixture(prepared):
+        pass
+    def test_cached():
+        lib.cached()
+    @pytest.fixture
+    def items():
+        return [1]
+    def test_stateful(items):
+        lib.stateful(items)
+    def test_small_part():
+        time.sleep(0.1), lib.small_part()
+"""
+FUNCTIONS = [
+    "generator", "coroutine", "closure", "in_thread", "in_child", "in_fixture", "cached",
+    "stateful", "small_part",
+]  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def slowed(tmp_path_factory):
+    files = {"lib.py": SLOWED.format(0), "tests/test_it.py": TESTS}
+    project = library(tmp_path_factory.mktemp("whole") / "lib", files)
+    project.write({"lib.py": SLOWED.format(0.04)})
+    return project.compare(*OPTIONS, status=1)[0]
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_a_slower_function_fails_the_check_however_it_is_run(slowed, function):
+    failing = (case for case in slowed["cases"] if case["regression"])
+    reasons = [line for case in failing for line in case["why"]]
+    assert f"changed functions that it ran: {function}" in reasons
+    assert states(slowed)[function] == "judged"
+
+
+def test_a_function_that_is_a_small_part_of_its_test_has_a_row_of_its_own(slowed):
+    failing = {case["name"] for case in slowed["cases"] if case["regression"]}
+    assert "test_it.test_small_part:small_part" in failing
+    assert "test_it.test_small_part" not in failing
+
+
+@pytest.mark.parametrize(
+    ("base", "head"),
+    [
+        ("from parts import quick as work", "from parts import slow as work"),
+        ("import parts\nwork = parts.quick", "import parts\nwork = parts.slow"),
+        (
+            "import parts\nclass Job(parts.Quick): pass\nwork = Job().run",
+            "import parts\nclass Job(parts.Quick):\n def run(self): parts.slow()\nwork = Job().run",
+        ),
+    ],
+    ids=["import", "alias", "override"],
+)
+def test_an_edit_of_unknown_effect_reaches_the_tests_that_import_it(tmp_path, base, head):
+    parts = """
+        import time
+        def quick(): pass
+        def slow(): time.sleep(0.05)
+        class Quick:
+            def run(self): pass
+    """
+    test = "import lib\ndef test_it():\n    lib.work()"
+    project = library(
+        tmp_path / "lib", {"lib.py": base, "parts.py": parts, "tests/test_it.py": test}
+    )
+    project.write({"lib.py": head})
+    assert project.compare(*OPTIONS, status=1)[1]["test_it"]["verdict"] == "slower"
+
+
+def test_the_backward_pass_and_a_built_models_work_are_charged_to_the_edited_line(tmp_path):
+    lib = """
+        import torch
+        class Twice(torch.autograd.Function):
+            forward = staticmethod(lambda context, x: x * 2)
+            backward = staticmethod(lambda context, grad: grad + grad + 0 + 0 + 0)
+        def double(x):
+            return {}
+        def build():
+            return torch.nn.Sequential(*[torch.nn.ReLU()] * {})
+    """
+    tests = """
+        import lib, torch
+        def test_backward():
+            lib.double(torch.ones(4, requires_grad=True)).sum().backward()
+        def test_model():
+            lib.build()(torch.ones(4))
+    """
+    files = {"lib.py": lib.format("x * 2", 1), "tests/test_it.py": tests}
+    project = library(tmp_path / "lib", files)
+    project.write({"lib.py": lib.format("Twice.apply(x)", 5)})
+    data, _ = project.compare(*OPTIONS, *LAX)
+    rows = [row for row in data["work"] if row["counter"] == "operators"]
+    assert {row["place"]: row["head"] - row["base"] for row in rows} == {
+        "lib.py:7": 3,
+        "lib.py:9": 4,
+    }
