@@ -100,6 +100,7 @@ def test_a_change_to_the_lock_file_alone_is_judged(library):
     assert data["notes"] == ["Packages differ: tp-dep 1 → 2."]
 
 
+@pytest.mark.slow
 def test_a_group_may_name_the_projects_own_extra_and_uvs_variables_are_obeyed(library, monkeypatch):
     groups = 'dev = [{ include-group = "all" }]\n    all = ["tp_demo[fast]"]'
     library.commit("Own", {"pyproject.toml": library.pyproject.replace('dev = ["tp-dev"]', groups)})

@@ -125,6 +125,7 @@ def test_the_change_that_adds_the_suite_is_judged_by_it(project):
     assert project.compare(base, head, "--base-suite")[1]["track_n"]["verdict"] == "same"
 
 
+@pytest.mark.slow
 def test_a_change_that_mends_the_build_passes_if_its_cases_run(project):
     project.configure(
         environment_type="virtualenv", build_command=["python -c 'import lib'"], install_command=[]

@@ -31,6 +31,7 @@ SUITE = """
 """
 
 
+@pytest.mark.slow
 def test_a_copy_and_a_break_that_cost_no_time_are_found_and_placed(project):
     project.commit("Plain", {"benchmarks/suite.py": SUITE, "lib.py": LIB.format("")})
     project.write({"lib.py": LIB.format("x = x.clone(); torch._dynamo.graph_break()")})

@@ -43,6 +43,7 @@ def cases(tmp_path_factory):
         return project.compare(status=1)[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["time_collector", "time_cached:first_call", "peakmem_child", "mem_result"]
 )
@@ -50,6 +51,7 @@ def test_it_is_a_regression(cases, name):
     assert cases[name]["regression"]
 
 
+@pytest.mark.slow
 def test_a_first_call_has_a_row_only_where_it_shows_what_later_calls_do_not(cases):
     assert cases["time_cached"]["verdict"] == "same"
     assert "time_collector:first_call" not in cases

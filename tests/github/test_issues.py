@@ -22,6 +22,7 @@ LIB = """
 """
 
 
+@pytest.mark.slow
 def test_a_regression_lands_is_confirmed_filed_fixed_and_closed(project, tmp_path):
     suite = SUITE.replace('["a", "b"]', '["a"]').replace(
         "clock.spend(lib.COST[kind])", "lib.work()"

@@ -199,6 +199,7 @@ def test_a_merge_queue_is_judged_and_nothing_passes_unmeasured(hosted, tmp_path)
         assert hint in done.log
 
 
+@pytest.mark.slow
 def test_history_is_stored_confirmed_filed_and_deployed_anew_each_time(hosted):
     hosted.adopt()
     for _ in range(2):
@@ -257,6 +258,7 @@ def test_the_manuals_workflows_and_inits_pass_actionlint_with_the_inputs_that_ex
     assert run(["actionlint", *paths], hosted.path).stdout == ""
 
 
+@pytest.mark.slow
 def test_pytest_benchmarks_with_no_config_get_a_verdict_and_a_site(hosted):
     hosted.adopt()
     hosted.git("rm", "-r", "perf")

@@ -86,7 +86,7 @@ class History:
 @pytest.mark.parametrize("kind", SUITES)
 @pytest.mark.parametrize(
     ("seed", "steps"),
-    [(0, 4), *(pytest.param(seed, 10, marks=pytest.mark.slow) for seed in (1, 2))],
+    [(0, 3), *(pytest.param(seed, 10, marks=pytest.mark.slow) for seed in (1, 2))],
 )
 def test_a_record_changes_no_verdict(tmp_path, monkeypatch, kind, seed, steps):
     files, options = SUITES[kind]

@@ -28,10 +28,10 @@ def grown(tmp_path_factory):
 
 def test_run_stores_each_modules_counts_and_the_record_that_a_comparison_needs(grown):
     grown.torchpace("run", "ALL", *OPTIONS)
-    counts = [grown.stored(commit, *OPTIONS) for commit in ("HEAD^", "HEAD")]
+    counts = [grown.stored(commit, *OPTIONS[:2]) for commit in ("HEAD^", "HEAD")]
     assert [stored["track_operators"]["value"] for stored in counts] == [3, 5]
     assert counts[1]["track_synchronisations"]["value"] == 1
-    grown.torchpace("publish", *OPTIONS, "--asv-pages=never")
+    grown.torchpace("publish", *OPTIONS[:2], "--asv-pages=never")
     assert "test_lib" in (grown.path / ".asv/html/index.html").read_text(encoding="utf-8")
 
     grown.write({"lib.py": LIB.format(" + 1 + 1 + 1", 2)})
@@ -43,16 +43,18 @@ def test_run_stores_each_modules_counts_and_the_record_that_a_comparison_needs(g
 
 def test_explain_takes_a_test(grown, tmp_path):
     done = grown.torchpace("explain", "test_work", "HEAD^", *OPTIONS, "-o", tmp_path)
-    assert "aten::add: 1 → 3 calls at lib.py:3" in " ".join(done.stdout.split())
+    assert "aten::add: 1 → 3 calls, +16 B at lib.py:3" in " ".join(done.stdout.split())
     assert (tmp_path / "flame.html").exists()
 
 
+@pytest.mark.slow
 def test_explain_takes_a_command(grown, tmp_path):
     command = "--command=python -c 'import lib, torch; lib.work(torch.ones(1))'"
     done = grown.torchpace("explain", "time_run", "HEAD^", command, *OPTIONS[2:], "-o", tmp_path)
-    assert "aten::add: 1 → 3 calls at lib.py:3" in " ".join(done.stdout.split())
+    assert "aten::add: 1 → 3 calls, +16 B at lib.py:3" in " ".join(done.stdout.split())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "row"),
     [("lib.work()", "test_it.test_it"), ("time.sleep(0.1), lib.work()", "test_it.test_it:work")],

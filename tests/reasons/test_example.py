@@ -5,12 +5,15 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
+
 from scratch import ROOT, Scratch, run
 
 # The tests have a cache of their own, in which the model would be fetched for every run.
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "huggingface")
 
 
+@pytest.mark.slow
 def test_the_manuals_edit_gets_the_manuals_reason(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HOME", os.environ.get("HF_HOME", str(CACHE)))
     manual = (ROOT / "docs/example.md").read_text(encoding="utf-8")

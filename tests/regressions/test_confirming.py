@@ -11,6 +11,7 @@ def api(project):
     return torchpace.Project(project.path)
 
 
+@pytest.mark.slow
 def test_two_commits_that_share_a_step_are_two_regressions(project, api):
     start = project.commit("Count", counter(100))
     first = project.commit("Accepted\n\nPerf-Accept: track_n", counter(150))

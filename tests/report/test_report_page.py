@@ -156,7 +156,8 @@ def test_each_suggested_command_does_what_the_report_says(mixed, page, tmp_path)
     page.goto(written[1].as_uri())
     assert "inconclusive" not in page.text_content("dl") + page.inner_text("body") + said
     settle = page.locator("[data-section=undecided] .command").inner_text()
-    assert run(settle).startswith("Passes, with 1 accepted regression\n1 slower  ")
+    settled = "Passes, with 1 accepted regression, 6 edited functions run by no chosen case"
+    assert run(settle).startswith(f"{settled}\n1 slower  ")
     assert mixed.torchpace("explain", "suite.time_meant").stdout.startswith("suite.time_meant  ")
 
     waiting = row(mixed, "time_apart", verdict="inconclusive", pairs=[], ratio=None, base=None)

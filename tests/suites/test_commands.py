@@ -56,6 +56,7 @@ def test_a_command_gets_its_time_its_processes_memory_and_a_reason_with_no_confi
     assert app.git("status", "--short") == "M model.py"
 
 
+@pytest.mark.slow
 def test_a_python_commands_work_is_counted(tmp_path):
     text = "import torch\nx = torch.ones(9)\nfor _ in range(3):\n    x = x + 1{}\n"
     app = application(tmp_path / "app", {"src/run.py": text.format("")})

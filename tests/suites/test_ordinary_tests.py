@@ -140,6 +140,7 @@ def test_a_test_that_writes_or_starts_a_process_is_an_ordinary_test(changed, nam
     assert f"test_unruly.{name}" not in changed[0]["tests"]["left_out"]
 
 
+@pytest.mark.slow
 def test_with_the_bases_record_only_tests_that_reach_the_change_run(tmp_path, monkeypatch):
     logging = """
         import os, pytest

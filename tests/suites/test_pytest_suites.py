@@ -83,6 +83,7 @@ def compare(project, python):
     )
 
 
+@pytest.mark.slow
 def test_a_regression_is_explained_though_the_last_rounds_were_of_another_file(project, compare):
     noisy = """
         import clock, lib, os, random
@@ -455,6 +456,7 @@ TENSORS = """
 """
 
 
+@pytest.mark.slow
 def test_beside_pytest_benchmark_and_xdist_a_test_has_its_peak_tensor_bytes(tmp_path):
     python = interpreter(tmp_path / "python", "pytest-benchmark", "pytest-xdist", "torch", "numpy")
     files = {"lib.py": "SIZE = 4096", "pytest.ini": "[pytest]\naddopts = -n 2 --benchmark-only"}

@@ -6,7 +6,7 @@ from scratch import Scratch
 
 OPTIONS = "--tests", "tests", "--python", sys.executable
 # For where the time is beside the point.
-LAX = "--budget=0", "--floor=100000%"
+LAX = "--budget=0", "--floor=1000%"
 # The plugins of torchpace's own environment would take longer to load than these tests to run.
 LEAN = {"pytest.ini": "[pytest]\naddopts = --disable-plugin-autoload"}
 

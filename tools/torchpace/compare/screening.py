@@ -130,6 +130,7 @@ class Screening:
             for code in change.edited_code()
             for lines in (line_groups(change, code) if code.function else ())
         ]
+        self._outcomes: dict[Case, dict[int, Outcome]] = collections.defaultdict(dict)
         self.done: dict[Case, Screened] = {}
         # Then the check is about to fail, and running on would only take long.
         self._has_culprit = False
@@ -178,21 +179,17 @@ class Screening:
         return wave
 
     def _on_both_sides(self, launcher: Launcher, wave: Sequence[Candidate]) -> dict[SideCase, Case]:
-        """Each side's own case for each candidate. One that a side lacks is settled here."""
-        inventories = [launcher.inventory(side) for side in (0, 1)]
+        """Each side's own case for each candidate. A side that lacks one is settled here."""
         side_cases: dict[SideCase, Case] = {}
-        for case in (candidate.case for candidate in wave):
-            own = [inventory.counterpart(case) for inventory in inventories]
-            if own[0] and own[1]:
-                side_cases |= {SideCase(0, own[0]): case, SideCase(1, own[1]): case}
-                continue
-            outcomes = [Outcome(SideCase(side, case)) for side in (0, 1)]
-            for outcome, counterpart, inventory in zip(outcomes, own, inventories, strict=True):
-                if counterpart is None:
-                    error = inventory.import_error(case)
-                    outcome.status = "failed" if error else "skipped"
-                    outcome.reason = error or "this version has no such test"
-            self._enter(Screened(case, *outcomes))
+        for case, side in itertools.product((candidate.case for candidate in wave), (0, 1)):
+            inventory = launcher.inventory(side)
+            if own := inventory.counterpart(case):
+                side_cases[SideCase(side, own)] = case
+            elif error := inventory.import_error(case):
+                self._enter(case, Outcome(SideCase(side, case), "failed", error))
+            else:
+                absent = "this version has no such test"
+                self._enter(case, Outcome(SideCase(side, case), "skipped", absent))
         return side_cases
 
     def _run_wave(
@@ -202,24 +199,24 @@ class Screening:
             recorded = self._waiting[side_cases[side_case]].seconds
             return launcher.timeout(side_case) + _SLOWING_ALLOWED * recorded
 
-        halves: dict[Case, dict[int, Outcome]] = collections.defaultdict(dict)
         with contextlib.closing(survey.run(launcher, list(side_cases), timeout)) as outcomes:
             for outcome in outcomes:
-                sides = halves[case := side_cases[outcome.side_case]]
-                sides[outcome.side_case.side] = outcome
-                if len(sides) < 2:
-                    continue
+                case = side_cases[outcome.side_case]
                 launcher.timeouts[case.key] = timeout(outcome.side_case)
-                self._enter(Screened(case, sides[0], sides[1]))
+                self._enter(case, outcome)
                 self._step("running the tests", len(self.done), self._total, case.label)
                 if time.monotonic() > enough_at and (self._has_culprit or self.complete):
                     return
                 if self._has_culprit and self.complete:
                     return
 
-    def _enter(self, test: Screened) -> None:
-        self.done[test.case] = test
-        del self._waiting[test.case]
+    def _enter(self, case: Case, outcome: Outcome) -> None:
+        sides = self._outcomes[case]
+        sides[outcome.side_case.side] = outcome
+        if len(sides) < 2:
+            return
+        test = self.done[case] = Screened(case, sides[0], sides[1])
+        del self._waiting[case]
         self._has_culprit |= test.hangs or (test.passed and test.ratio > _CULPRIT)
         if test.passed and test.head.lines:
             self._unseen = [pair for pair in self._unseen if not test.runs(pair[0].file, pair[1])]

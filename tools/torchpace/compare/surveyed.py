@@ -28,7 +28,7 @@ from torchpace.measure.measurement import Measurement, NextRound
 from torchpace.measure.workers import Workers
 from torchpace.reasons import profiling
 from torchpace.records import Comparison, TestsRun
-from torchpace.records.comparison import CHOSEN_ONLY
+from torchpace.records.comparison import CHOSEN_ONLY, EDITED_LINES
 from torchpace.worker.protocol import PROJECT_CLOCK
 
 # Of the time before a deadline, so much may go to the base's record.
@@ -291,8 +291,9 @@ class SurveyedTriage(Triage):
             case in ran_on_base or word in self.coverage.words_in(case.module) for case in skipping
         ):
             return Standing("not run", "but by tests that skip here")
-        chosen = self.options.selection.words
-        return Standing("not run", CHOSEN_ONLY if chosen else None)
+        if self.options.selection.words:
+            return Standing("not run", CHOSEN_ONLY)
+        return Standing("not run", EDITED_LINES if ran_on_base else None)
 
     def _lost(self, tests: Sequence[Screened]) -> Standing | None:
         """Of code that only these tests come to, if some of them do not pass on both sides."""

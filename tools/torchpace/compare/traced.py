@@ -41,6 +41,8 @@ class TracedTriage(Triage):
         self.measurements, self._unsettled = measurements, set[Measurement]()
         # Those whose trace has had the calls to meet the paths that are seldom taken.
         self._thorough: set[Measurement] = set()
+        # Why each case that drops a generator is broken.
+        self._dropped: dict[Measurement, str] = {}
         self._take_imports(launcher)
         self._lazy = sorted(self.change.newly_lazy())
         launcher.watchlists = {side: self._watchlist(side) for side in (0, 1)}
@@ -130,10 +132,10 @@ class TracedTriage(Triage):
         if basis != "measured" and work.differ(*workers.counts.values()):
             basis, self.causes[measurement] = "measured", "its work differs"
         self.bases[measurement] = basis
-        self._stop_if_dropped(measurement, workers)
+        self._note_dropped(measurement, workers)
         return NextRound(rough=True, reading=basis != "identical" and not self.options.listing)
 
-    def _stop_if_dropped(self, measurement: Measurement, workers: Workers) -> None:
+    def _note_dropped(self, measurement: Measurement, workers: Workers) -> None:
         """A benchmark that drops a new generator would read faster, for work that was not done."""
         if len(workers.work) < 2:
             return
@@ -146,7 +148,7 @@ class TracedTriage(Triage):
                 for case in measurement.side_cases
             )
             if base_ran and not head_ran:
-                workers.stop(measurement.side_cases[1], Stopped("failed", function[1] + _DROPPED))
+                self._dropped[measurement] = function[1] + _DROPPED
 
     def _watchlist(self, side: int) -> protocol.Watchlist:
         spans = ((named[0], self.change.sources.span(side, named)) for named in self._lazy)
@@ -174,6 +176,8 @@ class TracedTriage(Triage):
             if stray := self._strays(self.footprints.get(measurement, ())):
                 stop = Stopped("failed", f"it uses {stray} {_ELSEWHERE}")
                 measurement.stopped[measurement.side_cases[1]] = stop
+            if reason := self._dropped.get(measurement):
+                measurement.stopped[measurement.side_cases[1]] = Stopped("failed", reason)
         return {}
 
     def finish(self) -> None:

@@ -11,7 +11,7 @@ from torchpace.cases import Case
 from torchpace.measure.measurement import Measurement
 from torchpace.measure.process import Stopped
 from torchpace.records import CaseVerdict, Comparison, Rule, TestsRun, Verdict
-from torchpace.records.comparison import CHOSEN_ONLY
+from torchpace.records.comparison import CHOSEN_ONLY, EDITED_LINES
 from torchpace.stats import estimate, procedure
 from torchpace.stats.estimate import Pair, Round
 from torchpace.stats.procedure import Finding
@@ -200,7 +200,9 @@ def concluded(result: Comparison) -> Comparison:
     """The same, with all that follows from its cases and its account of the edits."""
     result.verdict = overall(result.cases, result.tests)
     not_run = (
-        edit for edit in result.edits if edit.state == "not run" and edit.cause != CHOSEN_ONLY
+        edit
+        for edit in result.edits
+        if edit.state == "not run" and edit.cause not in (CHOSEN_ONLY, EDITED_LINES)
     )
     result.not_benchmarked = sorted({edit.function for edit in not_run if edit.function})
     return result

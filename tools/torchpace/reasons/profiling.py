@@ -17,7 +17,7 @@ ELSEWHERE = "it runs in a process that torchpace cannot look into"
 
 
 def attempt(
-    launcher: Launcher, side_cases: Sequence[SideCase], operators: bool
+    launcher: Launcher, side_cases: Sequence[SideCase], operators: bool = True
 ) -> list[Profile] | str:
     """A profile of each case, or why there can be none."""
     if not side_cases[-1].case.can_be_profiled:

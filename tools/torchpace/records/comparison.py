@@ -24,8 +24,9 @@ Basis = Literal["measured", "screened", "identical"]
 ACCEPT_TRAILER = "Perf-Accept"
 # Ends a note by which a pass is not to be taken on trust.
 REVIEW = "Review it."
-# The cause of an edit's being "not run" where `-b` has left out cases that may run it.
-CHOSEN_ONLY = "among those chosen"
+# An edit is "not run" in these senses too: `-b` has left out cases that may run it, or cases run
+# its function, but not its lines.
+CHOSEN_ONLY, EDITED_LINES = "among those chosen", "in the lines that were edited"
 
 
 class Rule(Record):

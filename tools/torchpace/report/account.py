@@ -4,6 +4,7 @@ import collections
 
 from torchpace.basics import units
 from torchpace.records import Comparison, EditVerdict
+from torchpace.records.comparison import CHOSEN_ONLY
 from torchpace.report.document import Line, Notes
 
 _MOST_LISTED = 20
@@ -16,7 +17,8 @@ def noun(edits: list[EditVerdict]) -> str:
 def runner(comparison: Comparison) -> str:
     """What this comparison's cases are called."""
     of_tests = comparison.tests and all(case.of_test for case in comparison.cases)
-    return "test" if of_tests else "case"
+    noun = "test" if of_tests else "case"
+    return f"chosen {noun}" if comparison.selection else noun
 
 
 def not_run(comparison: Comparison) -> list[EditVerdict]:
@@ -54,14 +56,17 @@ def unjudged(comparison: Comparison) -> Notes | None:
 def remarks(comparison: Comparison) -> list[str]:
     """On the edits that pass without a verdict of their own."""
     sentences = [
-        f"Changed, but run by no {runner(comparison)}{f' {cause}' if cause else ''}:"
-        f" {units.some(names, 12)}."
+        f"Changed, but run by no {runner(comparison)}{_qualified(cause)}: {units.some(names, 12)}."
         for cause, names in _by_cause(not_run(comparison)).items()
     ]
     new = [str(edit) for edit in comparison.edits if edit.state == "new"]
     if new:
         sentences.append(f"Run only on the head, and so not compared: {units.some(new, 12)}.")
     return sentences
+
+
+def _qualified(cause: str | None) -> str:
+    return "" if cause in (None, CHOSEN_ONLY) else f" {cause}"
 
 
 def _by_cause(edits: list[EditVerdict]) -> dict[str | None, list[str]]:

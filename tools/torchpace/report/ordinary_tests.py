@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from torchpace.basics import units
 from torchpace.records import Comparison
+from torchpace.records.comparison import EDITED_LINES
 from torchpace.report.document import FoldedList, FoldedLists
 
 
@@ -27,7 +28,9 @@ def scope(comparison: Comparison) -> list[str]:
     if any(case.of_test for case in comparison.cases):
         line += " Times are of whole tests, on the tests' own small inputs."
     # A function that no test runs at all has a remark of its own.
-    unseen = {edit.function for edit in comparison.edits if edit.state != "judged"}
+    unseen = {
+        e.function for e in comparison.edits if e.state != "judged" and e.cause != EDITED_LINES
+    }
     not_run = [place for place, function in tests.lines_not_run.items() if function not in unseen]
     if not_run and tests.screened:
         return [line, f"No test ran these edited lines: {units.some(not_run, 5)}."]

@@ -13,7 +13,7 @@ import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from .. import protocol, system
+from .. import protocol, system, timing
 from ..failures import Failed, raise_again, stop_for
 from ..probes import once
 from ..probes.clocks import Clocks
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 # Other threads and processes that take less than this share of a test's time do not count.
 _IDLE = 0.05
+_SHORT_RUN = 0.5
 _NAMING = (
     "By default it looks only in files named test_*.py or *_test.py. For others, name one file, or"
     " set python_files in pytest's settings."
@@ -118,6 +119,15 @@ class WholeTest(WholeRun):
             self._plugin.run(self._item, contextlib.nullcontext())
 
         return self._fresh(lambda: once.observe(probe, run, self._suite))
+
+    def calls(self) -> dict[str, Any]:
+        """The quicker of two short runs: in one alone, any hitch would look like a cause."""
+        if self._forks and self._calls is None:
+            start, runs = timing.now(), [self.observe("calls")]
+            if timing.now() - start < _SHORT_RUN:
+                runs.append(self.observe("calls"))
+            self._calls = min(runs, key=lambda run: sum(f["seconds"] for f in run["functions"]))
+        return super().calls()
 
     def _fresh(self, run: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         return _in_fork(run) if self._forks else run()
