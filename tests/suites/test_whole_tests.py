@@ -111,6 +111,15 @@ def test_an_edit_of_unknown_effect_reaches_the_tests_that_import_it(tmp_path, ba
     assert project.compare(*OPTIONS, status=1)[1]["test_it"]["verdict"] == "slower"
 
 
+@pytest.mark.slow
+def test_a_function_that_runs_only_as_torchscript_is_judged_by_its_whole_test(tmp_path):
+    lib = "def work(x):\n    for _ in range({}):\n        x = (x @ x).tanh()\n    return x"
+    test = "import lib, torch\ndef test_it():\n    torch.jit.script(lib.work)(torch.rand(200, 200))"
+    project = library(tmp_path / "lib", {"lib.py": lib.format(1), "tests/test_it.py": test})
+    project.write({"lib.py": lib.format(2000)})
+    assert states(project.compare(*OPTIONS, status=1)[0]) == {"work": "judged"}
+
+
 def test_the_backward_pass_and_a_built_models_work_are_charged_to_the_edited_line(tmp_path):
     lib = """
         import torch

@@ -4,6 +4,7 @@ Usage: python -m figures.speed FOLDER [TOOLS]. TOOLS is the tools/ folder of ano
 torchpace, such as a release, which is then timed too.
 """
 
+import itertools
 import shutil
 import sys
 import time
@@ -43,7 +44,7 @@ def edit(path: Path, old: str, new: str) -> None:
     path.write_text(text.replace(old, new, 1) + f"\n# {time.time()}\n")
 
 
-def changes(folder: Path, records: bool) -> Iterator[tuple[str, Path, tuple[str, ...]]]:
+def changes(folder: Path) -> Iterator[tuple[str, Path, tuple[str, ...]]]:
     """Makes each change in turn, and gives its name, its project and `compare`'s arguments."""
     ours, plain = folder / "workloads", folder / "plain"
     if not ours.exists():
@@ -61,11 +62,9 @@ def changes(folder: Path, records: bool) -> Iterator[tuple[str, Path, tuple[str,
     undo()
     edit(sources / "pooling.py", "_PLANES_PER_CHUNK", "_UNUSED = 0\n_PLANES_PER_CHUNK")
     yield "getting ready", ours, ("-b", "time_.*compile", "--budget=0", "--measure-all")
-    for kept in ours.glob("*/env/torchpace/*/*/records"):
+    for kept in list(ours.glob("*/env/torchpace/**/records")):
         shutil.rmtree(kept)
-    for name in ("one function, with no record", "one function, with the base's record")[
-        : 1 + records
-    ]:
+    for name in ("one function, with no record", *["one function, with the base's record"] * 3):
         undo()
         edit(sources / "knn.py", "norms.square_()", "norms.pow_(2)")
         yield name, ours, ()
@@ -92,9 +91,10 @@ def command(plain: Path) -> Iterator[tuple[str, Path, tuple[str, ...]]]:
 
 
 def main(folder: Path, *others: str) -> None:
-    jobs = [(tools, changes(folder, not tools)) for tools in (None, *others)]
-    for tools, found in [*jobs, (None, command(folder / "plain"))]:
-        for name, project, arguments in found:
+    for number, tools in enumerate([None, *others]):
+        # Each version has its own builds and records.
+        own = folder / str(number)
+        for name, project, arguments in itertools.chain(changes(own), command(own / "plain")):
             status, seconds, result = shell.compare(project, *arguments, tools=tools)
             measured = sum(case.basis == "measured" and bool(case.pairs) for case in result.cases)
             about = f"{result.verdict}, status {status}, {measured} measured"

@@ -60,5 +60,5 @@ def failed_command(problem: str, arguments: Sequence[str], how: str, output: str
 
 def nearest(wanted: str, names: Iterable[str]) -> str:
     """The end of an error about an unknown name: the known names most like it."""
-    found = difflib.get_close_matches(wanted, sorted(set(names)), n=5, cutoff=0)
-    return f" Nearest: {', '.join(found)}" if found else ""
+    closest = difflib.get_close_matches(wanted, sorted(set(names)), n=5, cutoff=0)
+    return f" Nearest: {', '.join(closest)}" if closest else ""

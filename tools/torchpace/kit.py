@@ -398,10 +398,10 @@ def events(call: Call, trace: str | None = None, **options: Any) -> list[Any]:
         call()
     finally:
         quietly(lambda: run.__exit__(None, None, None))
-    found = sorted(run.kineto_results.events(), key=lambda e: (e.start_ns(), -e.end_ns()))
+    in_order = sorted(run.kineto_results.events(), key=lambda e: (e.start_ns(), -e.end_ns()))
     if trace:
         run.export_chrome_trace(trace)
-    return found
+    return in_order
 
 
 def quietly(call: Call) -> None:
@@ -473,9 +473,9 @@ def needs(
     device = device_in_use(device)
     if device != "cpu":
         _need_gpus(device, gpus)
-    found = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    if (found or 1) < cores:
-        skip(f"too few cores: this machine has {found}")
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    if (usable or 1) < cores:
+        skip(f"too few cores: this machine has {usable}")
     if compiler:
         _need_compiler(device)
     if memory:
@@ -483,9 +483,9 @@ def needs(
 
 
 def _need_gpus(device: str, count: int) -> None:
-    found = _gpu_count() if device == ACCELERATOR else 0
-    if found < count:
-        skip(f"needs {count} GPUs" if found else "no GPU")
+    present = _gpu_count() if device == ACCELERATOR else 0
+    if present < count:
+        skip(f"needs {count} GPUs" if present else "no GPU")
     if count == 1 or gpu_started() or not hasattr(os, "fork"):
         problem = _gpu_problem()
     else:

@@ -29,11 +29,13 @@ def show(result: Calibration) -> None:
     notes = [
         "In brackets: the rate's 95% interval, in per cent. Time is the median trial's.",
         "A false alarm is a trial that calls any unchanged case changed.",
-        *[f"A slowdown falls on one call in {result.every}."] * (result.every > 1),
-        *[f"The threshold is {rule.threshold * 100:g}%." for rule in [result.rule] if rule],
-        f"In all {result.seconds:.0f} s.",
     ]
+    if result.every > 1:
+        notes.append(f"A slowdown falls on one call in {result.every}.")
+    if result.rule:
+        notes.append(f"The threshold is {result.rule.threshold * 100:g}%.")
+    notes.append(f"In all {result.seconds:.0f} s.")
+    if result.busy:
+        title += ", beside two busy processes"
     columns = ["method", "planted", "false alarms", "found", "inconclusive", "time"]
-    tables.show(
-        [tables.Table(title + ", beside two busy processes" * result.busy, columns, rows, 1, notes)]
-    )
+    tables.show([tables.Table(title, columns, rows, 1, notes)])

@@ -136,11 +136,11 @@ class Repository:
         branch, tag = self.find(f"refs/heads/{ref}"), self.find(f"refs/tags/{ref}")
         return bool(branch and tag and branch != tag)
 
-    def merge_base(self, one: str, other: str) -> str:
-        if commit := self.ask("merge-base", self.resolve(one), self.resolve(other)):
+    def merge_base(self, first: str, other: str) -> str:
+        if commit := self.ask("merge-base", self.resolve(first), self.resolve(other)):
             return commit
-        self.require_history(f"the merge base of {one} and {other} is not in it")
-        raise UsageError(f"{one} and {other} have no common ancestor")
+        self.require_history(f"the merge base of {first} and {other} is not in it")
+        raise UsageError(f"{first} and {other} have no common ancestor")
 
     def default_branch(self) -> str:
         remote = self.ask("symbolic-ref", "--short", "refs/remotes/origin/HEAD") or ""

@@ -97,12 +97,16 @@ def _files(folder: Path, leave_out: Collection[Path]) -> Iterator[tuple[str, Pat
 
 def _installed(contents: Contents, names: Sequence[str]) -> dict[str, Path]:
     """The files of each installed module, by the place of its source."""
-    found: dict[str, Path] = {}
+    places: dict[str, Path] = {}
     for module in () if contents.is_checkout else contents.modules:
         path = module.replace(".", "/")
         source = re.compile(rf"((?:.*/)?){re.escape(path)}(?:/__init__)?\.py")
         starts = [match[1] for match in map(source.fullmatch, names) if match]
-        if start := sorted(starts, key=lambda one: (one.count("/"), one.startswith("build/")))[:1]:
+        if start := sorted(starts, key=lambda name: (name.count("/"), name.startswith("build/")))[
+            :1
+        ]:
             own = (name for name in contents.files if name.startswith((f"{path}/", f"{path}.")))
-            found |= {start[0] + name: contents.files[name] for name in own if "-info/" not in name}
-    return found
+            places |= {
+                start[0] + name: contents.files[name] for name in own if "-info/" not in name
+            }
+    return places

@@ -27,11 +27,11 @@ def parse(text: str, commit: str | None = None) -> Acceptance:
 
 
 def of_flag(texts: Iterable[str]) -> list[Acceptance]:
-    found = [parse(text) for text in texts]
-    for pattern in flags.patterns("accept", [one.pattern for one in found]):
+    parsed = [parse(text) for text in texts]
+    for pattern in flags.patterns("accept", [acceptance.pattern for acceptance in parsed]):
         if problem := flaw(pattern):
             raise UsageError(f"--accept {pattern!r} {problem}")
-    return found
+    return parsed
 
 
 @functools.cache
@@ -51,23 +51,25 @@ def flaw(pattern: str) -> str | None:
 
 def covering(accept: Iterable[Acceptance], *names: str) -> Acceptance | None:
     """The first acceptance that counts and finds one of the names. A whole name always does."""
-    for one in accept:
-        usable = not one.ignored and (one.pattern in names or not flaw(one.pattern))
-        if usable and cases.finds([one.pattern], *names):
-            return one
+    for acceptance in accept:
+        usable = not acceptance.ignored and (
+            acceptance.pattern in names or not flaw(acceptance.pattern)
+        )
+        if usable and cases.finds([acceptance.pattern], *names):
+            return acceptance
     return None
 
 
-def idle(one: Acceptance, otherwise: str, trailer: str = ACCEPT_TRAILER) -> str:
+def idle(acceptance: Acceptance, otherwise: str, trailer: str = ACCEPT_TRAILER) -> str:
     """A sentence about an acceptance that covers nothing."""
-    said = f"{trailer} in {one.commit[:8]}" if one.commit else "--accept"
-    if one.ignored:
-        return f"{said} does not count, as {one.ignored}: {one.pattern}"
-    if problem := flaw(one.pattern):
-        return f'{said} accepts nothing: "{one.pattern}" {problem}.'
-    prose = not one.reason and re.search(r"[,:;]\s+\w+ \w|\w \w+ \w", one.pattern)
-    hint = ' (a reason goes after " -- ")' * bool(prose)
-    return f"{said} accepts nothing{otherwise}: {one.pattern}{hint}"
+    source = f"{trailer} in {acceptance.commit[:8]}" if acceptance.commit else "--accept"
+    if acceptance.ignored:
+        return f"{source} does not count, as {acceptance.ignored}: {acceptance.pattern}"
+    if problem := flaw(acceptance.pattern):
+        return f'{source} accepts nothing: "{acceptance.pattern}" {problem}.'
+    prose = not acceptance.reason and re.search(r"[,:;]\s+\w+ \w|\w \w+ \w", acceptance.pattern)
+    hint = ' (a reason goes after " -- ")' if prose else ""
+    return f"{source} accepts nothing{otherwise}: {acceptance.pattern}{hint}"
 
 
 def _names(comparison: Comparison) -> Callable[[_Row], tuple[str, ...]]:
@@ -92,9 +94,9 @@ def acceptable(comparison: Comparison) -> list[_Row]:
 def apply(comparison: Comparison) -> None:
     names = _names(comparison)
     for case in acceptable(comparison):
-        if found := covering(comparison.accept, *names(case)):
-            case.accepted, case.accepted_by = True, found.commit
-            case.accepted_reason = found.reason
+        if acceptance := covering(comparison.accept, *names(case)):
+            case.accepted, case.accepted_by = True, acceptance.commit
+            case.accepted_reason = acceptance.reason
 
 
 def unused(comparison: Comparison) -> list[str]:
@@ -103,7 +105,9 @@ def unused(comparison: Comparison) -> list[str]:
     names_of = _names(comparison)
     names = [name for row in rows if row.accepted for name in names_of(row)]
     return [
-        idle(one, " that fails here") for one in comparison.accept if not covering([one], *names)
+        idle(acceptance, " that fails here")
+        for acceptance in comparison.accept
+        if not covering([acceptance], *names)
     ]
 
 

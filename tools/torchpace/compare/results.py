@@ -53,15 +53,11 @@ class Results:
             # A test that stops is left out, and one that was only counted has no time to give.
             rows = [judged for judged in rows if judged.part.rounds and not whole.stopped]
         clocks = [judged for judged in rows if judged.row.clock]
-        others = [judged for judged in rows if not judged.row.clock]
-        for row in (judged.row for judged in clocks):
-            added = parts.cushion(str(row.clock))
-            row.base, row.head = (max(0, (time or 0) - added) for time in (row.base, row.head))
         if self._options.clocks or not clocks:
             return rows
-        if whole.case.policy.repeatable:
-            return [*others, *(j for j in clocks if _is_worse(j.row) and not others[0].row.worse)]
-        return [*others, *_telling_clocks(others[0].row, clocks)]
+        others = [judged for judged in rows if not judged.row.clock]
+        telling = _hidden_by_cache if whole.case.policy.repeatable else _telling_clocks
+        return [*others, *telling(others[0].row, clocks)]
 
     def explain(self, launcher: Launcher, step: Step, stage: str) -> None:
         """A timed case that ran the change has its profiles already. Others are run again."""
@@ -155,6 +151,10 @@ class Results:
         return lines[:_WHY_LINES] or [_NOTHING]
 
 
+def _hidden_by_cache(later_calls: CaseVerdict, first_call: Sequence[Judged]) -> list[Judged]:
+    return [] if later_calls.worse else [judged for judged in first_call if _is_worse(judged.row)]
+
+
 def _telling_clocks(test: CaseVerdict, clocks: Sequence[Judged]) -> list[Judged]:
     """A clock gets a row where it shows what the whole test does not. Otherwise it is a reason."""
     rows = [judged.row for judged in clocks]
@@ -162,14 +162,17 @@ def _telling_clocks(test: CaseVerdict, clocks: Sequence[Judged]) -> list[Judged]
     own_clocks = [judged for judged in clocks if judged.row.clock != PROJECT_CLOCK]
     worse = [j for j in own_clocks if _is_worse(j.row)] or [j for j in clocks if _is_worse(j.row)]
     if test.changed:
-        largest = max((judged.row for judged in worse or own_clocks or clocks), key=_size)
-        if _added(largest) * _added(test) > 0 and _size(largest) > _size(test) / 4:
-            times = " → ".join(units.quantity(t, "seconds") for t in (largest.base, largest.head))
-            name = "the project's code" if largest.clock == PROJECT_CLOCK else largest.clock
-            test.why = [f"{name} takes {times}", *test.why]
+        _give_as_reason(max((j.row for j in worse or own_clocks or clocks), key=_size), test)
     if test.worse:
         return []
     return [judged for judged in worse if not _has_only_moved(judged.row, test, rows)]
+
+
+def _give_as_reason(clock: CaseVerdict, test: CaseVerdict) -> None:
+    if _added(clock) * _added(test) > 0 and _size(clock) > _size(test) / 4:
+        times = " → ".join(units.quantity(time, "seconds") for time in (clock.base, clock.head))
+        name = "the project's code" if clock.clock == PROJECT_CLOCK else clock.clock
+        test.why = [f"{name} takes {times}", *test.why]
 
 
 def _is_worse(row: CaseVerdict) -> bool:

@@ -131,6 +131,9 @@ class Scheduler:
                 differs=_differs(whole),
             )
         row.floor = self._floor(part.case)
+        if row.clock and row.pairs:
+            added = parts.cushion(row.clock)
+            row.base, row.head = (max(0, (time or 0) - added) for time in (row.base, row.head))
         if part is whole:
             row.counts, row.varies = work.counts(whole), work.varying(whole)
             row.threaded = whole.threaded and whole.case.policy.repeatable

@@ -16,7 +16,7 @@ from torchpace.basics.progress import Step
 from torchpace.cases import Case
 from torchpace.impact.change import Change
 from torchpace.impact.diff import EditedCode
-from torchpace.impact.footprint import Named
+from torchpace.impact.footprint import Footprint, Named
 from torchpace.measure import survey
 from torchpace.measure.launcher import Launcher
 from torchpace.measure.survey import Outcome
@@ -80,6 +80,15 @@ class Screened:
 
     def runs(self, file: str, lines: Iterable[int]) -> bool:
         return any((file, line) in self.head.lines for line in lines)
+
+    def may_hide(self, change: Change, code: EditedCode, recorded: Footprint) -> bool:
+        """Whether it may run the function where no clock does: compiled, or in another program."""
+        function = code.file, code.function
+        entered = self.runs(code.file, change.sources.span(1, function))
+        return recorded.may_hide(code.file) or (function in recorded.functions and not entered)
+
+    def runs_edit(self, change: Change, code: EditedCode) -> bool:
+        return any(self.runs(code.file, lines) for lines in line_groups(change, code))
 
 
 class Clocked:

@@ -30,19 +30,25 @@ class Shortlist:
         tests = [test for test in self._tests if usable(test.case)]
         chosen = [*self._hanging, *self._suspects(tests)]
         for code in (code for code in self._code if code.function):
-            runners = self._runners(code, tests)
-            clock = self._clocked.names.get((code.file, code.function), PROJECT_CLOCK)
-            # A milder suspect may be noise, and must not displace the test that shows most.
-            if not any(test.clock_ratio(clock) > _BEYOND_NOISE for test in chosen):
-                chosen += runners[:1]
-            for lines in line_groups(self._change, code):
-                if not any(test.passed and test.runs(code.file, lines) for test in chosen):
-                    chosen += [test for test in runners if test.runs(code.file, lines)][:1]
+            self._cover(code, tests, chosen)
         if self._change.has_unknown_reach or not all(code.function for code in self._code):
             clocks = [*self._clocked.names.values(), PROJECT_CLOCK]
             chosen += (test for clock in clocks for test in _by_share(tests, clock)[:1])
             chosen += [] if chosen else tests[:1]
         return list(dict.fromkeys(test.case for test in chosen))
+
+    def _cover(self, code: EditedCode, tests: Sequence[Screened], chosen: list[Screened]) -> None:
+        """Add to `chosen`, until its tests run all that any runs of an edited function."""
+        runners, clock = self._runners(code, tests), self._clock(code)
+        # A milder suspect may be noise, and must not displace the test that shows most.
+        if not any(test.clock_ratio(clock) > _BEYOND_NOISE for test in chosen):
+            chosen += runners[:1]
+        for lines in line_groups(self._change, code):
+            if not any(test.passed and test.runs(code.file, lines) for test in chosen):
+                chosen += [test for test in runners if test.runs(code.file, lines)][:1]
+
+    def _clock(self, code: EditedCode) -> str:
+        return self._clocked.names.get((code.file, code.function), PROJECT_CLOCK)
 
     def _suspects(self, tests: Sequence[Screened]) -> Iterator[Screened]:
         """For each clock the test that shows it most for its time, and what no clock explains."""
@@ -60,10 +66,8 @@ class Shortlist:
 
     def _runners(self, code: EditedCode, tests: Sequence[Screened]) -> list[Screened]:
         """The tests that run an edited function, those that show most of it first."""
-        groups = line_groups(self._change, code)
-        runners = [test for test in tests if any(test.runs(code.file, lines) for lines in groups)]
-        clock = self._clocked.names.get((code.file, code.function), PROJECT_CLOCK)
-        return sorted(runners, key=lambda test: _merit(test, clock))
+        runners = (test for test in tests if test.runs_edit(self._change, code))
+        return sorted(runners, key=lambda test: _merit(test, self._clock(code)))
 
     def to_count(self, everything: bool) -> list[Case]:
         """As many as can be counted soon: for each edited function in turn, its next test."""

@@ -6,7 +6,7 @@ the shortlist of them is counted and timed like any other case.
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from torchpace.basics import units
 from torchpace.cases import Case
@@ -15,9 +15,10 @@ from torchpace.checkout.workspace import Workspace
 from torchpace.compare import verdict, work
 from torchpace.compare.by_function import WorkByFunction
 from torchpace.compare.options import Options
-from torchpace.compare.screening import Candidate, Clocked, Screened, Screening, line_groups
+from torchpace.compare.screening import Candidate, Clocked, Screened, Screening
 from torchpace.compare.shortlist import Shortlist
-from torchpace.compare.triage import CUT_SHORT, HIDDEN, Standing, Triage, standing_of
+from torchpace.compare.surveyed_account import SurveyedAccount
+from torchpace.compare.triage import Standing, Triage
 from torchpace.impact.cache import CaseRecord
 from torchpace.impact.change import Change
 from torchpace.impact.coverage import Coverage
@@ -27,8 +28,7 @@ from torchpace.measure.launcher import Launcher
 from torchpace.measure.measurement import Measurement, NextRound
 from torchpace.measure.workers import Workers
 from torchpace.reasons import profiling
-from torchpace.records import Comparison, TestsRun
-from torchpace.records.comparison import CHOSEN_ONLY, EDITED_LINES
+from torchpace.records import Comparison
 from torchpace.worker.protocol import PROJECT_CLOCK
 
 # Of the time before a deadline, so much may go to the base's record.
@@ -136,6 +136,12 @@ class SurveyedTriage(Triage):
         wanted = {*self._timed, *self._shortlist.to_count(options.measure_all)}
         if options.measure_all and len(wanted) <= _FEW:
             self._timed = wanted
+        return self._picker(launcher, wanted)
+
+    def _picker(
+        self, launcher: Launcher, wanted: set[Case]
+    ) -> Callable[[Sequence[Case]], list[Case]]:
+        """A new import of the tests may spell their parameters otherwise than the record does."""
         modules = {case.module for case in wanted}
         if not modules <= {case.module for case in launcher.inventory(1).cases}:
             launcher.narrow(modules)
@@ -147,23 +153,16 @@ class SurveyedTriage(Triage):
     def _screened(self) -> list[Screened]:
         return list(self._screening.done.values()) if self._screening else []
 
-    def _of_hidden_code(self) -> list[Case]:
-        """Where no clock has seen an edited function, the tests whose processes may have run it."""
-        passed = [test for test in self._screened if test.passed]
-        functions = (code for code in self.change.edited_code() if code.function)
-        files = {code.file for code in functions if not self._running(code, passed)}
-        escaping = [t for t in passed if any(map(self._footprint(t.case).may_hide, files))]
-        return [test.case for test in sorted(escaping, key=lambda test: -test.ratio)[:2]]
+    def _of_hidden_code(self) -> Iterator[Case]:
+        """For each edited function that no clock has seen, the likeliest tests to have run it."""
+        change, passed = self.change, [test for test in self._screened if test.passed]
+        for code in (code for code in change.edited_code() if code.function):
+            if not any(test.runs_edit(change, code) for test in passed):
+                hiding = [t for t in passed if t.may_hide(change, code, self._footprint(t.case))]
+                yield from (test.case for test in sorted(hiding, key=lambda t: -t.ratio)[:2])
 
     def _footprint(self, case: Case) -> Footprint:
-        return self._records.get(case.key, CaseRecord()).footprint
-
-    def _status(self, case: Case) -> str:
-        return self._records.get(case.key, CaseRecord()).status
-
-    def _running(self, code: EditedCode, tests: Sequence[Screened]) -> list[Screened]:
-        groups = line_groups(self.change, code)
-        return [test for test in tests if any(test.runs(code.file, lines) for lines in groups)]
+        return self.coverage.of(case).footprint if self.coverage else Footprint()
 
     def _test(self, measurement: Measurement) -> Screened:
         assert self._screening
@@ -176,7 +175,11 @@ class SurveyedTriage(Triage):
         functions = [code for code in self.change.edited_code() if code.function]
         for measurement in measurements:
             test = self._test(measurement)
-            ran = {(code.file, code.function) for code in functions if self._running(code, [test])}
+            ran = {
+                (code.file, code.function)
+                for code in functions
+                if test.runs_edit(self.change, code)
+            }
             recorded = self._footprint(test.case)
             self.footprints[measurement] = [recorded, Footprint(frozenset(ran))]
             self._work.ran[measurement] = ran
@@ -204,7 +207,7 @@ class SurveyedTriage(Triage):
     def after_round(self) -> Mapping[Measurement, NextRound]:
         """Time those whose work has grown most, and others in the place of any that has stopped."""
         alive = {self._test(case).case: case for case in self.measurements if not case.stopped}
-        counted = [case for case in alive.values() if case.counts and not case.uncounted]
+        counted = list(filter(_is_counted, self.measurements))
         leading = self._work.leading(counted)
         self._leading = {move.test for move in leading}
         grown = (move.test for move in sorted(leading, key=lambda move: -move.growth))
@@ -225,128 +228,27 @@ class SurveyedTriage(Triage):
     def edited_code(self) -> list[EditedCode]:
         return self.change.edited_code(self._footprint(case) for case in self._candidates)
 
+    @property
+    def _account(self) -> SurveyedAccount:
+        return SurveyedAccount(
+            change=self.change,
+            options=self.options,
+            coverage=self.coverage,
+            chosen=self.chosen,
+            reached=self._candidates,
+            screening=self._screening,
+            measured={case: self._test(case) for case in self.measurements},
+            timed=self._timed,
+            finished=self._finished,
+        )
+
     def standing(self, code: EditedCode) -> Standing:
-        unrecorded = self.coverage and any(case.key not in self._records for case in self.chosen)
-        unscreened = self._candidates and not self.options.listing and not self._finished
-        if unrecorded or unscreened or (self.coverage and not self.cases):
-            return CUT_SHORT
-        if self.options.listing:
-            return Standing("judged") if self._recorded_running(code) else Standing("not run")
-        hanging = [self._test(case) for case in self.measurements if verdict.hangs(case)]
-        if hanging and (not code.function or self._running(code, hanging)):
-            return Standing("judged")
-        standing = self._of_function(code) if code.function else self._of_file()
-        needs_all = standing.state != "judged" or not code.function
-        if needs_all and self._screening and not self._screening.complete:
-            return Standing("not judged", "the tests were stopped at one that is far slower")
-        return standing
-
-    def _recorded_running(self, code: EditedCode) -> list[Case]:
-        function = code.file, code.function
-        return [
-            case
-            for case in self.chosen
-            if function in self._footprint(case).functions
-            or (not code.function and self._candidates)
-        ]
-
-    def _of_file(self) -> Standing:
-        if standing := standing_of([case for case in self.measurements if case.rounds]):
-            return standing
-        return self._lost(self._screened) or self._left_out_on_base(None) or Standing("not run")
-
-    def _of_function(self, code: EditedCode) -> Standing:
-        standings = []
-        for lines in line_groups(self.change, code):
-            runners = [test for test in self._screened if test.runs(code.file, lines)]
-            timed = [
-                case
-                for case in self.measurements
-                if self._test(case) in runners and self._test(case).case in self._timed
-            ]
-            standings.append(_in_fresh_processes(timed) or self._lost(runners))
-        for state in ("not judged", "judged", "new"):
-            for standing in filter(None, standings):
-                if standing.state == state:
-                    return standing
-        return self._of_unseen_function(code)
-
-    def _of_unseen_function(self, code: EditedCode) -> Standing:
-        """No test has come to its edited lines on the head."""
-        ran_on_base = set(self._recorded_running(code))
-        lost = self._lost([test for test in self._screened if test.case in ran_on_base])
-        if standing := lost or self._left_out_on_base(code):
-            return standing
-        imports = self.coverage.record.imports if self.coverage else Footprint()
-        if (code.file, code.function) in imports.functions:
-            standing = self._of_file()
-            return standing._replace(cause=standing.cause or "by its effects: it runs at import")
-        hiding = [c for c in self.measurements if self.footprints[c][0].may_hide(code.file)]
-        if (standing := standing_of([case for case in hiding if case.rounds])) is not None:
-            return standing._replace(cause=standing.cause or HIDDEN)
-        word = code.function.partition(".")[0]
-        skipping = [case for case in self.chosen if self._status(case) == "skipped"]
-        # A test may skip before it comes to the function that its module names.
-        if self.coverage and any(
-            case in ran_on_base or word in self.coverage.words_in(case.module) for case in skipping
-        ):
-            return Standing("not run", "but by tests that skip here")
-        if self.options.selection.words:
-            return Standing("not run", CHOSEN_ONLY)
-        return Standing("not run", EDITED_LINES if ran_on_base else None)
-
-    def _lost(self, tests: Sequence[Screened]) -> Standing | None:
-        """Of code that only these tests come to, if some of them do not pass on both sides."""
-        stopped = [test for test in tests if test.base.status == "passed" != test.head.status]
-        if stopped:
-            label, head = stopped[0].case.label, stopped[0].head
-            cause = f"{label} {head.status} on the head: {head.reason}"
-            return Standing("not judged", cause, [test.case.label for test in stopped])
-        new = [test for test in tests if test.head.status == "passed" != test.base.status]
-        if new and self.options.modules:
-            return Standing("new", "only tests that the base cannot run come to it")
-        for test in (test for test in tests if test.base.status in ("failed", "timed out")):
-            cause = f"{test.case.label} {test.base.status} on the base: {test.base.reason}"
-            return None if self.options.modules else Standing("not judged", cause)
-        return None
-
-    def _left_out_on_base(self, code: EditedCode | None) -> Standing | None:
-        """A test that fails there may have run the code, or have failed before it came to it."""
-        if not self.coverage or (code and code.is_new):
-            return None
-        word = code and code.function.partition(".")[0]
-        for case in self.chosen:
-            record = self._records[case.key]
-            if code:
-                ran = (code.file, code.function) in record.footprint.functions
-                reaches = ran or word in self.coverage.words_in(case.module)
-            else:
-                reaches = bool(self._cause(record.footprint))
-            if reaches and record.status in ("failed", "timed out"):
-                cause = f"{case.label} {record.status} on the base: {record.reason}"
-                return Standing("not judged", cause, [case.label])
-        for module, error in self.coverage.record.errors.items():
-            if not module or word in self.coverage.words_in(module):
-                return Standing("not judged", f"{module or 'the suite'} does not import: {error}")
-        return None
+        return self._account.standing(code)
 
     def add_to(self, result: Comparison) -> None:
-        counted = [case for case in self.measurements if case.counts and not case.stopped]
-        counted = [case for case in counted if not case.uncounted]
+        counted = [case for case in self.measurements if _is_counted(case)]
         result.work = self._work.rows(counted)
-        records = [self._records[case.key] for case in self.chosen if case.key in self._records]
-        result.tests = TestsRun(
-            total=len(self.chosen),
-            usable=sum(record.status == "passed" for record in records),
-            not_run=len(self.chosen) - len(records) if self.coverage else 0,
-            reached=len(self._candidates),
-            screened=len(self._screened),
-            counted=len(counted),
-            passed_over=self._screening.passed_over if self._screening else 0,
-            left_out=self._left_out(),
-            varying=[case.case.label for case in counted if work.varying(case)],
-            lines_not_run=self._lines_not_run(),
-        )
+        result.tests = self._account.tally(counted, self.sides[1].contents.source)
         if self.coverage:
             result.notes += self.coverage.notes
             result.phases["recording the base's tests"] = self.coverage.seconds
@@ -358,31 +260,6 @@ class SurveyedTriage(Triage):
             labels = units.some([case.case.label for case in uncounted], 3)
             result.notes.append(f"The work of {labels} was not counted: {uncounted[0].uncounted}")
 
-    def _left_out(self) -> dict[str, str]:
-        errors = self.coverage.record.errors if self.coverage else {}
-        reasons = {module: f"failed: {error}" for module, error in errors.items()}
-        for case in self.chosen:
-            if (record := self._records.get(case.key)) and record.status != "passed":
-                reasons[case.label] = f"{record.status}: {record.reason}"
-        for test in (test for test in self._screened if not test.hangs):
-            for side, outcome in ("base", test.base), ("head", test.head):
-                if outcome.status != "passed":
-                    reasons[test.case.label] = f"{outcome.status} on the {side}: {outcome.reason}"
-        for measured in (case for case in self.measurements if not verdict.hangs(case)):
-            for side_case, stop in measured.stopped.items():
-                side = ("base", "head")[side_case.side]
-                reasons[measured.case.label] = f"{stop.status} on the {side}: {stop.reason}"
-        return reasons
-
-    def _lines_not_run(self) -> dict[str, str]:
-        source = self.sides[1].contents.source
-        return {
-            f"{source(code.file)}:{lines.start}": code.function
-            for code in self.change.edited_code()
-            for lines in code.statements
-            if not any(test.runs(code.file, lines) for test in self._screened)
-        }
-
     def hand_on(self, head: Side, edited_modules: set[str]) -> None:
         """What the change leaves as it was is the head's record too, for when it is a base."""
         if self.coverage and self.change.only_edits_bodies:
@@ -393,11 +270,5 @@ class SurveyedTriage(Triage):
             self.coverage.hand_on(head, holds, same_cases=not edited_modules)
 
 
-def _in_fresh_processes(timed: Sequence[Measurement]) -> Standing | None:
-    """These passed on both sides when they were screened, so one that stops now is a loss."""
-    standing = standing_of(timed)
-    if standing and standing.state == "new":
-        stop = next(iter(timed[0].stopped.values()))
-        cause = f"{timed[0].case.label} {stop.status} in a process of its own: {stop.reason}"
-        return Standing("not judged", cause)
-    return standing
+def _is_counted(measurement: Measurement) -> bool:
+    return bool(measurement.counts and not (measurement.stopped or measurement.uncounted))

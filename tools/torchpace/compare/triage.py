@@ -28,7 +28,7 @@ class Standing(NamedTuple):
 
 
 CUT_SHORT = Standing("not judged", "the comparison ended before it was complete", cut_short=True)
-HIDDEN = "if a case runs it in a process that no trace can follow"
+HIDDEN = "if a case runs it compiled, or in a process that no trace can follow"
 
 
 class Triage:

@@ -137,15 +137,19 @@ def of_case(
             f" together {units.ratio(finding.ratio)}×"
         ]
     if finding.outcome == "inconclusive":
-        result.suspect, result.cut_short = finding.suspect, not finding.settled
+        _give_doubts(result, finding, len(rounds))
         # It would have had the rounds to settle it, had its base not stopped.
         result.gross = bool(base) and looks_far_worse(finding, rule)
-        ran = units.count(len(rounds), "round")
-        result.reason = f"too noisy after {ran}" if finding.settled else f"time ran out after {ran}"
     if stop := base or head:
         side = "base" if base else "head"
         result.reason = f"the {side} {stop.status} in a later round: {stop.reason}"
     return result
+
+
+def _give_doubts(row: CaseVerdict, finding: Finding, rounds: int) -> None:
+    row.suspect, row.cut_short = finding.suspect, not finding.settled
+    ran = units.count(rounds, "round")
+    row.reason = f"too noisy after {ran}" if finding.settled else f"time ran out after {ran}"
 
 
 def _give_values(row: CaseVerdict, measured: Measured, finding: Finding) -> None:

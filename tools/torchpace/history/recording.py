@@ -54,7 +54,7 @@ class StoreView:
 
     def unbuilt(self) -> set[str]:
         """The commits at which a build failed, and that are worth another try."""
-        found = set()
+        commits = set()
         for stored in self.mentioning('"builds"'):
             builds = stored.sidecar.builds or {}
             if own := builds.get(self.part):
@@ -62,16 +62,16 @@ class StoreView:
             else:
                 due = any(other.failures for other in builds.values())
             if due:
-                found.add(stored.sidecar.commit)
-        return found
+                commits.add(stored.sidecar.commit)
+        return commits
 
     def mentioning(self, word: str) -> Iterator[Stored]:
-        found = self.store.mentioning(self.machine, word)
-        return (stored for stored in found if stored.result.env_name == self.environment.name)
+        everywhere = self.store.mentioning(self.machine, word)
+        return (stored for stored in everywhere if stored.result.env_name == self.environment.name)
 
     def __iter__(self) -> Iterator[Stored]:
-        found = filter(None, map(self.store.read, self.store.paths(self.machine)))
-        return (stored for stored in found if stored.result.env_name == self.environment.name)
+        everywhere = filter(None, map(self.store.read, self.store.paths(self.machine)))
+        return (stored for stored in everywhere if stored.result.env_name == self.environment.name)
 
 
 class Recording:

@@ -46,6 +46,10 @@ class Coverage:
     def cases(self) -> list[Case]:
         return cases.expand(self.record.benchmarks or (), self._side.suite.policy)
 
+    def of(self, case: Case) -> CaseRecord:
+        """Empty for one that there was no time to run."""
+        return self.record.cases.get(case.key) or CaseRecord()
+
     def complete(self, choose: Choose, seconds: float = math.inf) -> None:
         """Run the chosen cases that the record lacks, for so long at most."""
         if self.record.benchmarks is None:

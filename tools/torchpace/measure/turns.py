@@ -69,13 +69,8 @@ def alternate(
     due, start, turns = LEAST_SECONDS, time.perf_counter(), int(all_cold)
     while turns < most and samples:
         turns += 1
-        for key in list(samples):
-            if sample := samplers[key].sample(numbers[key]):
-                samples[key].append(sample.seconds)
-                # Waiting does not use up the pair's time.
-                start += sample.waited * numbers[key]
-            else:
-                del samples[key]
+        # Waiting for a core does not use up the pair's time.
+        start += _take_turn(samplers, numbers, samples)
         spent = (time.perf_counter() - start) / len(samplers)
         if long and turns < long_turns:
             continue
@@ -90,6 +85,20 @@ def alternate(
         key: Reading(typical, statistics.fmean(samples[key]), turns >= long_turns)
         for key, typical in zip(samples, estimate.levels(list(samples.values())), strict=True)
     }
+
+
+def _take_turn(
+    samplers: Mapping[_Key, Sampler], numbers: Mapping[_Key, int], samples: dict[_Key, list[float]]
+) -> float:
+    """Add to each one's samples, or drop one that fails. Gives the seconds that they waited."""
+    waited = 0.0
+    for key in list(samples):
+        if sample := samplers[key].sample(numbers[key]):
+            samples[key].append(sample.seconds)
+            waited += sample.waited * numbers[key]
+        else:
+            del samples[key]
+    return waited
 
 
 def _number(sampler: Sampler, slowest: float) -> int:

@@ -201,5 +201,6 @@ def _arguments(request: Compare, targets: Sequence[Target]) -> list[str]:
         value = getattr(request, option.name)
         if value and value != option.default and option.name not in _NOT_REPEATED:
             text = shlex.join(value) if isinstance(value, list | tuple) else value
-            words.append(flags.spelled(option.name) + f"={text}" * (value is not True))
+            flag = flags.spelled(option.name)
+            words.append(flag if value is True else f"{flag}={text}")
     return list(map(secrets.in_names, words))

@@ -30,13 +30,13 @@ class Merged(NamedTuple):
 def find(paths: Sequence[StrPath], note: Callable[[str], None]) -> tuple[list[Path], list[Path]]:
     """The results folders under these paths, and the comparisons. Only one kind may be there."""
     folders, comparisons = [], []
-    for path in (Path(one).resolve() for one in paths):
+    for path in (Path(name).resolve() for name in paths):
         indexes = sorted(path.rglob("benchmarks.json")) if path.is_dir() else []
-        found = [path] if path.is_file() else sorted(path.rglob("*.json"))
-        if not found:
+        documents = [path] if path.is_file() else sorted(path.rglob("*.json"))
+        if not documents:
             note(f"{path} holds neither results nor a comparison")
         folders += [index.parent for index in indexes]
-        comparisons += [] if indexes else found
+        comparisons += [] if indexes else documents
     if folders and comparisons:
         raise UsageError(
             f"{folders[0]} holds results and {comparisons[0]} a comparison. Merge one kind at"
@@ -67,5 +67,7 @@ def results(folders: Sequence[Path], destination: Path, note: Callable[[str], No
         stored = store.read(destination / place)
         for shard in sorted(stored.sidecar.missing_shards()) if stored else ():
             lacking[shard].append(place.name[:8])
-    missing = [f"shard {s} is missing for {', '.join(found[:10])}" for s, found in lacking.items()]
+    missing = [
+        f"shard {s} is missing for {', '.join(commits[:10])}" for s, commits in lacking.items()
+    ]
     return Merged(len(places), destination, missing + damaged)

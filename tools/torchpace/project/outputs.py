@@ -39,10 +39,10 @@ def text(result: Document, form: str) -> str:
     if form == "html":
         from torchpace.ranking import ranking_page
     match result, form:
-        case Comparison() as found, "markdown":
-            return formats.as_markdown(found)
-        case Comparison() as found, "html":
-            return formats.as_html(found)
+        case Comparison() as comparison, "markdown":
+            return formats.as_markdown(comparison)
+        case Comparison() as comparison, "html":
+            return formats.as_html(comparison)
         case Ranking() as ranked, "markdown":
             return tables.markdown(ranking_tables.report(ranked))
         case Ranking() as ranked, "csv":

@@ -139,7 +139,7 @@ class Regressions(Result):
 
     @property
     def open(self) -> list[Regression]:
-        return [one for one in self.regressions if one.state == "open"]
+        return [regression for regression in self.regressions if regression.state == "open"]
 
     @property
     def exit_status(self) -> Exit:

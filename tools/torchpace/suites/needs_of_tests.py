@@ -29,11 +29,11 @@ def find(root: Path, own: list[Path]) -> tuple[str, list[str | Path]]:
         for name in names:
             for kind, table in ("dependency group", groups), ("extra", extras):
                 if name in table:
-                    found = _expanded(table[name], project, extras, groups, set())
-                    return f"the {kind} {name}", [*found, *own]
+                    packages = _expanded(table[name], project, extras, groups, set())
+                    return f"the {kind} {name}", [*packages, *own]
         listed = (root / pattern.format(name) for name in names for pattern in _FILES)
-        if found_files := own or [path for path in listed if path.is_file()][:1]:
-            return str(found_files[0].relative_to(root)), [*found_files]
+        if files := own or [path for path in listed if path.is_file()][:1]:
+            return str(files[0].relative_to(root)), [*files]
     return "", []
 
 

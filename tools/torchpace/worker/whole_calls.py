@@ -53,7 +53,7 @@ def awaited(result: Any) -> Any:
 
 def is_async(function: Call) -> bool:
     tests = inspect.iscoroutinefunction, inspect.isasyncgenfunction
-    return any(test(one) for one in (function, inspect.unwrap(function)) for test in tests)
+    return any(test(layer) for layer in (function, inspect.unwrap(function)) for test in tests)
 
 
 def synchronous(function: Call) -> Call:
