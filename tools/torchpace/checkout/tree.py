@@ -102,11 +102,8 @@ def _installed(contents: Contents, names: Sequence[str]) -> dict[str, Path]:
         path = module.replace(".", "/")
         source = re.compile(rf"((?:.*/)?){re.escape(path)}(?:/__init__)?\.py")
         starts = [match[1] for match in map(source.fullmatch, names) if match]
-        if start := sorted(starts, key=lambda name: (name.count("/"), name.startswith("build/")))[
-            :1
-        ]:
+        if starts:
+            start = min(starts, key=lambda top: (top.count("/"), top.startswith("build/")))
             own = (name for name in contents.files if name.startswith((f"{path}/", f"{path}.")))
-            places |= {
-                start[0] + name: contents.files[name] for name in own if "-info/" not in name
-            }
+            places |= {start + name: contents.files[name] for name in own if "-info/" not in name}
     return places

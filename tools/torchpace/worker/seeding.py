@@ -28,8 +28,18 @@ def part_ways() -> None:
 
 
 def _seed(name: str, value: int = 0) -> None:
-    if seeder := getattr(sys.modules.get(name), _SEEDERS[name], None):
+    module: Any = sys.modules.get(name)
+    if name == "torch" and hasattr(module, "default_generator") and not _may_use_a_gpu(module):
+        # `manual_seed` formats the whole stack for each kind of GPU, which takes milliseconds.
+        module.default_generator.manual_seed(value)
+    elif seeder := getattr(module, _SEEDERS[name], None):
         seeder(value)
+
+
+def _may_use_a_gpu(torch: Any) -> bool:
+    version = torch.version
+    built_for = version.cuda or version.hip or getattr(version, "xpu", None)
+    return bool(built_for or torch.backends.mps.is_built())
 
 
 class OnImport:

@@ -43,8 +43,7 @@ def _run(
     adapter: Adapter, request: protocol.RunOnce, watchlist: protocol.Watchlist | None
 ) -> Surveyed:
     had_compiler = compiler.is_loaded()
-    # A thread that an earlier case left behind has been held against that case.
-    tracer = None if watchlist else Tracer(adapter.root, calls=True, mind_older_threads=False)
+    tracer = None if watchlist else Tracer(adapter.root, calls=True, of_survey=True)
     clocks = Clocks(watchlist, adapter.root, lines=True)
     result = Surveyed(
         status="passed", reason="", seconds=0.0, clocks={}, lines=[], loaded_compiler=False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-import contextlib
+import functools
 import hashlib
 import os
 import pickle
@@ -77,10 +77,8 @@ class TestCounts(Tests):
         totals: collections.Counter[str] = collections.Counter()
         for item in items:
             try:
-                done = work.record(
-                    lambda item=item: plugin.run(item, contextlib.nullcontext(), True),  # type: ignore[misc]
-                    cold=True,
-                )
+                run = functools.partial(plugin.run, item, share_fixtures=True)
+                done = work.record(run, cold=True)
             except (Skipped, Failed):
                 totals["left_out"] += 1
                 continue

@@ -16,9 +16,12 @@ from ..failures import Skipped
 from . import network, pytest_cases
 from .pytest_plugin import Plugin, Wrapper
 
+# Gives what surrounds each of a test's three phases.
+Watch = Callable[[], contextlib.AbstractContextManager[None]]
+
 
 class TestPlugin(Plugin):
-    _clocks: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+    _watch: Watch = contextlib.nullcontext
     _sample: protocol.Sample
     # Told the name of each fixture that outlasts a test, once it is set up.
     on_shared_fixture: Callable[[str], None] | None = None
@@ -33,11 +36,11 @@ class TestPlugin(Plugin):
     def run(
         self,
         item: Any,
-        clocks: contextlib.AbstractContextManager[None],
+        watch: Watch = contextlib.nullcontext,
         share_fixtures: bool = False,
     ) -> protocol.Sample:
         """With `share_fixtures`, those that the next test of the module may need stay set up."""
-        self.stop, self._clocks = None, clocks
+        self.stop, self._watch = None, watch
         self._sample = {"seconds": 0.0, "waited": 0.0}
         with contextlib.suppress(BaseException):
             compat.tear_down_until(self.session, item)
@@ -59,7 +62,7 @@ class TestPlugin(Plugin):
     @contextlib.contextmanager
     def _timed(self) -> Iterator[None]:
         """Only the test's three phases are timed, and not pytest's reports between them."""
-        with self._clocks:
+        with self._watch():
             start, queued = timing.now(), timing.seconds_queued()
             yield
             torch.wait_for_gpu()

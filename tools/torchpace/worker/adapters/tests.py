@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import json
 import os
 import signal
@@ -72,7 +71,8 @@ class Tests(PytestAdapter["TestPlugin"]):
             for fixture in self._ran_for.keys() & set(item.fixturenames):
                 tracer.include(self._ran_for[fixture])
             plugin.on_shared_fixture = lambda name: self._ran_for.update({name: tracer.so_far()})
-        return plugin.run(item, clocks, share_fixtures=True)["seconds"]
+        watch = tracer.calls_watched if tracer else lambda: clocks
+        return plugin.run(item, watch, share_fixtures=True)["seconds"]
 
 
 class WholeTest(WholeRun):
@@ -99,7 +99,7 @@ class WholeTest(WholeRun):
 
     def _timed(self) -> dict[str, Any]:
         clocks, before = Clocks(self._watchlist, self._suite), system.seconds_elsewhere()
-        sample = self._plugin.run(self._item, clocks)
+        sample = self._plugin.run(self._item, lambda: clocks)
         elsewhere = system.seconds_elsewhere() - before + _end_children()
         return {**sample, "clocks": clocks.seconds(), "elsewhere": elsewhere}
 
@@ -116,7 +116,7 @@ class WholeTest(WholeRun):
 
     def observe(self, probe: once.Probe) -> dict[str, Any]:
         def run() -> None:
-            self._plugin.run(self._item, contextlib.nullcontext())
+            self._plugin.run(self._item)
 
         return self._fresh(lambda: once.observe(probe, run, self._suite))
 

@@ -43,7 +43,10 @@ def _function(code: types.CodeType) -> Function:
 class Tracer:
     """Starts at once. Without `calls` it notes only the files written, which costs little."""
 
-    def __init__(self, suite: str, calls: bool, mind_older_threads: bool = True) -> None:
+    def __init__(self, suite: str, calls: bool, of_survey: bool = False) -> None:
+        """In a survey, calls are watched only within `calls_watched`. And a thread that an earlier
+        case left behind has been held against that case.
+        """
         self._suite, self._own_folder = suite, os.path.join(os.getcwd(), "")
         # The words that it gave other programs, and the files that it opened.
         self._passed: set[str] = set()
@@ -52,7 +55,7 @@ class Tracer:
         self._unprofiled: set[Function] = set()
         # A file's time is read from a clock that may lag by a tick.
         self._start = time.time() - 0.01
-        self._escaped = not calls or (mind_older_threads and _has_threads())
+        self._escaped = not calls or (not of_survey and _has_threads())
         self._modules = set(sys.modules)
         self._threads: list[threading.Thread] = []
         self._undo = contextlib.ExitStack()
@@ -65,7 +68,20 @@ class Tracer:
         self._of_forks: Any = None
         if self._profiler:
             self._undo.enter_context(self._lookups.watching())
-            self._profiler.enable()
+            if not of_survey:
+                self._undo.enter_context(self.calls_watched())
+
+    @contextlib.contextmanager
+    def calls_watched(self) -> Iterator[None]:
+        assert self._profiler
+        self._profiler.enable()
+        try:
+            yield
+        finally:
+            # From 3.12 the profiler is not the thread's, and no other can take its place.
+            active: object = sys.getprofile()
+            self._escaped |= sys.version_info < (3, 12) and active is not self._profiler
+            self._profiler.disable()
 
     @contextlib.contextmanager
     def _watching_threads(self) -> Iterator[None]:
@@ -187,10 +203,6 @@ class Tracer:
         """The file and the first line of each that ran."""
         if not self._profiler:
             return set()
-        # From 3.12 the profiler is not the thread's, and no other can take its place.
-        active: object = sys.getprofile()
-        self._escaped |= sys.version_info < (3, 12) and active is not self._profiler
-        self._profiler.disable()
         functions = self.so_far()
         self._escaped |= any(function.name == cpython.SPAWN_FUNCTION for function in functions)
         # The others are modules and the bodies of classes.
