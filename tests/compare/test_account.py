@@ -85,6 +85,16 @@ def test_a_test_that_hangs_only_on_the_head_fails_the_check(tmp_path):
     assert states(data) == {"work": "judged"}
 
 
+def test_a_far_slower_test_fails_the_check_in_two_rounds(tmp_path):
+    project = library(
+        tmp_path / "lib", {"lib.py": BASE, "tests/test_it.py": TEST.format("lib.work()")}
+    )
+    project.write({"lib.py": "import time\ndef work():\n    time.sleep(0.8)"})
+    (case,) = compare(project, *OPTIONS, status=1)[2]["cases"]
+    assert (case["verdict"], len(case["pairs"])) == ("slower", 2)
+    assert case["why"][0].startswith("work takes")
+
+
 def test_a_deadline_that_comes_before_the_tests_have_run_is_no_pass(tmp_path):
     test = TEST.format("__import__('time').sleep(15), lib.work()")
     project = library(tmp_path / "lib", {"lib.py": BASE, "tests/test_it.py": test})

@@ -189,6 +189,26 @@ def test_a_wrong_guess_and_a_path_seldom_taken_hide_no_regression(project):
     assert found["time_seldom"]["why"][0].startswith("a few slow calls")
 
 
+def test_a_fork_is_traced_and_a_program_that_it_starts_is_not(project):
+    lib = "def in_fork(): return {}\ndef elsewhere(): return {}"
+    suite = """
+        import lib, multiprocessing, os
+        def track_it(job):
+            jobs = {"edited": lib.in_fork, "idle": int, "program": lambda: os.system("true")}
+            (fork := multiprocessing.get_context("fork").Process(target=jobs[job])).start()
+            return fork.join() or 1
+        track_it.params = ["edited", "idle", "program"]
+    """
+    project.commit("Forks", {"lib.py": lib.format(1, 1), "benchmarks/suite.py": suite})
+    project.write({"lib.py": lib.format(2, 1)})
+    reach = {label: case["reach"] for label, case in project.compare()[1].items()}
+    assert reach == {
+        "track_it(edited)": "runs in_fork",
+        "track_it(idle)": None,
+        "track_it(program)": "starts a thread or a process",
+    }
+
+
 def test_code_that_a_compiler_reads_counts_as_run(project):
     lib = "def leaf(x): return x + 1\ndef outer(x): return leaf(x)\ndef other(x): return x"
     suite = """

@@ -120,6 +120,27 @@ def test_a_function_that_runs_only_as_torchscript_is_judged_by_its_whole_test(tm
     assert states(project.compare(*OPTIONS, status=1)[0]) == {"work": "judged"}
 
 
+@pytest.mark.slow
+def test_no_timed_run_pays_for_the_compiler_that_an_optimiser_imports(tmp_path):
+    lib = "import torch\ndef build():\n    return torch.optim.SGD([torch.ones(1)], lr={})"
+    test = "import lib\ndef test_it():\n    lib.build()"
+    noting = """
+        import os, pytest, sys
+        @pytest.fixture(autouse=True)
+        def note():
+            with open(os.environ["LOG"], "a") as log:
+                print("torch._dynamo" in sys.modules, file=log)
+    """
+    files = {"lib.py": lib.format(1), "tests/test_it.py": test, "conftest.py": noting}
+    project = library(tmp_path / "lib", files)
+    project.write({"lib.py": lib.format(2)})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LOG", str(tmp_path / "log"))
+        project.compare(*OPTIONS, "--floor=1000%")
+    # The record and each side's screening meet it first.
+    assert (tmp_path / "log").read_text().split().count("False") == 3
+
+
 def test_the_backward_pass_and_a_built_models_work_are_charged_to_the_edited_line(tmp_path):
     lib = """
         import torch

@@ -65,9 +65,9 @@ class Results:
         lacking = [case for case in changed if len(case.profiles) < 2 and not verdict.hangs(case)]
         for done, whole in enumerate(lacking):
             step(f"{stage}explaining", done, len(lacking), changed[whole].label)
-            # Where a whole run's counts agree, its Python calls hold the reason.
-            counted_alike = whole.counts and not any(work.moved(whole)) and not work.varying(whole)
-            profiles = profiling.attempt(launcher, whole.side_cases, operators=not counted_alike)
+            # Unless a whole run's counts differ, its Python calls hold the reason.
+            operators = any(work.moved(whole)) or bool(work.varying(whole))
+            profiles = profiling.attempt(launcher, whole.side_cases, operators)
             if isinstance(profiles, str):
                 self._unprofiled[whole] = profiles
             else:

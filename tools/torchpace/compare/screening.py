@@ -8,12 +8,12 @@ import collections
 import contextlib
 import dataclasses
 import itertools
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from torchpace.basics.progress import Step
 from torchpace.cases import Case
+from torchpace.compare import verdict
 from torchpace.impact.change import Change
 from torchpace.impact.diff import EditedCode
 from torchpace.impact.footprint import Footprint, Named
@@ -63,6 +63,11 @@ class Screened:
     @property
     def hangs(self) -> bool:
         return self.base.status == "passed" and self.head.status == "timed out"
+
+    @property
+    def is_far_slower(self) -> bool:
+        """Then its time will fail the check, and to count its work would take long."""
+        return self.hangs or verdict.is_beyond_noise(self.base.seconds, self.head.seconds)
 
     @property
     def ratio(self) -> float:
@@ -143,6 +148,8 @@ class Screening:
         self.done: dict[Case, Screened] = {}
         # Then the check is about to fail, and running on would only take long.
         self._has_culprit = False
+        # The seconds that the tests have taken more on the head.
+        self._added = 0.0
 
     @property
     def passed_over(self) -> int:
@@ -164,16 +171,19 @@ class Screening:
         )
 
     def run(self, launcher: Launcher) -> None:
-        seconds, enough_at = _FIRST_SECONDS, None
-        while self._waiting and (not self.done or not (self.complete or self._has_culprit)):
+        seconds = _FIRST_SECONDS
+        while self._waiting and not (self.done and self._has_seen_enough):
             wave = self._next_wave(seconds)
             launcher.narrow(candidate.case.module for candidate in wave)
             side_cases = self._on_both_sides(launcher, wave)
-            enough_at = enough_at or time.monotonic() + 2 * _FIRST_SECONDS
             with launcher.phase("running the tests that reach the change"):
-                self._run_wave(launcher, side_cases, enough_at)
+                self._run_wave(launcher, side_cases, is_first=seconds == _FIRST_SECONDS)
             launcher.share_imports()
             seconds *= 4
+
+    @property
+    def _has_seen_enough(self) -> bool:
+        return self._has_culprit or self.complete
 
     def _next_wave(self, seconds: float) -> list[Candidate]:
         wave: list[Candidate] = []
@@ -202,7 +212,7 @@ class Screening:
         return side_cases
 
     def _run_wave(
-        self, launcher: Launcher, side_cases: Mapping[SideCase, Case], enough_at: float
+        self, launcher: Launcher, side_cases: Mapping[SideCase, Case], is_first: bool
     ) -> None:
         def timeout(side_case: SideCase) -> float:
             recorded = self._waiting[side_cases[side_case]].seconds
@@ -214,9 +224,8 @@ class Screening:
                 launcher.timeouts[case.key] = timeout(outcome.side_case)
                 self._enter(case, outcome)
                 self._step("running the tests", len(self.done), self._total, case.label)
-                if time.monotonic() > enough_at and (self._has_culprit or self.complete):
-                    return
-                if self._has_culprit and self.complete:
+                # The first wave is run to its end, unless the head makes that take long.
+                if (not is_first or self._added > _FIRST_SECONDS) and self._has_seen_enough:
                     return
 
     def _enter(self, case: Case, outcome: Outcome) -> None:
@@ -226,6 +235,7 @@ class Screening:
             return
         test = self.done[case] = Screened(case, sides[0], sides[1])
         del self._waiting[case]
+        self._added += test.head.seconds - test.base.seconds
         self._has_culprit |= test.hangs or (test.passed and test.ratio > _CULPRIT)
         if test.passed and test.head.lines:
             self._unseen = [pair for pair in self._unseen if not test.runs(pair[0].file, pair[1])]

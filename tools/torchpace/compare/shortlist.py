@@ -78,7 +78,7 @@ class Shortlist:
             runners.append(_varied(_by_share(self._tests, PROJECT_CLOCK)))
         chosen: dict[Case, float] = {}
         for number, turn in enumerate(itertools.zip_longest(*runners)):
-            for test in filter(None, turn):
+            for test in (test for test in turn if test and not test.is_far_slower):
                 seconds = _SECONDS_A_COUNT + _SLOWING * max(test.base.seconds, test.head.seconds)
                 if not number or sum(chosen.values()) + seconds < _COUNTING_SECONDS:
                     chosen[test.case] = seconds

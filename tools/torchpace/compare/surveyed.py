@@ -172,6 +172,7 @@ class SurveyedTriage(Triage):
         self, launcher: Launcher, measurements: Sequence[Measurement]
     ) -> dict[Measurement, NextRound]:
         self.measurements, rounds = measurements, {}
+        launcher.end_survey([side_case for case in measurements for side_case in case.side_cases])
         functions = [code for code in self.change.edited_code() if code.function]
         for measurement in measurements:
             test = self._test(measurement)
@@ -186,7 +187,10 @@ class SurveyedTriage(Triage):
             self.causes[measurement] = self._candidates[test.case].cause
             timed = test.case in self._timed
             rounds[measurement] = NextRound(
-                first=True, reading=timed, counting=not test.hangs, urgent=timed
+                first=True,
+                reading=timed or test.is_far_slower,
+                counting=not test.is_far_slower,
+                urgent=timed,
             )
         return {case: need for case, need in rounds.items() if not case.stopped}
 

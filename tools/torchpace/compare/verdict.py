@@ -22,6 +22,8 @@ _SCREEN_TYPICAL, _SCREEN_TOTAL, _SCREEN_PAIRS = math.log(1.08), math.log(1.12), 
 # An undecided case looks far worse if it has read worse in every round, and beyond its floor
 # either by the first factor in all, or by the second in each of so many rounds.
 _FAR, _FAR_EACH, _FAR_ROUNDS = 1.5, 1.1, 6
+# No noise makes a whole run so many times slower, and by so much, in two rounds running.
+_HUGE_RATIO, _HUGE_SECONDS = 5, 0.5
 _ORDER = typing.get_args(Verdict)
 
 Measured = Sequence[Sequence[Pair]]
@@ -47,6 +49,8 @@ def find(
         enough = case.metric != "time" or len(rounds) >= _SCREEN_PAIRS
         return Finding("same" if enough else "inconclusive", logs, enough)
     if case.metric == "time":
+        if not case.policy.repeatable and (direction := _beyond_noise(measured)):
+            return Finding(direction, logs, settled=True)
         return procedure.judge(rounds, rule, differs=differs)
     # Memory and counts hardly vary. If a value had truly moved by the threshold, then whatever its
     # noise, two pairs would both fall this close to 1 about once in 100 times.
@@ -63,6 +67,21 @@ def find(
     # It can raise no alarm, so it takes no share of the error rate, and gets no long chase.
     finding = procedure.judge(later, rule.model_copy(update={"family": 1, "parts": 1}), worse=0)
     return dataclasses.replace(finding, settled=finding.settled or len(logs) >= Rule().patience)
+
+
+def is_beyond_noise(quicker: float, slower: float) -> bool:
+    """Of two runs' seconds."""
+    return slower > max(_HUGE_RATIO * quicker, quicker + _HUGE_SECONDS)
+
+
+def _beyond_noise(measured: Measured) -> procedure.Outcome | None:
+    """The worse a slowdown, the longer a round takes. So one this large needs only two."""
+    pairs = [(base.value, head.value) for pairs in measured for base, head in pairs]
+    if len(measured) < 2:
+        return None
+    if all(is_beyond_noise(base, head) for base, head in pairs):
+        return "up"
+    return "down" if all(is_beyond_noise(head, base) for base, head in pairs) else None
 
 
 def is_constant(measured: Measured) -> bool:

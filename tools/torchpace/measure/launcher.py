@@ -52,6 +52,8 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         self._inventories: dict[int, Inventory] = {}
         # The cases whose forkers have torch's compiler.
         self._compiling: set[SideCase] = set()
+        # The sides on which a survey has had to load it.
+        self._preloaded: set[int] = set()
         self._caches: dict[tuple[object, ...], tuple[Path, Trace] | Stopped] = {}
         self._checked: set[tuple[object, ...]] = set()
         self._skipping: dict[tuple[object, ...], Stopped] = {}
@@ -215,6 +217,14 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         """Have this round's forker import torch's compiler, so that its later children need not."""
         if not self.spawns:
             self._forkers.current()[side].request(protocol.LOAD_COMPILER)
+            self._preloaded.add(side)
+
+    def end_survey(self, side_cases: Sequence[SideCase]) -> None:
+        """Before these are measured. A compiler that only one side loads is the change's."""
+        if len(self._preloaded) == len(self.sides):
+            self.lend_compiler(side_cases)
+        elif self._preloaded:
+            self._forkers.renew()
 
     def _learn(self, side_cases: Sequence[SideCase], stopped: dict[SideCase, Stopped]) -> None:
         for side_case in side_cases:

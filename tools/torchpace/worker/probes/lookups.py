@@ -16,14 +16,15 @@ from typing import Any
 
 from .. import origins
 from ..compat import cpython
+from . import forks
 
 
 class Lookups:
     def __init__(self, suite: str) -> None:
         self._suite = suite
-        self._variables: set[str] = set()
-        # Each with a slash at its end if it was listed.
-        self._paths: set[str] = set()
+        # Variables as $NAME. Paths as ?PATH, from the top of the tree if they lie in it, and with a
+        # slash at the end if they were listed.
+        self.names: set[str] = set()
         self._busy = False
 
     @contextlib.contextmanager
@@ -33,7 +34,7 @@ class Lookups:
         class Watched(cpython.Environ):  # type: ignore[misc]
             def __getitem__(self, name: str) -> str:
                 if lookups._is_users(sys._getframe(1)):
-                    lookups._variables.add(name)
+                    lookups._add(f"${name}")
                 return str(super().__getitem__(name))
 
         def watched_stat(path: Any, **options: Any) -> os.stat_result:
@@ -49,7 +50,15 @@ class Lookups:
 
     def note_path(self, path: object, frame: types.FrameType, listed: bool = False) -> None:
         if isinstance(path, (str, os.PathLike)) and self._is_users(frame):
-            self._paths.add(os.path.abspath(os.fsdecode(path)) + ("/" if listed else ""))
+            with self._unwatched():
+                lasting = _lasting(os.path.abspath(os.fsdecode(path)) + ("/" if listed else ""))
+            if lasting:
+                self._add(f"?{lasting}")
+
+    def _add(self, name: str) -> None:
+        if name not in self.names:
+            self.names.add(name)
+            forks.log().write("asked", name)
 
     def _is_users(self, frame: types.FrameType) -> bool:
         while frame.f_back and frame.f_globals.get("__name__") in cpython.GO_BETWEENS:
@@ -57,17 +66,17 @@ class Lookups:
         file = frame.f_code.co_filename
         if self._busy or not origins.may_be_own(file):
             return False
-        # Naming a file asks about paths too.
+        with self._unwatched():
+            return bool(origins.named(file, self._suite))
+
+    @contextlib.contextmanager
+    def _unwatched(self) -> Iterator[None]:
+        """Naming a file asks about paths and variables too."""
         self._busy = True
         try:
-            return bool(origins.named(file, self._suite))
+            yield
         finally:
             self._busy = False
-
-    def names(self) -> list[str]:
-        """Variables as $NAME. Paths as ?PATH, from the top of the tree if they lie in it."""
-        paths = filter(None, map(_lasting, self._paths))
-        return sorted({*(f"${name}" for name in self._variables), *(f"?{path}" for path in paths)})
 
 
 def _lasting(path: str) -> str | None:

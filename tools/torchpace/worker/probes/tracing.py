@@ -9,7 +9,6 @@ import inspect
 import os
 import re
 import sys
-import tempfile
 import threading
 import time
 import types
@@ -19,6 +18,7 @@ from typing import Any, NamedTuple
 from .. import origins
 from ..compat import compiler, cpython
 from ..protocol import TraceData
+from . import forks
 from .lookups import Lookups
 
 _COMPILED = re.compile(r"__pycache__/([^/.]+)\.[^/]*pyc$")
@@ -64,8 +64,7 @@ class Tracer:
         self._undo.enter_context(self._watching_threads())
         self._profiler = cProfile.Profile(subcalls=False, builtins=False) if calls else None
         self._lookups = Lookups(suite)
-        # Forks write what they run here, a line for each function.
-        self._of_forks: Any = None
+        self._of_survey = of_survey
         if self._profiler:
             self._undo.enter_context(self._lookups.watching())
             if not of_survey:
@@ -146,27 +145,17 @@ class Tracer:
                 self._lookups.note_path(path, sys._getframe(3))
 
     def _note_process(self, event: str, arguments: tuple[Any, ...]) -> None:
-        self._escaped = True
         if event == "os.fork" and self._profiler:
-            self._of_forks = self._of_forks or tempfile.TemporaryFile("a+")  # noqa: SIM115
-            _after_fork()[:] = [self._follow_fork]
+            forks.log().follow_next()
+            # It may stay, to serve later cases, and tells of each function only once.
+            self._escaped |= self._of_survey
+        else:
+            self._escaped = True
+            forks.log().write("escaped")
         for given in arguments[1:3] if event == "subprocess.Popen" else arguments[:1]:
             for word in given if isinstance(given, (list, tuple)) else [given]:
                 if isinstance(word, (str, bytes, os.PathLike)):
                     self._passed.update([os.fsdecode(word), *_WORD.findall(os.fsdecode(word))])
-
-    def _follow_fork(self) -> None:
-        """A fork may end at any moment, so it writes each function down as it meets it."""
-        seen, descriptor = dict[int, types.CodeType](), self._of_forks.fileno()
-
-        def note(frame: types.FrameType, event: str, _: object) -> None:
-            if event == "call" and id(code := frame.f_code) not in seen:
-                seen[id(code)] = code
-                if code.co_flags & inspect.CO_OPTIMIZED:
-                    with contextlib.suppress(OSError):
-                        os.write(descriptor, f"{code.co_firstlineno} {code.co_filename}\n".encode())
-
-        sys.setprofile(note)
 
     def so_far(self) -> set[Function]:
         """The functions that have run."""
@@ -179,9 +168,11 @@ class Tracer:
 
     def finish(self) -> TraceData:
         self._undo.close()
-        _after_fork().clear()
+        forks.log().stop_following()
+        of_forks = forks.log().take()
+        self._escaped |= bool(of_forks["escaped"])
         self._escaped |= any(thread.is_alive() and not _is_idle(thread) for thread in self._threads)
-        ran = {(self._named(file), line) for file, line in self._functions()}
+        ran = {(self._named(file), line) for file, line in (*self._functions(), *of_forks["ran"])}
         new_modules = sys.modules.keys() - self._modules
         imported = {self._named(origins.file(name) or "") for name in new_modules}
         sources = (_COMPILED.sub(r"\1.py", path) for path in self._opened | self._passed if path)
@@ -190,7 +181,7 @@ class Tracer:
             "ran": sorted((name, line) for name, line in ran if name),
             "imported": sorted(filter(None, imported)),
             "escaped": self._escaped,
-            "read": self._lookups.names(),
+            "read": sorted({*self._lookups.names, *of_forks["asked"]}),
             "outside": sorted({path for path in outside if path is not None}),
             "wrote": self._written(),
         }
@@ -206,12 +197,7 @@ class Tracer:
         functions = self.so_far()
         self._escaped |= any(function.name == cpython.SPAWN_FUNCTION for function in functions)
         # The others are modules and the bodies of classes.
-        ran = {(file, line) for file, line, _, flags in functions if flags & inspect.CO_OPTIMIZED}
-        if self._of_forks:
-            with self._of_forks as lines:
-                lines.seek(0)
-                ran |= {(row.partition(" ")[2].rstrip("\n"), int(row.split()[0])) for row in lines}
-        return ran
+        return {(file, line) for file, line, _, flags in functions if flags & inspect.CO_OPTIMIZED}
 
     def _written(self) -> list[str]:
         """By their times, since what Python only reads may have been written from C."""
@@ -260,14 +246,6 @@ def _listeners() -> list[_Listener]:
 
     sys.addaudithook(hook)
     return listeners
-
-
-@functools.cache
-def _after_fork() -> list[Callable[[], None]]:
-    """Nor can a function that is to run in each fork."""
-    functions: list[Callable[[], None]] = []
-    os.register_at_fork(after_in_child=lambda: [function() for function in functions])
-    return functions
 
 
 def _has_threads() -> bool:
