@@ -70,6 +70,30 @@ def test_where_no_version_of_a_test_runs_on_both_sides_each_runs_its_own(tmp_pat
     assert "each side ran its own test" in report
 
 
+def test_to_rename_a_test_hides_no_edit_and_an_unjudged_edit_can_be_accepted(tmp_path):
+    project = library(
+        tmp_path / "lib", {"lib.py": BASE, "tests/test_it.py": TEST.format("lib.work()")}
+    )
+    renamed = TEST.format("lib.work(1)").replace("test_it", "test_with_size")
+    project.write({"lib.py": WORK.format("size", 1), "tests/test_it.py": renamed})
+    _, report, data = compare(project, *OPTIONS, *LAX, status=3)
+    assert states(data) == {"work": "not judged"}
+    assert "the change deletes or renames test_it.test_it" in report
+    assert "Perf-Accept: ^work$" in report
+    headline, _, _ = compare(project, *OPTIONS, *LAX, "--accept=^work$")
+    assert headline.startswith("Passes, with 1 edit accepted unjudged")
+
+
+def test_a_command_does_not_judge_a_function_that_it_only_imports(tmp_path):
+    lib = "def used(): return {0}\ndef unused(): return {0}"
+    project = library(
+        tmp_path / "lib", {"lib.py": lib.format(1), "go.py": "import lib\nlib.used()"}
+    )
+    project.write({"lib.py": lib.format(2)})
+    _, _, data = compare(project, "--command=python go.py", *OPTIONS[2:], *LAX)
+    assert states(data) == {"used": "judged", "unused": "not run"}
+
+
 def test_a_test_that_hangs_only_on_the_head_fails_the_check(tmp_path):
     config = "[tool.torchpace]\ndefault_benchmark_timeout = 1"
     files = {

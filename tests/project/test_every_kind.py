@@ -41,10 +41,17 @@ def test_run_stores_each_modules_counts_and_the_record_that_a_comparison_needs(g
     assert "must be run once on the base" not in done.stderr
 
 
-def test_explain_takes_a_test(grown, tmp_path):
-    done = grown.torchpace("explain", "test_work", "HEAD^", *OPTIONS, "-o", tmp_path)
+def test_explain_takes_a_test_and_hides_only_its_own_files_from_git(grown):
+    grown.write({"explain/saliency.txt": "The user's own"})
+    done = grown.torchpace("explain", "test_work", "HEAD^", *OPTIONS)
+    assert grown.git("status", "--short", "-uall") == "?? explain/saliency.txt"
     assert "aten::add: 1 → 3 calls, +16 B at lib.py:3" in " ".join(done.stdout.split())
-    assert (tmp_path / "flame.html").exists()
+    assert (grown.path / "explain/test_lib.test_work/flame.html").exists()
+
+
+def test_a_second_path_of_tests_is_not_dropped_in_silence(grown):
+    done = grown.torchpace("compare", "--tests=a.py", "--tests=b.py", status=2)
+    assert "--tests takes one path" in done.stderr
 
 
 @pytest.mark.slow

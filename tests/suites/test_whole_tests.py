@@ -111,6 +111,43 @@ def test_an_edit_of_unknown_effect_reaches_the_tests_that_import_it(tmp_path, ba
     assert project.compare(*OPTIONS, status=1)[1]["test_it"]["verdict"] == "slower"
 
 
+@pytest.mark.parametrize(
+    ("head", "row"),
+    [
+        ("import time\ndef table():\n    time.sleep(0.1)", "test_it:table at import"),
+        pytest.param(
+            "import heavy\ndef table():\n    pass",
+            "test_it:project at import",
+            marks=pytest.mark.slow,
+        ),
+    ],
+    ids=["function", "module"],
+)
+def test_what_is_slower_as_the_tests_are_imported_fails_the_check(tmp_path, head, row):
+    files = {
+        "lib.py": "import time\ndef table():\n    pass",
+        "heavy.py": "import time\ntime.sleep(1.5)",
+        "tests/test_it.py": "import lib\nTABLE = lib.table()\ndef test_it():\n    pass",
+        "tests/test_other.py": "def test_other():\n    pass",
+    }
+    project = library(tmp_path / "lib", files)
+    project.write({"lib.py": head})
+    _, cases = project.compare(*OPTIONS, status=1)
+    assert [label for label, case in cases.items() if case["regression"]] == [row]
+    assert "lib.py:" in cases[row]["why"][0]
+
+
+def test_a_test_that_ran_a_deleted_override_is_timed(tmp_path):
+    lib = (
+        "class Base:\n def run(self): pass\nclass Special(Base):\n {}\ndef big(): sum(range(10**5))"
+    )
+    tests = "import lib\ndef test_big(): lib.big()\ndef test_special(): lib.Special().run()"
+    files = {"lib.py": lib.format("def run(self): pass"), "tests/test_it.py": tests}
+    project = library(tmp_path / "lib", files)
+    project.write({"lib.py": lib.format("pass")})
+    assert "test_special" in project.compare(*OPTIONS, *LAX)[1]
+
+
 @pytest.mark.slow
 def test_a_function_that_runs_only_as_torchscript_is_judged_by_its_whole_test(tmp_path):
     lib = "def work(x):\n    for _ in range({}):\n        x = (x @ x).tanh()\n    return x"

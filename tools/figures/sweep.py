@@ -52,7 +52,7 @@ class Function(NamedTuple):
 def calls_under_pytest(clone: Path, python: str, *arguments: str) -> dict[tuple[Path, int], int]:
     """By file and first line. Python's own profiler counts them, so torchpace's misses show."""
     with tempfile.NamedTemporaryFile() as output:
-        pytest = "-m", "pytest", "-q", "-pno:cacheprovider", *arguments
+        pytest = "-m", "pytest", "-pno:cacheprovider", "--continue-on-collection-errors", *arguments
         command = [python, "-B", "-m", "cProfile", "-o", output.name, *pytest]
         subprocess.run(command, cwd=clone, capture_output=True)
         stats: Any = pstats.Stats(output.name)

@@ -29,7 +29,7 @@ from torchpace.sandbox.secrets import Secrets
 _DESCRIBE = """
 import json, os, site, sys, sysconfig
 own = [*site.getsitepackages(), site.getusersitepackages()]
-sites = [path for path in sys.path if path in own]
+sites = [path for path in sys.path if path in own or path.endswith("/site-packages")]
 scheme = "venv" if "venv" in sysconfig.get_scheme_names() else "posix_prefix"
 inner = os.path.relpath(sysconfig.get_path("purelib", scheme, {"base": "/x"}), "/x")
 print(json.dumps([sites, inner, sys.version, os.path.realpath(sys.executable)]))

@@ -11,6 +11,7 @@ import typer
 import typer.core
 
 from torchpace.basics.version import VERSION
+from torchpace.errors import UsageError
 from torchpace.options import flags
 from torchpace.options.flags import Names, Option, Param, Percent, StrPath
 from torchpace.options.shared import Common
@@ -101,7 +102,13 @@ def _parameter(option: Option) -> inspect.Parameter:
 
 def keywords(parsed: Mapping[str, Any]) -> Keywords:
     """Leaves out the flags that were not given, so that the request's defaults apply."""
-    return {name: value for name, value in parsed.items() if value not in (None, (), [])}
+    given = {name: value for name, value in parsed.items() if value not in (None, (), [])}
+    # These are parsed as lists, since otherwise all but the last would be dropped in silence.
+    for name in given.keys() & {"tests", "pytest"}:
+        given[name], *others = given[name]
+        if others:
+            raise UsageError(f"--{name} takes one path. Name a folder, and choose within it by -b")
+    return given
 
 
 @contextlib.contextmanager
@@ -157,5 +164,5 @@ def _torchpace(
     """asv benchmarks for PyTorch workloads, with verdicts that hold on noisy machines.
 
     Exit status: 0 fine; 1 confirmed regression; 2 wrong usage, configuration or environment;
-    3 a case failed or gave a wrong answer, or nothing was measured.
+    3 a case failed or gave a wrong answer, or the change was not judged.
     """

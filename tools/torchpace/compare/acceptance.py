@@ -8,9 +8,16 @@ from collections.abc import Callable, Iterable
 from torchpace import cases
 from torchpace.errors import UsageError
 from torchpace.options import flags
-from torchpace.records import ACCEPT_TRAILER, Acceptance, CaseVerdict, Comparison, WorkChange
+from torchpace.records import (
+    ACCEPT_TRAILER,
+    Acceptance,
+    CaseVerdict,
+    Comparison,
+    EditVerdict,
+    WorkChange,
+)
 
-_Row = CaseVerdict | WorkChange
+_Row = CaseVerdict | WorkChange | EditVerdict
 
 _MOST_LINES = 10
 _EVERYTHING = ".", ".*"
@@ -77,6 +84,8 @@ def _names(comparison: Comparison) -> Callable[[_Row], tuple[str, ...]]:
     shown = comparison.shown_names
 
     def of(row: _Row) -> tuple[str, ...]:
+        if isinstance(row, EditVerdict):
+            return (row.function or row.path,)
         if isinstance(row, WorkChange):
             function = [row.function] if row.tests and row.function else []
             return shown.get(row.case, row.case), row.case, *function
@@ -86,9 +95,11 @@ def _names(comparison: Comparison) -> Callable[[_Row], tuple[str, ...]]:
 
 
 def acceptable(comparison: Comparison) -> list[_Row]:
-    """All that fail the check, but for the broken."""
+    """All that fail the check, but for the broken, and for what more time would judge."""
     worse = (case for case in comparison.cases if case.regression)
-    return [*worse, *comparison.asked_to_fail, *comparison.failing_work]
+    sound = comparison.verdict != "broken"
+    unjudged = (edit for edit in comparison.unjudged if sound and not edit.cut_short)
+    return [*worse, *comparison.asked_to_fail, *comparison.failing_work, *unjudged]
 
 
 def apply(comparison: Comparison) -> None:
@@ -101,7 +112,7 @@ def apply(comparison: Comparison) -> None:
 
 def unused(comparison: Comparison) -> list[str]:
     """A sentence for each acceptance that let nothing pass."""
-    rows: list[_Row] = [*comparison.cases, *comparison.work]
+    rows: list[_Row] = [*comparison.cases, *comparison.work, *comparison.edits]
     names_of = _names(comparison)
     names = [name for row in rows if row.accepted for name in names_of(row)]
     return [

@@ -16,7 +16,7 @@ from torchpace.measure.process import Stopped
 from torchpace.measure.workers import SideCase
 from torchpace.records import CaseVerdict, WorkChange
 from torchpace.stats.estimate import Reading
-from torchpace.worker.protocol import FIRST_CALL
+from torchpace.worker.protocol import AT_IMPORT, FIRST_CALL, PROJECT_CLOCK
 
 Values = Mapping[SideCase, Mapping[str, float]]
 
@@ -30,6 +30,9 @@ class _Counter(NamedTuple):
 _COUNTERS = {"peak_bytes": _Counter("bytes", 4096), "graph_breaks": _Counter("breaks", 1)}
 # A first call pays for page faults and for each library's lazy start.
 _FIRST_CALL_CUSHION = 1e-3
+# An import is paid for once. The whole project's is read without the dependencies that both sides
+# share, so its cushion stands for torch's.
+_AT_IMPORT_CUSHION, _IMPORT_CUSHION = 0.02, 1.0
 
 
 def of_suite(cases: Sequence[Case]) -> dict[Case, list[Case]]:
@@ -108,6 +111,8 @@ def of(timed: Measurement, part: Case, named: bool) -> Measurement | None:
 
 def cushion(clock: str) -> float:
     """The seconds that are added to each of its readings."""
+    if clock.endswith(AT_IMPORT):
+        return _IMPORT_CUSHION if clock == PROJECT_CLOCK + AT_IMPORT else _AT_IMPORT_CUSHION
     return _FIRST_CALL_CUSHION if clock == FIRST_CALL else CLOCK_CUSHION
 
 

@@ -17,7 +17,7 @@ from torchpace.reasons.clues import of_memory
 from torchpace.reasons.edits import Edit
 from torchpace.records import Build, CaseVerdict, Comparison, EditVerdict, WorkChange
 from torchpace.records.profiles import Profile
-from torchpace.worker.protocol import FIRST_CALL, PROJECT_CLOCK
+from torchpace.worker.protocol import AT_IMPORT, FIRST_CALL, PROJECT_CLOCK
 
 _NOTHING = "nothing in the operators, allocations, Python calls or packages explains this"
 _WHY_LINES, _FUNCTIONS_NAMED, _FLAMES = 3, 5, 10
@@ -33,6 +33,10 @@ class Judged(NamedTuple):
     def wants_reason(self) -> bool:
         return self.row.changed or self.row.gross
 
+    @property
+    def wants_profile(self) -> bool:
+        return self.wants_reason and not (_is_at_import(self.row) or verdict.hangs(self.whole))
+
 
 class Results:
     def __init__(self, triage: Triage, scheduler: Scheduler) -> None:
@@ -42,7 +46,11 @@ class Results:
 
     def judged(self) -> list[Judged]:
         """Every verdict that is worth a row."""
-        return [judged for whole in self._triage.measurements for judged in self._rows_of(whole)]
+        rows = [judged for whole in self._triage.measurements for judged in self._rows_of(whole)]
+        # Every test of a module has the same import.
+        by_size = sorted(rows, key=lambda judged: (judged.row.worse, judged.row.ratio or 1))
+        imports = {judged.row.clock: judged for judged in by_size if _is_at_import(judged.row)}
+        return [j for j in rows if not _is_at_import(j.row) or imports[j.row.clock] is j]
 
     def _rows_of(self, whole: Measurement) -> list[Judged]:
         scheduler = self._scheduler
@@ -56,13 +64,17 @@ class Results:
         if self._options.clocks or not clocks:
             return rows
         others = [judged for judged in rows if not judged.row.clock]
-        telling = _hidden_by_cache if whole.case.policy.repeatable else _telling_clocks
-        return [*others, *telling(others[0].row, clocks)]
+        if whole.case.policy.repeatable:
+            return [*others, *_hidden_by_cache(others[0].row, clocks)]
+        at_import = [judged for judged in clocks if _is_at_import(judged.row)]
+        within = [judged for judged in clocks if judged not in at_import]
+        slower_imports = [judged for judged in at_import if _is_worse(judged.row)]
+        return [*others, *_telling_clocks(others[0].row, within), *slower_imports]
 
     def explain(self, launcher: Launcher, step: Step, stage: str) -> None:
         """A timed case that ran the change has its profiles already. Others are run again."""
-        changed = {judged.whole: judged.row for judged in self.judged() if judged.wants_reason}
-        lacking = [case for case in changed if len(case.profiles) < 2 and not verdict.hangs(case)]
+        changed = {judged.whole: judged.row for judged in self.judged() if judged.wants_profile}
+        lacking = [case for case in changed if len(case.profiles) < 2]
         for done, whole in enumerate(lacking):
             step(f"{stage}explaining", done, len(lacking), changed[whole].label)
             # Unless a whole run's counts differ, its Python calls hold the reason.
@@ -125,6 +137,16 @@ class Results:
         edits = self._change.edits_under(self._triage.footprints.get(measurement, ()))
         return [dataclasses.replace(edit, path=source(edit.path)) for edit in edits]
 
+    def _import_edits(self, row: CaseVerdict) -> list[str]:
+        """The function whose clock it is, or else the edits outside any function."""
+        function = self._triage.clocks[str(row.clock)]
+        edited, source = self._triage.edited_code(), self._triage.sides[1].contents.source
+        own = [code for code in edited if (code.file, code.function) == function]
+        return [
+            f"{code.function} at {source(code.file)}:{code.line}".removeprefix(" at ")
+            for code in own or [code for code in edited if not code.function] or edited
+        ]
+
     def _leak(self, whole: Measurement, change: WorkChange) -> CaseVerdict:
         row = parts.leak(whole.case, change)
         if profiles := _profiles(whole):
@@ -133,6 +155,9 @@ class Results:
 
     def _why(self, judged: Judged, packages: list[str]) -> list[str]:
         whole, lines = judged.whole, list(judged.row.why)
+        if _is_at_import(judged.row):
+            edits = self._import_edits(judged.row)
+            return [f"importing the test's module takes longer; edited: {units.some(edits, 3)}"]
         if judged.row.clock == FIRST_CALL:
             lines.append("only a process's first call is slower, so a cache hides the work")
         elif profiles := _profiles(whole):
@@ -161,7 +186,7 @@ def _telling_clocks(test: CaseVerdict, clocks: Sequence[Judged]) -> list[Judged]
     # A function's clock says more than the project's.
     own_clocks = [judged for judged in clocks if judged.row.clock != PROJECT_CLOCK]
     worse = [j for j in own_clocks if _is_worse(j.row)] or [j for j in clocks if _is_worse(j.row)]
-    if test.changed:
+    if test.changed and clocks:
         _give_as_reason(max((j.row for j in worse or own_clocks or clocks), key=_size), test)
     if test.worse:
         return []
@@ -173,6 +198,10 @@ def _give_as_reason(clock: CaseVerdict, test: CaseVerdict) -> None:
         times = " → ".join(units.quantity(time, "seconds") for time in (clock.base, clock.head))
         name = "the project's code" if clock.clock == PROJECT_CLOCK else clock.clock
         test.why = [f"{name} takes {times}", *test.why]
+
+
+def _is_at_import(row: CaseVerdict) -> bool:
+    return (row.clock or "").endswith(AT_IMPORT)
 
 
 def _is_worse(row: CaseVerdict) -> bool:

@@ -55,6 +55,8 @@ class Screened:
     case: Case
     base: Outcome
     head: Outcome
+    # The edited functions that it ran on the base, as recorded.
+    functions: frozenset[Named]
 
     @property
     def passed(self) -> bool:
@@ -233,8 +235,8 @@ class Screening:
         sides[outcome.side_case.side] = outcome
         if len(sides) < 2:
             return
-        test = self.done[case] = Screened(case, sides[0], sides[1])
-        del self._waiting[case]
+        functions = self._waiting.pop(case).functions
+        test = self.done[case] = Screened(case, sides[0], sides[1], functions)
         self._added += test.head.seconds - test.base.seconds
         self._has_culprit |= test.hangs or (test.passed and test.ratio > _CULPRIT)
         if test.passed and test.head.lines:

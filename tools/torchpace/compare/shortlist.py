@@ -7,7 +7,7 @@ from torchpace.cases import Case
 from torchpace.compare.screening import SUSPECT_CLOCK, Clocked, Screened, line_groups
 from torchpace.impact.change import Change
 from torchpace.impact.diff import EditedCode
-from torchpace.worker.protocol import PROJECT_CLOCK
+from torchpace.worker.protocol import AT_IMPORT, PROJECT_CLOCK
 
 # One run of a test that is so much slower in all is worth a closer look.
 _SUSPECT_TEST, _MOST_SUSPECTS = 1.25, 2
@@ -31,6 +31,8 @@ class Shortlist:
         chosen = [*self._hanging, *self._suspects(tests)]
         for code in (code for code in self._code if code.function):
             self._cover(code, tests, chosen)
+        for runners in self._of_deleted_functions(tests):
+            chosen += [] if any(test in chosen for test in runners) else runners[:1]
         if self._change.has_unknown_reach or not all(code.function for code in self._code):
             clocks = [*self._clocked.names.values(), PROJECT_CLOCK]
             chosen += (test for clock in clocks for test in _by_share(tests, clock)[:1])
@@ -47,13 +49,21 @@ class Shortlist:
             if not any(test.passed and test.runs(code.file, lines) for test in chosen):
                 chosen += [test for test in runners if test.runs(code.file, lines)][:1]
 
+    def _of_deleted_functions(self, tests: Sequence[Screened]) -> list[list[Screened]]:
+        """For each, the tests that ran it, and so now run whatever has taken its place."""
+        change = self._change
+        deleted = (named for named in sorted(change.functions) if not change.on_head([named]))
+        by_merit = sorted(tests, key=lambda test: _merit(test, PROJECT_CLOCK))
+        return [[test for test in by_merit if named in test.functions] for named in deleted]
+
     def _clock(self, code: EditedCode) -> str:
         return self._clocked.names.get((code.file, code.function), PROJECT_CLOCK)
 
     def _suspects(self, tests: Sequence[Screened]) -> Iterator[Screened]:
         """For each clock the test that shows it most for its time, and what no clock explains."""
         own_clocks = list(self._clocked.names.values())
-        for clock in own_clocks:
+        at_import = [clock + AT_IMPORT for clock in (*own_clocks, PROJECT_CLOCK)]
+        for clock in (*own_clocks, *at_import):
             slower = [test for test in tests if test.clock_ratio(clock) > SUSPECT_CLOCK]
             yield from sorted(
                 slower, key=lambda test: _cost_to_prove(test, test.clock_ratio(clock))
@@ -74,6 +84,7 @@ class Shortlist:
         if everything:
             return [test.case for test in self._tests]
         runners = [_varied(self._runners(c, self._tests)) for c in self._code if c.function]
+        runners += filter(None, self._of_deleted_functions(self._tests))
         if self._change.has_unknown_reach or not runners:
             runners.append(_varied(_by_share(self._tests, PROJECT_CLOCK)))
         chosen: dict[Case, float] = {}

@@ -15,7 +15,7 @@ from torchpace.checkout.workspace import Workspace
 from torchpace.compare import verdict, work
 from torchpace.compare.by_function import WorkByFunction
 from torchpace.compare.options import Options
-from torchpace.compare.screening import Candidate, Clocked, Screened, Screening
+from torchpace.compare.screening import Candidate, Clocked, Screened, Screening, line_groups
 from torchpace.compare.shortlist import Shortlist
 from torchpace.compare.surveyed_account import SurveyedAccount
 from torchpace.compare.triage import Standing, Triage
@@ -29,7 +29,7 @@ from torchpace.measure.measurement import Measurement, NextRound
 from torchpace.measure.workers import Workers
 from torchpace.reasons import profiling
 from torchpace.records import Comparison
-from torchpace.worker.protocol import PROJECT_CLOCK
+from torchpace.worker.protocol import AT_IMPORT, PROJECT_CLOCK
 
 # Of the time before a deadline, so much may go to the base's record.
 _SHARE_FOR_RECORD = 0.6
@@ -48,6 +48,7 @@ class SurveyedTriage(Triage):
         self.coverage: Coverage | None = None
         self.clocks = {name: function for function, name in self.clocked.names.items()}
         self.clocks[PROJECT_CLOCK] = None
+        self.clocks |= {name + AT_IMPORT: function for name, function in self.clocks.items()}
         self._as_screened: dict[Case, Case] = {}
         self._candidates: dict[Case, Candidate] = {}
         self._screening: Screening | None = None
@@ -120,6 +121,8 @@ class SurveyedTriage(Triage):
     def choose(self, launcher: Launcher) -> Callable[[Sequence[Case]], list[Case]]:
         options = self.options
         launcher.watchlists = {side: self.clocked.watchlist(side) for side in (0, 1)}
+        if self._acts_at_import:
+            launcher.clock_imports()
         if options.modules:
             launcher.narrow(options.modules)
             self.cases = launcher.inventory(1).cases
@@ -138,6 +141,12 @@ class SurveyedTriage(Triage):
             self._timed = wanted
         return self._picker(launcher, wanted)
 
+    @property
+    def _acts_at_import(self) -> bool:
+        change = self.change
+        is_imported = self.coverage and change.run_by([self.coverage.record.imports])
+        return bool(is_imported or not change.only_edits_bodies or self.options.clocks)
+
     def _picker(
         self, launcher: Launcher, wanted: set[Case]
     ) -> Callable[[Sequence[Case]], list[Case]]:
@@ -154,10 +163,11 @@ class SurveyedTriage(Triage):
         return list(self._screening.done.values()) if self._screening else []
 
     def _of_hidden_code(self) -> Iterator[Case]:
-        """For each edited function that no clock has seen, the likeliest tests to have run it."""
+        """For each function with unseen edited lines, the tests likeliest to have run them."""
         change, passed = self.change, [test for test in self._screened if test.passed]
         for code in (code for code in change.edited_code() if code.function):
-            if not any(test.runs_edit(change, code) for test in passed):
+            groups = line_groups(change, code)
+            if not all(any(test.runs(code.file, lines) for test in passed) for lines in groups):
                 hiding = [t for t in passed if t.may_hide(change, code, self._footprint(t.case))]
                 yield from (test.case for test in sorted(hiding, key=lambda t: -t.ratio)[:2])
 

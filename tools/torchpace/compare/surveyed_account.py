@@ -103,19 +103,17 @@ class SurveyedAccount:
             return Standing("not run", CHOSEN_ONLY)
         return Standing("not run", EDITED_LINES if ran_on_base else None)
 
-    def _judged_unseen(self, code: EditedCode) -> Standing | None:
-        """No clock runs at import, in a compiler's copy of a function, or in another program."""
-        if not (coverage := self.coverage):
-            return None
-        if (code.file, code.function) in coverage.record.imports.functions:
-            standing = self._of_file()
-            return standing._replace(cause=standing.cause or "by its effects: it runs at import")
-        hiding = [
+    def _hiding(self, code: EditedCode) -> list[Measurement]:
+        """The timed tests that may run it where no clock does."""
+        return [
             case
             for case, test in self.measured.items()
-            if case.rounds and test.may_hide(self.change, code, coverage.of(test.case).footprint)
+            if self.coverage and case.rounds
+            if test.may_hide(self.change, code, self.coverage.of(test.case).footprint)
         ]
-        hidden = standing_of(hiding)
+
+    def _judged_unseen(self, code: EditedCode) -> Standing | None:
+        hidden = standing_of(self._hiding(code))
         return hidden and hidden._replace(cause=hidden.cause or HIDDEN)
 
     def _skipping(self, code: EditedCode, ran_on_base: Collection[Case]) -> bool:
@@ -183,6 +181,7 @@ class SurveyedAccount:
             lines_not_run={
                 f"{source(code.file)}:{lines.start}": code.function
                 for code in self.change.edited_code()
+                if code.function and not self._hiding(code)
                 for lines in code.statements
                 if not any(test.runs(code.file, lines) for test in self._screened)
             },

@@ -4,7 +4,14 @@ from collections.abc import Mapping, Sequence
 
 from torchpace.basics import units
 from torchpace.compare import work
-from torchpace.compare.triage import CUT_SHORT, HIDDEN, Standing, Triage, standing_of
+from torchpace.compare.triage import (
+    AT_IMPORT_ONLY,
+    CUT_SHORT,
+    HIDDEN,
+    Standing,
+    Triage,
+    standing_of,
+)
 from torchpace.errors import UsageError
 from torchpace.impact.cache import CaseRecord, RecordCache, SuiteRecord
 from torchpace.impact.diff import EditedCode
@@ -41,6 +48,8 @@ class TracedTriage(Triage):
         self.measurements, self._unsettled = measurements, set[Measurement]()
         # Those whose trace has had the calls to meet the paths that are seldom taken.
         self._thorough: set[Measurement] = set()
+        # The commands in which no process but the traced one can have run anything.
+        self._seen_whole: set[Measurement] = set()
         # Why each case that drops a generator is broken.
         self._dropped: dict[Measurement, str] = {}
         self._take_imports(launcher)
@@ -133,6 +142,8 @@ class TracedTriage(Triage):
             basis, self.causes[measurement] = "measured", "its work differs"
         self.bases[measurement] = basis
         self._note_dropped(measurement, workers)
+        if workers.work and all(seen.get("seen_whole") for seen in workers.work.values()):
+            self._seen_whole.add(measurement)
         return NextRound(rough=True, reading=basis != "identical" and not self.options.listing)
 
     def _note_dropped(self, measurement: Measurement, workers: Workers) -> None:
@@ -219,13 +230,16 @@ class TracedTriage(Triage):
             return CUT_SHORT
         reached = [case for case in self.measurements if self.bases.get(case) != "identical"]
         function = code.file, code.function
-        if not code.function or function in self.change.run_by(self._imports):
-            compared = [case for case in reached if len(case.stopped) < 2]
-            return standing_of(compared) or Standing("not run")
         runners = [case for case in reached if function in self.change.run_by(self._seen(case))]
-        if standing := standing_of(runners):
+        if code.function and (standing := standing_of(runners)):
             return standing
-        hidden = standing_of([case for case in reached if self._may_hide(case, code.file)])
+        if not code.function or function in self.change.run_by(self._imports):
+            standing = standing_of([case for case in reached if len(case.stopped) < 2])
+            if standing and standing.state == "judged" and code.function:
+                return Standing("judged", AT_IMPORT_ONLY)
+            return standing or Standing("not run")
+        unseen = (case for case in reached if case not in self._seen_whole)
+        hidden = standing_of([case for case in unseen if self._may_hide(case, code.file)])
         if hidden and hidden.state == "judged":
             return Standing("judged", HIDDEN)
         return Standing("not run", self._others_may_run(code))

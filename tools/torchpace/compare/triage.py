@@ -28,7 +28,9 @@ class Standing(NamedTuple):
 
 
 CUT_SHORT = Standing("not judged", "the comparison ended before it was complete", cut_short=True)
-HIDDEN = "if a case runs it compiled, or in a process that no trace can follow"
+# These qualify "judged".
+HIDDEN = "it has no clock of its own where it is compiled, or run by another program"
+AT_IMPORT_ONLY = "it runs as the suite is imported, which no benchmark times"
 
 
 class Triage:

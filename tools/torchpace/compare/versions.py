@@ -25,6 +25,10 @@ from torchpace.suites.base import Suite
 
 # The head's version, the base's, and each side's own: each test has its part of the error rate.
 _TESTS = 3
+_REPLACED = (
+    "the change deletes or renames {}, and what runs it now does not run on the base. Under its"
+    " old name, each side would run its own version"
+)
 
 
 class SuiteVersions:
@@ -200,8 +204,14 @@ class SuiteVersions:
 
     def _take(self, result: Comparison, other: Comparison, deleted: Collection[str] = ()) -> None:
         """All but its cases. That a deleted case no longer runs is no loss."""
+        replaced = {str(edit) for edit in other.edits if edit.state == "new"}
         for edit in (*result.edits, *other.edits):
-            if edit.state == "not judged" and edit.cases and set(edit.cases) <= set(deleted):
+            if edit.state != "not judged" or not edit.cases or not set(edit.cases) <= set(deleted):
+                continue
+            if str(edit) in replaced:
+                # Otherwise to rename a test would hide any slowdown of what it runs.
+                edit.cause = _REPLACED.format(units.some(edit.cases, 3))
+            else:
                 edit.state, edit.cause = "not run", "but by cases that the change deletes"
         joining.add(result, other)
         result.work = edited.joined(result.work, other.work)

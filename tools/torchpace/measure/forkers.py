@@ -35,6 +35,8 @@ class Forkers:
         self._names: Sequence[str] = ()
         # The only modules that count as the suite, if not all do.
         self.modules: Sequence[str] = ()
+        # By side, what to clock as the suite is imported.
+        self.watchlists: Mapping[int, protocol.Watchlist] = {}
         self._shared_variables: dict[str, str] = {}
         # What the newest forkers took to start.
         self.seconds = 0.0
@@ -124,6 +126,7 @@ class Forkers:
             kind=side.suite.kind,
             root=str(sandbox.suite(number) or ""),
             settings=side.suite.narrowed(self.modules or side.suite.modules).settings(),
+            at_import=self.watchlists.get(number),
         )
         orders = ForkerOrders(spec, list(self._names), self.spawn)
         if ancestor is None:

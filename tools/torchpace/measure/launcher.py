@@ -104,6 +104,10 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
                 self._forkers.renew()
                 self._inventories.clear()
 
+    def clock_imports(self) -> None:
+        """From now on, the clocks of `watchlists` run as the suite is imported too."""
+        self._forkers.watchlists = self.watchlists
+
     def inventory_alone(self, number: int) -> Inventory:
         self._forkers.renew()
         with self.phase("importing"), Launcher([self.sides[number]]) as alone:
@@ -223,7 +227,8 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         """Before these are measured. A compiler that only one side loads is the change's."""
         if len(self._preloaded) == len(self.sides):
             self.lend_compiler(side_cases)
-        elif self._preloaded:
+        # The first forkers have imported the dependencies too, which later ones inherit.
+        if len(self._preloaded) == 1 or self._forkers.watchlists:
             self._forkers.renew()
 
     def _learn(self, side_cases: Sequence[SideCase], stopped: dict[SideCase, Stopped]) -> None:

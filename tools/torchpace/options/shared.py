@@ -19,8 +19,13 @@ ShardOf = Annotated[str | None, Flag("Only shard I of N, counting from 1.", "I/N
 Params = Annotated[
     Param | None, Flag("Only cases with this parameter. May be repeated.", "NAME=VALUE")
 ]
-Pytest = Annotated[StrPath | None, Flag("Use these pytest-benchmark tests as the suite.", "PATH")]
-Tests = Annotated[StrPath | None, Flag("Use these ordinary pytest tests.", "PATH")]
+Pytest = Annotated[
+    StrPath | None,
+    Flag("Use these pytest-benchmark tests as the suite.", "PATH", cli_type=list[str]),
+]
+Tests = Annotated[
+    StrPath | None, Flag("Use these ordinary pytest tests.", "PATH", cli_type=list[str])
+]
 # A field of one of these names says where the result is written in that format.
 FORMATS = ("json", "markdown", "csv", "html")
 Json = Annotated[StrPath | None, Flag("Write the result as JSON.", "FILE")]

@@ -95,8 +95,10 @@ def _profiles(launcher: Launcher, case: Case, folders: Sequence[Path]) -> list[P
 
 def _folder(case: Case) -> Path:
     # Ignored by git, or the traces would become part of the working tree that is measured.
-    files.write(Path("explain/.gitignore"), "*\n")
-    return Path("explain", re.sub(r"[^\w.@-]+", "_", case.label).strip("_")[:120]).absolute()
+    # The folder above may be the user's own.
+    folder = Path("explain", re.sub(r"[^\w.@-]+", "_", case.label).strip("_")[:120]).absolute()
+    files.write(folder / ".gitignore", "*\n")
+    return folder
 
 
 class _NoMatch(UsageError):

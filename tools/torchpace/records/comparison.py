@@ -182,6 +182,10 @@ class EditVerdict(Record):
     cases: list[str] = []
     # Whether the comparison ended before all that reaches it had been measured.
     cut_short: bool = False
+    # Whether it passes although it was not judged, as in `CaseVerdict`.
+    accepted: bool = False
+    accepted_by: str | None = pydantic.Field(default=None, pattern="^[0-9a-f]+$")
+    accepted_reason: str | None = None
 
     def __str__(self) -> str:
         place = f"{self.path}:{self.line}" if self.line else self.path
@@ -331,7 +335,7 @@ class Comparison(Result):
     @property
     def unjudged(self) -> list[EditVerdict]:
         """The edits that keep it from passing. Another shard may judge what one could not."""
-        lost = (edit for edit in self.edits if edit.state == "not judged")
+        lost = (edit for edit in self.edits if edit.state == "not judged" and not edit.accepted)
         return [edit for edit in lost if edit.cut_short or not self.shard]
 
     @property

@@ -59,6 +59,11 @@ def remarks(comparison: Comparison) -> list[str]:
         f"Changed, but run by no {runner(comparison)}{_qualified(cause)}: {units.some(names, 12)}."
         for cause, names in _by_cause(not_run(comparison)).items()
     ]
+    judged = [edit for edit in comparison.edits if edit.state == "judged" and edit.cause]
+    sentences += (
+        f"Judged only by whole {runner(comparison)}s, as {cause}: {units.some(names, 12)}."
+        for cause, names in _by_cause(judged).items()
+    )
     new = [str(edit) for edit in comparison.edits if edit.state == "new"]
     if new:
         sentences.append(f"Run only on the head, and so not compared: {units.some(new, 12)}.")

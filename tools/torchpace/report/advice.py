@@ -11,7 +11,7 @@ from torchpace.compare.verdict_word import word
 from torchpace.options import flags
 from torchpace.options.requests import Explain
 from torchpace.reasons import profiling
-from torchpace.records import CaseVerdict, Comparison, WorkChange
+from torchpace.records import CaseVerdict, Comparison, EditVerdict, WorkChange
 from torchpace.report import case_words
 from torchpace.report.document import Advice, Suggestion
 
@@ -115,6 +115,8 @@ def _accept(comparison: Comparison, verdicts: Iterable[CaseVerdict]) -> Suggesti
         if isinstance(change, WorkChange):
             function = change.function if change.tests else None
             names.append(function or shown_names.get(change.case, change.case))
+        elif isinstance(change, EditVerdict):
+            names.append(change.function or change.path)
     if not names:
         return None
     return Suggestion(

@@ -48,13 +48,15 @@ def _unjudged(comparison: Comparison) -> list[str]:
 
 def _passing(comparison: Comparison) -> str:
     not_run, runner = account.not_run(comparison), account.runner(comparison)
-    caveats = _doubts(comparison) + _passing_work(comparison) if _has_results(comparison) else []
+    caveats = _doubts(comparison) + _passing_work(comparison)
     if not_run and len(not_run) == len(comparison.edits) and not caveats:
         skipping = all("skip" in (edit.cause or "") for edit in not_run)
         who = f"only {runner}s that skip here run" if skipping else f"no {runner} runs"
         return f"Passes, but {who} the change"
-    if not _has_results(comparison):
+    if not (_has_results(comparison) or any(edit.accepted for edit in comparison.edits)):
         return _passing_without_results(comparison)
+    new = [edit for edit in comparison.edits if edit.state == "new"]
+    caveats += _phrase(len(new), account.noun(new), " with nothing to be compared with")
     caveats += _phrase(len(not_run), account.noun(not_run), f" run by no {runner}")
     if caveats:
         return f"Passes, with {', '.join(caveats)}"
@@ -108,6 +110,7 @@ def _doubts(comparison: Comparison) -> list[str]:
     suspects = sum(case.suspect for case in undecided)
     return [
         *_phrase(sum(case.accepted and case.worse for case in cases), "accepted regression"),
+        *_phrase(sum(edit.accepted for edit in comparison.edits), "edit", " accepted unjudged"),
         *_phrase(suspects, "suspect", " left undecided"),
         *_phrase(sum(case.not_compared for case in cases), "case", " not compared"),
         *_phrase(len(undecided) - suspects, "case", " undecided"),

@@ -19,6 +19,8 @@ SUITE = ":suite/"
 PROJECT_CLOCK = "project"
 # The clock of a repeated case's first call, which fills the caches that later calls hit.
 FIRST_CALL = "first_call"
+# Ends the name of a clock that runs as a test's module is imported.
+AT_IMPORT = " at import"
 
 # "files" notes only the files that are written, which costs little.
 Tracing = Literal["off", "files", "calls"]
@@ -34,6 +36,8 @@ class SuiteSpec(TypedDict):
     root: str
     # Whatever else that adapter needs.
     settings: dict[str, Any]
+    # What to clock as the suite is imported, if the change may act there.
+    at_import: Watchlist | None
 
 
 class CaseId(TypedDict):
@@ -177,6 +181,8 @@ class Work(Traced, total=False):
     problem: str
     # The functions that were run in another process, beyond the worker's own trace.
     ran: list[tuple[str, int]]
+    # Whether those are all: the program started no thread or process of its own.
+    seen_whole: bool
     # The lines that the watchlist's generators ran in the first call.
     lines: list[tuple[str, int]]
 

@@ -111,6 +111,8 @@ class _Command(WholeRun):
             return super().record(placed)
         work = super().record(placed) if self._calls.get("torch") else protocol.Work(counts={})
         work["ran"] = self._calls.get("ran", [])
+        is_one_program = not re.search(r"[;&|`\n]|\$\(", self._text)
+        work["seen_whole"] = is_one_program and self._calls.get("seen_whole", False)
         return work
 
     def observe(self, probe: Probe) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ from .. import protocol, seeding, timing
 from ..compat import pytest as compat
 from ..compat import torch
 from ..failures import Skipped
+from ..probes.clocks import Clocks
 from . import network, pytest_cases
 from .pytest_plugin import Plugin, Wrapper
 
@@ -25,6 +27,25 @@ class TestPlugin(Plugin):
     _sample: protocol.Sample
     # Told the name of each fixture that outlasts a test, once it is set up.
     on_shared_fixture: Callable[[str], None] | None = None
+
+    def clock_imports(self, new_clocks: Callable[[], Clocks]) -> None:
+        # By a module's path, where "" is all that is imported for every test.
+        self._at_import: dict[str, Clocks] = collections.defaultdict(new_clocks)
+
+    def at_import(self, item: Any) -> list[Clocks]:
+        """Those that ran as a test's module, and the conftest files, were imported."""
+        return [self._at_import[module] for module in ("", str(item.path))]
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True, specname="pytest_load_initial_conftests")
+    def pytest_clock_conftests(self) -> Wrapper:
+        with self._at_import[""]:
+            yield
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self, collector: Any) -> Wrapper:
+        is_within_module = isinstance(collector, (pytest.Module, pytest.Class))
+        with self._at_import[str(collector.path) if is_within_module else ""]:
+            yield
 
     @functools.cached_property
     def _offline(self) -> network.Offline:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import json
 import os
 import signal
@@ -41,7 +42,11 @@ class Tests(PytestAdapter["TestPlugin"]):
     def new_plugin(self, *arguments: Any) -> TestPlugin:
         from .test_plugin import TestPlugin
 
-        return TestPlugin(*arguments)
+        plugin, watchlist = TestPlugin(*arguments), self.spec["at_import"]
+        # Whatever is edited, the project's own import may take longer.
+        watchlist = watchlist and {**watchlist, "project_clock": True}
+        plugin.clock_imports(lambda: Clocks(watchlist, self.root, lines=True))
+        return plugin
 
     def described(self, plugin: TestPlugin, selected: set[Any]) -> protocol.Contents:
         benchmarks = [
@@ -71,6 +76,8 @@ class Tests(PytestAdapter["TestPlugin"]):
             for fixture in self._ran_for.keys() & set(item.fixturenames):
                 tracer.include(self._ran_for[fixture])
             plugin.on_shared_fixture = lambda name: self._ran_for.update({name: tracer.so_far()})
+        for earlier in plugin.at_import(item):
+            clocks.include(earlier, protocol.AT_IMPORT)
         watch = tracer.calls_watched if tracer else lambda: clocks
         return plugin.run(item, watch, share_fixtures=True)["seconds"]
 
@@ -100,6 +107,8 @@ class WholeTest(WholeRun):
     def _timed(self) -> dict[str, Any]:
         clocks, before = Clocks(self._watchlist, self._suite), system.seconds_elsewhere()
         sample = self._plugin.run(self._item, lambda: clocks)
+        for earlier in self._plugin.at_import(self._item):
+            clocks.include(earlier, protocol.AT_IMPORT)
         elsewhere = system.seconds_elsewhere() - before + _end_children()
         return {**sample, "clocks": clocks.seconds(), "elsewhere": elsewhere}
 
@@ -115,9 +124,12 @@ class WholeTest(WholeRun):
             return {"counts": {}, "problem": f"it fails when its work is counted: {failure}"}
 
     def observe(self, probe: once.Probe) -> dict[str, Any]:
-        def run() -> None:
-            self._plugin.run(self._item)
+        def run(watch: Any = None) -> None:
+            self._plugin.run(self._item, (lambda: watch) if watch else contextlib.nullcontext)
 
+        if probe == "calls":
+            # Without pytest's own, between the test's phases.
+            return self._fresh(lambda: once.calls(run, self._suite))
         return self._fresh(lambda: once.observe(probe, run, self._suite))
 
     def calls(self) -> dict[str, Any]:

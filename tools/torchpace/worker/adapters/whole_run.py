@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import protocol, timing
+from ..failures import Failed
 from ..probes.once import Probe
 from .base import Runnable
 
@@ -69,6 +70,8 @@ class WholeRun(Runnable):
     def profile(self, request: protocol.TakeProfile) -> protocol.ProfileData:
         functions = self.calls().get("functions", [])
         placed = self._placed or (self.record(placed=True) if request.operators else {})
+        if problem := placed.get("problem"):
+            raise Failed(problem)
         return {"places": [], **placed.get("profile", {}), "functions": functions}
 
     def value(self, attributes: dict[str, float]) -> protocol.Value:

@@ -6,6 +6,7 @@ import contextlib
 import os
 import sys
 import threading
+import types
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -21,6 +22,12 @@ FLAG_READER = "_has_code_flag"
 GO_BETWEENS = ("os", "collections.abc", "_collections_abc", "genericpath", "posixpath", "pathlib",
     "pathlib._local", "pathlib._abc", "glob")  # fmt: skip
 Environ: Any = os._Environ
+
+
+def starts_thread_or_process(code: types.CodeType) -> bool:
+    """Those that give no audit event on every Python."""
+    of_threading = code.co_filename == threading.__file__
+    return code.co_name == SPAWN_FUNCTION or (of_threading and code.co_name == "start")
 
 
 def thread_hooks() -> tuple[Any, Any]:

@@ -61,14 +61,24 @@ class Clocks:
         self._files: dict[str, list[WatchedFunction] | None] = {}
         self._thread = _Thread()
         self._on = False
+        self._included: list[tuple[Clocks, str]] = []
+
+    def include(self, other: Clocks, suffix: str) -> None:
+        """From now on its lines count as ours, and its clocks too, with a suffix to their names."""
+        self._included.append((other, suffix))
 
     def seconds(self) -> dict[str, float]:
-        return {name: spent for name, spent in zip(self._names, self._seconds) if spent}
+        seconds = {name: spent for name, spent in zip(self._names, self._seconds) if spent}
+        for other, suffix in self._included:
+            for name, spent in other.seconds().items():
+                seconds[name + suffix] = seconds.get(name + suffix, 0) + spent
+        return seconds
 
     def lines(self) -> list[tuple[str, int]]:
-        return [
+        own = [
             (file, n) for file, seen in self._seen.items() for n, ran in enumerate(seen[:]) if ran
         ]
+        return own + [line for other, _ in self._included for line in other.lines()]
 
     def __enter__(self) -> None:
         self._on = bool(self._functions or self._project_clock)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cProfile
 import importlib
 import inspect
 import sys
@@ -10,8 +11,9 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from .. import origins, seeding
+from ..compat import cpython
 from ..failures import Refused
-from . import python_calls, work
+from . import python_calls, tracing, work
 from .places import Places
 
 # Its Python calls; its counts; or its counts, each with the lines that led to it.
@@ -20,7 +22,7 @@ Probe = Literal["calls", "counts", "placed"]
 
 def observe(probe: Probe, call: Callable[[], object], suite: str) -> dict[str, Any]:
     if probe == "calls":
-        return _calls(call, suite)
+        return calls(lambda profiler: profiler.runcall(call), suite)
     return {**work.record(call, Places(suite) if probe == "placed" else None, cold=True)}
 
 
@@ -36,9 +38,11 @@ def of_program(probe: Probe, call: Callable[[], object], suite: str) -> dict[str
         return {"refused": str(refusal)}
 
 
-def _calls(call: Callable[[], object], suite: str) -> dict[str, Any]:
+def calls(run: Callable[[cProfile.Profile], object], suite: str) -> dict[str, Any]:
+    """`run` enters the profiler for what is to be seen."""
     places = Places(suite)
-    entries = python_calls.profiled(call)
+    with tracing.counting_processes() as started:
+        entries = python_calls.profiled(run)
     codes = [entry.code for _, entry in entries if isinstance(entry.code, types.CodeType)]
     ran = {
         (origins.named(code.co_filename, suite), code.co_firstlineno)
@@ -48,5 +52,6 @@ def _calls(call: Callable[[], object], suite: str) -> dict[str, Any]:
     return {
         "functions": list(python_calls.rows(entries, places).values()),
         "ran": sorted(ran),
+        "seen_whole": not (started or any(map(cpython.starts_thread_or_process, codes))),
         "torch": "torch" in sys.modules,
     }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import cProfile
+import operator
 import os
 import sys
 import types
@@ -22,7 +23,7 @@ def functions(calls: Iterable[Callable[[], object]], places: Places) -> list[dic
     for call in calls:
         if monitoring and monitoring.get_tool(monitoring.PROFILER_ID):
             break
-        seen = rows(profiled(call), places)
+        seen = rows(profiled(operator.methodcaller("runcall", call)), places)
         for both in seen.keys() & best.keys():
             seen[both]["seconds"] = min(seen[both]["seconds"], best[both]["seconds"])
         best = seen
@@ -44,11 +45,11 @@ def rows(
     return seen
 
 
-def profiled(call: Callable[[], object]) -> list[tuple[int, Any]]:
-    """What any profiler saw during the call. An entry with -1 is what one had seen before it."""
+def profiled(run: Callable[[cProfile.Profile], object]) -> list[tuple[int, Any]]:
+    """What ours, which `run` gets, and any other profiler saw. One with -1 was seen before."""
     ours = cProfile.Profile()
     with _giving_way(ours) as earlier:
-        ours.runcall(call)
+        run(ours)
     seen = [(1, entry) for profiler in (ours, *earlier) for entry in profiler.getstats()]
     return [*seen, *((-1, entry) for entries in earlier.values() for entry in entries)]
 
