@@ -119,6 +119,15 @@ def test_a_far_slower_test_fails_the_check_in_two_rounds(tmp_path):
     assert case["why"][0].startswith("work takes")
 
 
+@pytest.mark.slow
+def test_a_long_test_that_reads_slower_does_not_pass_for_want_of_time(tmp_path):
+    lib = "import time\ndef work():\n    time.sleep({})"
+    files = {"lib.py": lib.format(3), "tests/test_it.py": TEST.format("lib.work()")}
+    project = library(tmp_path / "lib", files)
+    project.write({"lib.py": lib.format(3.8)})
+    assert compare(project, *OPTIONS, status=1)[0] == "Fails: 1 regression"
+
+
 def test_a_deadline_that_comes_before_the_tests_have_run_is_no_pass(tmp_path):
     test = TEST.format("__import__('time').sleep(15), lib.work()")
     project = library(tmp_path / "lib", {"lib.py": BASE, "tests/test_it.py": test})

@@ -25,6 +25,8 @@ from torchpace.stats.estimate import Round
 
 # As a share of the threshold, or of 5% if that is less: below it, more pairs help and turns do not.
 _PAIR_ERROR = 0.25
+# A suite's own budget leaves each case so many, however long counting has taken.
+_ASSURED_ROUNDS = 2
 
 
 class SuiteComparison:
@@ -109,6 +111,7 @@ class SuiteComparison:
         plan = Plan(
             needs,
             budget=policy.budget if options.budget is None else options.budget,
+            assured=_ASSURED_ROUNDS if options.budget is None else 1,
             error=_PAIR_ERROR * max(options.within, Rule().threshold),
             first_look=triage,
         )

@@ -79,8 +79,13 @@ class Scheduler:
             long_pair=lacks_long_pair or finding.of_total,
             rough=screened,
             urgent=finding.suspect,
-            ignore_budget=exact or far_worse,
+            ignore_budget=exact or far_worse or self._has_only_read_worse(part, finding),
         )
+
+    def _has_only_read_worse(self, part: Measurement, finding: Finding) -> bool:
+        """A budget that the user has not chosen must not let such a case pass."""
+        floor = math.log1p(self._rule_for(part.case).floor)
+        return self._options.budget is None and finding.suspect and min(finding.logs) > floor
 
     def _lacks_long_pair(self, part: Measurement, finding: Finding) -> bool:
         """Only a long pair meets the calls that are slow now and then."""

@@ -191,13 +191,15 @@ class _Runner:
 
     def record_work(self, newest: Revision) -> None:
         """Learn what each test runs at this commit, which is the base of coming pull requests."""
+        shard = self.view.shard or Shard(1, 1)
         suites = (suite.for_comparison() for suite in self.workspace.suites)
         for suite in (suite for suite in suites if suite.policy.surveyed):
             # Whatever keeps the tests from running is among the problems already.
             with contextlib.suppress(BrokenError):
                 side = self.visitor.side(newest.target).running(suite)
                 self.visitor.close()
-                Coverage(self.workspace, side, Sources(side, side)).complete(list)
+                coverage = Coverage(self.workspace, side, Sources(side, side))
+                coverage.complete(lambda tests: [t for t in tests if shard.owns(t.module)])
 
     def add_to(self, summary: RunSummary, newest: Revision) -> None:
         summary.results.append(listing.report(Recording(self.view, newest).stored(), self.chosen))
