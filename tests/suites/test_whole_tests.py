@@ -137,6 +137,15 @@ def test_what_is_slower_as_the_tests_are_imported_fails_the_check(tmp_path, head
     assert "lib.py:" in cases[row]["why"][0]
 
 
+def test_the_clocks_own_cost_for_more_python_calls_is_no_regression(tmp_path):
+    lib = "def work():\n    return sum({})"
+    test = "import lib, time\ndef test_it():\n    time.sleep(0.03), lib.work()"
+    files = {"lib.py": lib.format("[n * n for n in range(5000)]"), "tests/test_it.py": test}
+    project = library(tmp_path / "lib", files)
+    project.write({"lib.py": lib.format("n * n for n in range(5000)")})
+    assert list(project.compare(*OPTIONS)[1]) == ["test_it"]
+
+
 def test_a_test_that_ran_a_deleted_override_is_timed(tmp_path):
     lib = (
         "class Base:\n def run(self): pass\nclass Special(Base):\n {}\ndef big(): sum(range(10**5))"

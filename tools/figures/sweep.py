@@ -93,34 +93,43 @@ def is_named(function: Function, result: Comparison) -> bool:
     return any(function.name in text for case in failures for text in (case.label, *case.why))
 
 
-def trials(
-    functions: list[Function], edits: dict[str, str], count: int
-) -> list[tuple[Function, str]]:
-    drawn = random.Random(repr(edits)).sample(functions, min(count, len(functions)))
-    return [(function, list(edits)[number % len(edits)]) for number, function in enumerate(drawn)]
+def breaks_the_tests(result: Comparison) -> bool:
+    """As an edit does that TorchScript cannot compile. It is then no trial of speed."""
+    return any(" failed on the head" in (edit.cause or "") for edit in result.unjudged)
+
+
+def sweep(
+    clone: Path, functions: list[Function], edits: dict[str, str], count: int, arguments: list[str]
+) -> None:
+    outcomes: list[bool] = []
+    for function in random.Random(repr(edits)).sample(functions, len(functions)):
+        if len(outcomes) == count:
+            break
+        kind = list(edits)[len(outcomes) % len(edits)]
+        function.insert(edits[kind])
+        status, seconds, result = shell.compare(clone, *arguments)
+        Repository(clone).git("checkout", "--", ".")
+        about = f"{kind} in {function.name}: status {status}, {seconds:.0f} s"
+        if status == 3 and breaks_the_tests(result):
+            print(f"broke  {about}", flush=True)
+            continue
+        is_right = status == 1 and is_named(function, result) if kind in PLANTS else status == 0
+        outcomes.append(is_right)
+        print(f"{'right' if is_right else 'WRONG'}  {about}", flush=True)
+    print(f"{sum(outcomes)} of {len(outcomes)} right", flush=True)
 
 
 def main() -> None:
     end = sys.argv.index("--")
     folder, package, plants, harmless, *busy = sys.argv[1:end]
     clone, arguments = Path(folder).resolve(), sys.argv[end + 1 :]
-    repository = Repository(clone)
-    repository.git("checkout", "--", ".")
+    Repository(clone).git("checkout", "--", ".")
     tests, python = (arguments[arguments.index(flag) + 1] for flag in ("--tests", "--python"))
     functions = run_by_tests(clone, package, tests, python)
     print(f"The tests run {len(functions)} functions", flush=True)
-    for edits, count in (PLANTS, plants), (HARMLESS, harmless):
-        chosen, right = trials(functions, edits, int(count)), 0
-        for function, kind in chosen:
-            function.insert(edits[kind])
-            with busy_neighbours() if busy else contextlib.nullcontext():
-                status, seconds, result = shell.compare(clone, *arguments)
-            repository.git("checkout", "--", ".")
-            is_right = status == 1 and is_named(function, result) if kind in PLANTS else status == 0
-            right += is_right
-            about = f"{kind} in {function.name}: status {status}, {seconds:.0f} s"
-            print(f"{'right' if is_right else 'WRONG'}  {about}", flush=True)
-        print(f"{right} of {len(chosen)} right", flush=True)
+    with busy_neighbours() if busy else contextlib.nullcontext():
+        sweep(clone, functions, PLANTS, int(plants), arguments)
+        sweep(clone, functions, HARMLESS, int(harmless), arguments)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from torchpace.measure.process import Stopped
 from torchpace.measure.workers import SideCase
 from torchpace.records import CaseVerdict, WorkChange
 from torchpace.stats.estimate import Reading
-from torchpace.worker.protocol import AT_IMPORT, FIRST_CALL, PROJECT_CLOCK
+from torchpace.worker.protocol import AT_IMPORT, FIRST_CALL, OVERHEAD, PROJECT_CLOCK
 
 Values = Mapping[SideCase, Mapping[str, float]]
 
@@ -123,9 +123,20 @@ def clocks(timed: Measurement, names: Sequence[str]) -> Iterator[Measurement]:
             _part(side.case, name, observed_by=side.case.name, clock=name)
             for side in timed.side_cases
         ]
-        measurement = _measurement(timed, cases, timed.observed, name, cushion(name))
+        rounds = [[_less_overhead(pair, name) for pair in pairs] for pairs in timed.observed]
+        measurement = _measurement(timed, cases, rounds, name, cushion(name))
         if measurement.rounds and not measurement.stopped:
             yield measurement
+
+
+def _less_overhead(pair: Values, clock: str) -> Values:
+    """A side that makes more Python calls pays more for the hook, which is no slowdown."""
+    if len(pair) < 2 or not all(clock in values for values in pair.values()):
+        return {}
+    quicker, slower = sorted(pair, key=lambda side: pair[side][clock])
+    least, most = (pair[side].get(clock + OVERHEAD, 0) for side in (quicker, slower))
+    seconds = max(pair[quicker][clock], pair[slower][clock] - max(0, most - least))
+    return {quicker: pair[quicker], slower: {clock: seconds}}
 
 
 def leak(timed: Case, row: WorkChange) -> CaseVerdict:

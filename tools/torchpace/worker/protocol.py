@@ -21,6 +21,8 @@ PROJECT_CLOCK = "project"
 FIRST_CALL = "first_call"
 # Ends the name of a clock that runs as a test's module is imported.
 AT_IMPORT = " at import"
+# After a clock's name: the most of its reading that is the cost of taking it.
+OVERHEAD = " overhead"
 
 # "files" notes only the files that are written, which costs little.
 Tracing = Literal["off", "files", "calls"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import json
 import os
 import signal
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 # Other threads and processes that take less than this share of a test's time do not count.
 _IDLE = 0.05
 _SHORT_RUN = 0.5
+# A worker reads the clocks in further runs until those have taken so long.
+_CLOCKED_SECONDS = 0.01
 _NAMING = (
     "By default it looks only in files named test_*.py or *_test.py. For others, name one file, or"
     " set python_files in pytest's settings."
@@ -95,22 +98,32 @@ class WholeTest(WholeRun):
         self._plugin, self._item, self._suite = plugin, item, suite
         self._watchlist, self._forks = watchlist, forks
         self.most_turns = None if forks else 1
+        self._clocked_seconds = 0.0
         self._readings: dict[str, list[float]] = collections.defaultdict(list)
 
     def sample(self, number: int) -> protocol.Sample:
-        run = self._fresh(self._timed)
+        """The clocks' hook slows each Python call, so they get runs of their own."""
+        run = self._fresh(functools.partial(self._timed, clocked=not self._forks))
         self.alone = run["elsewhere"] < _IDLE * run["seconds"]
-        for name, seconds in run["clocks"].items():
+        clocked = run
+        if self._forks and self._clocked_seconds < _CLOCKED_SECONDS:
+            clocked = self._fresh(functools.partial(self._timed, clocked=True))
+            self._clocked_seconds += clocked["seconds"]
+        for name, seconds in clocked["clocks"].items():
             self._readings[name].append(seconds)
         return {"seconds": run["seconds"], "waited": run["waited"]}
 
-    def _timed(self) -> dict[str, Any]:
-        clocks, before = Clocks(self._watchlist, self._suite), system.seconds_elsewhere()
+    def _timed(self, clocked: bool) -> dict[str, Any]:
+        clocks = Clocks(self._watchlist if clocked else None, self._suite)
+        before = system.seconds_elsewhere()
         sample = self._plugin.run(self._item, lambda: clocks)
-        for earlier in self._plugin.at_import(self._item):
-            clocks.include(earlier, protocol.AT_IMPORT)
         elsewhere = system.seconds_elsewhere() - before + _end_children()
-        return {**sample, "clocks": clocks.seconds(), "elsewhere": elsewhere}
+        readings = {}
+        if clocked:
+            readings = {name + protocol.OVERHEAD: t for name, t in clocks.overheads().items()}
+            for earlier in self._plugin.at_import(self._item):
+                clocks.include(earlier, protocol.AT_IMPORT)
+        return {**sample, "clocks": readings | clocks.seconds(), "elsewhere": elsewhere}
 
     def observed(self) -> dict[str, float]:
         """The least of each clock's readings: noise only ever adds to so short a time."""

@@ -7,11 +7,13 @@ forked children, such as a loader's workers, add to them.
 
 from __future__ import annotations
 
+import functools
 import inspect
 import mmap
 import os
 import sys
 import threading
+import timeit
 import types
 from typing import Any
 
@@ -21,6 +23,8 @@ from ..protocol import PROJECT_CLOCK, SUITE, WatchedFunction, Watchlist
 
 # To ask how long the thread has waited for a core takes microseconds, so a shorter gap is let be.
 _LEAST_WAIT = 2e-4
+# To start and stop a clock costs about as much as so many calls that the hook only looks at.
+_CALLS_AN_ENTRY = 12
 
 
 class _Thread(threading.local):
@@ -61,6 +65,9 @@ class Clocks:
         self._files: dict[str, list[WatchedFunction] | None] = {}
         self._thread = _Thread()
         self._on = False
+        # The calls that the hook has seen in this process, and by clock those within it.
+        self._calls = self._calls_charged = 0
+        self._calls_within = [0] * len(self._names)
         self._included: list[tuple[Clocks, str]] = []
 
     def include(self, other: Clocks, suffix: str) -> None:
@@ -73,6 +80,11 @@ class Clocks:
             for name, spent in other.seconds().items():
                 seconds[name + suffix] = seconds.get(name + suffix, 0) + spent
         return seconds
+
+    def overheads(self) -> dict[str, float]:
+        """For each clock, a generous guess at how much of its reading is the hook's own time."""
+        each = 2 * _seconds_a_call()
+        return {name: each * calls for name, calls in zip(self._names, self._calls_within)}
 
     def lines(self) -> list[tuple[str, int]]:
         own = [
@@ -98,6 +110,7 @@ class Clocks:
             torch.hide_from_dynamo(function.__code__)
 
     def _call(self, frame: types.FrameType, event: str, _: object) -> Any:
+        self._calls += 1
         try:
             watched = self._files[frame.f_code.co_filename]
         except KeyError:
@@ -116,6 +129,12 @@ class Clocks:
 
     def _enter(self, frame: types.FrameType, watched: list[WatchedFunction]) -> Any:
         code, thread = frame.f_code, self._thread
+        # So far it has cost as much again as a call elsewhere.
+        self._calls += 2
+        # A comprehension or a lambda that a watched function runs is on that one's clock.
+        caller = frame.f_back
+        if code.co_name[0] == "<" and thread.running and caller and caller.f_trace:
+            return None
         function = None
         if code.co_flags & self._kinds:
             spans = (f for f in watched if f["first_line"] <= code.co_firstlineno < f["end_line"])
@@ -139,6 +158,7 @@ class Clocks:
                 return None
             return within
 
+        self._calls += _CALLS_AN_ENTRY
         entered = thread.now()
         thread.in_project |= enters_project
         if clock is not None:
@@ -154,10 +174,20 @@ class Clocks:
             thread.running.pop()
         if entered_project is not None:
             self._seconds[0] += max(0.0, now - entered_project)
+            self._calls_within[0] = self._calls
             thread.in_project = False
 
     def _charge(self, now: float) -> None:
         thread = self._thread
         if thread.running:
             self._seconds[thread.running[-1]] += max(0.0, now - thread.since)
-        thread.since = now
+            self._calls_within[thread.running[-1]] += self._calls - self._calls_charged
+        thread.since, self._calls_charged = now, self._calls
+
+
+@functools.cache
+def _seconds_a_call() -> float:
+    """What the hook adds to a call that is none of the project's."""
+    clocks = Clocks({"functions": [], "project_clock": True, "generators": False}, "")
+    with clocks:
+        return min(timeit.repeat(lambda: None, timer=timing.now, repeat=5, number=100)) / 100
