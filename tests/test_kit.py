@@ -224,6 +224,7 @@ def test_memory_that_another_has_claimed_is_counted_once_and_until_it_ends(monke
     claim(100, free=100).close()
 
 
+@pytest.mark.slow
 def test_sides_that_fit_only_one_at_a_time_are_still_compared(project, tmp_path):
     suite = """
         import clock, lib

@@ -56,6 +56,7 @@ def test_a_commit_whose_own_file_includes_none_does_not_build(project, tmp_path)
         read(project, tmp_path)
 
 
+@pytest.mark.slow
 def test_an_applications_pins_and_its_own_packages_are_judged(project):
     for version in (1, 2):
         publish(project.path / "wheels", "tp_dep", version, {"tp_dep.py": f"N = {version}"})

@@ -20,6 +20,7 @@ PAIR = """
 """
 
 
+@pytest.mark.slow
 def test_the_line_that_a_report_gives_accepts_that_case_alone(project):
     project.configure(show_commit_url="https://example.invalid/c/")
     base = project.commit("Two", {"benchmarks/suite.py": PAIR, "lib.py": "A = AB = 10"})

@@ -138,6 +138,7 @@ WITNESS = """
 """
 
 
+@pytest.mark.slow
 def test_each_round_has_new_parents_and_folders_and_only_a_working_thread_unpins_a_pair(project):
     project.commit("Witness", {"benchmarks/suite.py": WITNESS})
     rounds = max(len(case["pairs"]) for case in project.compare("--measure-all")[1].values())
@@ -282,6 +283,7 @@ def test_shards_merge_into_one_comparison_and_a_missing_one_is_named(project, tm
     assert "given twice" in twice.stderr
 
 
+@pytest.mark.slow
 def test_calibrate_plants_real_slowdowns_for_torchpace(project, tmp_path):
     project.write({"benchmarks/suite.py": "import time\ndef time_nap(): time.sleep(0.004)"})
     output = tmp_path / "rates.json"

@@ -97,6 +97,7 @@ def passes(done):
     return done.results["verdict"] == "success"
 
 
+@pytest.mark.slow
 def test_a_regression_fails_in_its_shard_until_a_commit_accepts_it(hosted):
     hosted.adopt()
     hosted.branch()

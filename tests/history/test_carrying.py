@@ -72,6 +72,7 @@ def test_nothing_is_carried_across_an_edit_of_the_suite(project, torchpace_run):
     assert (one.commit, "suite's files were edited" in one.cases[0].remark) == (larger, True)
 
 
+@pytest.mark.slow
 def test_nothing_is_carried_across_an_edit_of_a_file_that_the_suite_reads(
     project, torchpace_run, row
 ):

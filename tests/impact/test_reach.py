@@ -209,6 +209,7 @@ def test_a_fork_is_traced_and_a_program_that_it_starts_is_not(project):
     }
 
 
+@pytest.mark.slow
 def test_code_that_a_compiler_reads_counts_as_run(project):
     lib = "def leaf(x): return x + 1\ndef outer(x): return leaf(x)\ndef other(x): return x"
     suite = """
@@ -227,6 +228,7 @@ def test_code_that_a_compiler_reads_counts_as_run(project):
     }
 
 
+@pytest.mark.slow
 def test_bisect_passes_over_broken_and_identical_commits_and_names_the_culprit(project):
     start = project.git("rev-parse", "HEAD")
     prose = {"README.md": "Words"}

@@ -138,6 +138,7 @@ def test_a_phone_gets_the_verdict_first_and_labelled_cells(mixed, page):
     assert labels == ['"95% interval: "', '"base → head: "']
 
 
+@pytest.mark.slow
 def test_each_suggested_command_does_what_the_report_says(mixed, page, tmp_path):
     def run(line, status=0):
         assert line in said
@@ -202,6 +203,7 @@ def test_tests_are_shown_by_function_and_sent_to_explain(mixed, page, tmp_path):
         "work": [{**work, "base": 2, "head": 9, "tests": 4}],
         "tests": {"total": 9, "usable": 6, "reached": 4, "counted": 4, "left_out": left_out},
         "fail_on": ["work"],
+        "edits": [],
     }
     visit(page, tmp_path, data)
     assert rows(page, "work") == {"f, seen in 4 tests, such as test_a.test_f": "more work, fails"}

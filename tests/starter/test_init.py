@@ -42,6 +42,7 @@ def workflow(project, name):
     return actions.load(project.path / f".github/workflows/benchmark-{name}.yml")
 
 
+@pytest.mark.slow
 def test_two_commands_lead_to_a_verdict_and_leave_only_files_to_commit(own):
     said = own.torchpace("init")
     assert "TORCHPACE_OWNER" in said.stderr

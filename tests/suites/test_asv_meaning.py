@@ -129,6 +129,7 @@ def test_a_suite_whose_import_starts_a_thread_is_not_forked_either(project):
     assert (found["track_alive"]["head"], "starts threads" in " ".join(data["notes"])) == (1, True)
 
 
+@pytest.mark.slow
 def test_attributes_and_hooks_mean_the_same_in_run_and_compare(project, tmp_path):
     suite = f"""
         import os, sys, time, clock, lib
@@ -212,6 +213,7 @@ def test_a_mem_case_is_compared_and_explained(project, monkeypatch):
     assert "bytearray objects in the result" in case["why"][0]
 
 
+@pytest.mark.slow
 def test_run_lends_the_compiler_only_where_that_cannot_change_a_value(project, tmp_path):
     suite = f"""
         import clock, sys

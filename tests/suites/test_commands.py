@@ -39,6 +39,7 @@ def application(path, files):
     return project
 
 
+@pytest.mark.slow
 def test_a_command_gets_its_time_its_processes_memory_and_a_reason_with_no_config(tmp_path):
     files = {"train.py": TRAIN, "slow_to_import.py": "import time; time.sleep(0.1)"}
     app = application(

@@ -168,6 +168,7 @@ def test_with_the_bases_record_only_tests_that_reach_the_change_run(tmp_path, mo
 PLAIN = "def work({}):\n    return 1\n"
 
 
+@pytest.mark.slow
 def test_tests_that_cannot_be_forked_are_recorded_and_counted_all_the_same(tmp_path):
     threaded = """
         import threading, time
@@ -251,6 +252,7 @@ def test_a_commit_of_no_code_passes_though_the_bases_record_has_gaps(tmp_path):
     assert "No test was run" in project.torchpace("compare", "HEAD^", "HEAD", *OPTIONS).stdout
 
 
+@pytest.mark.slow
 def test_shards_share_the_modules_and_benchmarks_join_the_verdict(project):
     tests = {
         f"tests/test_{name}.py": "import more\ndef test_it():\n    more.work()" for name in "abcd"

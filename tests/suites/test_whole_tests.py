@@ -187,6 +187,7 @@ def test_no_timed_run_pays_for_the_compiler_that_an_optimiser_imports(tmp_path):
     assert (tmp_path / "log").read_text().split().count("False") == 3
 
 
+@pytest.mark.slow
 def test_the_backward_pass_and_a_built_models_work_are_charged_to_the_edited_line(tmp_path):
     lib = """
         import torch

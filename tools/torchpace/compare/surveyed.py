@@ -56,6 +56,7 @@ class SurveyedTriage(Triage):
         self._timed: set[Case] = set()
         self._work = WorkByFunction(sides, change)
         self._leading: set[Measurement] = set()
+        # Until all that the change reaches has had its turn, no edit can be called not run.
         self._finished = False
 
     # Which tests the change may reach.
@@ -85,8 +86,9 @@ class SurveyedTriage(Triage):
             coverage.try_again(self._choose, doubted, self._seconds_for_record())
         finally:
             self.cases = coverage.cases
-        self.chosen = self._choose(self.cases)
+            self.chosen = self._choose(self.cases) if self.cases else []
         self._candidates = {candidate.case: candidate for candidate in self._reached()}
+        self._finished = not self._candidates or options.listing
         return bool(self._candidates) and not options.listing
 
     def _seconds_for_record(self) -> float:

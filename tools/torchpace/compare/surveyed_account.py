@@ -31,7 +31,7 @@ class SurveyedAccount:
     screening: Screening | None
     measured: Mapping[Measurement, Screened]
     timed: Collection[Case]
-    # Whether the measuring has ended, however it went.
+    # Whether the measuring has ended, however it went, or there was none to do.
     finished: bool
 
     @property
@@ -43,14 +43,8 @@ class SurveyedAccount:
         records = self.coverage.record.cases if self.coverage else None
         return 0 if records is None else sum(case.key not in records for case in self.chosen)
 
-    @property
-    def _is_cut_short(self) -> bool:
-        uncollected = self.coverage and self.coverage.record.benchmarks is None
-        unmeasured = self.reached and not (self.options.listing or self.finished)
-        return bool(uncollected or self._unrecorded or unmeasured)
-
     def standing(self, code: EditedCode) -> Standing:
-        if self._is_cut_short:
+        if self._unrecorded or not self.finished:
             return CUT_SHORT
         if self.options.listing:
             is_run = self._ran_on_base(code) if code.function else self.reached

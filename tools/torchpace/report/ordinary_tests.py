@@ -13,6 +13,8 @@ def scope(comparison: Comparison) -> list[str]:
     tests = comparison.tests
     if tests is None:
         return []
+    if not tests.total and comparison.ended_by in ("deadline", "interrupt"):
+        return []
     if not tests.total and comparison.selection:
         return ["No test was run: -b chooses none, or both sides have the same code."]
     if not tests.total:
