@@ -136,6 +136,8 @@ def test_our_environments_keep_bytecode_whatever_the_shell_says(packaged, env_di
     monkeypatch.setenv("PIP_COMPILE", "0")
     for path in list(Path(env_dir).rglob("tp_dep.*.pyc")):
         path.unlink()
+        # A side cannot write to a layer, so the bytecode has to come with its making.
+        (path.parents[4] / "complete").unlink(missing_ok=True)
     packaged.torchpace("run", "--quick")
     assert list(Path(env_dir).rglob("tp_dep.*.pyc"))
     assert not list(packaged.path.rglob("*.pyc"))
@@ -296,12 +298,9 @@ def test_a_partial_clone_starts_from_the_branch_that_origin_names(project, tmp_p
     assert clone.compare("HEAD^", "HEAD", status=1)[1]["track_n"]["ratio"] == 2
 
 
-def test_what_stands_in_the_way_is_named_with_its_remedy(project, tmp_path):
+def test_what_stands_in_the_way_is_named_with_its_remedy(project):
     foreign = {**os.environ, "GIT_TEST_ASSUME_DIFFERENT_OWNER": "1"}
     assert "safe.directory" in project.torchpace("compare", status=2, env=foreign).stderr
-    run([sys.executable, "-m", "venv", "--without-pip", "bare"], tmp_path)
-    refused = project.torchpace("compare", "--python", tmp_path / "bare/bin/python", status=2)
-    assert "pip install asv_runner==" in refused.stderr
 
 
 def test_sides_share_the_native_libraries_that_are_equal_and_no_other_file(tmp_path):

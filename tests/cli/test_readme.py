@@ -34,7 +34,9 @@ TEST = """
 @pytest.mark.slow
 def test_it_finds_a_regression_and_leaves_the_checkout_as_it_was(tmp_path):
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    command = shlex.split(re.search(r"^torchpace .*", readme, re.MULTILINE)[0], comments=True)
+    command = shlex.split(
+        re.search(r"^torchpace compare .*", readme, re.MULTILINE)[0], comments=True
+    )
     files = {
         "pyproject.toml": PACKAGING,
         "fitting/__init__.py": LIB.format(2),

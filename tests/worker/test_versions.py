@@ -38,7 +38,7 @@ def changed_library(tmp_path, python, torch):
     return project, ("--tests", "tests", "--python", tmp_path / "env/bin/python")
 
 
-@pytest.mark.parametrize(("python", "torch"), [("3.9", "2.5"), ("3.14", "2.14")])
+@pytest.mark.parametrize(("python", "torch"), [("3.9", "2.5"), ("3.13", "2.14"), ("3.14", "2.10")])
 def test_a_change_is_timed_counted_and_placed(tmp_path, python, torch):
     project, options = changed_library(tmp_path, python, torch)
     data, cases = project.compare(*options, status=1)

@@ -60,7 +60,9 @@ UNITS = {
 def described(size):
     path = os.pathsep.join(map(str, [ROOT, ROOT / "workloads"]))
     variables = {**os.environ, "PYTHONPATH": path, "TORCHPACE_SIZE": size}
-    return json.loads(run([sys.executable, "tests/fingerprints.py"], ROOT, env=variables).stdout)
+    return json.loads(
+        run([sys.executable, "tests/support/fingerprints.py"], ROOT, env=variables).stdout
+    )
 
 
 @pytest.fixture(scope="module")
