@@ -151,8 +151,8 @@ def test_operators_weigh_what_their_kernels_do_and_only_the_codes_waits_count(
         return sorted([*real, *added], key=lambda one: (one.start_ns(), -one.end_ns()))
 
     as_side(monkeypatch, tmp_path)
-    marked = operators.MarkedCall(call, Places(str(ROOT / "tests")), Modules())
-    recording = operators.Recording(record(marked), marked)
+    marked = operators.LineMarks(Places(str(ROOT / "tests")), Modules())
+    recording = operators.Recording(record(lambda: marked.run(call)), marked)
     outermost = kit.outermost(recording.events)
     seconds = {row["name"]: round(row["seconds"]) for row in recording.grouped(outermost)}
     assert seconds == {"aten::matmul": 3, "aten::sum": 1, "aten::item": 0, "triton_poi_0": 2}

@@ -90,7 +90,8 @@ def run_by_tests(clone: Path, package: str, tests: str, python: str) -> list[Fun
 
 def is_named(function: Function, result: Comparison) -> bool:
     failures = (case for case in result.cases if case.regression)
-    return any(function.name in text for case in failures for text in (case.label, *case.why))
+    texts = (text for case in failures for text in (case.label, case.function or "", *case.why))
+    return any(function.name in text for text in texts)
 
 
 def breaks_the_tests(result: Comparison) -> bool:

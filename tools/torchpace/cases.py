@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 import re
+import typing
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -37,6 +38,8 @@ class Policy:
     must_run: bool = True
     # The counters that get a verdict of their own.
     counters: tuple[str, ...] = ("peak_bytes", "graph_breaks")
+    # The smallest change in one of them that fails, if that is not the floor for times.
+    counter_floor: float | None = None
     # How many processes must give the same count. One that flips between two values at random
     # repeats a difference six times running only one time in 2,000.
     count_repeats: int = 6
@@ -76,7 +79,9 @@ class Case:
 
     @property
     def id(self) -> CaseId:
-        """What a worker finds it by."""
+        """What a worker finds it by. A grown call is found through its test."""
+        if own := self.benchmark.get("id"):
+            return typing.cast(CaseId, own)
         axes = zip(self.benchmark.get("params", ()), self.values, strict=False)
         indexes = [axis.index(value) for axis, value in axes]
         return {"name": self.name, "values": list(self.values), "indexes": indexes}

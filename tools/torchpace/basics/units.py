@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 _TIMES = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
+_ORDERS: dict[float, str] = {0: "1", 1: "n", 2: "n²", 3: "n³", 4: "n⁴"}
 _SIZES = ((2.0**30, "GiB"), (2.0**20, "MiB"), (2.0**10, "KiB"))
 
 
@@ -29,6 +30,19 @@ def size(value: float) -> str:
     return f"{value:.0f} B"
 
 
+def flops(value: float) -> str:
+    for scale, prefix in (1e12, "T"), (1e9, "G"), (1e6, "M"):
+        if value >= scale:
+            return f"{figures(value / scale)} {prefix}"
+    return f"{value:,.0f}"
+
+
+def order(doubling: float) -> str:
+    """From what doubling n multiplies a count by, in per cent: 400 is "n²"."""
+    exponent = round(2 * math.log2(max(doubling, 100) / 100)) / 2
+    return _ORDERS.get(exponent, f"n^{exponent:g}")
+
+
 def quantity(value: float | None, unit: str) -> str:
     if value is None:
         return ""
@@ -36,6 +50,10 @@ def quantity(value: float | None, unit: str) -> str:
         return seconds(value)
     if unit == "bytes":
         return size(value)
+    if unit == "order":
+        return order(value)
+    if unit == "flops":
+        return flops(value)
     return f"{value:,.0f}" if math.isclose(value, round(value)) else figures(value)
 
 

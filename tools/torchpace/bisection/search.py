@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from torchpace import cases
 from torchpace.asvlib.environments import Environment
 from torchpace.basics import units
+from torchpace.cases import Case
 from torchpace.checkout import sides
 from torchpace.checkout.git import Commit, Repository
 from torchpace.checkout.sides import Side, Target
@@ -51,6 +52,7 @@ class Followed(NamedTuple):
     # If it is a part of a test: that test's label, and the function whose clock it is.
     test: str | None = None
     clock: Named | None = None
+    grown: Case | None = None
 
     @classmethod
     def of(cls, case: CaseVerdict, test: PairedComparison) -> "Followed":
@@ -58,6 +60,9 @@ class Followed(NamedTuple):
             cases.label(case.counter_of, case.params) if case.of_test and case.counter_of else None
         )
         size = shift(case, test.rounds.get(case.label, ()))
+        if case.grown_from:
+            grown = test.grown[within or case.label]
+            return cls(case.label, size, case.ratio, case.grown_from, grown=grown)
         return cls(case.label, size, case.ratio, within, test.clocks.get(case.clock or ""))
 
 
@@ -90,6 +95,7 @@ class Search:
             self.options,
             only=lambda case: case.label in (followed.label, followed.test),
             clocks=[followed.clock] if followed.clock else [],
+            grown=[followed.grown] if followed.grown else [],
             measure_all=True,
         )
 

@@ -3,6 +3,7 @@
 import functools
 import re
 import string
+import typing
 from collections.abc import Callable, Iterable
 
 from torchpace import cases
@@ -10,10 +11,12 @@ from torchpace.errors import UsageError
 from torchpace.options import flags
 from torchpace.records import (
     ACCEPT_TRAILER,
+    FAILING,
     Acceptance,
     CaseVerdict,
     Comparison,
     EditVerdict,
+    Verdict,
     WorkChange,
 )
 
@@ -39,6 +42,20 @@ def of_flag(texts: Iterable[str]) -> list[Acceptance]:
         if problem := flaw(pattern):
             raise UsageError(f"--accept {pattern!r} {problem}")
     return parsed
+
+
+def fail_on(value: flags.Names) -> list[str]:
+    """The words of `--fail-on`, each tolerance as a percentage."""
+    words = []
+    for word in " ".join(flags.names("fail-on", value)).replace(",", " ").split():
+        name, colon, tolerance = word.partition(":")
+        flags.words("fail-on", name or word, FAILING)
+        if colon and name in typing.get_args(Verdict):
+            raise UsageError(f"--fail-on {name} takes no tolerance. Only work and counters do")
+        has_none = not colon or tolerance.rstrip("%") == "0"
+        share = 0 if has_none else flags.fraction(f"fail-on {name}", tolerance)
+        words.append(f"{name}:{100 * share:g}%" if colon else name)
+    return list(dict.fromkeys(words))
 
 
 @functools.cache
@@ -89,7 +106,9 @@ def _names(comparison: Comparison) -> Callable[[_Row], tuple[str, ...]]:
         if isinstance(row, WorkChange):
             function = [row.function] if row.tests and row.function else []
             return shown.get(row.case, row.case), row.case, *function
-        return cases.key(row.name, list(map(repr, row.params.values()))), row.shown, row.label
+        names = cases.key(row.name, list(map(repr, row.params.values()))), row.shown, row.label
+        # Another run may grow another call of the function, or to another size.
+        return (*names, row.function) if row.grown_from and row.function else names
 
     return of
 

@@ -26,7 +26,7 @@ class Matching:
             reasons = "; ".join(head.errors.values()) or "it has no benchmarks"
             raise BrokenError(f"nothing to measure in {launcher.sides[1].suite.folder}: {reasons}")
         self.cases += _unseen_modules(head, self.cases)
-        self._parts_of = parts.of_suite(self.cases)
+        self._parts_of = parts.of_suite(self.cases, options)
         self._options, self._clocks, self.picked = options, clocks, set[Case]()
         self.parts = dict.fromkeys(part for own in self._parts_of.values() for part in own)
         self.cases = [case for case in self.cases if case not in self.parts]
@@ -44,6 +44,13 @@ class Matching:
             chosen = shard.take(chosen)
         return list(map(self._measurement, chosen))
 
+    def adopt(self, measurements: Sequence[Measurement]) -> None:
+        """Take in the cases that were made after the suite's were picked, as grown calls are."""
+        new = [m.case for m in measurements if m.timed and m.case not in self._parts_of]
+        grown = [case for case in new if "grown" in case.benchmark]
+        self._parts_of |= parts.of_suite(grown, self._options)
+        self.picked.update(grown)
+
     def judged(self, whole: Measurement) -> list[Measurement]:
         """What gets a verdict: itself if it was chosen, and its parts as they stand."""
         known = self._parts_of.get(whole.case, ())
@@ -56,7 +63,7 @@ class Matching:
     def _measurement(self, case: Case) -> Measurement:
         counterparts = self._counterparts
         side_cases = [SideCase(0, counterparts.get(case) or case), SideCase(1, case)]
-        measurement = Measurement(side_cases, clash=self._clash)
+        measurement = Measurement(side_cases, clash=self._clash, untimed=not self._options.timed)
         present = counterparts.get(case, not _is_module(case)), case in counterparts
         for side_case, inventory, has in zip(
             side_cases, (self.base, self.head), present, strict=True

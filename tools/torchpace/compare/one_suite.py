@@ -8,6 +8,7 @@ from torchpace.cases import Case
 from torchpace.checkout.sides import Side
 from torchpace.checkout.workspace import Workspace
 from torchpace.compare import verdict
+from torchpace.compare.importing import Imports
 from torchpace.compare.matching import Matching, remarks
 from torchpace.compare.options import Options
 from torchpace.compare.results import Results
@@ -41,6 +42,7 @@ class SuiteComparison:
         self.triage = _triage(workspace, self._sides, options)
         self._scheduler = Scheduler(options, workspace.thresholds, self.triage)
         self._results = Results(self.triage, self._scheduler)
+        self._imports = Imports()
         self._launcher: Launcher | None = None
         self._matching: Matching | None = None
 
@@ -62,6 +64,8 @@ class SuiteComparison:
                 self._launcher = launcher
                 waiting = self._match(launcher)
                 try:
+                    if not (options.listing or options.question):
+                        self._imports.compare(launcher, triage.change, triage.imported())
                     self._measure(launcher, waiting)
                 finally:
                     triage.finish()
@@ -82,6 +86,7 @@ class SuiteComparison:
         measurements, self._scheduler.judged = matching.measurements(choose), matching.judged
         triage.picked = matching.picked
         waiting = triage.first_round(launcher, measurements)
+        matching.adopt(triage.measurements)
         self._matching, triage.cases = matching, triage.cases or matching.cases
         return waiting
 
@@ -123,6 +128,8 @@ class SuiteComparison:
             [matching.base.build, matching.head.build] if matching else map(_build, self._sides)
         )
         result = self._results.comparison(*builds)
+        result.cases += self._imports.cases
+        result.work += self._imports.work
         result.notes[:0] = [
             *(launcher.notes if launcher else ()),
             *remarks(self.triage.measurements),

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 from torchpace.basics.version import VERSION
-from torchpace.cases import Case, Shard
+from torchpace.cases import Case, Policy, Shard
 from torchpace.compare import verdict
 from torchpace.impact.footprint import Named
 from torchpace.measure.hardware import hardware
@@ -34,6 +34,8 @@ class Options(Judging):
     modules: Sequence[str] = ()
     # Functions whose clocks are wanted, whether or not they are edited.
     clocks: Sequence[Named] = ()
+    # Grown calls to measure, in the place of any that the change would lead to.
+    grown: Sequence[Case] = ()
     question: Question | None = None
     # Whether to look for calls that are slow only now and then.
     totals: bool = True
@@ -55,6 +57,14 @@ class Options(Judging):
     def has_module(self, module: str) -> bool:
         """A shard takes whole modules of a surveyed suite."""
         return not self.shard or self.shard.owns(module)
+
+    @property
+    def timed(self) -> bool:
+        return not self.no_timing
+
+    def counters(self, policy: Policy) -> tuple[str, ...]:
+        """Those that get a verdict. Where nothing is timed, their cost stands for the time."""
+        return policy.counters if self.timed else (*policy.counters, "cost")
 
     @property
     def has_usual_floor(self) -> bool:
@@ -82,6 +92,7 @@ class Options(Judging):
             allocator=self.allocator,
             hardware=[hardware()],
             seconds=0,
+            timed=self.timed,
             shard=str(self.shard) if self.shard else None,
             selection=self.selection.words,
             torchpace=VERSION,

@@ -5,11 +5,12 @@ Each such part is a `Measurement` too, made anew from what the case's workers ha
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from torchpace.basics import units
 from torchpace.cases import Case
-from torchpace.compare import verdict
+from torchpace.compare import counters, verdict
+from torchpace.compare.counters import COUNTERS
+from torchpace.compare.options import Options
 from torchpace.compare.screening import CLOCK_CUSHION
 from torchpace.measure.measurement import Measurement
 from torchpace.measure.process import Stopped
@@ -21,13 +22,6 @@ from torchpace.worker.protocol import AT_IMPORT, FIRST_CALL, OVERHEAD, PROJECT_C
 Values = Mapping[SideCase, Mapping[str, float]]
 
 
-class _Counter(NamedTuple):
-    unit: str
-    # Below this on both sides it is left out: one more scalar must not double a peak.
-    least: int
-
-
-_COUNTERS = {"peak_bytes": _Counter("bytes", 4096), "graph_breaks": _Counter("breaks", 1)}
 # A first call pays for page faults and for each library's lazy start.
 _FIRST_CALL_CUSHION = 1e-3
 # An import is paid for once. The whole project's is read without the dependencies that both sides
@@ -35,15 +29,16 @@ _FIRST_CALL_CUSHION = 1e-3
 _AT_IMPORT_CUSHION, _IMPORT_CUSHION = 0.02, 1.0
 
 
-def of_suite(cases: Sequence[Case]) -> dict[Case, list[Case]]:
+def of_suite(cases: Sequence[Case], options: Options) -> dict[Case, list[Case]]:
     """The parts that each timed case is known to have, less the counters that its class tracks."""
     names = {case.name for case in cases}
     observed = {(c.benchmark["observed_by"], c.values): c for c in cases if is_observed(c)}
     parts = {}
     for case in (case for case in cases if case.metric == "time" and "name" in case.benchmark):
-        own = (name for name in case.policy.counters if f"{case.owner}.track_{name}" not in names)
+        own = (n for n in options.counters(case.policy) if f"{case.owner}.track_{n}" not in names)
         parts[case] = [_counter(case, name) for name in own if case.can_be_profiled]
-        parts[case] += filter(None, [observed.get((case.name, case.values))])
+        if options.timed:
+            parts[case] += filter(None, [observed.get((case.name, case.values))])
     return parts
 
 
@@ -63,7 +58,7 @@ def _part(timed: Case, suffix: str, **description: object) -> Case:
 
 
 def _counter(timed: Case, name: str) -> Case:
-    unit = _COUNTERS[name].unit if name in _COUNTERS else "bytes"
+    unit = COUNTERS[name].unit if name in COUNTERS else "bytes"
     return _part(timed, name, type="track", unit=unit, counter=name)
 
 
@@ -105,8 +100,11 @@ def of(timed: Measurement, part: Case, named: bool) -> Measurement | None:
     if named and timed.begun and not (measurement.rounds or measurement.stopped):
         stop = Stopped("skipped", "it cannot be counted")
         measurement.stopped = dict.fromkeys(measurement.side_cases, stop)
-    first = [reading.value for pairs in measurement.rounds[:1] for reading in pairs[0].values()]
-    return measurement if named or max(first, default=0) >= _COUNTERS[name].least else None
+    if named or not measurement.rounds:
+        return measurement if named else None
+    base, head = (timed.counts[side][0] for side in timed.side_cases)
+    slack = timed.case.policy.counter_floor is not None
+    return measurement if counters.matters(name, base, head, slack) else None
 
 
 def cushion(clock: str) -> float:

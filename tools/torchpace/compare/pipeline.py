@@ -57,6 +57,13 @@ class PairedComparison:
         tests = (test for suite in self._versions for test in suite.tests)
         return {name: function for test in tests for name, function in test.triage.clocks.items()}
 
+    @property
+    def grown(self) -> dict[str, Case]:
+        """The grown calls, by their labels."""
+        tests = (test for suite in self._versions for test in suite.tests)
+        measured = (whole.case for test in tests for whole in test.triage.measurements)
+        return {case.label: case for case in measured if "grown" in case.benchmark}
+
     def run(self) -> Comparison:
         start, unmatched = time.monotonic(), None
         for suite in self._versions:

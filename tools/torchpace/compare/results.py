@@ -2,22 +2,22 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from torchpace.basics import units
 from torchpace.basics.progress import Step
-from torchpace.compare import parts, verdict, work
+from torchpace.compare import grown, parts, verdict, work
 from torchpace.compare.scheduler import Scheduler
 from torchpace.compare.triage import Triage
 from torchpace.measure.launcher import Launcher
 from torchpace.measure.measurement import Measurement
-from torchpace.reasons import flames, profiling, why
-from torchpace.reasons.clues import of_memory
+from torchpace.reasons import edits, flames, profiling, why
+from torchpace.reasons.clues import of_growth, of_memory
 from torchpace.reasons.edits import Edit
 from torchpace.records import Build, CaseVerdict, Comparison, EditVerdict, WorkChange
 from torchpace.records.profiles import Profile
-from torchpace.worker.protocol import AT_IMPORT, FIRST_CALL, PROJECT_CLOCK
+from torchpace.worker.protocol import AT_IMPORT, FIRST_CALL, GROWTH, PROJECT_CLOCK
 
 _NOTHING = "nothing in the operators, allocations, Python calls or packages explains this"
 _WHY_LINES, _FUNCTIONS_NAMED, _FLAMES = 3, 5, 10
@@ -47,10 +47,28 @@ class Results:
     def judged(self) -> list[Judged]:
         """Every verdict that is worth a row."""
         rows = [judged for whole in self._triage.measurements for judged in self._rows_of(whole)]
+        rows = list(self._in_the_light_of_size(rows))
         # Every test of a module has the same import.
         by_size = sorted(rows, key=lambda judged: (judged.row.worse, judged.row.ratio or 1))
         imports = {judged.row.clock: judged for judged in by_size if _is_at_import(judged.row)}
         return [j for j in rows if not _is_at_import(j.row) or imports[j.row.clock] is j]
+
+    def _in_the_light_of_size(self, rows: Sequence[Judged]) -> Iterator[Judged]:
+        """A test's rows give way to those of the grown calls that run the same edited lines."""
+        for judged in rows:
+            row, calls = judged.row, self._triage.at_size(judged.whole)
+            at_size = [other.row for other in rows if other.whole in calls]
+            if not at_size or _is_at_import(row) or verdict.hangs(judged.whole):
+                yield judged
+            elif not _is_of_speed(row):
+                if not any(other.worse for other in at_size):
+                    yield judged
+            elif row.verdict != "inconclusive" or (row.ratio or 1) >= grown.FAR_SLOWER:
+                if _is_worse(row) and (
+                    cause := grown.excuse(row, [*filter(_is_of_speed, at_size)])
+                ):
+                    row.excused, row.suspect = cause, False
+                yield judged
 
     def _rows_of(self, whole: Measurement) -> list[Judged]:
         scheduler = self._scheduler
@@ -60,6 +78,10 @@ class Results:
         if not whole.case.policy.must_run:
             # A test that stops is left out, and one that was only counted has no time to give.
             rows = [judged for judged in rows if judged.part.rounds and not whole.stopped]
+            # So is a count of its own that has not changed.
+            rows = [j for j in rows if self._is_telling(j.row)]
+        if "grown" in whole.case.benchmark and not self._options.grown:
+            return _as_one(rows)
         clocks = [judged for judged in rows if judged.row.clock]
         if self._options.clocks or not clocks:
             return rows
@@ -70,6 +92,10 @@ class Results:
         within = [judged for judged in clocks if judged not in at_import]
         slower_imports = [judged for judged in at_import if _is_worse(judged.row)]
         return [*others, *_telling_clocks(others[0].row, within), *slower_imports]
+
+    def _is_telling(self, row: CaseVerdict) -> bool:
+        is_followed = self._options.question or self._options.grown
+        return bool(row.counter in (None, "cost") or row.verdict != "same" or is_followed)
 
     def explain(self, launcher: Launcher, step: Step, stage: str) -> None:
         """A timed case that ran the change has its profiles already. Others are run again."""
@@ -91,6 +117,7 @@ class Results:
             row.reach = triage.causes.get(whole)
         if self._options.explain:
             for changed in (item for item in judged if item.wants_reason):
+                self._place(changed)
                 changed.row.why = self._why(changed, why.packages(base, head))
             _draw(judged)
         rows, work_rows = [item.row for item in judged], self._work_by_case()
@@ -105,10 +132,10 @@ class Results:
 
     def _account(self) -> list[EditVerdict]:
         """Of the diff: each edit is judged, or run by no case, or not judged for a stated cause."""
-        source, edits = self._triage.sides[1].contents.source, []
+        source, account = self._triage.sides[1].contents.source, []
         for code in self._triage.edited_code():
             standing = self._triage.standing(code)
-            edits.append(
+            account.append(
                 EditVerdict(
                     path=source(code.file),
                     line=code.line or None,
@@ -117,10 +144,12 @@ class Results:
                     cause=standing.cause,
                     cases=list(standing.cases),
                     cut_short=standing.cut_short,
+                    size=standing.size,
+                    not_grown=standing.not_grown,
                 )
             )
         # A list of what the change reaches is no verdict.
-        return [edit for edit in edits if edit.state == "not run" or not self._options.listing]
+        return [edit for edit in account if edit.state == "not run" or not self._options.listing]
 
     def _work_by_case(self) -> list[tuple[Measurement, WorkChange]]:
         rows = []
@@ -134,8 +163,8 @@ class Results:
     def _edits(self, measurement: Measurement) -> list[Edit]:
         """Those that reach a case, by their paths in the repository."""
         source = self._triage.sides[1].contents.source
-        edits = self._change.edits_under(self._triage.footprints.get(measurement, ()))
-        return [dataclasses.replace(edit, path=source(edit.path)) for edit in edits]
+        edited = self._change.edits_under(self._triage.footprints.get(measurement, ()))
+        return [dataclasses.replace(edit, path=source(edit.path)) for edit in edited]
 
     def _import_edits(self, row: CaseVerdict) -> list[str]:
         """The function whose clock it is, or else the edits outside any function."""
@@ -153,27 +182,58 @@ class Results:
             row.why += of_memory.kept(profiles[0], profiles[1], self._edits(whole))
         return row
 
+    def _place(self, judged: Judged) -> None:
+        """Give a row the edit that is nearest to the line whose work has changed most."""
+        edited, row = self._edits(judged.whole), judged.row
+        function = self._triage.clocks.get(row.clock or "")
+        edited = [edit for edit in edited if function and edit.function == function[1]] or edited
+        place = next((edit.place for edit in edited if edit.function), None)
+        place = place or next((edit.place for edit in edited), None)
+        if profiles := _profiles(judged.whole):
+            counter = (row.counter or "").removesuffix(GROWTH)
+            if lines := work.grown_lines(counter, *profiles):
+                nearest = edits.behind(edited, profiles[1], lines[0].stack)
+                place = nearest[0].place if nearest else place or lines[0].place
+        if place:
+            row.place, row.function = str(place), place.function or None
+
     def _why(self, judged: Judged, packages: list[str]) -> list[str]:
         whole, lines = judged.whole, list(judged.row.why)
         if _is_at_import(judged.row):
-            edits = self._import_edits(judged.row)
-            return [f"importing the test's module takes longer; edited: {units.some(edits, 3)}"]
+            edited = self._import_edits(judged.row)
+            return [f"importing the test's module takes longer; edited: {units.some(edited, 3)}"]
         if judged.row.clock == FIRST_CALL:
             lines.append("only a process's first call is slower, so a cache hides the work")
         elif profiles := _profiles(whole):
             quantity = why.quantity(judged.part.case)
             # The operators' times in a single first call are mostly page faults.
-            if quantity == "time" and whole.case.policy.surveyed:
+            if quantity == "time" and whole.case.policy.surveyed and not judged.row.grown_from:
                 quantity = "other"
-            lines += why.lines(profiles[0], profiles[1], packages, quantity, self._edits(whole))
+            reasons = why.lines(profiles[0], profiles[1], packages, quantity, self._edits(whole))
+            # What became of an operator goes before what follows from that.
+            swap = reasons[:1] if judged.row.grown_from else []
+            lines = list(dict.fromkeys([*swap, *lines, *reasons]))
         elif not verdict.hangs(whole):
             problem = self._unprofiled.get(whole, "time ran out")
             lines += [*why.package_line(packages), f"could not be profiled: {problem}"]
         ran = self._change.run_by(self._triage.footprints.get(whole, ()))
-        if names := self._change.on_head(ran):
+        names = self._change.on_head(ran)
+        # A grown call's title names its function.
+        if names and not (judged.row.grown_from and names == [judged.row.function]):
             named = f"changed functions that it ran: {units.some(names, _FUNCTIONS_NAMED)}"
             lines = [*lines[: _WHY_LINES - 1], named]
         return lines[:_WHY_LINES] or [_NOTHING]
+
+
+def _as_one(rows: Sequence[Judged]) -> list[Judged]:
+    """A grown call fails once. All else that is worse in it is among the reasons."""
+    worse = [judged for judged in rows if judged.row.worse]
+    reasons = (of_growth.line(j.row.counter, j.row) for j in worse if j.row.counter)
+    for first in worse[:1]:
+        # Its own values stand beside a row of memory.
+        lines = list(filter(None, reasons))
+        first.row.why += lines[1:] if first.row.counter in ("peak_bytes", "kept_bytes") else lines
+    return [judged for judged in rows if judged not in worse[1:]]
 
 
 def _hidden_by_cache(later_calls: CaseVerdict, first_call: Sequence[Judged]) -> list[Judged]:
@@ -198,6 +258,10 @@ def _give_as_reason(clock: CaseVerdict, test: CaseVerdict) -> None:
         times = " → ".join(units.quantity(time, "seconds") for time in (clock.base, clock.head))
         name = "the project's code" if clock.clock == PROJECT_CLOCK else clock.clock
         test.why = [f"{name} takes {times}", *test.why]
+
+
+def _is_of_speed(row: CaseVerdict) -> bool:
+    return row.metric == "time" or row.counter == "cost"
 
 
 def _is_at_import(row: CaseVerdict) -> bool:
@@ -252,7 +316,7 @@ def _start_up(row: CaseVerdict) -> str | None:
 
 def _huge_floors(judged: Sequence[Judged]) -> list[str]:
     """`--floor 10` is 10%, but a benchmark's and asv's thresholds are fractions."""
-    rows = (item.row for item in judged if not item.row.clock)
+    rows = (item.row for item in judged if not item.row.counter_of)
     floors = {row.name: row.floor for row in rows if row.floor and row.floor >= 1}
     return [
         f"{name} has a regression threshold of {floor:g}, which lets a change of {floor:,.0%} pass."

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from torchpace.cases import Case
 from torchpace.compare import parts, verdict, work
+from torchpace.compare.counters import COUNTERS
 from torchpace.compare.options import Options
 from torchpace.compare.triage import Triage
 from torchpace.measure.measurement import Measurement, NextRound
@@ -20,6 +21,7 @@ _USUAL_ROUNDS = 6
 # A function's own clock fails the check only when that is far slower. It is read on a first call
 # with a test's few numbers, where one more cheap operator can add half.
 _CLOCK_FLOOR = 1.0
+_NOT_FAR_SLOWER = 1.6
 
 
 class Scheduler:
@@ -67,6 +69,10 @@ class Scheduler:
         is_extra = parts.is_clock(part.case) and not self._options.clocks
         if is_extra and (not finding.suspect or self._finding(whole, whole).outcome == "up"):
             return None
+        # Its grown calls decide, unless it is far slower.
+        is_minor = part is whole and len(pairs) > 1 and finding.ratio < _NOT_FAR_SLOWER
+        if is_minor and self._triage.at_size(whole):
+            return None
         screened = self._bases.get(whole) == "screened"
         lacks_long_pair = not screened and self._lacks_long_pair(part, finding)
         if finding.settled and not lacks_long_pair:
@@ -77,7 +83,7 @@ class Scheduler:
         return NextRound(
             brief=far_worse and not part.case.policy.repeatable,
             long_pair=lacks_long_pair or finding.of_total,
-            rough=screened,
+            rough=screened or "grown" in part.case.benchmark,
             urgent=finding.suspect,
             ignore_budget=exact or far_worse or self._has_only_read_worse(part, finding),
         )
@@ -89,7 +95,9 @@ class Scheduler:
 
     def _lacks_long_pair(self, part: Measurement, finding: Finding) -> bool:
         """Only a long pair meets the calls that are slow now and then."""
-        is_repeated = part.timed and part.case.policy.repeatable and not parts.is_clock(part.case)
+        policy = part.case.policy
+        is_repeated = part.timed and policy.repeatable and not parts.is_clock(part.case)
+        is_repeated &= not policy.surveyed
         if not (self._options.totals and is_repeated):
             return False
         rounds = estimate.rounds(part.pairs(*part.side_cases))
@@ -105,8 +113,12 @@ class Scheduler:
     def _floor(self, case: Case) -> float | None:
         """The case's own, if it has one."""
         floor = case.floor(self._thresholds)
-        if floor is None and case.metric == "time" and self._options.has_usual_floor:
-            floor = case.policy.floor
+        counter = COUNTERS.get(case.benchmark.get("counter", ""))
+        if floor is None and self._options.has_usual_floor:
+            of_counter = case.policy.counter_floor if counter else None
+            floor = case.policy.floor if case.metric == "time" else of_counter
+        if counter and counter.floor:
+            return max(counter.floor, self.rule.floor if floor is None else floor)
         if parts.is_clock(case):
             return max(_CLOCK_FLOOR, self.rule.floor if floor is None else floor)
         return floor
@@ -123,6 +135,9 @@ class Scheduler:
             if not part.stopped:
                 row.verdict, row.ratio = "same", 1.0
             row.basis = basis
+        elif part.untimed and part.timed and part.is_compared and not part.rounds:
+            row = verdict.unmeasured(part.case, None, None)
+            row.verdict, row.basis = "same", "counted"
         elif verdict.hangs(part):
             row = verdict.of_hang(part)
         else:
@@ -165,7 +180,8 @@ def _differs(measurement: Measurement) -> bool:
 
     That test needs about 15 rounds, which is too many where each run has a process of its own.
     """
-    return work.has_moved(measurement) or not measurement.case.policy.repeatable
+    policy = measurement.case.policy
+    return work.has_moved(measurement) or policy.surveyed or not policy.repeatable
 
 
 def _start_up(measurement: Measurement) -> tuple[float, float] | None:

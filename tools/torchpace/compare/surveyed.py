@@ -14,6 +14,7 @@ from torchpace.checkout.sides import Side
 from torchpace.checkout.workspace import Workspace
 from torchpace.compare import verdict, work
 from torchpace.compare.by_function import WorkByFunction
+from torchpace.compare.grown import GrownCalls
 from torchpace.compare.options import Options
 from torchpace.compare.screening import Candidate, Clocked, Screened, Screening, line_groups
 from torchpace.compare.shortlist import Shortlist
@@ -26,7 +27,7 @@ from torchpace.impact.diff import EditedCode
 from torchpace.impact.footprint import Footprint
 from torchpace.measure.launcher import Launcher
 from torchpace.measure.measurement import Measurement, NextRound
-from torchpace.measure.workers import Workers
+from torchpace.measure.workers import SideCase, Workers
 from torchpace.reasons import profiling
 from torchpace.records import Comparison
 from torchpace.worker.protocol import AT_IMPORT, PROJECT_CLOCK
@@ -55,6 +56,8 @@ class SurveyedTriage(Triage):
         self._shortlist = Shortlist(change, self.clocked, [])
         self._timed: set[Case] = set()
         self._work = WorkByFunction(sides, change)
+        self._tests: Sequence[Measurement] = ()
+        self._calls = GrownCalls(change)
         self._leading: set[Measurement] = set()
         # Until all that the change reaches has had its turn, no edit can be called not run.
         self._finished = False
@@ -183,7 +186,7 @@ class SurveyedTriage(Triage):
     def first_round(
         self, launcher: Launcher, measurements: Sequence[Measurement]
     ) -> dict[Measurement, NextRound]:
-        self.measurements, rounds = measurements, {}
+        self._tests, self.measurements, rounds = measurements, measurements, {}
         launcher.end_survey([side_case for case in measurements for side_case in case.side_cases])
         functions = [code for code in self.change.edited_code() if code.function]
         for measurement in measurements:
@@ -198,13 +201,39 @@ class SurveyedTriage(Triage):
             self._work.ran[measurement] = ran
             self.causes[measurement] = self._candidates[test.case].cause
             timed = test.case in self._timed
+            is_far_slower = test.hangs if measurement.untimed else test.is_far_slower
             rounds[measurement] = NextRound(
-                first=True,
-                reading=timed or test.is_far_slower,
-                counting=not test.is_far_slower,
-                urgent=timed,
+                first=True, reading=timed or is_far_slower, counting=not is_far_slower, urgent=timed
             )
+        grown = self._grow(launcher)
+        self.measurements = [*measurements, *grown]
+        rounds |= dict.fromkeys(grown, NextRound(counting=True, urgent=True))
         return {case: need for case, need in rounds.items() if not case.stopped}
+
+    def _grow(self, launcher: Launcher) -> list[Measurement]:
+        if self.options.grown or self.options.clocks or self.options.question:
+            return [
+                Measurement([SideCase(0, case), SideCase(1, case)], untimed=not self.options.timed)
+                for case in self.options.grown
+            ]
+        screened = {case: self._test(case) for case in self._tests if not case.stopped}
+        usable = [case for case, test in screened.items() if not test.is_far_slower]
+        usable.sort(key=lambda case: screened[case].case not in self._timed)
+        self.workspace.step("growing the calls", 0, 1, "")
+        self._calls.grow(
+            launcher, {c: self._calls.pieces_in(screened[c].head.lines) for c in usable}
+        )
+        for grown in self._calls.grown:
+            recorded, ran = self.footprints[grown.test]
+            own = Footprint(frozenset(grown.functions), recorded.files)
+            self.footprints[grown.measurement] = [own] if grown.functions else [recorded, ran]
+            self.causes[grown.measurement] = self.causes[grown.test]
+        return [grown.measurement for grown in self._calls.grown]
+
+    def imported(self) -> list[Footprint]:
+        if not self.coverage:
+            return []
+        return [self.coverage.record.imports, *map(self._footprint, self._candidates)]
 
     def after_counting(
         self, measurement: Measurement, workers: Workers, asked: NextRound
@@ -222,8 +251,8 @@ class SurveyedTriage(Triage):
 
     def after_round(self) -> Mapping[Measurement, NextRound]:
         """Time those whose work has grown most, and others in the place of any that has stopped."""
-        alive = {self._test(case).case: case for case in self.measurements if not case.stopped}
-        counted = list(filter(_is_counted, self.measurements))
+        alive = {self._test(case).case: case for case in self._tests if not case.stopped}
+        counted = list(filter(_is_counted, self._tests))
         leading = self._work.leading(counted)
         self._leading = {move.test for move in leading}
         grown = (move.test for move in sorted(leading, key=lambda move: -move.growth))
@@ -231,7 +260,8 @@ class SurveyedTriage(Triage):
         wanted |= set(self._shortlist.to_time(lambda c: c in alive and not alive[c].uncounted))
         promoted = [case for case in wanted - self._timed if case in alive]
         self._timed |= wanted
-        return {alive[case]: NextRound(urgent=True, ignore_budget=True) for case in promoted}
+        need = NextRound(urgent=True, ignore_budget=True)
+        return {alive[case]: need for case in promoted if self.options.timed}
 
     def confirms(self, measurement: Measurement) -> bool:
         return measurement in self._leading
@@ -253,16 +283,23 @@ class SurveyedTriage(Triage):
             chosen=self.chosen,
             reached=self._candidates,
             screening=self._screening,
-            measured={case: self._test(case) for case in self.measurements},
+            measured={case: self._test(case) for case in self._tests},
             timed=self._timed,
             finished=self._finished,
         )
 
     def standing(self, code: EditedCode) -> Standing:
-        return self._account.standing(code)
+        standing = self._account.standing(code)
+        if standing.state != "judged" or not code.function:
+            return standing
+        size, not_grown = self._calls.size_of(code)
+        return standing._replace(size=size, not_grown=not_grown)
+
+    def at_size(self, measurement: Measurement) -> list[Measurement]:
+        return self._calls.standing_for(measurement)
 
     def add_to(self, result: Comparison) -> None:
-        counted = [case for case in self.measurements if _is_counted(case)]
+        counted = [case for case in self._tests if _is_counted(case)]
         result.work = self._work.rows(counted)
         result.tests = self._account.tally(counted, self.sides[1].contents.source)
         if self.coverage:

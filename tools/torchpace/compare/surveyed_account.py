@@ -68,7 +68,7 @@ class SurveyedAccount:
         return {case for case in self.chosen if function in coverage.of(case).footprint.functions}
 
     def _of_file(self) -> Standing:
-        standing = standing_of([case for case in self.measured if case.rounds])
+        standing = standing_of([case for case in self.measured if case.is_compared])
         return standing or self._lost(self._screened) or self._lost_on_base() or Standing("not run")
 
     def _of_function(self, code: EditedCode) -> Standing:
@@ -102,7 +102,7 @@ class SurveyedAccount:
         return [
             case
             for case, test in self.measured.items()
-            if self.coverage and case.rounds
+            if self.coverage and case.is_compared
             if test.may_hide(self.change, code, self.coverage.of(test.case).footprint)
         ]
 

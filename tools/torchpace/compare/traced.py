@@ -76,6 +76,9 @@ class TracedTriage(Triage):
         base, head = ((set(side.dependencies), side.trace.imported) for side in inventories)
         self._imports_differ = base != head
 
+    def imported(self) -> list[Footprint]:
+        return self._imports
+
     def _recall(self, measurement: Measurement) -> bool:
         """Whether the base's record settles it."""
         change, record = self.change, self._recorded.get(measurement.side_cases[0].case.key)

@@ -25,6 +25,9 @@ class Standing(NamedTuple):
     # The labels of the cases that the cause is about.
     cases: Sequence[str] = ()
     cut_short: bool = False
+    # As in `EditVerdict`.
+    size: str | None = None
+    not_grown: str | None = None
 
 
 CUT_SHORT = Standing("not judged", "the comparison ended before it was complete", cut_short=True)
@@ -79,10 +82,16 @@ class Triage:
             self.bases |= dict.fromkeys(measurements, "identical")
             return {}
         return {
-            measurement: NextRound(counting=measurement.case not in self.picked)
+            measurement: NextRound(
+                counting=measurement.untimed or measurement.case not in self.picked
+            )
             for measurement in measurements
             if measurement.running
         }
+
+    def imported(self) -> list[Footprint]:
+        """What importing the suite, and running it, was seen to use."""
+        return []
 
     def after_counting(
         self, measurement: Measurement, workers: Workers, asked: NextRound
@@ -103,6 +112,10 @@ class Triage:
     def finish(self) -> None:
         """However the rounds have ended."""
 
+    def at_size(self, measurement: Measurement) -> list[Measurement]:
+        """The grown calls that say more of the change than this case does, if any do."""
+        return []
+
     def edited_code(self) -> list[EditedCode]:
         return []
 
@@ -118,7 +131,7 @@ class Triage:
 
 def standing_of(runners: Sequence[Measurement]) -> Standing | None:
     """Of code that these cases run. None if there are none."""
-    compared = [case for case in runners if case.pairs(*case.side_cases)]
+    compared = [case for case in runners if case.is_compared]
     if any(not case.uncounted for case in compared):
         return Standing("judged")
     for case in compared:

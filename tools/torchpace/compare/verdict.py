@@ -52,6 +52,8 @@ def find(
         if not case.policy.repeatable and (direction := _beyond_noise(measured)):
             return Finding(direction, logs, settled=True)
         return procedure.judge(rounds, rule, differs=differs)
+    if "counter" in case.benchmark and (exact := _of_exact_count(case, measured, logs, rule)):
+        return exact
     # Memory and counts hardly vary. If a value had truly moved by the threshold, then whatever its
     # noise, two pairs would both fall this close to 1 about once in 100 times.
     near = min(math.log1p(rule.threshold) / 5, math.log1p(rule.floor))
@@ -67,6 +69,17 @@ def find(
     # It can raise no alarm, so it takes no share of the error rate, and gets no long chase.
     finding = procedure.judge(later, rule.model_copy(update={"family": 1, "parts": 1}), worse=0)
     return dataclasses.replace(finding, settled=finding.settled or len(logs) >= Rule().patience)
+
+
+def _of_exact_count(
+    case: Case, measured: Measured, logs: list[float], rule: Rule
+) -> Finding | None:
+    """A count that enough processes repeat is a fact, and needs no statistics."""
+    if max(map(abs, logs)) <= math.log1p(rule.floor):
+        return Finding("same", logs, settled=True, within=True)
+    if is_constant(measured) and len(logs) >= case.policy.count_repeats:
+        return Finding("up" if logs[0] > 0 else "down", logs, settled=True)
+    return None
 
 
 def is_beyond_noise(quicker: float, slower: float) -> bool:
@@ -102,6 +115,9 @@ def unmeasured(case: Case, base: Stopped | None, head: Stopped | None) -> CaseVe
         better=case.better,
         verdict="inconclusive",
     )
+    if grown := case.benchmark.get("grown"):
+        result.grown_from = grown["test"]
+        result.size, result.tested_size = grown["size"], grown["tested_size"]
     if base:
         result.on_base = "absent" if base.absent else base.status
     if head and head.status == "failed":
@@ -233,7 +249,7 @@ def concluded(result: Comparison) -> Comparison:
 
 def overall(cases: Sequence[CaseVerdict], tests: TestsRun | None = None) -> Verdict:
     """The verdict that most needs attention. Values with no declared direction have no say."""
-    gated = {case.verdict for case in cases if case.better or case.verdict == "broken"}
+    gated = {c.verdict for c in cases if (c.better and not c.excused) or c.verdict == "broken"}
     worse = {case.verdict for case in cases if case.worse or case.suspect}
     measured = any(
         not case.not_reached and case.verdict not in ("skipped", "removed") for case in cases

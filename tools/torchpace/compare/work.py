@@ -1,7 +1,7 @@
 """Judges the counts of a timed case: which have changed for a fact, which vary, and what leaks."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import psutil
 
@@ -13,17 +13,22 @@ from torchpace.records.profiles import Place, Placed, Profile
 from torchpace.worker import protocol
 
 # For each counter that gets a row of changed work, its amounts in a profile by line.
-PLACED: dict[str, Callable[[Profile], list[Placed]]] = {
+PLACED: dict[str, Callable[[Profile], Sequence[Placed]]] = {
     "synchronisations": lambda profile: profile.synchronisations,
     "graphs": lambda profile: [],
     "processes": lambda profile: [],
-    "operators": lambda p: [Placed(stack=o.stack, amount=o.calls) for o in p.operators],
-    "allocated_bytes": lambda p: [Placed(stack=o.stack, amount=o.allocated) for o in p.operators],
+    "operators": lambda profile: [row.placed(row.launches) for row in profile.operators],
+    "flops": lambda profile: [row.placed(row.flops) for row in profile.operators],
+    "moved_bytes": lambda profile: [row.placed(row.moved) for row in profile.operators],
+    "allocated_bytes": lambda profile: [row.placed(row.allocated) for row in profile.operators],
+    "peak_bytes": lambda profile: profile.at_peak,
+    "kept_bytes": lambda profile: profile.kept,
 }
 # Bytes a call. A list that gains a number is no leak worth a failure.
 _LEAST_LEAK = 1024
 # Memory that has not stopped growing by one of these is a leak, and no cache.
 _MOST_CALLS, _MOST_SECONDS, _MOST_BYTES = 4096, 10.0, 1 << 30
+_LARGER_BUFFER = 4
 _FIRST_CALLS, _FIRST_SECONDS, _FEWEST_LOOKS = 16, 0.1, 3
 # Looks grow no longer than this, so that they end soon after a cache has filled.
 _CALLS_A_LOOK = 128
@@ -41,14 +46,20 @@ def retained(workers: Workers, patient: bool) -> dict[SideCase, int]:
     """The bytes that each call leaves behind. With `patient`, a cache gets the calls to fill."""
     most = min(_MOST_BYTES, psutil.virtual_memory().available // 4)
     end, calls, seconds = time.monotonic() + _MOST_SECONDS, _FIRST_CALLS, _FIRST_SECONDS
-    looks = made = total = 0
+    looks = made = total = filling = 0
+    most_calls = _MOST_CALLS
     while True:
         replies = workers.ask_all(protocol.Retain(calls, seconds))
         a_call = {case: reply["bytes"] // reply["calls"] for case, reply in replies.items()}
         leaks = {case: size if size >= _LEAST_LEAK else 0 for case, size in a_call.items()}
         looks, total = looks + 1, total + max((r["bytes"] for r in replies.values()), default=0)
         made += calls
-        spent = made >= _MOST_CALLS or total >= most // 2 or time.monotonic() > end
+        if len(leaks) > 1 and all(leaks.values()):
+            # Where one side's buffer turns out to fill, the other's may only be larger.
+            filling = made
+        elif filling and any(leaks.values()):
+            most_calls = max(most_calls, _LARGER_BUFFER * filling)
+        spent = made >= most_calls or total >= most // 2 or time.monotonic() > end
         if not (patient and any(leaks.values())) or (spent and looks >= _FEWEST_LOOKS):
             return leaks
         calls, seconds = min(2 * calls, _CALLS_A_LOOK), 2 * seconds
@@ -116,7 +127,11 @@ def rows(measurement: Measurement, edited: Place | None) -> list[WorkChange]:
 
 def where(counter: str, base: Profile | None, head: Profile | None) -> Place | None:
     """The head's line at which a count has grown most."""
-    if not (base and head and counter in PLACED):
-        return None
-    grown = growth.grown(base, PLACED[counter](base), head, PLACED[counter](head))
-    return next((line.caller or line.place for line in grown), None)
+    lines = grown_lines(counter, base, head) if base and head and counter in PLACED else []
+    return next((line.caller or line.place for line in lines), None)
+
+
+def grown_lines(counter: str, base: Profile, head: Profile) -> list[growth.Growth]:
+    """By a counter that has lines, or else by the operators' cost."""
+    amounts = PLACED.get(counter, lambda p: [row.placed(row.cost) for row in p.operators])
+    return growth.grown(base, amounts(base), head, amounts(head))

@@ -1,5 +1,6 @@
 """Which cases a change can reach, from what differs and from what each case was seen to use."""
 
+import functools
 import os
 from collections.abc import Collection, Iterable, Sequence
 
@@ -45,6 +46,9 @@ class Change:
         self._acting: set[str] = set()
         self._constants: set[str] = set()
         self._imported: set[str] = set()
+        self._edited_code = functools.cache(
+            lambda file: list(self._diffs[file].edited_code(self.sources))
+        )
         for file in installed:
             self._take(file)
 
@@ -177,6 +181,11 @@ class Change:
         return plain and all(map(self.sources.on_both_sides, self.functions))
 
     @property
+    def at_import(self) -> set[str]:
+        """The files whose import may load other modules than it did."""
+        return {file for file, changes in self._diffs.items() if changes.restated}
+
+    @property
     def has_unknown_reach(self) -> bool:
         unknown = (changes.has_unknown_reach for changes in self._diffs.values())
         return bool(self.everything) or any(unknown)
@@ -205,9 +214,7 @@ class Change:
 
     def edited_code(self, footprints: Iterable[Footprint] = ()) -> list[EditedCode]:
         """All that a verdict has to account for. Of other files, those that these cases use."""
-        code = [
-            part for changes in self._diffs.values() for part in changes.edited_code(self.sources)
-        ]
+        code = [part for file in self._diffs for part in self._edited_code(file)]
         used = {file for footprint in footprints for file in footprint.files & self._others}
         return [*code, *(EditedCode(file, 0) for file in (*self._opaque, *sorted(used)))]
 
@@ -215,9 +222,15 @@ class Change:
         """Those in the functions that a case ran, and outside any in the files that it used."""
         ran = self.run_by(footprints)
         used = self._imported.union(*(footprint.files for footprint in footprints))
-        return [
+        edits = [
             edit
             for file in sorted(used & (self._changed | self._others))
             for edit in self.sources.edits(file)
             if not edit.function or (file, edit.function) in ran
         ]
+        # One whose decorator has gone to another function has no line that is new.
+        for file, name in sorted(ran - {(edit.path, edit.function) for edit in edits}):
+            if self.sources.functions(1, file, name):
+                span = self.sources.span(1, (file, name))
+                edits.append(Edit(file, span[:1], function=name, scope=span))
+        return edits

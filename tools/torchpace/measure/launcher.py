@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 
+from torchpace import cases
 from torchpace.checkout.sides import Side
 from torchpace.measure import protections
 from torchpace.measure.forkers import Forkers
@@ -51,7 +52,7 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         self._forkers = Forkers(sides, sandbox, trace)
         self._inventories: dict[int, Inventory] = {}
         # The cases whose forkers have torch's compiler.
-        self._compiling: set[SideCase] = set()
+        self._compiling: set[tuple[int, str]] = set()
         # The sides on which a survey has had to load it.
         self._preloaded: set[int] = set()
         self._caches: dict[tuple[object, ...], tuple[Path, Trace] | Stopped] = {}
@@ -164,7 +165,7 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
             self._forkers.share(common, first.variables)
 
     def new_round(self, side_cases: Sequence[SideCase]) -> None:
-        names = sorted({side_case.case.name for side_case in side_cases})
+        names = sorted({side_case.case.id["name"] for side_case in side_cases})
         # Resident memory includes whatever is imported, so for that the whole suite always is.
         whole = len(names) > _MOST_NAMED or any(e.case.metric == "peakmem" for e in side_cases)
         with self.phase("importing"):
@@ -182,8 +183,8 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
 
         With `tripwire` they stop when they are about to import torch's compiler.
         """
-        self._forkers.include(side_case.case.name for side_case in side_cases)
-        compiler = not self._compiling.isdisjoint(side_cases)
+        self._forkers.include(side_case.case.id["name"] for side_case in side_cases)
+        compiler = not self._compiling.isdisjoint(map(_of_test, side_cases))
         with self.phase("starting and ending processes"), contextlib.ExitStack() as stack:
             workers = Workers({}, stopped, watchers=self.watchers if tracing == "calls" else {})
             if tracing == "calls":
@@ -213,7 +214,7 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
 
     def lend_compiler(self, side_cases: Sequence[SideCase]) -> None:
         """From now on, fork these from forkers that have imported torch's compiler."""
-        self._compiling.update(side_cases)
+        self._compiling.update(map(_of_test, side_cases))
         with self.phase("importing"):
             self._forkers.load_compiler()
 
@@ -328,6 +329,12 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
             child.collect()
         if stop:
             raise stop
+
+
+def _of_test(side_case: SideCase) -> tuple[int, str]:
+    """The same for a grown call as for its test, through which it is reached."""
+    own = side_case.case.id
+    return side_case.side, cases.key(own["name"], own["values"])
 
 
 def _common(lists: Sequence[Sequence[str]]) -> list[str]:

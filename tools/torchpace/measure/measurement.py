@@ -32,6 +32,8 @@ class Measurement:
     counts: dict[SideCase, list[dict[str, int]]] = dataclasses.field(default_factory=dict)
     retained: dict[SideCase, int] = dataclasses.field(default_factory=dict)
     profiles: dict[SideCase, Profile] = dataclasses.field(default_factory=dict)
+    # Whether it is only to be counted.
+    untimed: bool = False
     # Why its work could not be counted, if it could not.
     uncounted: str | None = None
     # What each worker's timed runs have shown beside their time, by round.
@@ -56,6 +58,12 @@ class Measurement:
     @property
     def timed(self) -> bool:
         return self.case.metric == "time"
+
+    @property
+    def is_compared(self) -> bool:
+        """Whether both sides have given what a verdict needs."""
+        is_counted = self.untimed and len(self.counts) == 2 and not self.stopped
+        return is_counted or bool(self.pairs(*self.side_cases))
 
     @property
     def running(self) -> list[SideCase]:

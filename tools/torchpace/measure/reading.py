@@ -60,6 +60,7 @@ class _Attempt:
             with launcher.phase("counting work"):
                 self.work |= workers.count(placed)
                 need = first_look.after_counting(measurement, workers, need) if first_look else need
+            need = need._replace(reading=need.reading and not measurement.untimed)
             # A case that limits its calls, or whose first counts, has none to spare.
             if need.reading and any(r["limited"] or r["cold"] for r in workers.readiness.values()):
                 owed, need = (

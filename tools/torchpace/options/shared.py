@@ -13,7 +13,7 @@ Allocator = Annotated[
     Literal["steady", "stock"], Flag("steady fixes glibc's malloc thresholds while timing.")
 ]
 Budget = Annotated[float | None, Flag("Start no further pair after this long.", "SECONDS", least=0)]
-FailOn = Annotated[Names, Flag("What also fails, such as work,inconclusive,removed.", "LIST")]
+FailOn = Annotated[Names, Flag("What also fails, such as inconclusive,operators:10%.", "LIST")]
 Machine = Annotated[str | None, Flag("The results' machine name.", "NAME", short="-m")]
 ShardOf = Annotated[str | None, Flag("Only shard I of N, counting from 1.", "I/N")]
 Params = Annotated[
@@ -108,6 +108,7 @@ class Judging(CaseFilters):
     ] = None
     budget: Budget = None
     measure_all: Annotated[bool, Flag("Measure closely even what the change cannot reach.")] = False
+    no_timing: Annotated[bool, Flag("Judge by exact counts and their growth alone.")] = False
     allocator: Allocator = "steady"
 
     def __post_init__(self) -> None:

@@ -24,8 +24,9 @@ from torchpace.options import flags
 from torchpace.options.requests import Compare
 from torchpace.options.shared import FORMATS
 from torchpace.reasons import why
-from torchpace.records import FAILING, WORKING_TREE, Build, Comparison
+from torchpace.records import WORKING_TREE, Build, Comparison
 from torchpace.records.comparison import REVIEW
+from torchpace.report import findings
 from torchpace.sandbox.secrets import Secrets
 
 # The options that choose cases, say how long to try or what to do with the verdicts.
@@ -59,7 +60,7 @@ def _compare(workspace: Workspace, request: Compare, start: float) -> Comparison
     options.shard = cases.Shard.parse(request.shard) if request.shard else None
     options.listing = request.list
     accept = acceptance.of_flag(flags.names("accept", request.accept))
-    fail_on = flags.words("fail-on", request.fail_on, FAILING)
+    fail_on = acceptance.fail_on(request.fail_on)
     targets = sides.targets(workspace, request.base, request.head, request.variables)
     left = None if request.deadline is None else request.deadline + start - time.perf_counter()
     options.ends_at = None if left is None else time.monotonic() + left
@@ -75,6 +76,7 @@ def _compare(workspace: Workspace, request: Compare, start: float) -> Comparison
     acceptance.apply(result)
     result.seconds = time.perf_counter() - start
     _settle_partial(result, request.list)
+    result.findings = findings.of(result)
     if result.ended_by == "interrupt":
         raise Interrupted(result)
     return result

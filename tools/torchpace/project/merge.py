@@ -8,10 +8,10 @@ from typing import NamedTuple
 from torchpace.basics import files, units
 from torchpace.compare import acceptance, shards
 from torchpace.errors import BrokenError, Exit, UsageError
-from torchpace.options import flags
 from torchpace.options.flags import Names, StrPath
-from torchpace.records import FAILING, Comparison
+from torchpace.records import Comparison
 from torchpace.render import terminal
+from torchpace.report import findings
 from torchpace.store.store import Store
 
 
@@ -48,10 +48,11 @@ def find(paths: Sequence[StrPath], note: Callable[[str], None]) -> tuple[list[Pa
 
 
 def comparisons(paths: Sequence[Path], fail_on: Names) -> Comparison:
-    failing = flags.words("fail-on", fail_on, FAILING)
+    failing = acceptance.fail_on(fail_on)
     joined = shards.join([files.load(path, Comparison) for path in paths])
     joined.fail_on = list(dict.fromkeys([*joined.fail_on, *failing]))
     acceptance.apply(joined)
+    joined.findings = findings.of(joined)
     return joined
 
 

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchpace.basics import files
-from torchpace.cases import Case, Selection
+from torchpace.cases import Case, Selection, exactly
 from torchpace.checkout import sides
 from torchpace.checkout.sides import Side
 from torchpace.checkout.workspace import Workspace
 from torchpace.errors import BrokenError, UsageError
+from torchpace.measure import growing
 from torchpace.measure.launcher import Launcher
 from torchpace.measure.process import Stopped
 from torchpace.measure.workers import SideCase
@@ -74,7 +75,7 @@ def _finding(built: Sequence[Side], selection: Selection) -> Iterator[tuple[Laun
         variables, suite = attempt
         with Launcher([side.running(suite).setting(**variables) for side in built]) as launcher:
             try:
-                case = _one_case(launcher, selection)
+                case = _grown_call(launcher, selection) or _one_case(launcher, selection)
             except _NoMatch:
                 if attempt is attempts[-1]:
                     raise
@@ -103,6 +104,27 @@ def _folder(case: Case) -> Path:
 
 class _NoMatch(UsageError):
     pass
+
+
+def _grown_call(launcher: Launcher, selection: Selection) -> Case | None:
+    """The one that the pattern is the label of, if it is such a label."""
+    named = growing.LABEL.fullmatch(selection.patterns[0])
+    if not (named and launcher.sides[0].suite.policy.surveyed):
+        return None
+    test = _one_case(launcher, Selection([exactly(named["test"])]))
+    tests = [SideCase(side, test) for side in range(len(launcher.sides))]
+    cause = "the test makes no such call"
+    for call in growing.calls_of(launcher, tests)[-1]:
+        if call["id"]["function"] == named["function"]:
+            try:
+                case = growing.grow(launcher, tests, call, until=named["size"])[-1].case
+            except growing.NotGrown as error:
+                cause = str(error)
+                continue
+            if case.params["size"] == named["size"]:
+                return case
+            cause = f"it grows to other sizes, such as {case.params['size']}"
+    raise UsageError(f"{named['function']} cannot be grown to {named['size']}: {cause}")
 
 
 def _one_case(launcher: Launcher, selection: Selection) -> Case:

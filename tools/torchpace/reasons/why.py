@@ -8,6 +8,7 @@ from torchpace.reasons import edits
 from torchpace.reasons.clues import (
     of_compiler,
     of_dtypes,
+    of_imports,
     of_memory,
     of_model,
     of_operators,
@@ -40,7 +41,10 @@ def package_line(changed_packages: list[str]) -> list[str]:
 def quantity(case: Case) -> Quantity:
     if case.metric in ("memory", "peakmem"):
         return "result" if case.metric == "memory" else "resident"
-    if case.unit == "bytes":
+    counter = case.benchmark.get("counter", "")
+    if counter == "kept_bytes":
+        return "kept"
+    if case.unit == "bytes" and counter != "rising_bytes":
         return "tensors" if "counter_of" in case.benchmark else "bytes"
     if case.unit == "breaks":
         return "breaks"
@@ -69,6 +73,8 @@ def _lines(base: Profile, head: Profile, of: Quantity, edited: Sequence[Edit]) -
             return list(of_compiler.lines(base, head))
         case "tensors":
             return of_memory.tensors(base, head, edited)
+        case "kept":
+            return [*of_memory.kept(base, head, edited), *of_model.lines(base, head, edited)]
         case "resident":
             return of_memory.resident(base, head, edited)
         case "bytes":
@@ -86,6 +92,7 @@ def _work_lines(base: Profile, head: Profile, edited: Sequence[Edit], timed: boo
     )
     model_lines = of_model.lines(base, head, edited)
     reasons = [
+        *of_imports.lines(base, head),
         *of_compiler.lines(base, head),
         *model_lines,
         *of_dtypes.lines(base, head, edited),
@@ -93,6 +100,7 @@ def _work_lines(base: Profile, head: Profile, edited: Sequence[Edit], timed: boo
     ]
     if not (model_lines or operator_clues):
         reasons += of_memory.lifetimes(base, head, edited)
+    reasons += of_operators.swap(base, head)
     reasons += phrases.ranked(operator_clues + python_clues)
     reasons += [line for line in of_memory.kept(base, head, edited) if line not in reasons]
     # The total allocated is among the first three, unless that would push out a line that names

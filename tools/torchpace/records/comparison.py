@@ -10,17 +10,30 @@ from torchpace import cases
 from torchpace.cases import Metric, Plain
 from torchpace.errors import Exit
 from torchpace.records.base import Build, Hardware, Interval, Record, Result
+from torchpace.records.findings import Finding
 from torchpace.records.profiles import Box
 
 Verdict = Literal[
     "broken", "slower", "larger", "faster", "smaller",
     "inconclusive", "added", "removed", "same", "skipped",
 ]  # fmt: skip
-# What `--fail-on` takes.
-Failing = Verdict | Literal["work"]
-FAILING: tuple[Failing, ...] = (*get_args(Verdict), "work")
+# The counts that can get a row of work.
+Counter = Literal[
+    "synchronisations", "slow_calls", "host_copies", "graphs", "processes", "modules", "operators",
+    "flops", "moved_bytes", "allocated_bytes", "peak_bytes", "kept_bytes",
+]  # fmt: skip
+# What `--fail-on` takes. `work` and a counter may have a tolerance after a colon.
+FAILING: tuple[str, ...] = (*get_args(Verdict), "work", *get_args(Counter))
+# The share and the amount by which a count must move to be more than tiny, and more than small.
+_SMALL, _LARGE = 0.02, 0.2
+_AMOUNTS = {
+    "operators": (1, 3),
+    "flops": (1000, 100_000),
+    "modules": (1, 10),
+    "bytes": (1024, 65536),
+}
 EditState = Literal["judged", "new", "not run", "not judged"]
-Basis = Literal["measured", "screened", "identical"]
+Basis = Literal["measured", "counted", "screened", "identical"]
 ACCEPT_TRAILER = "Perf-Accept"
 # Ends a note by which a pass is not to be taken on trust.
 REVIEW = "Review it."
@@ -79,6 +92,15 @@ class CaseVerdict(Record):
     # Whether it is an ordinary test or a part of one, and for the time within a function, that one.
     of_test: bool = False
     clock: str | None = None
+    # For a grown call and its parts: its test's label, its size, and the size in that test.
+    grown_from: str | None = None
+    size: str | None = None
+    tested_size: str | None = None
+    # Why it passes although it is worse on a test's small inputs.
+    excused: str | None = None
+    # For one that has changed: the edit that is likeliest to be the cause, and its function.
+    place: str | None = None
+    function: str | None = None
     # How the change reaches it, if it does.
     reach: str | None = None
     # A timed case's counts on the base and on the head, and those that vary between identical runs.
@@ -116,7 +138,14 @@ class CaseVerdict(Record):
 
     @property
     def title(self) -> str:
+        if self.grown_from and self.function:
+            return f"{self.function}, {self.place}"
         return " · ".join(filter(None, [self.shown, self.pretty_name]))
+
+    @property
+    def counter(self) -> str | None:
+        """The count that it is the verdict on, if it is on one."""
+        return self.name.rpartition(":")[2] if self.counter_of and not self.clock else None
 
     @property
     def changed(self) -> bool:
@@ -135,7 +164,7 @@ class CaseVerdict(Record):
     @property
     def worse(self) -> bool:
         worse = {"lower": ("slower", "larger"), "higher": ("smaller",), None: ()}[self.better]
-        return self.gross or self.verdict in worse
+        return (self.gross or self.verdict in worse) and not self.excused
 
     @pydantic.computed_field  # type: ignore[prop-decorator]
     @property
@@ -156,6 +185,7 @@ class WorkChange(Record):
     place: str | None
     # From ordinary tests: how many saw the function's count move so. `case` saw it move most.
     tests: int | None = None
+    why: str | None = None
     accepted: bool = False
     accepted_by: str | None = pydantic.Field(default=None, pattern="^[0-9a-f]+$")
     accepted_reason: str | None = None
@@ -163,6 +193,18 @@ class WorkChange(Record):
     @property
     def growth(self) -> float:
         return (self.head + 1) / (self.base + 1)
+
+    @property
+    def extent(self) -> Literal["tiny", "small", "large"]:
+        """One more wait, graph or process is always large."""
+        kind = "bytes" if self.counter.endswith("_bytes") else self.counter
+        if kind not in _AMOUNTS:
+            return "large"
+        moved, (some, much) = abs(self.head - self.base), _AMOUNTS[kind]
+        least = min(self.base, self.head)
+        if moved >= max(much, _LARGE * least):
+            return "large"
+        return "small" if moved >= max(some, _SMALL * least) else "tiny"
 
     @property
     def leak(self) -> bool:
@@ -180,6 +222,9 @@ class EditVerdict(Record):
     # Why it was not judged, or what qualifies another state, and the cases that this is about.
     cause: str | None = None
     cases: list[str] = []
+    # By ordinary tests: the size to which a call of it was grown, or else why none was.
+    size: str | None = None
+    not_grown: str | None = None
     # Whether the comparison ended before all that reaches it had been measured.
     cut_short: bool = False
     # Whether it passes although it was not judged, as in `CaseVerdict`.
@@ -266,8 +311,10 @@ class Comparison(Result):
     shard: str | None = None
     # What ended it before every case was decided. With "list", nothing was to be timed.
     ended_by: Literal["deadline", "interrupt", "list"] | None = None
-    # The verdicts that fail the check besides regressions.
-    fail_on: list[Failing] = []
+    # Whether anything was to be timed. Otherwise the verdict is from counts alone.
+    timed: bool = True
+    # What fails the check besides regressions, as in `--fail-on`.
+    fail_on: list[str] = []
     accept: list[Acceptance] = []
     # What goes before a hash to link to its commit.
     commit_url: str = pydantic.Field(default="", pattern="(?i)^(https?://|$)")
@@ -278,6 +325,7 @@ class Comparison(Result):
     not_benchmarked: list[str] = []
     # The arguments that repeat this comparison, less `-b`, `--shard` and `--budget`.
     command: list[str] = []
+    findings: list[Finding] = []
     torchpace: str
 
     @pydantic.model_validator(mode="before")
@@ -285,7 +333,9 @@ class Comparison(Result):
     def _without_computed(cls, data: object) -> object:
         """Kept as an unknown key, a shard's own mean would outlive a merge."""
         if isinstance(data, dict):
-            return {key: value for key, value in data.items() if key != "geometric_mean"}
+            return {
+                key: value for key, value in data.items() if key not in ("geometric_mean", "passed")
+            }
         return data
 
     @pydantic.computed_field  # type: ignore[prop-decorator]
@@ -325,8 +375,14 @@ class Comparison(Result):
     @property
     def failing_work(self) -> list[WorkChange]:
         """What fails only by `fail_on`. A leak fails anyway, as a case of its own."""
-        grown = (row for row in self.work if row.head > row.base and not row.accepted)
-        return [row for row in grown if "work" in self.fail_on and not row.leak]
+        asked = (word.partition(":") for word in self.fail_on)
+        tolerances = {name: float(share.rstrip("%") or 0) / 100 for name, _, share in asked}
+
+        def fails(row: WorkChange) -> bool:
+            tolerance = tolerances.get(row.counter, tolerances.get("work"))
+            return tolerance is not None and row.head > row.base * (1 + tolerance)
+
+        return [row for row in self.work if fails(row) and not (row.accepted or row.leak)]
 
     @property
     def tests_run(self) -> int:
@@ -343,6 +399,11 @@ class Comparison(Result):
         """Whether the deadline came before a case had a reading, or while one looked worse."""
         waiting = (case for case in self.cases if not case.accepted)
         return self.ended_by == "deadline" and any(c.not_reached or c.suspect for c in waiting)
+
+    @pydantic.computed_field  # type: ignore[prop-decorator]
+    @property
+    def passed(self) -> bool:
+        return self.exit_status == Exit.FINE
 
     @property
     def exit_status(self) -> Exit:

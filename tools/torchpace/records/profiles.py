@@ -5,10 +5,11 @@
 from typing import Literal, NamedTuple
 
 from torchpace.records.base import Record
+from torchpace.worker import formulas
 
 # What a case's value measures, which decides what can explain it. "resident" is for `peakmem_`,
-# "result" for `mem_`, "tensors" for a timed case's own peak bytes, and the rest for `track_`.
-Quantity = Literal["time", "resident", "result", "tensors", "bytes", "breaks", "other"]
+# "result" for `mem_`, "tensors" and "kept" for a timed case's own bytes, and the rest for `track_`.
+Quantity = Literal["time", "resident", "result", "tensors", "kept", "bytes", "breaks", "other"]
 
 
 class Place(Record):
@@ -61,8 +62,16 @@ class Operator(Record):
     takes: list[str] = []
     touches: list[str] = []
     calls: int
+    # Those of its calls that are neither a view nor a cast that changes nothing.
+    launches: int = 0
     seconds: float
     allocated: int
+    flops: int = 0
+    moved: int = 0
+
+    @property
+    def cost(self) -> int:
+        return formulas.cost(self.launches, self.flops, self.moved)
 
     @property
     def title(self) -> str:
@@ -124,6 +133,17 @@ class Function(Record):
     callees: int
 
 
+class Import(Record):
+    """A module that a line imports, with those that it brings and no other line asks for."""
+
+    name: str
+    # Whether it is the project's or the suite's.
+    own: bool
+    modules: int
+    seconds: float
+    place: Place
+
+
 class Resident(Record):
     """The process's peak memory before and after the first call, and the lines that raised it."""
 
@@ -139,6 +159,7 @@ class Profile(Record):
     functions: list[Function] = []
     # The file and first line of each function that `setup` ran, where that was traced.
     set_up: list[tuple[str, int]] = []
+    imports: list[Import] = []
     # In the order of their first use.
     operators: list[Operator] = []
     modules: list[Module] = []

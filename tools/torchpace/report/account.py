@@ -64,6 +64,13 @@ def remarks(comparison: Comparison) -> list[str]:
         f"Judged only by whole {runner(comparison)}s, as {cause}: {units.some(names, 12)}."
         for cause, names in _by_cause(judged).items()
     )
+    small = collections.defaultdict(list)
+    for edit in (edit for edit in comparison.edits if edit.not_grown):
+        small[edit.not_grown].append(str(edit))
+    sentences += (
+        f"Judged only at the tests' size, as {cause}: {units.some(names, 12)}."
+        for cause, names in small.items()
+    )
     new = [str(edit) for edit in comparison.edits if edit.state == "new"]
     if new:
         sentences.append(f"Run only on the head, and so not compared: {units.some(new, 12)}.")

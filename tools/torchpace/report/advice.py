@@ -12,7 +12,6 @@ from torchpace.options import flags
 from torchpace.options.requests import Explain
 from torchpace.reasons import profiling
 from torchpace.records import CaseVerdict, Comparison, EditVerdict, WorkChange
-from torchpace.report import case_words
 from torchpace.report.document import Advice, Suggestion
 
 _MOST_NAMED, _MOST_TO_RUN, _SECONDS_TO_SETTLE = 3, 20, 600
@@ -61,34 +60,33 @@ def _explain(comparison: Comparison, verdicts: Iterable[CaseVerdict]) -> Suggest
     findings = _explainable(comparison, verdicts)
     if not (findings and comparison.command):
         return None
-    names = list(findings)[:_MOST_NAMED]
+    names = findings[:_MOST_NAMED]
     arguments = _arguments_for_explain(comparison.command)
     commands = [["torchpace", "explain", _pattern(name), *arguments] for name in names]
     which = (
         f" in the first {_MOST_NAMED} of {len(findings):,}" if len(findings) > _MOST_NAMED else ""
     )
     return Suggestion(
-        sentence=f"{'; '.join(findings[name] for name in names)}. To see what changed{which}:",
+        sentence=f"To see what changed{which}:",
         to_paste="\n".join(map(shlex.join, commands)),
     )
 
 
-def _explainable(comparison: Comparison, verdicts: Iterable[CaseVerdict]) -> dict[str, str]:
-    """What got worse, in words, by the name to give `explain`.
+def _explainable(comparison: Comparison, verdicts: Iterable[CaseVerdict]) -> list[str]:
+    """What got worse, by the names to give `explain`.
 
     `explain` takes no counter, and knows only the checkout's version of a suite.
     """
     more_work = {change.case for change in comparison.failing_work}
-    findings: dict[str, str] = {}
+    findings: dict[str, None] = {}
     for case in verdicts:
         elsewhere = any(profiling.ELSEWHERE in line for line in case.why)
         # A reason says that a side stopped, or that another version of the benchmark judged.
         if case.reason or elsewhere:
             continue
         if case.regression or case.label in more_work:
-            finding = f"is {case_words.change(case)}" if case.regression else "does more work"
-            findings.setdefault(_whole(case), f"{case.shown} {finding}")
-    return findings
+            findings[_whole(case)] = None
+    return list(findings)
 
 
 def _whole(case: CaseVerdict) -> str:
@@ -110,7 +108,7 @@ def _arguments_for_explain(arguments: Iterable[str]) -> list[str]:
 def _accept(comparison: Comparison, verdicts: Iterable[CaseVerdict]) -> Suggestion | None:
     failures, shown_names = acceptance.acceptable(comparison), comparison.shown_names
     failing = set(map(id, failures))
-    names = [case.shown for case in verdicts if id(case) in failing]
+    names = [(c.grown_from and c.function) or c.shown for c in verdicts if id(c) in failing]
     for change in failures:
         if isinstance(change, WorkChange):
             function = change.function if change.tests else None
@@ -160,9 +158,9 @@ def _finish(comparison: Comparison, verdicts: Iterable[CaseVerdict]) -> Suggesti
 def _compare_command(comparison: Comparison, chosen: Sequence[CaseVerdict], *options: str) -> str:
     command = ["torchpace", "compare", *comparison.command, *options]
     for case in chosen:
-        name = _whole(case) if case.of_test else case.shown
+        name = case.grown_from or (_whole(case) if case.of_test else case.shown)
         # Without parameters, a name would also find those that start with it.
-        command += ["-b", _pattern(name) if case.params else cases.exactly(name)]
+        command += ["-b", _pattern(name) if name.endswith(")") else cases.exactly(name)]
     return shlex.join(command)
 
 

@@ -66,10 +66,12 @@ def _sections(
     yield advice.for_failures(comparison)
     yield _remarks(comparison)
     yield cases_section("accepted", "Accepted")
+    yield cases_section("excused", "Slower only on the tests' small inputs")
     yield cases_section("undecided", "Undecided")
     yield advice.for_undecided(comparison)
     if not comparison.failing_work:
         yield changed_work
+    yield work.quiet_line(comparison, everything)
     yield cases_section("better", "Better")
     yield cases_section("ungated", "Changed, with no direction declared better")
     yield cases_section("one side", "On one side only")
@@ -97,6 +99,8 @@ def _section_name(case: CaseVerdict) -> str:
         return "failing"
     if case.accepted:
         return "accepted"
+    if case.excused:
+        return "excused"
     if case.changed:
         return "better" if case.better else "ungated"
     return "one side" if case.verdict in ("added", "removed") else word(case)

@@ -7,6 +7,17 @@ from torchpace.compare.verdict_word import word
 from torchpace.records import CaseVerdict, Comparison, WorkChange
 from torchpace.report.document import CaseRow, Line, Prominence, Tone
 
+_DIRECTIONS = {
+    "cost": ("more work", "less work"),
+    "peak_bytes": ("more peak memory", "less peak memory"),
+}
+_RISING = "does more with each call", "no longer does more with each call"
+_WITHOUT_FACTOR = {
+    "kept_bytes": ("keeps more memory", "keeps less memory"),
+    "rising_bytes": _RISING,
+    "rising_operators": _RISING,
+}
+
 
 def row(
     case: CaseVerdict,
@@ -28,15 +39,19 @@ def row(
         acceptance=f"accepted: {case.accepted_reason}" if case.accepted_reason else "",
         acceptance_url=commit_url + case.accepted_by if commit_url and case.accepted_by else "",
         why=tuple(case.why),
-        reason=case.reason or "",
+        reason="; ".join(filter(None, [case.excused, _origin(case), case.reason])),
         prominence=prominence,
     )
+
+
+def _origin(case: CaseVerdict) -> str | None:
+    return case.grown_from and f"grown from {case.tested_size} in {case.grown_from}"
 
 
 def tone(case: CaseVerdict) -> Tone:
     if case.regression or case.verdict == "broken":
         return "bad"
-    return "good" if case.changed and case.better and not case.worse else ""
+    return "good" if case.changed and case.better and not (case.worse or case.excused) else ""
 
 
 def _tone_with_doubts(case: CaseVerdict) -> Tone:
@@ -52,6 +67,8 @@ def _as_factor(case: CaseVerdict) -> bool:
 def change(case: CaseVerdict) -> str:
     """Such as "1.10× slower", "3.00× faster" or "+1.2%, same"."""
     words = _size_and_verdict(case)
+    if case.size:
+        words += f" {'up to' if case.unit == 'order' else 'at'} {case.size}"
     if case.changed and case.better is None:
         words += " (not gated)"
     if case.suspect:
@@ -62,9 +79,18 @@ def change(case: CaseVerdict) -> str:
 
 
 def _size_and_verdict(case: CaseVerdict) -> str:
+    if case.changed and case.size and case.counter in _WITHOUT_FACTOR:
+        return _WITHOUT_FACTOR[case.counter][case.verdict == "smaller"]
+    if case.changed and case.unit == "order":
+        return "grows faster"
     if not case.ratio or case.basis == "identical":
         return word(case)
     directions = ("slower", "faster") if case.metric == "time" else ("larger", "smaller")
+    directions = (
+        _DIRECTIONS.get(case.counter or "", directions)
+        if case.of_test or case.unit == "cost"
+        else directions
+    )
     factor = units.times(case.ratio, *directions)
     if case.changed:
         return factor
@@ -78,7 +104,8 @@ def accepted(failure: CaseVerdict | WorkChange) -> str:
 
 def interval(case: CaseVerdict) -> str:
     """The 95% interval of the number that `change` gives."""
-    if not (case.interval and case.ratio and min(case.interval) > 0):
+    # An exact count has no doubt.
+    if not (case.interval and case.ratio and 0 < min(case.interval) < max(case.interval)):
         return ""
     low, high = case.interval
     if _as_factor(case):
@@ -87,7 +114,7 @@ def interval(case: CaseVerdict) -> str:
 
 
 def _values(case: CaseVerdict) -> str:
-    if case.base is None:
+    if case.base is None or case.unit == "cost":
         return ""
     return f"{units.quantity(case.base, case.unit)} → {units.quantity(case.head, case.unit)}"
 
@@ -100,6 +127,7 @@ def meanings(comparison: Comparison) -> dict[str, str]:
         margin += " or the case's own floor"
     return {
         "same": f"measured closely, and within {margin}",
+        "counted": "not timed, so only their counts were compared",
         "screened": "seemingly out of the change's reach, and checked only for a change of 25%",
         "identical": "running none of the change, and so not timed",
     }

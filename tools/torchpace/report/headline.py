@@ -60,6 +60,8 @@ def _passing(comparison: Comparison) -> str:
     caveats += _phrase(len(not_run), account.noun(not_run), f" run by no {runner}")
     if caveats:
         return f"Passes, with {', '.join(caveats)}"
+    if not (comparison.timed or _all_identical(comparison)):
+        return "Passes: no regression in the counts"
     return _nothing_changed(comparison) if _all_identical(comparison) else "Passes: no regression"
 
 
@@ -105,11 +107,12 @@ def _failures(comparison: Comparison) -> list[str]:
 def _doubts(comparison: Comparison) -> list[str]:
     """What passes, but should not be taken for a clean result."""
     cases = comparison.cases
-    gated = [case for case in cases if case.better and not case.gross]
+    gated = [case for case in cases if case.better and not (case.gross or case.excused)]
     undecided = [case for case in gated if word(case) == "undecided"]
     suspects = sum(case.suspect for case in undecided)
     return [
         *_phrase(sum(case.accepted and case.worse for case in cases), "accepted regression"),
+        *_phrase(sum(bool(case.excused) for case in cases), "test", " slower on small inputs"),
         *_phrase(sum(edit.accepted for edit in comparison.edits), "edit", " accepted unjudged"),
         *_phrase(suspects, "suspect", " left undecided"),
         *_phrase(sum(case.not_compared for case in cases), "case", " not compared"),
@@ -127,7 +130,7 @@ def _not_reached(comparison: Comparison) -> list[str]:
 
 def _work(comparison: Comparison) -> dict[str, str]:
     """Such as "more work in 2 cases", by direction. A leak is a failing case, so is left out."""
-    changes = [change for change in comparison.work if not change.leak]
+    changes = [change for change in work.worth_a_row(comparison) if not change.leak]
     more = {work.subject(change) for change in changes if change.head > change.base}
     less = {work.subject(change) for change in changes} - more
     noun = "function" if all(change.tests for change in changes) else "case"
@@ -146,7 +149,7 @@ def _passing_work(comparison: Comparison) -> list[str]:
 
 
 def _has_results(comparison: Comparison) -> bool:
-    compared = any(case.ratio or case.pairs for case in comparison.cases)
+    compared = any(case.ratio or case.pairs or case.basis == "counted" for case in comparison.cases)
     return compared or _tests(comparison).counted > 0
 
 

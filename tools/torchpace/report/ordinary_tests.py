@@ -27,8 +27,8 @@ def scope(comparison: Comparison) -> list[str]:
         line += f" --measure-all runs {tests.passed_over:,} more."
     if tests.not_run:
         line += f" There was no time to learn what {tests.not_run:,} of them would run."
-    if any(case.of_test for case in comparison.cases):
-        line += " Times are of whole tests, on the tests' own small inputs."
+    if grown := {case.counter_of or case.name for case in comparison.cases if case.grown_from}:
+        line += f" {units.count(len(grown), 'call')} grown."
     # A function that no test runs at all has a remark of its own.
     unseen = {
         e.function for e in comparison.edits if e.state != "judged" and e.cause != EDITED_LINES

@@ -13,7 +13,7 @@ from torchpace.report.document import Line
 
 _ORDER_OF_COUNTS = (
     "broken", "slower", "larger", "faster", "smaller", "undecided", "not reached",
-    "added", "removed", "same", "screened", "identical", "skipped",
+    "added", "removed", "same", "counted", "screened", "identical", "skipped",
 )  # fmt: skip
 _ENDINGS = {
     "deadline": "The deadline ended this comparison before it was complete.",
@@ -26,7 +26,7 @@ _BASES = {
 
 
 def counts(comparison: Comparison) -> str:
-    numbers = collections.Counter(map(word, comparison.cases))
+    numbers = collections.Counter(word(case) for case in comparison.cases if not case.excused)
     phrases = (f"{numbers[name]:,} {name}" for name in _ORDER_OF_COUNTS if numbers[name])
     return " · ".join(phrases) or "nothing timed"
 
@@ -34,6 +34,7 @@ def counts(comparison: Comparison) -> str:
 def lines(comparison: Comparison) -> list[Line]:
     """Those under the headline."""
     scope = [
+        *_untimed(comparison),
         *_how_closely(comparison),
         *ordinary_tests.scope(comparison),
         *account.line(comparison),
@@ -44,6 +45,12 @@ def lines(comparison: Comparison) -> list[Line]:
         *(Line(text, "warn") for text in _cut_short(comparison)),
         *(Line(text, "dim") for text in scope),
     ]
+
+
+def _untimed(comparison: Comparison) -> list[str]:
+    if comparison.timed:
+        return []
+    return ["Nothing was timed. This verdict is from exact counts and their growth alone."]
 
 
 def _cut_short(comparison: Comparison) -> list[str]:

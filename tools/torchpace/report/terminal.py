@@ -108,7 +108,8 @@ def _unchanged(group: CaseGroup) -> Table | None:
 def _work(section: ChangedWork) -> list[Text]:
     lines = [terminal.text(section.title, "bold underline")]
     for group in section.groups[: section.most_shown]:
-        lines.append(terminal.text(group.title, "bold"))
+        verdict = terminal.text(group.verdict.text, _style(group.verdict))
+        lines.append(Text("  ").join([terminal.text(group.title, "bold"), verdict]))
         for count in group.counts:
             lines.append(terminal.text(_INDENT + count.text, "red" if count.fails else ""))
     hidden = len(section.groups) - section.most_shown

@@ -6,7 +6,7 @@ from torchpace.basics import units
 from torchpace.records import CaseVerdict, Comparison, WorkChange
 from torchpace.render.tables import Table
 from torchpace.report import case_words
-from torchpace.report.document import ChangedWork, Line, WorkCount, WorkGroup
+from torchpace.report.document import ChangedWork, Line, Notes, WorkCount, WorkGroup
 
 _MOST_SHOWN = 20
 _CAVEAT = (
@@ -18,20 +18,44 @@ _NOUNS = {
     "graphs": "compiled graphs",
     "processes": "processes started",
     "operators": "operators",
+    "modules": "modules imported",
+    "flops": "FLOPs",
+    "moved_bytes": "moved",
     "allocated_bytes": "allocated",
+    "peak_bytes": "of tensors at the peak",
+    "kept_bytes": "alive at the end",
     "retained_bytes": "left behind by each call",
 }
 _COLUMNS = {
     "synchronisations": "syncs",
     "graphs": "graphs",
     "operators": "operators",
+    "flops": "FLOPs",
+    "moved_bytes": "moved",
     "allocated_bytes": "allocated",
     "retained_bytes": "left behind",
 }
 
 
+def worth_a_row(comparison: Comparison) -> list[WorkChange]:
+    """The large changes, and any other that fails or was accepted."""
+    failing = set(map(id, comparison.failing_work))
+    return [c for c in comparison.work if c.extent == "large" or c.accepted or id(c) in failing]
+
+
+def quiet_line(comparison: Comparison, everything: bool) -> Notes | None:
+    """For the small additions of work. Tiny ones are only in the JSON, and in `--all`."""
+    shown = {subject(change) for change in worth_a_row(comparison) if change.head > change.base}
+    small = [c for c in comparison.work if c.extent == "small" and c.head > c.base]
+    names = list(dict.fromkeys(name for name in map(subject, small) if name not in shown))
+    if everything or not names:
+        return None
+    text = f"A little more work in {units.some(names, 5)}. --all gives the counts."
+    return Notes(name="small work", lines=(Line(text, "dim"),))
+
+
 def section(comparison: Comparison, everything: bool) -> ChangedWork | None:
-    groups = _groups(comparison)
+    groups = _groups(comparison, comparison.work if everything else worth_a_row(comparison))
     if not groups:
         return None
     return ChangedWork(
@@ -43,12 +67,12 @@ def section(comparison: Comparison, everything: bool) -> ChangedWork | None:
     )
 
 
-def _groups(comparison: Comparison) -> tuple[WorkGroup, ...]:
+def _groups(comparison: Comparison, shown: Sequence[WorkChange]) -> tuple[WorkGroup, ...]:
     """Those that fail come first, and then those whose work has grown most."""
     failing, shown_names = set(map(id, comparison.failing_work)), comparison.shown_names
-    by_subject: dict[str, list[WorkChange]] = {}
-    for change in comparison.work:
-        by_subject.setdefault(subject(change), []).append(change)
+    by_subject: dict[tuple[str, bool], list[WorkChange]] = {}
+    for change in shown:
+        by_subject.setdefault((subject(change), change.head > change.base), []).append(change)
 
     def fails(changes: Sequence[WorkChange]) -> bool:
         return any(id(change) in failing for change in changes)
@@ -97,8 +121,10 @@ def line(change: WorkChange) -> str:
         # Only sizes are rounded, so these are two sizes that need all their digits.
         base, head = f"{change.base:,} B", f"{change.head:,} B"
     words = f"{base} → {head} {_NOUNS.get(change.counter, change.counter)}"
-    if change.place:
+    if change.place and not change.why:
         words += f" at {change.place}"
+    if change.why:
+        words += f": {change.why}"
     if change.accepted:
         words += f", {case_words.accepted(change)}"
     if change.accepted_reason:
@@ -107,7 +133,7 @@ def line(change: WorkChange) -> str:
 
 
 def _quantity(value: int, counter: str) -> str:
-    return units.quantity(value, "bytes" if counter.endswith("_bytes") else "")
+    return units.quantity(value, "bytes" if counter.endswith("_bytes") else counter)
 
 
 def table_of_counts(comparison: Comparison) -> Table | None:

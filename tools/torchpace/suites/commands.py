@@ -17,7 +17,8 @@ class Commands(Suite):
     kind, flag, exclusive = "commands", "command", True
     policy = Policy(
         repeatable=False,
-        counters=(),
+        counters=("peak_bytes",),
+        counter_floor=0.2,
         # A whole program's count is a sum of many, which hardly repeats by chance.
         count_repeats=2,
         reads_any_file=True,

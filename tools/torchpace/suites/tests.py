@@ -21,7 +21,8 @@ class Tests(PytestSuite):
         repeatable=False,
         surveyed=True,
         must_run=False,
-        counters=("graph_breaks",),
+        counters=("graph_breaks", "peak_bytes", "kept_bytes"),
+        counter_floor=0.2,
         count_repeats=3,
         work_by_function=True,
         # On a test's few numbers, a mere check of an argument costs some percent.

@@ -23,6 +23,9 @@ FIRST_CALL = "first_call"
 AT_IMPORT = " at import"
 # After a clock's name: the most of its reading that is the cost of taking it.
 OVERHEAD = " overhead"
+# After one of these counts' names: what doubling a call's input multiplies it by, in per cent.
+GROWTH = "_growth"
+ORDERED = "operators", "synchronisations", "flops", "moved_bytes", "peak_bytes"
 
 # "files" notes only the files that are written, which costs little.
 Tracing = Literal["off", "files", "calls"]
@@ -42,7 +45,43 @@ class SuiteSpec(TypedDict):
     at_import: Watchlist | None
 
 
-class CaseId(TypedDict):
+class CallId(TypedDict):
+    """One of the calls that a test makes."""
+
+    function: str
+    # Whether no function of the project's is among its callers, and how many such came before it.
+    outermost: bool
+    number: int
+
+
+class Dimension(TypedDict):
+    """The axes of a call's tensors that grow together: those that have this size."""
+
+    size: int
+    # If not all of them: only these axes, and only of the tensors of this shape.
+    axes: list[int] | None
+    only: list[int] | None
+    # Whether arguments that are this number grow too.
+    numbers: bool
+
+
+class Growth(TypedDict):
+    dimensions: list[Dimension]
+    factor: int
+
+
+class GrownSpec(TypedDict):
+    call: CallId
+    backward: bool
+    growth: Growth
+
+
+class _Within(TypedDict, total=False):
+    # If the case is not the whole test, but one of its calls.
+    grown: GrownSpec
+
+
+class CaseId(_Within):
     name: str
     values: list[str]
     # Where each value is on its axis, for those whose repr differs from one process to the next.
@@ -189,6 +228,32 @@ class Work(Traced, total=False):
     lines: list[tuple[str, int]]
 
 
+class SeenCall(TypedDict):
+    id: CallId
+    # The lines of the watchlist that ran within it.
+    lines: list[tuple[str, int]]
+    seconds: float
+    # Whether the test went back through its result.
+    backward: bool
+
+
+class SeenCalls(TypedDict):
+    calls: list[SeenCall]
+
+
+class Trial(TypedDict):
+    """A captured call at one size."""
+
+    # Its tensors and its whole numbers, as the test gave them.
+    shapes: list[list[int]]
+    numbers: list[int]
+    error: str
+    # A few sums of what it returned.
+    answer: list[float]
+    seconds: float
+    counts: dict[str, int]
+
+
 class Retained(TypedDict):
     bytes: int
     calls: int
@@ -253,6 +318,13 @@ class SetUpCache(Request[Traced]):
 
 
 @dataclasses.dataclass
+class ImportAlone(Request[Profiled]):
+    """Import this module in a new interpreter, and say what that loads."""
+
+    module: str
+
+
+@dataclasses.dataclass
 class Survey(Request[Traced]):
     """Prepare to run these benchmarks' cases in this one process, each on `RunOnce`."""
 
@@ -297,6 +369,16 @@ class TakeSample(Request[Sample]):
 class Count(Request[Work]):
     # Whether to say which lines do the work, if that needs no further call.
     placed: bool = False
+
+
+@dataclasses.dataclass
+class ListCalls(Request[SeenCalls]):
+    pass
+
+
+@dataclasses.dataclass
+class TrySize(Request[Trial]):
+    growth: Growth
 
 
 @dataclasses.dataclass

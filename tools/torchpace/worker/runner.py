@@ -11,6 +11,7 @@ from . import protocol, surveying, system, timing
 from .adapters.base import Adapter, Runnable
 from .compat import compiler
 from .failures import Skipped
+from .probes import once
 from .probes.clocks import Clocks
 from .probes.tracing import Tracer
 from .protocol import Request, Traced
@@ -30,6 +31,8 @@ class CaseRunner:
             return self._adapter.describe(request.trace)
         if isinstance(request, protocol.SetUpCache):
             return self._set_up_cache(request)
+        if isinstance(request, protocol.ImportAlone):
+            return {"profile": once.import_alone(request.module, self._adapter.root)}
         if isinstance(request, protocol.Survey):
             surveying.serve(self._adapter, request, self._exchange)
         assert isinstance(request, protocol.SetUp), request
@@ -95,6 +98,10 @@ class CaseRunner:
             return self._count(case, request, setup)
         if isinstance(request, protocol.TraceOn):
             return self._trace_on(case, request)
+        if isinstance(request, protocol.ListCalls):
+            return {"calls": case.list_calls()}
+        if isinstance(request, protocol.TrySize):
+            return case.try_size(request)
         if isinstance(request, protocol.Retain):
             return case.retained(request.calls, request.seconds)
         if isinstance(request, protocol.TakeProfile):

@@ -11,13 +11,13 @@ from torchpace.records.profiles import Operator, Profile
 
 def lines(base: Profile, head: Profile, edited: Sequence[Edit]) -> Iterator[str]:
     peak = phrases.peak_memory(base, head)
-    for side, other, verb in ((head, base, "now records"), (base, head, "no longer records")):
+    for side, other, state in ((head, base, "now on"), (base, head, "now off")):
         recorded = _recorded_only_on(side, other)
         count = _calls(recorded)
         if not count or not (peak or count >= phrases.SHARE * _calls(side.operators)):
             continue
         inside = module_tree.inside(side, (row.module for row in recorded if row.module))
-        line = f"autograd {verb} {units.count(count, 'operator')}{inside}"
+        line = f"autograd is {state} for {units.count(count, 'operator')}{inside}"
         if _backward_calls(side) <= _backward_calls(other):
             line += ", which no backward pass uses"
         stack = _first_stack(head, _owner(recorded[0]))

@@ -93,6 +93,7 @@ def tensors(base: Profile, head: Profile, edited: Sequence[Edit]) -> list[str]:
         *of_compiler.lines(base, head),
         *of_model.lines(base, head, edited),
         *of_dtypes.lines(base, head, edited),
+        *of_operators.swap(base, head),
         *allocating,
     ]
     # A line about autograd gives the peak itself.

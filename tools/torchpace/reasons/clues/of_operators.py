@@ -52,6 +52,35 @@ def synchronisations(base: Profile, head: Profile) -> Iterator[str]:
     yield from phrases.count("host synchronisations", before, after, inside + where)
 
 
+def swap(base: Profile, head: Profile) -> Iterator[str]:
+    """Where most of a change in cost is one operator taking another's place in one function."""
+    before, after = _costs(base), _costs(head)
+    gone, came = (
+        [key for key in own if key not in other]
+        for own, other in ((before, after), (after, before))
+    )
+    change = abs(sum(after.values()) - sum(before.values()))
+    pairs = [(old, new) for old in gone for new in came if old[0] == new[0]]
+    old, new = max(pairs, key=lambda pair: before[pair[0]] + after[pair[1]], default=(None, None))
+    if old and new and max(before[old], after[new]) >= phrases.SHARE * change:
+        rows = (row for row in head.operators if row.stack and _key(head, row) == new)
+        place = head.places[max(rows, key=lambda row: row.cost).stack[0]]
+        yield f"{old[1]} became {new[1]} at {place}"
+
+
+def _key(profile: Profile, row: Operator) -> tuple[str, str]:
+    return profile.places[row.stack[0]].function, row.title
+
+
+def _costs(profile: Profile) -> collections.Counter[tuple[str, str]]:
+    """Of the forward operators that do something, by their function and their name."""
+    costs: collections.Counter[tuple[str, str]] = collections.Counter()
+    for row in profile.operators:
+        if row.stack and row.launches and not row.backward:
+            costs[_key(profile, row)] += row.cost
+    return costs
+
+
 def clues(base: Profile, head: Profile, edited: Sequence[Edit], memory: bool) -> Iterator[Clue]:
     """One for each operator that differs, weighted by seconds or, with `memory`, by added bytes."""
 

@@ -48,6 +48,13 @@ class Runnable(abc.ABC):
     def retained(self, calls: int, seconds: float) -> protocol.Retained:
         return {"bytes": 0, "calls": calls}
 
+    def list_calls(self) -> list[protocol.SeenCall]:
+        """Those into the project, if the case is one whose calls can be grown."""
+        return []
+
+    def try_size(self, request: protocol.TrySize) -> protocol.Trial:
+        raise NotImplementedError("only a captured call has sizes")
+
     def facts(self) -> protocol.CaseFacts:
         return {"facts": {}, "checked": False}
 

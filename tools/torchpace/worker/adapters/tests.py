@@ -15,7 +15,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .. import protocol, system, timing
-from ..failures import Failed, raise_again, stop_for
+from ..compat import torch
+from ..failures import Failed, Skipped, raise_again, stop_for
+from ..growing import capture
+from ..growing.grown_call import GrownCall
 from ..probes import once
 from ..probes.clocks import Clocks
 from ..probes.tracing import Function, Tracer
@@ -69,8 +72,36 @@ class Tests(PytestAdapter["TestPlugin"]):
         setup: protocol.SetUp,
         measure: Callable[[Runnable], object],
     ) -> None:
-        # A process that had to import the suite for itself has threads, and cannot be forked.
-        measure(WholeTest(plugin, item, self.root, setup.watchlist, forks=not self.spawned))
+        if grown := setup.case.get("grown"):
+            self._run_until(plugin, item, grown, measure)
+        else:
+            # A process that had to import the suite for itself has threads, and cannot be forked.
+            measure(WholeTest(plugin, item, self.root, setup.watchlist, forks=not self.spawned))
+
+    def _run_until(
+        self,
+        plugin: TestPlugin,
+        item: Any,
+        grown: protocol.GrownSpec,
+        measure: Callable[[Runnable], object],
+    ) -> None:
+        """Run a test as far as one of its calls, and measure that."""
+        outcomes: list[BaseException | None] = []
+
+        def serve(captured: capture.Captured) -> None:
+            # The test, or pytest, would swallow what is raised.
+            try:
+                measure(GrownCall(captured, grown, self.root))
+                outcomes.append(None)
+            except BaseException as error:
+                outcomes.append(error)
+
+        with contextlib.suppress(Failed, capture.Served):
+            plugin.run(item, capture.Calls(self.root, wanted=grown["call"], then=serve).watching)
+        if not outcomes:
+            raise Skipped(f"the test makes no such call of {grown['call']['function']}")
+        if outcomes[0]:
+            raise outcomes[0]
 
     def run_in_place(self, case: protocol.CaseId, clocks: Clocks, tracer: Tracer | None) -> float:
         plugin, item = self.prepare(case)
@@ -144,6 +175,14 @@ class WholeTest(WholeRun):
             # Without pytest's own, between the test's phases.
             return self._fresh(lambda: once.calls(run, self._suite))
         return self._fresh(lambda: once.observe(probe, run, self._suite))
+
+    def list_calls(self) -> list[protocol.SeenCall]:
+        def run() -> dict[str, Any]:
+            calls = capture.Calls(self._suite, self._watchlist)
+            self._plugin.run(self._item, calls.watching)
+            return {"calls": calls.listed if torch.loaded() else []}
+
+        return list(self._fresh(run)["calls"])
 
     def calls(self) -> dict[str, Any]:
         """The quicker of two short runs: in one alone, any hitch would look like a cause."""

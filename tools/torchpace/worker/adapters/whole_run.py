@@ -68,11 +68,11 @@ class WholeRun(Runnable):
         return work
 
     def profile(self, request: protocol.TakeProfile) -> protocol.ProfileData:
-        functions = self.calls().get("functions", [])
+        python = {name: self.calls().get(name, []) for name in ("functions", "imports")}
         placed = self._placed or (self.record(placed=True) if request.operators else {})
         if problem := placed.get("problem"):
             raise Failed(problem)
-        return {"places": [], **placed.get("profile", {}), "functions": functions}
+        return {"places": [], **placed.get("profile", {}), **python}
 
     def value(self, attributes: dict[str, float]) -> protocol.Value:
         seconds = self.sample(1)["seconds"]

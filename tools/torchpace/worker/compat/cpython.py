@@ -65,26 +65,37 @@ def dropped_coroutines() -> Iterator[list[str]]:
         hooks["_warn_unawaited_coroutine"] = warn
 
 
-def import_seconds(call: Callable[[], object], clock: Callable[[], float]) -> float:
-    """Run the call, and give the time that this thread's imports take in it."""
+@contextlib.contextmanager
+def imports_through(hook: Callable[[str, Callable[[], object]], object]) -> Iterator[None]:
+    """`hook` gets the name of each module that this thread imports, and what really does that."""
     machinery = vars(sys.modules["_frozen_importlib"])
-    load, thread, seconds = machinery["_find_and_load"], threading.get_ident(), 0.0
+    load, thread = machinery["_find_and_load"], threading.get_ident()
 
-    def timed(*arguments: object) -> object:
-        nonlocal seconds
+    def loading(name: str, *arguments: object) -> object:
         if threading.get_ident() != thread:
-            return load(*arguments)
-        # The imports within this one are part of it.
-        machinery["_find_and_load"], start = load, clock()
-        try:
-            return load(*arguments)
-        finally:
-            seconds += clock() - start
-            machinery["_find_and_load"] = timed
+            return load(name, *arguments)
+        return hook(name, lambda: load(name, *arguments))
 
-    machinery["_find_and_load"] = timed
+    machinery["_find_and_load"] = loading
     try:
-        call()
+        yield
     finally:
         machinery["_find_and_load"] = load
+
+
+def import_seconds(call: Callable[[], object], clock: Callable[[], float]) -> float:
+    """Run the call, and give the time that this thread's imports take in it."""
+    seconds = 0.0
+
+    def timed(_: str, load: Callable[[], object]) -> object:
+        nonlocal seconds
+        before, start = seconds, clock()
+        try:
+            return load()
+        finally:
+            # The imports within this one are part of it.
+            seconds = before + clock() - start
+
+    with imports_through(timed):
+        call()
     return seconds

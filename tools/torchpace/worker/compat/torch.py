@@ -48,6 +48,37 @@ def kit() -> Any:
     return types.SimpleNamespace(**runpy.run_path(file))
 
 
+@contextlib.contextmanager
+def replaced(owner: Any, name: str, value: object) -> Iterator[None]:
+    """A class may only have inherited what is replaced."""
+    had = vars(owner).get(name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, had) if had else delattr(owner, name)
+
+
+def version_of(tensor: Any) -> int:
+    """It goes up whenever the tensor is changed in place."""
+    return int(tensor._version)
+
+
+@functools.cache
+def may_give_view(name: str) -> bool:
+    """Whether the schema of an ATen operator says that its result may be its argument's memory."""
+    schemas = loaded()._C._jit_get_schemas_for_operator(f"aten::{name}")
+    results = (result.alias_info for schema in schemas for result in schema.returns)
+    return any(alias and not alias.is_write for alias in results)
+
+
+def host_side_readers() -> list[tuple[Any, str]]:
+    """The functions that read tensors which stay on the host: a step's number, and a seed."""
+    optimisers = (module for name, module in sys.modules.items() if name.startswith("torch.optim."))
+    readers = [(module, "_get_value") for module in optimisers if "_get_value" in vars(module)]
+    return [*readers, (loaded().utils.data.dataloader._BaseDataLoaderIter, "__init__")]
+
+
 def wait_for_gpu() -> None:
     if (torch := loaded()) and torch.cuda.is_initialized():
         torch.cuda.synchronize()
@@ -62,12 +93,12 @@ def backward_on_this_thread() -> None:
 # The profiler.
 
 
-def start_profiler(shapes: bool, cuda: bool) -> Any:
+def start_profiler(cuda: bool) -> Any:
     # torch.profiler wraps this class, and imports Inductor to do it, which takes seconds.
     profiler = loaded().autograd.profiler.profile(
         profile_memory=True,
         use_kineto=True,
-        record_shapes=shapes,
+        record_shapes=True,
         use_device="cuda" if cuda else None,
     )
     kit().quietly(profiler.__enter__)
@@ -84,6 +115,11 @@ def events_of(results: list[Any]) -> list[Any]:
     """In order, each before those within it."""
     events = itertools.chain.from_iterable(result.events() for result in results)
     return sorted(events, key=lambda event: (event.start_ns(), -event.end_ns()))
+
+
+def layouts_of(event: Any) -> tuple[list[Any], list[Any]]:
+    """The shapes and the strides of an operator's arguments. A list of tensors has a list."""
+    return event.structured_input_shapes(), event.structured_input_strides()
 
 
 def addresses_of(results: list[Any]) -> list[int]:

@@ -25,10 +25,10 @@ _EVENTS_A_CHUNK = 40_000
 class ChunkedProfiler:
     """`digest` gets each chunk's results, and gives the number of its events."""
 
-    def __init__(self, digest: Callable[[Any], int], shapes: bool, cuda: bool) -> None:
+    def __init__(self, digest: Callable[[Any], int], placing: bool, cuda: bool) -> None:
         self._digest, self._cuda = digest, cuda
         # These may be changed while the call runs.
-        self.shapes, self.may_end_chunk = shapes, True
+        self.placing, self.may_end_chunk = placing, True
         self.chunks = 1
         # What went wrong with the profiler or its results, which is not the call's fault.
         self.error: Exception | None = None
@@ -36,12 +36,13 @@ class ChunkedProfiler:
         self._scopes: set[int] = set()
         self._seconds = _FIRST_CHUNK
 
-    def run(self, call: Callable[[], object]) -> None:
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
         with torch.open_scopes() as self._scopes:
             self._start()
             try:
                 with self._ticking():
-                    call()
+                    yield
             finally:
                 self._stop()
 
@@ -72,13 +73,13 @@ class ChunkedProfiler:
         self._seconds = min(_LONGEST_CHUNK, self._seconds * _EVENTS_A_CHUNK / max(1, events))
         self.chunks += 1
         self._start()
-        # Following lines is of no use once the shapes are no longer recorded.
-        sys.settrace(tracer if self.shapes else None)
+        # Following lines is of no use once operators are no longer placed.
+        sys.settrace(tracer if self.placing else None)
         signal.setitimer(signal.ITIMER_VIRTUAL, max(_TICK, self._seconds), _TICK)
 
     def _start(self) -> None:
         try:
-            self._profiler = None if self.error else torch.start_profiler(self.shapes, self._cuda)
+            self._profiler = None if self.error else torch.start_profiler(self._cuda)
         except Exception as error:
             self.error = error
 

@@ -6,11 +6,12 @@ eagerly, and a hook would put modules on their slow path. A trace function does 
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import time
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Optional
 
@@ -54,7 +55,16 @@ def follow(
     ended: Callable[[Position], None],
     modules: Modules | None = None,
 ) -> list[CallSite]:
-    """Run the call, and tell `ended` of each step that may have done work, as it is left.
+    with following(places, ended, modules) as sites:
+        call()
+    return list(sites)
+
+
+@contextlib.contextmanager
+def following(
+    places: Places, ended: Callable[[Position], None], modules: Modules | None = None
+) -> Iterator[Iterable[CallSite]]:
+    """Tell `ended` of each step that may have done work, as it is left.
 
     Without `modules`, the only steps are the project's and the suite's lines.
     """
@@ -115,10 +125,9 @@ def follow(
     previous = sys.gettrace()
     sys.settrace(enter)
     try:
-        call()
+        yield known.values()
     finally:
         sys.settrace(previous)
-    return list(known.values())
 
 
 def chain(position: Position) -> Iterator[CallSite]:

@@ -5,19 +5,23 @@ from __future__ import annotations
 import cProfile
 import importlib
 import inspect
+import json
+import os
+import subprocess
 import sys
+import tempfile
 import types
 from collections.abc import Callable
 from typing import Any, Literal
 
 from .. import origins, seeding
 from ..compat import cpython
-from ..failures import Refused
-from . import python_calls, tracing, work
+from ..failures import Failed, Refused
+from . import imports, python_calls, tracing, work
 from .places import Places
 
-# Its Python calls; its counts; or its counts, each with the lines that led to it.
-Probe = Literal["calls", "counts", "placed"]
+# Its imports; those and its Python calls; its counts; or those, each with its lines.
+Probe = Literal["imports", "calls", "counts", "placed"]
 
 
 def observe(probe: Probe, call: Callable[[], object], suite: str) -> dict[str, Any]:
@@ -28,6 +32,8 @@ def observe(probe: Probe, call: Callable[[], object], suite: str) -> dict[str, A
 
 def of_program(probe: Probe, call: Callable[[], object], suite: str) -> dict[str, Any]:
     """Its work is counted only if an earlier run has shown that it imports torch."""
+    if probe == "imports":
+        return {"imports": imports.of(call, Places(suite))}
     if probe != "calls":
         importlib.import_module("torch")
         sys.meta_path.insert(0, seeding.OnImport())
@@ -38,11 +44,29 @@ def of_program(probe: Probe, call: Callable[[], object], suite: str) -> dict[str
         return {"refused": str(refusal)}
 
 
+def import_alone(module: str, suite: str) -> dict[str, Any]:
+    """The profile of an import in a new interpreter, which has loaded nothing else."""
+    program = os.path.join(os.path.dirname(os.path.dirname(__file__)), "program.py")
+    with tempfile.NamedTemporaryFile(dir=os.getcwd()) as outcome:
+        command = [
+            sys.executable,
+            program,
+            "imports",
+            outcome.name,
+            suite,
+            "-c",
+            f"import {module}",
+        ]
+        if subprocess.run(command).returncode:
+            raise Failed(f"{module} cannot be imported alone")
+        return {"places": [], **json.load(outcome)}
+
+
 def calls(run: Callable[[cProfile.Profile], object], suite: str) -> dict[str, Any]:
     """`run` enters the profiler for what is to be seen."""
-    places = Places(suite)
+    places, entries = Places(suite), list[tuple[int, Any]]()
     with tracing.counting_processes() as started:
-        entries = python_calls.profiled(run)
+        imported = imports.of(lambda: entries.extend(python_calls.profiled(run)), places)
     codes = [entry.code for _, entry in entries if isinstance(entry.code, types.CodeType)]
     ran = {
         (origins.named(code.co_filename, suite), code.co_firstlineno)
@@ -51,6 +75,7 @@ def calls(run: Callable[[cProfile.Profile], object], suite: str) -> dict[str, An
     }
     return {
         "functions": list(python_calls.rows(entries, places).values()),
+        "imports": imported,
         "ran": sorted(ran),
         "seen_whole": not (started or any(map(cpython.starts_thread_or_process, codes))),
         "torch": "torch" in sys.modules,

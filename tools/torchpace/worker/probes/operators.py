@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import bisect
 import collections
+import contextlib
 import gc
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ..compat import torch
-from . import autograd, blocks, kernels, lines
+from . import amounts, autograd, blocks, kernels, lines, waits
 from .modules import Modules
 from .places import Places
 from .stacks import Frames, Stacks
@@ -19,31 +20,7 @@ from .stacks import Frames, Stacks
 _MARK = "torchpace line "
 _MOST_MARKS = 200_000
 _END = "torchpace end"
-_AMOUNTS = ("calls", "seconds", "allocated")
-# These bring values to the host, so on a GPU they would wait for it. All that the profiler shows
-# of `tolist` and `numpy` is `resolve_conj` and `resolve_neg`.
-_HOST_READS = {
-    f"aten::{name}"
-    for name in (
-        *("item", "_local_scalar_dense", "is_nonzero", "resolve_neg", "equal", "allclose"),
-        *("masked_select", "unique_consecutive", "_unique2", "unique_dim"),
-    )
-}
-# The profiler gives C++ names.
-_DTYPES = {
-    "float": "float32",
-    "double": "float64",
-    "c10::Half": "float16",
-    "c10::BFloat16": "bfloat16",
-    "long int": "int64",
-    "long long": "int64",
-    "int": "int32",
-    "short int": "int16",
-    "signed char": "int8",
-    "unsigned char": "uint8",
-    "c10::complex<float>": "complex64",
-    "c10::complex<double>": "complex128",
-}
+_AMOUNTS = ("calls", "launches", "seconds", "allocated", "flops", "moved")
 
 
 class Origin(NamedTuple):
@@ -54,20 +31,19 @@ class Origin(NamedTuple):
     backward: bool
 
 
-class MarkedCall:
-    """A call that puts a mark among the profiler's events at the end of each line.
+class LineMarks:
+    """Puts a mark among the profiler's events at the end of each line of a call.
 
     `marking` is told as each mark begins and ends.
     """
 
     def __init__(
         self,
-        call: Callable[[], object],
         places: Places,
         modules: Modules,
         marking: Callable[[bool], None] = lambda _: None,
     ) -> None:
-        self._call, self._places, self._modules, self._marking = call, places, modules, marking
+        self._places, self._modules, self._marking = places, modules, marking
         self._stacks: dict[lines.Position, tuple[int, ...]] = {}
         # By its number, where each mark was made.
         self.positions: list[lines.Position] = []
@@ -75,7 +51,8 @@ class MarkedCall:
         # Once the call has ended, the number of the first node that autograd did not make.
         self.unused_node: int | None = None
 
-    def __call__(self) -> None:
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
         marker, positions, marking = torch.marker(), self.positions, self._marking
 
         def mark(position: lines.Position) -> None:
@@ -85,13 +62,19 @@ class MarkedCall:
                     positions.append(position)
                 marking(False)
 
-        self.steps = lines.follow(self._call, self._places, mark, self._modules)
+        with lines.following(self._places, mark, self._modules) as sites:
+            yield
+        self.steps = list(sites)
         marking(True)
         self.unused_node = torch.next_node_number()
         # Tensors in a young cycle are not kept, only not yet freed.
         gc.collect(1)
         with marker(_END):
             pass
+
+    def run(self, call: Callable[[], object]) -> None:
+        with waits.marking(), self.running():
+            call()
 
     def stack(self, position: lines.Position) -> tuple[int, ...]:
         if position not in self._stacks:
@@ -121,7 +104,7 @@ class Recording:
     def __init__(
         self,
         everything: list[Any],
-        call: MarkedCall,
+        call: LineMarks,
         earlier_nodes: Mapping[int, lines.Position] | None = None,
     ) -> None:
         self.stack, self._earlier_nodes = call.stack, earlier_nodes or {}
@@ -191,7 +174,7 @@ class Recording:
         for name, events, seconds in self._timed(operators):
             own = events[0]
             tensors = [
-                (shape, _DTYPES.get(dtype, dtype))
+                (shape, amounts.dtype_name(dtype))
                 for shape, dtype in zip(own.shapes(), own.dtypes())
                 if dtype not in ("", "Scalar", "ScalarList")
             ]
@@ -206,10 +189,11 @@ class Recording:
                 "takes": _floats(again or [own]),
                 "touches": _floats(events),
             }
-            row = rows.setdefault(tuple(key.values()), dict(key, calls=0, seconds=0.0, allocated=0))
-            row["calls"] += 1
-            row["seconds"] += seconds
-            row["allocated"] += allocated(events)
+            row = rows.setdefault(tuple(key.values()), key | dict.fromkeys(_AMOUNTS, 0))
+            work = amounts.of(events)
+            added = 1, work.is_launch, seconds, work.allocated, work.flops, work.moved
+            for amount, more in zip(_AMOUNTS, added):
+                row[amount] += more
         return list(rows.values())
 
     def _peak_at(self, changes: list[Any]) -> dict[str, Any] | None:
@@ -231,7 +215,7 @@ class Recording:
         ]
 
     def synchronisations(self, operators: list[list[Any]], device: str) -> list[dict[str, Any]]:
-        counts = collections.Counter(map(self._origin, waits(self.events, operators, device)))
+        counts = collections.Counter(map(self._origin, waits.among(self.events, operators, device)))
         return [{**origin._asdict(), "amount": count} for origin, count in counts.items()]
 
     def add_stacks(self, stacks: Stacks, operators: list[list[Any]]) -> None:
@@ -268,27 +252,14 @@ def merged(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return list(by_key.values())
 
 
-def waits(events: list[Any], operators: list[list[Any]], device: str) -> list[Any]:
-    """The host's synchronisations. On a CPU, those are the operators that would wait for a GPU."""
-    if device == "cuda":
-        return [event for event in events if event.name() in kernels.WAITS]
-    return [operator[0] for operator in operators if _reads(operator)]
-
-
 def allocated(events: list[Any]) -> int:
     return sum(max(0, event.nbytes()) for event in events if event.name() == "[memory]")
-
-
-def _reads(operator: list[Any]) -> bool:
-    # Indexing by a mask has a `nonzero` within it. An `item` within is only the CPU kernel's way.
-    within = [event.name() for event in operator]
-    return within[0] in _HOST_READS or "aten::nonzero" in within
 
 
 def _floats(events: list[Any]) -> tuple[str, ...]:
     """Tensors with no dimensions are left out, since a Python float becomes one of float64."""
     dtypes = {
-        _DTYPES.get(dtype, dtype)
+        amounts.dtype_name(dtype)
         for event in events
         for shape, dtype in zip(event.shapes(), event.dtypes())
         if shape

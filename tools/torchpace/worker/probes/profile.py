@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 import time
@@ -72,12 +73,12 @@ def _torch(
             peak = kit.peak_bytes(fresh())
     runs = []
     for _ in _repeats(_FLAMES if timed else 1, _FLAME_SECONDS):
-        call = operators.MarkedCall(fresh(), places, Modules())
+        unmarked, call = fresh(), operators.LineMarks(places, Modules())
         with torch.overheard() as results:
             if profiles_itself:
-                call()
+                call.run(unmarked)
             else:
-                kit.events(call, **options)
+                kit.events(functools.partial(call.run, unmarked), **options)
         recording = operators.Recording(torch.events_of(results), call)
         outermost = kit.outermost(recording.events)
         runs.append(stacks.Stacks())
@@ -93,7 +94,8 @@ def _torch(
     if folder:
         traces = [] if profiles_itself else [os.path.join(folder, "trace.json")]
         for trace in traces:
-            kit.events(call := operators.MarkedCall(fresh(), places, Modules()), trace, **options)
+            unmarked, call = fresh(), operators.LineMarks(places, Modules())
+            kit.events(functools.partial(call.run, unmarked), trace, **options)
             stacks.put_in_trace(trace, call.frames_by_mark())
         profile["files"] = [*traces, *_write_code(folder, kit.inductor_code())]
     return profile

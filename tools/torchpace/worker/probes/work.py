@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import itertools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from .. import seeding, system, timing
+from .. import formulas, seeding, system, timing
 from ..compat import torch
 from ..failures import in_words
 from ..protocol import ProfileData, Retained, Work
-from . import dynamo, lines, operators, stacks, tracing
+from . import amounts, dynamo, lines, operators, stacks, tracing, waits
 from .chunks import ChunkedProfiler
 from .modules import Modules
 from .places import Places
@@ -22,6 +23,9 @@ Fresh = Callable[[], Callable[[], object]]
 
 # The operators of a longer call are all counted, but only so many get their lines and shapes.
 MOST_PLACED = 50_000
+_SUMS = "operators", "allocated_bytes", "synchronisations", "flops", "moved_bytes"
+# Past so many bytes of tensors, garbage is collected during the call too.
+_MOST_UNCOLLECTED = 1 << 30
 # A call that takes longer than this is warmed up less.
 _SLOW_SECONDS = 0.5
 # Python says how many small objects there are, and not how large.
@@ -30,18 +34,44 @@ _SMALL_OBJECT_BYTES = 48
 
 def record(call: Callable[[], object], places: Places | None = None, cold: bool = False) -> Work:
     """With `places`, it also gives a profile. A `cold` call may be the first to use the GPU."""
+    with recording(places, cold) as work:
+        call()
+    return work
+
+
+@contextlib.contextmanager
+def recording(places: Places | None = None, cold: bool = False) -> Iterator[Work]:
+    """What this gives is filled in as the block ends."""
+    work = Work(counts={})
     if not torch.loaded():
         with tracing.counting_processes() as started:
-            call()
-        return {"counts": {"processes": len(started)}} if started or cold else {"counts": {}}
+            yield work
+        work["counts"] = {"processes": len(started)} if started or cold else {}
+        return
     torch.require_supported()
     cuda = torch.loaded().cuda.is_available() if cold else torch.kit().device_in_use() == "cuda"
-    recorder = _Recorder(call, places, cuda)
-    with tracing.counting_processes() as started:
-        recorder.run()
-    work = recorder.result()
-    work["counts"] = {**work["counts"], **_compiled(), "processes": len(started)}
-    return work
+    recorder = _Recorder(places, cuda)
+    with tracing.counting_processes() as started, _collecting_at_end(recorder.running):
+        yield work
+    work.update(recorder.result())
+    work["counts"] |= {**_compiled(), "processes": len(started)}
+
+
+@contextlib.contextmanager
+def _collecting_at_end(
+    running: Callable[[], contextlib.AbstractContextManager[None]],
+) -> Iterator[None]:
+    """When the collector runs by itself is a matter of chance, and would move the peak."""
+    was_on = gc.isenabled()
+    gc.collect(1)
+    gc.disable()
+    try:
+        with running():
+            yield
+            gc.collect(1)
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def of_warm_call(fresh: Fresh) -> Work:
@@ -70,12 +100,12 @@ def _compiled() -> dict[str, int]:
 
 
 class _Recorder:
-    def __init__(self, call: Callable[[], object], places: Places | None, cuda: bool) -> None:
-        self._profiler = ChunkedProfiler(self._digest, shapes=bool(places), cuda=cuda)
-        self._call, self._cuda = call, cuda
-        self._marked = operators.MarkedCall(call, places, Modules(), self._hold) if places else None
-        self._counts = dict.fromkeys(("operators", "allocated_bytes", "synchronisations"), 0)
-        self._held = self._peak = 0
+    def __init__(self, places: Places | None, cuda: bool) -> None:
+        self._profiler = ChunkedProfiler(self._digest, placing=bool(places), cuda=cuda)
+        self._cuda = cuda
+        self._marked = operators.LineMarks(places, Modules(), self._hold) if places else None
+        self._counts = dict.fromkeys(_SUMS, 0)
+        self._held = self._peak = self._calls = 0
         self._profile: ProfileData = {}
         self._stacks = stacks.Stacks()
         self._nodes: dict[int, lines.Position] = {}
@@ -83,13 +113,16 @@ class _Recorder:
     def _hold(self, marking: bool) -> None:
         self._profiler.may_end_chunk = not marking
 
-    def run(self) -> None:
-        self._profiler.run(self._marked or self._call)
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        marks = self._marked.running() if self._marked else contextlib.nullcontext()
+        with waits.marking(), self._profiler.running(), marks:
+            yield
 
     def _digest(self, results: Any) -> int:
         everything, device = torch.events_of([results]), torch.kit().device_in_use()
         recording = None
-        if self._marked and self._profiler.shapes:
+        if self._marked and self._profiler.placing:
             recording = operators.Recording(everything, self._marked, self._nodes)
         events = recording.events if recording else operators.on_host(everything, self._cuda)
         outermost = torch.kit().outermost(events)
@@ -98,10 +131,16 @@ class _Recorder:
         if recording:
             self._place(recording, outermost, [results], device, new_peak=max(held) > self._peak)
         self._held, self._peak = held[-1], max(self._peak, *held)
-        self._counts["operators"] += len(outermost)
         self._counts["allocated_bytes"] += sum(size for size in sizes if size > 0)
-        self._counts["synchronisations"] += len(operators.waits(events, outermost, device))
-        self._profiler.shapes &= self._counts["operators"] < MOST_PLACED
+        self._counts["synchronisations"] += len(waits.among(events, outermost, device))
+        for work in map(amounts.of, outermost):
+            self._counts["operators"] += work.is_launch
+            self._counts["flops"] += work.flops
+            self._counts["moved_bytes"] += work.moved
+        self._calls += len(outermost)
+        self._profiler.placing &= self._calls < MOST_PLACED
+        if self._held > _MOST_UNCOLLECTED:
+            gc.collect(0)
         return len(everything)
 
     def _place(
@@ -131,6 +170,10 @@ class _Recorder:
         work = Work(counts=dict(self._counts))
         if torch.kit().device_in_use() == "cpu":
             work["counts"]["peak_bytes"] = self._peak
+        work["counts"]["kept_bytes"] = max(0, self._held)
+        work["counts"]["cost"] = formulas.cost(
+            *(self._counts[name] for name in ("operators", "flops", "moved_bytes"))
+        )
         if self._marked:
             self._stacks.add_python(self._marked.steps)
             work["profile"] = {

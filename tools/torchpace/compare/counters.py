@@ -1,0 +1,55 @@
+"""The counts that can get a verdict of their own, and how much of a change in each matters."""
+
+from typing import NamedTuple
+
+from torchpace.worker.protocol import GROWTH
+
+
+class Counter(NamedTuple):
+    unit: str
+    # Below this on both sides it is left out: one more scalar must not double a peak.
+    least: int = 1
+    # Outside benchmarks, whose sizes are chosen with care, a smaller difference is left out too.
+    slack: int = 0
+    # The smallest change that counts, if that is more than its policy's.
+    floor: float = 0
+    # For an order of growth, the count that grows. That must itself have risen.
+    of: str | None = None
+
+
+_BYTES = 64 << 10
+# What each of the counts with an order must have risen by, at the grown size.
+_ORDERED = {
+    "operators": 8,
+    "synchronisations": 4,
+    "flops": 1_000_000,
+    "moved_bytes": _BYTES,
+    "peak_bytes": _BYTES,
+}
+COUNTERS = {
+    "peak_bytes": Counter("bytes", least=4096, slack=_BYTES),
+    "kept_bytes": Counter("bytes", least=_BYTES, slack=_BYTES),
+    "rising_bytes": Counter("bytes", least=_BYTES, slack=_BYTES, floor=1),
+    "rising_operators": Counter("operators", floor=1),
+    "graph_breaks": Counter("breaks"),
+    # Five operators' worth.
+    "cost": Counter("cost", slack=20_000),
+    # A rise of 0.6 in the exponent is one of half in what a doubling does.
+    **{
+        name + GROWTH: Counter("order", slack=slack, floor=0.5, of=name)
+        for name, slack in _ORDERED.items()
+    },
+}
+_CLEARLY = 1.2
+
+
+def matters(name: str, base: dict[str, int], head: dict[str, int], slack: bool) -> bool:
+    """Whether these counts of a case are worth a verdict on this counter."""
+    counter = COUNTERS[name]
+    if name not in base or name not in head:
+        return False
+    if counter.of:
+        before, after = base[counter.of], head[counter.of]
+        return head[name] > base[name] and after >= max(_CLEARLY * before, before + counter.slack)
+    is_slight = slack and 0 < abs(head[name] - base[name]) < counter.slack
+    return max(base[name], head[name]) >= counter.least and not is_slight

@@ -1,0 +1,160 @@
+"""Chooses the calls by which tests reach the edits, and has them grown into cases of their own."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+
+from torchpace.compare.screening import line_groups
+from torchpace.impact.change import Change
+from torchpace.impact.diff import EditedCode
+from torchpace.impact.footprint import Named
+from torchpace.measure import growing
+from torchpace.measure.launcher import Launcher
+from torchpace.measure.measurement import Measurement
+from torchpace.records import CaseVerdict
+from torchpace.worker.protocol import SeenCall
+
+# An edited function, and one of its groups of lines.
+Piece = tuple[Named, range]
+
+_MOST_GROWN, _MOST_TESTS, _MOST_ATTEMPTS = 6, 12, 16
+_MOST_A_FUNCTION, _ATTEMPTS_A_TEST = 2, 3
+# An edit may act after its own call, as a constructor's does. So where the calls that reach it
+# take less than this share of the test's longest, that one is grown too.
+_SLIGHT = 0.25
+# Below this, a test that is slower passes if its calls are the same at size.
+FAR_SLOWER = 2
+
+
+@dataclasses.dataclass
+class Grown:
+    measurement: Measurement
+    test: Measurement
+    pieces: set[Piece]
+
+    @property
+    def functions(self) -> set[Named]:
+        return {function for function, _ in self.pieces}
+
+
+class GrownCalls:
+    def __init__(self, change: Change) -> None:
+        self._change = change
+        self._pieces: list[Piece] = [
+            ((code.file, code.function), lines)
+            for code in change.edited_code()
+            for lines in (line_groups(change, code) if code.function else ())
+        ]
+        self.grown: list[Grown] = []
+        # Why no call that reaches a function was grown.
+        self._causes: dict[Named, str] = {}
+        self._tried: set[tuple[str, frozenset[Piece]]] = set()
+        self._attempts = 0
+        self._tests: dict[Measurement, set[Piece]] = {}
+
+    def pieces_in(self, lines: Iterable[Sequence[object]]) -> set[Piece]:
+        """Those that these files and lines are a part of."""
+        ran = set(map(tuple, lines))
+        return {p for p in self._pieces if any((p[0][0], line) in ran for line in p[1])}
+
+    def grow(self, launcher: Launcher, tests: dict[Measurement, set[Piece]]) -> None:
+        """`tests` have the pieces that each runs, and come in the order in which to try them."""
+        self._tests, looked_at = tests, 0
+        for test, pieces in tests.items():
+            wanted = self._wanted(pieces)
+            acts_elsewhere = self._change.has_unknown_reach or not pieces
+            if not (wanted or (acts_elsewhere and looked_at < 2)):
+                continue
+            looked_at += 1
+            if looked_at > _MOST_TESTS or self._is_full:
+                self._note(wanted, f"only {_MOST_GROWN} calls are grown for one change")
+            else:
+                self._grow_within(launcher, test, wanted)
+
+    @property
+    def _is_full(self) -> bool:
+        return len(self.grown) >= _MOST_GROWN or self._attempts >= _MOST_ATTEMPTS
+
+    def _wanted(self, pieces: set[Piece]) -> set[Piece]:
+        def calls(function: Named) -> int:
+            return sum(function in grown.functions for grown in self.grown)
+
+        missing = pieces.difference(*(grown.pieces for grown in self.grown))
+        return {piece for piece in missing if calls(piece[0]) < _MOST_A_FUNCTION}
+
+    def _note(self, pieces: Iterable[Piece], cause: str) -> None:
+        for function, _ in pieces:
+            self._causes.setdefault(function, cause)
+
+    def _grow_within(self, launcher: Launcher, test: Measurement, wanted: set[Piece]) -> None:
+        on_base, on_head = growing.calls_of(launcher, test.side_cases)
+        calls = [call for call in on_head if any(call["id"] == old["id"] for old in on_base)]
+        seconds = 0.0
+        for call in self._reaching(calls, wanted):
+            if self._attempt(launcher, test, call):
+                seconds += call["seconds"]
+        self._note(self._wanted(wanted), "no call that reaches it could be captured on both sides")
+        outermost = (call for call in calls if call["id"]["outermost"] and not _constructs(call))
+        longest = max(outermost, key=lambda call: call["seconds"], default=None)
+        if longest and seconds < _SLIGHT * longest["seconds"]:
+            self._attempt(launcher, test, longest)
+
+    def _reaching(self, calls: Sequence[SeenCall], wanted: set[Piece]) -> Iterator[SeenCall]:
+        """An outermost call is what users make, so an inner one is only a second choice."""
+
+        def merit(call: SeenCall) -> tuple[bool, int, bool, float]:
+            pieces = self.pieces_in(call["lines"]) & wanted
+            return call["id"]["outermost"], len(pieces), call["backward"], -call["id"]["number"]
+
+        first = self._attempts
+        for call in sorted(calls, key=merit, reverse=True):
+            if self._attempts - first >= _ATTEMPTS_A_TEST + len({f for f, _ in wanted}):
+                return
+            if self._wanted(self.pieces_in(call["lines"]) & wanted):
+                yield call
+
+    def _attempt(self, launcher: Launcher, test: Measurement, call: SeenCall) -> bool:
+        pieces = self.pieces_in(call["lines"])
+        key = call["id"]["function"], frozenset(pieces)
+        if self._is_full or key in self._tried:
+            return False
+        self._attempts += 1
+        try:
+            side_cases = growing.grow(launcher, test.side_cases, call)
+        except growing.NotGrown as cause:
+            self._note(pieces, str(cause))
+            return False
+        self._tried.add(key)
+        if any(grown.measurement.case == side_cases[1].case for grown in self.grown):
+            return False
+        self.grown.append(Grown(Measurement(side_cases, untimed=test.untimed), test, pieces))
+        return True
+
+    def size_of(self, code: EditedCode) -> tuple[str | None, str | None]:
+        """The size at which a function was judged, or else why only at the tests' own."""
+        function = code.file, code.function
+        own = [grown.measurement for grown in self.grown if function in grown.functions]
+        for measurement in (case for case in own if case.is_compared and not case.stopped):
+            return measurement.case.benchmark["grown"]["size"], None
+        stops = (stop.reason for case in own for stop in case.stopped.values())
+        return None, next((f"at size, {stop}" for stop in stops), self._causes.get(function))
+
+    def standing_for(self, test: Measurement) -> list[Measurement]:
+        """The grown calls that run the test's edited lines, if they run all of them."""
+        pieces = self._tests.get(test, set())
+        calls = [g for g in self.grown if g.pieces & pieces and not g.measurement.stopped]
+        is_whole = not pieces.difference(*(grown.pieces for grown in calls))
+        return [grown.measurement for grown in calls] if is_whole else []
+
+
+def excuse(row: CaseVerdict, at_size: Sequence[CaseVerdict]) -> str | None:
+    """Why a test that is slower passes all the same, given its grown calls' verdicts on speed."""
+    if not at_size or any(call.verdict not in ("same", "faster", "smaller") for call in at_size):
+        return None
+    for faster in (call for call in at_size if call.changed):
+        return f"a trade-off: it is {faster.verdict} at {faster.size}"
+    is_slight = not row.clock and (row.ratio or FAR_SLOWER) < FAR_SLOWER
+    return f"it is the same at {at_size[0].size}" if is_slight else None
+
+
+def _constructs(call: SeenCall) -> bool:
+    return call["id"]["function"].endswith("__init__")

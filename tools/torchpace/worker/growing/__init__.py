@@ -1,0 +1,1 @@
+"""Runs a call that a test makes again, on larger inputs."""

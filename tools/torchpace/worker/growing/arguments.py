@@ -1,0 +1,191 @@
+"""Copies of a call's arguments, with larger tensors in the place of the test's."""
+
+from __future__ import annotations
+
+import collections
+import copy
+import dataclasses
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from .. import origins
+from ..compat import torch
+from ..failures import Failed
+from ..protocol import Growth
+from . import sizes
+
+_MOST_OBJECTS = 50_000
+_PLAIN = (type(None), bool, int, float, str, bytes, type, types.ModuleType, types.FunctionType)
+
+
+class Arguments:
+    """A module's own tensors are weights, which all copies share. Any other is data, and grows."""
+
+    def __init__(self, values: dict[str, Any], suite: str) -> None:
+        self._values, self._suite = values, suite
+        found: dict[int, Any] = {}
+        copier = _Copier(suite, lambda tensor: found.setdefault(id(tensor), tensor))
+        copier.copy(values)
+        self.weights = [tensor for key, tensor in found.items() if key in copier.weights]
+        self.data = [tensor for key, tensor in found.items() if key not in copier.weights]
+        self._data = set(map(id, self.data))
+        # By the test's tensor: the grown one, and its version when that was made.
+        self._grown: dict[int, tuple[Any, int]] = {}
+        self._growth: Growth | None = None
+
+    @property
+    def shapes(self) -> list[list[int]]:
+        return [list(tensor.shape) for tensor in self.data if _can_be_tiled(tensor)]
+
+    @property
+    def numbers(self) -> list[int]:
+        """The whole numbers that the call is given itself, which may be sizes."""
+        numbers: list[int] = []
+
+        def note(number: int) -> int:
+            numbers.append(number)
+            return number
+
+        _with_numbers(self._values, note)
+        return numbers
+
+    def at(self, growth: Growth) -> dict[str, Any]:
+        """As the call was first given them, whatever earlier calls did to their copies."""
+        if growth != self._growth:
+            self._grown, self._growth = {}, growth
+        values = _with_numbers(self._values, lambda number: sizes.number_at(number, growth))
+        copied: dict[str, Any] = _Copier(self._suite, lambda t: self._fresh(t, growth)).copy(values)
+        return copied
+
+    def _fresh(self, tensor: Any, growth: Growth) -> Any:
+        if id(tensor) not in self._data:
+            # A graph that an earlier call built cannot be gone through twice.
+            return tensor if tensor.is_leaf else tensor.detach().requires_grad_()
+        if not _can_be_tiled(tensor):
+            return tensor
+        grown, version = self._grown.get(id(tensor), (None, None))
+        if grown is None or grown.is_inference() or torch.version_of(grown) != version:
+            grown = _tiled(tensor.detach(), growth)
+            self._grown[id(tensor)] = grown, 0 if grown.is_inference() else torch.version_of(grown)
+        fresh = grown.detach()
+        if isinstance(tensor, torch.loaded().nn.Parameter):
+            fresh = torch.loaded().nn.Parameter(fresh, requires_grad=False)
+        if tensor.is_leaf and tensor.grad is not None and _can_be_tiled(tensor.grad):
+            fresh.grad = _tiled(tensor.grad.detach(), growth)
+        return fresh.requires_grad_(tensor.requires_grad)
+
+
+def _can_be_tiled(tensor: Any) -> bool:
+    module = torch.loaded()
+    is_plain = type(tensor) in (module.Tensor, module.nn.Parameter)
+    return is_plain and tensor.layout == module.strided and not (tensor.is_nested or tensor.is_meta)
+
+
+def _tiled(tensor: Any, growth: Growth) -> Any:
+    """A symmetric or triangular matrix is repeated on its diagonal, so that it keeps its rank."""
+    times = sizes.repeats(tensor.shape, growth)
+    grown = tensor.repeat(times)
+    if len(times) > 1 and min(times[-2:]) > 1 and _is_structured(tensor):
+        blocks = torch.loaded().eye(times[-1], dtype=tensor.dtype, device=tensor.device)
+        size = tensor.shape[-1]
+        grown *= blocks.repeat_interleave(size, 0).repeat_interleave(size, 1)
+    return grown
+
+
+def _is_structured(matrix: Any) -> bool:
+    if not matrix.is_floating_point() or not 1 < matrix.shape[-1] == matrix.shape[-2]:
+        return False
+    return any(matrix.allclose(other) for other in (matrix.mT, matrix.tril(), matrix.triu()))
+
+
+def _with_numbers(value: Any, replace: Callable[[int], int], depth: int = 3) -> Any:
+    """Only the call's own: those within an object are its settings."""
+    if type(value) is int:
+        return replace(value)
+    if depth and type(value) is dict:
+        return {name: _with_numbers(inner, replace, depth - 1) for name, inner in value.items()}
+    is_size = isinstance(value, tuple) or type(value) is list
+    if depth and is_size and len(value) <= 8 and not hasattr(value, "_fields"):
+        return type(value)(_with_numbers(inner, replace, depth - 1) for inner in value)
+    return value
+
+
+class _Copier:
+    """Copies containers, modules and the project's objects. All else is shared.
+
+    `copy.deepcopy` would stop at a lock, and leaves out most of an optimiser's attributes.
+    """
+
+    def __init__(self, suite: str, tensor: Callable[[Any], Any]) -> None:
+        self._suite, self._tensor = suite, tensor
+        # Each original is held too, so that its id is not used again.
+        self._copies: dict[int, tuple[Any, Any]] = {}
+        self._in_module = False
+        self.weights: set[int] = set()
+
+    def copy(self, value: Any) -> Any:
+        if isinstance(value, _PLAIN):
+            return value
+        if self._in_module and isinstance(value, torch.loaded().Tensor):
+            self.weights.add(id(value))
+        if id(value) not in self._copies:
+            if len(self._copies) > _MOST_OBJECTS:
+                raise Failed(f"its arguments hold more than {_MOST_OBJECTS:,} objects")
+            self._copies[id(value)] = value, self._new(value)
+        return self._copies[id(value)][1]
+
+    def _new(self, value: Any) -> Any:
+        if isinstance(value, torch.loaded().Tensor):
+            return self._tensor(value)
+        if isinstance(value, tuple):
+            items = list(map(self.copy, value))
+            return getattr(value, "_make", type(value))(items)
+        if isinstance(value, types.MethodType):
+            return types.MethodType(value.__func__, self.copy(value.__self__))
+        if isinstance(value, weakref.ref) and id(value()) in self._copies:
+            return weakref.ref(self.copy(value()))
+        if isinstance(value, (list, dict, set, collections.deque)):
+            return self._container(value)
+        return self._object(value) if self._is_state(value) else value
+
+    def _container(self, value: Any) -> Any:
+        new = copy.copy(value)
+        self._copies[id(value)] = value, new
+        if isinstance(value, dict):
+            items = [(self.copy(key), self.copy(inner)) for key, inner in value.items()]
+            new.clear()
+            for key, inner in items:
+                new[key] = inner
+        elif not isinstance(value, set):
+            for place, inner in enumerate(value):
+                new[place] = self.copy(inner)
+        return new
+
+    def _object(self, value: Any) -> Any:
+        try:
+            new = object.__new__(type(value))
+        except TypeError:
+            return value
+        self._copies[id(value)] = value, new
+        outer = self._in_module
+        self._in_module |= isinstance(value, torch.loaded().nn.Module)
+        vars(new).update({name: self.copy(inner) for name, inner in vars(value).items()})
+        self._in_module = outer
+        return new
+
+    def _is_state(self, value: Any) -> bool:
+        module, kinds = torch.loaded(), type(value).__mro__
+        if "__dict__" not in dir(type(value)) or any(vars(k).get("__slots__") for k in kinds):
+            return False
+        if isinstance(value, (module.nn.Module, module.optim.Optimizer)):
+            return True
+        files = filter(None, (origins.file(kind.__module__) for kind in kinds))
+        is_own = any(origins.may_be_own(f) and origins.named(f, self._suite) for f in files)
+        return is_own or dataclasses.is_dataclass(value)
+
+
+def tensors_in(value: object, suite: str) -> list[Any]:
+    """But for modules' weights."""
+    return Arguments({"value": value}, suite).data

@@ -1,0 +1,165 @@
+"""A captured call as a case, which one process can make again and again."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import inspect
+from collections.abc import Callable
+
+from .. import protocol, seeding, timing
+from ..adapters.base import Runnable
+from ..compat import torch
+from ..failures import in_words
+from ..probes import profile, work
+from ..probes.places import Places
+from . import arguments
+from .arguments import Arguments
+from .capture import Captured
+
+# The counts that may rise from one call to the next.
+_RISING = {"operators": "rising_operators", "moved_bytes": "rising_bytes"}
+
+
+class GrownCall(Runnable):
+    def __init__(self, captured: Captured, spec: protocol.GrownSpec, suite: str) -> None:
+        self._captured, self._suite = captured, suite
+        self._backward, self._growth = spec["backward"], spec["growth"]
+        self._arguments = Arguments(captured.values, suite)
+
+    def _fresh(self, growth: protocol.Growth | None = None) -> Callable[[], object]:
+        call = self._captured._replace(values=self._arguments.at(growth or self._growth))
+        seeding.seed()
+        return lambda: self._complete(call())
+
+    def _complete(self, result: object) -> object:
+        result = list(result) if inspect.isgenerator(result) else result
+        if self._backward:
+            outputs = (t for t in arguments.tensors_in(result, self._suite) if t.grad_fn)
+            if sums := [tensor.sum().real for tensor in outputs]:
+                torch.loaded().autograd.backward(sums)
+        return result
+
+    def try_size(self, request: protocol.TrySize) -> protocol.Trial:
+        trial = protocol.Trial(
+            shapes=self._arguments.shapes,
+            numbers=self._arguments.numbers,
+            error="",
+            answer=[],
+            seconds=0.0,
+            counts={},
+        )
+        try:
+            call = self._fresh(request.growth)
+            seconds, result = _timed(call)
+            trial["seconds"] = seconds["seconds"] - seconds["waited"]
+            trial["answer"] = self._fingerprint(result)
+            del call, result
+            trial["counts"] = work.record(self._fresh(request.growth))["counts"]
+        except Exception as error:
+            trial["error"] = in_words(error)
+        return trial
+
+    def _fingerprint(self, result: object) -> list[float]:
+        """Enough of an answer to see whether the sides give the same."""
+        tensors = [t for t in arguments.tensors_in(result, self._suite)[:4] if not t.is_sparse]
+        sums = (t.detach().flatten()[:65536].abs().double().nan_to_num().sum() for t in tensors)
+        with contextlib.suppress(RuntimeError):
+            return [*(tensor.numel() for tensor in tensors), *map(float, sums)]
+        return []
+
+    def readiness(self) -> protocol.Readiness:
+        return {"cold": False, "limited": False}
+
+    def warm(
+        self, seconds: float, steady: bool, after_call: Callable[[], object]
+    ) -> protocol.Warmed:
+        # The first call grows the heap.
+        for _ in range(2):
+            start = timing.now()
+            self.sample(1)
+            after_call()
+        wall = timing.now() - start
+        alone = torch.loaded().get_num_threads() == 1
+        return {"first": None, "wall": wall, "number": None, "most_turns": None, "alone": alone}
+
+    def sample(self, number: int) -> protocol.Sample:
+        samples = [_timed(self._fresh())[0] for _ in range(number)]
+        return {
+            "seconds": sum(sample["seconds"] for sample in samples) / number,
+            "waited": sum(sample["waited"] for sample in samples) / number,
+        }
+
+    def first_call(self) -> None:
+        self._fresh()()
+
+    def record(self, placed: bool) -> protocol.Work:
+        call = self._fresh()
+        first = work.record(call)
+        if counts := first["counts"]:
+            counts |= self._from_call_to_call(call, counts)
+            del call
+            counts |= self._orders(counts)
+        return first
+
+    def _from_call_to_call(
+        self, call: Callable[[], object], first: dict[str, int]
+    ) -> dict[str, int]:
+        """On the same objects. What only the first call keeps is a cache, and no leak."""
+        later = []
+        # A call may not bear being made twice.
+        with contextlib.suppress(Exception):
+            for _ in range(2):
+                seeding.seed()
+                later.append(work.record(call)["counts"])
+        counts = dict.fromkeys(("kept_bytes", *_RISING.values()), 0)
+        if len(later) == 2:
+            counts["kept_bytes"] = min(each["kept_bytes"] for each in later)
+            for name, rising in _RISING.items():
+                steps = later[0][name] - first[name], later[1][name] - later[0][name]
+                counts[rising] = steps[1] if min(steps) > first[name] / 20 else 0
+        return counts
+
+    def _orders(self, largest: dict[str, int]) -> dict[str, int]:
+        """For each count, what doubling the input multiplies it by, in per cent."""
+        series = [largest]
+        for factor in filter(None, (self._growth["factor"] // 2, self._growth["factor"] // 4)):
+            smaller: protocol.Growth = {**self._growth, "factor": factor}
+            self._fresh(smaller)()
+            series.insert(0, work.record(self._fresh(smaller))["counts"])
+        if len(series) < 2:
+            return {}
+        return {
+            name + protocol.GROWTH: round(100 * _doubling([counts[name] for counts in series]))
+            for name in protocol.ORDERED
+            if name in largest
+        }
+
+    def profile(self, request: protocol.TakeProfile) -> protocol.ProfileData:
+        if request.folder or request.quantity == "time":
+            return profile.take(self._fresh, self._suite, request.quantity, request.folder)
+        self.first_call()
+        return work.record(self._fresh(), Places(self._suite)).get("profile", {"places": []})
+
+    def value(self, attributes: dict[str, float]) -> protocol.Value:
+        return {"value": self.sample(1)["seconds"]}
+
+
+def _timed(call: Callable[[], object]) -> tuple[protocol.Sample, object]:
+    # The copies of the arguments are garbage that the call itself would not have made.
+    gc.collect(1)
+    start, queued = timing.now(), timing.seconds_queued()
+    result = call()
+    torch.wait_for_gpu()
+    return {"waited": timing.seconds_queued() - queued, "seconds": timing.now() - start}, result
+
+
+def _doubling(counts: list[int]) -> float:
+    """Differences leave out a constant part, which would hide the order at a small size."""
+    *_, middle, last = counts
+    if last <= middle:
+        return 1
+    steady = len(counts) > 2 and counts[0] < middle
+    times = (last - middle) / (middle - counts[0]) if steady else last / max(1, middle)
+    # A count that jumps between two sizes has no order beyond what any loop could give.
+    return min(max(1, times), 2**8)
