@@ -1,5 +1,6 @@
 """Chooses the calls by which tests reach the edits, and has them grown into cases of their own."""
 
+import collections
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -39,11 +40,11 @@ class Grown:
 class GrownCalls:
     def __init__(self, change: Change) -> None:
         self._change = change
-        self._pieces: list[Piece] = [
-            ((code.file, code.function), lines)
-            for code in change.edited_code()
-            for lines in (line_groups(change, code) if code.function else ())
-        ]
+        self._pieces: dict[tuple[object, object], list[Piece]] = collections.defaultdict(list)
+        for code in (code for code in change.edited_code() if code.function):
+            for lines in line_groups(change, code):
+                for line in lines:
+                    self._pieces[code.file, line].append(((code.file, code.function), lines))
         self.grown: list[Grown] = []
         # Why no call that reaches a function was grown.
         self._causes: dict[Named, str] = {}
@@ -53,8 +54,7 @@ class GrownCalls:
 
     def pieces_in(self, lines: Iterable[Sequence[object]]) -> set[Piece]:
         """Those that these files and lines are a part of."""
-        ran = set(map(tuple, lines))
-        return {p for p in self._pieces if any((p[0][0], line) in ran for line in p[1])}
+        return {piece for file, line in lines for piece in self._pieces.get((file, line), ())}
 
     def grow(self, launcher: Launcher, tests: dict[Measurement, set[Piece]]) -> None:
         """`tests` have the pieces that each runs, and come in the order in which to try them."""
@@ -101,9 +101,21 @@ class GrownCalls:
     def _reaching(self, calls: Sequence[SeenCall], wanted: set[Piece]) -> Iterator[SeenCall]:
         """An outermost call is what users make, so an inner one is only a second choice."""
 
-        def merit(call: SeenCall) -> tuple[bool, int, bool, float]:
+        def is_lost_in_caller(call: SeenCall) -> bool:
+            """Users call a public function too. With no other edit, no work has moved into it."""
+            is_public = not call["id"]["function"].rpartition(".")[2].startswith("_")
+            return is_public and all(
+                self.pieces_in(outer["lines"]) == self.pieces_in(call["lines"])
+                and call["seconds"] < _SLIGHT * outer["seconds"]
+                for outer in calls
+                if outer["id"]["outermost"]
+                and self.pieces_in(outer["lines"]) & self.pieces_in(call["lines"])
+            )
+
+        def merit(call: SeenCall) -> tuple[int, int, bool, int]:
+            rank = 1 if call["id"]["outermost"] else 2 if is_lost_in_caller(call) else 0
             pieces = self.pieces_in(call["lines"]) & wanted
-            return call["id"]["outermost"], len(pieces), call["backward"], -call["id"]["number"]
+            return rank, len(pieces), call["backward"], -call["id"]["number"]
 
         first = self._attempts
         for call in sorted(calls, key=merit, reverse=True):

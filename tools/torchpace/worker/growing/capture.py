@@ -10,6 +10,7 @@ import collections
 import contextlib
 import functools
 import inspect
+import re
 import sys
 import types
 from collections.abc import Callable, Iterator
@@ -22,6 +23,8 @@ from ..protocol import SUITE, CallId, SeenCall, Watchlist
 from . import arguments
 
 _MOST_LISTED = 300
+# Tests keep helpers here, which are not what users call.
+_HELPERS = re.compile(r"(^|/)(testing/|tests?/|conftest\.py$)")
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -73,7 +76,7 @@ class Calls:
 
     def _own_name(self, file: str) -> str:
         name = origins.named(file, self._suite) if origins.may_be_own(file) else ""
-        return "" if name.startswith(SUITE) else name
+        return "" if name.startswith(SUITE) or _HELPERS.search(name) else name
 
     def _call(self, frame: types.FrameType, event: str, _: object) -> Any:
         code = frame.f_code
