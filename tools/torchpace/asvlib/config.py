@@ -18,6 +18,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from torchpace.basics import files, pyproject
 from torchpace.errors import UsageError
+from torchpace.records.base import Gpu
 
 MAX_BYTES = 128 << 10
 PYPROJECT = "pyproject.toml"
@@ -76,6 +77,8 @@ class _Keys(pydantic.BaseModel):
     pytest: str = pydantic.Field("", min_length=1)
     tests: str = pydantic.Field("", min_length=1)
     commands: list[Annotated[str, pydantic.Field(pattern=r"\S")]] = []
+    steps: int = pydantic.Field(2, ge=2)
+    gpus: dict[Annotated[str, pydantic.Field(pattern=r"^[\w.-]+$")], Gpu] = {}
     pytest_args: list[str] | str = []
     requirements: list[str] | str = []
     shared_paths: list[Annotated[str, pydantic.Field(min_length=1)]] = []
@@ -206,7 +209,8 @@ def _check_keys(
     except pydantic.ValidationError as error:
         problem = error.errors()[0]
         key = str(problem["loc"][0])
-        raise UsageError(f'{locate(key)}: "{key}": {problem["msg"].lower()}') from None
+        within = "".join(f"{part}: " for part in problem["loc"][1:] if key == "gpus")
+        raise UsageError(f'{locate(key)}: "{key}": {within}{problem["msg"].lower()}') from None
 
 
 def _complete_commands(conf: Any) -> None:
@@ -259,7 +263,7 @@ def is_url(repo: str) -> bool:
 def _anchor_in(conf: Any, folder: Path) -> None:
     """Make the config's paths absolute, from `folder`, and give our own keys their defaults."""
     conf.conf_dir = str(folder)
-    for key in ("pytest", "tests", "requirements", "threads"):
+    for key in ("pytest", "tests", "requirements", "threads", "steps", "gpus"):
         vars(conf).setdefault(key, None)
     for key in ("commands", "pytest_args", "shared_paths", "implied_requirements", "named_pythons"):
         vars(conf).setdefault(key, ())

@@ -32,6 +32,7 @@ from torchpace.records import WORKING_TREE
 from torchpace.sandbox import processes, secrets
 from torchpace.sandbox.ignored import IgnoredFiles
 from torchpace.suites.base import THREAD_VARIABLES, Suite
+from torchpace.worker.protocol import GPU_VARIABLE
 
 PIN = re.compile(r"([A-Za-z0-9][\w.-]*)==([\w.+!]+)")
 
@@ -95,6 +96,10 @@ class Side:
                 code = "".join(path.read_text("utf-8", "replace") for path in suite.sources())
                 parts += tuple(self.contents.named_in(code, suite.places).items())
         return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    @property
+    def simulates_gpu(self) -> bool:
+        return GPU_VARIABLE in self.variables
 
     @property
     def suite(self) -> Suite:
@@ -274,8 +279,12 @@ def _variables(
     """Those that a side's processes get."""
     workspace, layer = builder.workspace, builder.layer
     variables = layer.activated(builder.commands.variables(layer, building=False))
-    for name in ("TORCHPACE_ONE_OFF", "TORCHPACE_CHECKED"):
+    for name in ("TORCHPACE_ONE_OFF", "TORCHPACE_CHECKED", GPU_VARIABLE):
         variables.pop(name, None)
+    if workspace.gpu:
+        # TorchScript and Dynamo know torch's own functions, which the simulation replaces.
+        variables |= {"PYTORCH_JIT": "0", "TORCHDYNAMO_DISABLE": "1", "CUDA_VISIBLE_DEVICES": "0"}
+        variables[GPU_VARIABLE] = workspace.gpu.model_dump_json()
     if threads := workspace.conf.threads:
         variables |= dict.fromkeys(THREAD_VARIABLES, str(threads))
     # These are also for the commands that a case starts, whichever layer's interpreter they name.

@@ -11,7 +11,7 @@ from typing import Any
 
 import filelock
 
-from torchpace.asvlib import config
+from torchpace.asvlib import config, gpus
 from torchpace.basics import files, progress, scratch
 from torchpace.basics.progress import Step
 from torchpace.checkout import locating
@@ -57,6 +57,13 @@ class Workspace:
         if self._apart:
             own, prefix = self.folder / config.FOLDER, self._apart.flag
             self.results, self.html = own / f"{prefix}-results", own / f"{prefix}-html"
+        self.gpu = gpus.named(settings.gpu, self.conf.gpus or {}) if settings.gpu else None
+        if self.gpu:
+            # A forecast is never mixed with a time.
+            self.results, self.html = (
+                path.with_name(f"{path.name}-forecast-{self.gpu.name}")
+                for path in (self.results, self.html)
+            )
         # Releases have no commits, so stock asv must not find them among its results.
         self.release_results = self.results.with_name(self.results.name + "-releases")
 
@@ -86,6 +93,8 @@ class Workspace:
     def of_benchmarks(self, purpose: str) -> "Workspace":
         """The same project, with only the suite whose cases one process can repeat."""
         self.require_suite()
+        if self.gpu:
+            raise UsageError(f"{purpose} takes real times, so it cannot go with --gpu")
         if repeatable := [suite for suite in self.suites if suite.policy.repeatable]:
             return self.with_suites(repeatable)
         raise UsageError(
@@ -171,7 +180,9 @@ class Workspace:
 
     @property
     def _outputs(self) -> list[Path]:
-        return [self.environments, self.results, self.release_results, self.html]
+        results = (self.results, self.html)
+        forecasts = (p for own in results for p in own.parent.glob(f"{own.name}-forecast-*"))
+        return [self.environments, *results, self.release_results, *forecasts]
 
     @functools.cached_property
     def repository(self) -> Repository:

@@ -105,7 +105,7 @@ def bisect(keywords: Keywords) -> int:
     "calibrate --threshold 2% --slowdown 2",
     "calibrate --slowdown 20 --every 50",
     "calibrate --against-asv",
-    without=["measure_all", "tests", "command"],
+    without=["measure_all", "no_timing", "tests", "command", "gpu"],
 )
 def calibrate(keywords: Keywords) -> None:
     """Measure compare's false-alarm and detection rates on this machine."""

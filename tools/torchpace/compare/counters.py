@@ -9,15 +9,19 @@ class Counter(NamedTuple):
     unit: str
     # Below this on both sides it is left out: one more scalar must not double a peak.
     least: int = 1
-    # Outside benchmarks, whose sizes are chosen with care, a smaller difference is left out too.
+    # A smaller difference is left out too.
     slack: int = 0
     # The smallest change that counts, if that is more than its policy's.
     floor: float = 0
     # For an order of growth, the count that grows. That must itself have risen.
     of: str | None = None
+    # If it is not a count of its own name: that count, and what to multiply it by.
+    source: str | None = None
+    scale: float = 1
 
 
 _BYTES = 64 << 10
+FORECASTS = "gpu_seconds", "gpu_bytes"
 # What each of the counts with an order must have risen by, at the grown size.
 _ORDERED = {
     "operators": 8,
@@ -32,6 +36,13 @@ COUNTERS = {
     "rising_bytes": Counter("bytes", least=_BYTES, slack=_BYTES, floor=1),
     "rising_operators": Counter("operators", floor=1),
     "graph_breaks": Counter("breaks"),
+    # The median error of a forecast's ratio is below this floor.
+    "gpu_seconds": Counter(
+        "seconds", slack=50_000, floor=0.05, source="gpu_nanoseconds", scale=1e-9
+    ),
+    "gpu_bytes": Counter("bytes", slack=_BYTES, floor=0.05),
+    "synchronisations": Counter("waits", slack=4, floor=1),
+    "slow_calls": Counter("calls"),
     # Five operators' worth.
     "cost": Counter("cost", slack=20_000),
     # A rise of 0.6 in the exponent is one of half in what a doubling does.
@@ -43,13 +54,21 @@ COUNTERS = {
 _CLEARLY = 1.2
 
 
-def matters(name: str, base: dict[str, int], head: dict[str, int], slack: bool) -> bool:
+def is_of_growth(name: str) -> bool:
+    return name.endswith(GROWTH) or name.startswith("rising_")
+
+
+def matters(name: str, base: dict[str, int], head: dict[str, int], is_real_size: bool) -> bool:
     """Whether these counts of a case are worth a verdict on this counter."""
     counter = COUNTERS[name]
-    if name not in base or name not in head:
+    count = counter.source or name
+    if count not in base or count not in head:
+        return False
+    if name in FORECASTS and not (base["gpu_bytes"] or head["gpu_bytes"]):
         return False
     if counter.of:
         before, after = base[counter.of], head[counter.of]
         return head[name] > base[name] and after >= max(_CLEARLY * before, before + counter.slack)
-    is_slight = slack and 0 < abs(head[name] - base[name]) < counter.slack
-    return max(base[name], head[name]) >= counter.least and not is_slight
+    has_slack = not (is_real_size and name in ("peak_bytes", *FORECASTS))
+    is_slight = has_slack and 0 < abs(head[count] - base[count]) < counter.slack
+    return max(base[count], head[count]) >= counter.least and not is_slight

@@ -11,7 +11,7 @@ from torchpace.impact.change import Change
 from torchpace.impact.footprint import Footprint
 from torchpace.measure.launcher import Launcher
 from torchpace.measure.process import IMPORT_TIMEOUT, Stopped
-from torchpace.reasons import profiling
+from torchpace.measure.profiles import parse
 from torchpace.reasons.clues import of_imports
 from torchpace.records import CaseVerdict, WorkChange
 from torchpace.records.profiles import Profile
@@ -76,6 +76,5 @@ def _profiles(launcher: Launcher, package: str) -> list[Profile]:
     except Stopped:
         return []
     return [
-        profiling.parse(reply["profile"], side)
-        for reply, side in zip(replies, launcher.sides, strict=True)
+        parse(reply["profile"], side) for reply, side in zip(replies, launcher.sides, strict=True)
     ]

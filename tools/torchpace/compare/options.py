@@ -6,10 +6,12 @@ from collections.abc import Callable, Sequence
 from torchpace.basics.version import VERSION
 from torchpace.cases import Case, Policy, Shard
 from torchpace.compare import verdict
+from torchpace.compare.counters import FORECASTS, is_of_growth
 from torchpace.impact.footprint import Named
 from torchpace.measure.hardware import hardware
 from torchpace.options.shared import Judging
 from torchpace.records import Build, CaseVerdict, Comparison, Rule
+from torchpace.records.base import Gpu
 from torchpace.stats import procedure
 from torchpace.stats.estimate import Round
 
@@ -22,6 +24,8 @@ class Options(Judging):
     """The user's options, and what the command that holds the test adds to them."""
 
     shard: Shard | None = None
+    # The GPU that is simulated, if one is.
+    device: Gpu | None = None
     explain: bool = True
     # Whether only to learn what the change reaches.
     listing: bool = False
@@ -52,7 +56,11 @@ class Options(Judging):
         return dataclasses.replace(self, budget=budget)
 
     def take(self, cases: Sequence[Case]) -> list[Case]:
-        return list(filter(self.only, self.selection.take(cases)))
+        chosen = filter(self.only, self.selection.take(cases))
+        # Under a simulated GPU, a benchmark of memory or of a value would measure the simulation.
+        return [
+            c for c in chosen if not self.device or c.metric == "time" or "counter" in c.benchmark
+        ]
 
     def has_module(self, module: str) -> bool:
         """A shard takes whole modules of a surveyed suite."""
@@ -60,10 +68,13 @@ class Options(Judging):
 
     @property
     def timed(self) -> bool:
-        return not self.no_timing
+        return not (self.no_timing or self.device)
 
     def counters(self, policy: Policy) -> tuple[str, ...]:
         """Those that get a verdict. Where nothing is timed, their cost stands for the time."""
+        if self.device:
+            of_growth = (name for name in policy.counters if is_of_growth(name))
+            return (*FORECASTS, "kept_bytes", "synchronisations", "slow_calls", *of_growth)
         return policy.counters if self.timed else (*policy.counters, "cost")
 
     @property
@@ -93,6 +104,7 @@ class Options(Judging):
             hardware=[hardware()],
             seconds=0,
             timed=self.timed,
+            gpu=self.device,
             shard=str(self.shard) if self.shard else None,
             selection=self.selection.words,
             torchpace=VERSION,

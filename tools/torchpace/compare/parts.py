@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from torchpace.basics import units
 from torchpace.cases import Case
 from torchpace.compare import counters, verdict
-from torchpace.compare.counters import COUNTERS
+from torchpace.compare.counters import COUNTERS, FORECASTS
 from torchpace.compare.options import Options
 from torchpace.compare.screening import CLOCK_CUSHION
 from torchpace.measure.measurement import Measurement
@@ -17,7 +17,7 @@ from torchpace.measure.process import Stopped
 from torchpace.measure.workers import SideCase
 from torchpace.records import CaseVerdict, WorkChange
 from torchpace.stats.estimate import Reading
-from torchpace.worker.protocol import AT_IMPORT, FIRST_CALL, OVERHEAD, PROJECT_CLOCK
+from torchpace.worker.protocol import AT_IMPORT, FIRST_CALL, OVERHEAD, PROJECT_CLOCK, START_UP
 
 Values = Mapping[SideCase, Mapping[str, float]]
 
@@ -94,7 +94,11 @@ def of(timed: Measurement, part: Case, named: bool) -> Measurement | None:
         return measurement if named or not timed.stopped else None
     name = part.benchmark["counter"]
     by_process = zip(*(timed.counts.get(side, ()) for side in timed.side_cases), strict=False)
-    rounds = [[dict(zip(timed.side_cases, counts, strict=True))] for counts in by_process]
+    count, scale = COUNTERS[name].source or name, COUNTERS[name].scale
+    values = (
+        [{name: scale * own[count]} if count in own else {} for own in both] for both in by_process
+    )
+    rounds = [[dict(zip(timed.side_cases, both, strict=True))] for both in values]
     cases = [_counter(side_case.case, name) for side_case in timed.side_cases]
     measurement = _measurement(timed, cases, rounds, name)
     if named and timed.begun and not (measurement.rounds or measurement.stopped):
@@ -103,12 +107,16 @@ def of(timed: Measurement, part: Case, named: bool) -> Measurement | None:
     if named or not measurement.rounds:
         return measurement if named else None
     base, head = (timed.counts[side][0] for side in timed.side_cases)
-    slack = timed.case.policy.counter_floor is not None
-    return measurement if counters.matters(name, base, head, slack) else None
+    is_real_size = timed.case.policy.repeatable or (
+        timed.case.policy.must_run and name in FORECASTS
+    )
+    return measurement if counters.matters(name, base, head, is_real_size) else None
 
 
 def cushion(clock: str) -> float:
     """The seconds that are added to each of its readings."""
+    if clock == START_UP:
+        return _IMPORT_CUSHION
     if clock.endswith(AT_IMPORT):
         return _IMPORT_CUSHION if clock == PROJECT_CLOCK + AT_IMPORT else _AT_IMPORT_CUSHION
     return _FIRST_CALL_CUSHION if clock == FIRST_CALL else CLOCK_CUSHION

@@ -37,7 +37,9 @@ class PairedComparison:
         self._sides, self._stage = (base, head), stage
         self._versions = versions or [SuiteVersions(workspace, suite) for suite in head.suites]
         # Each suite has its part of the error rate.
-        self._options = dataclasses.replace(options, parts=options.parts * len(self._versions))
+        self._options = dataclasses.replace(
+            options, parts=options.parts * len(self._versions), device=workspace.gpu
+        )
         self._finished: dict[SuiteVersions, Comparison | None] = {}
 
     @property

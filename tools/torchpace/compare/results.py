@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from torchpace.basics import units
 from torchpace.basics.progress import Step
-from torchpace.compare import grown, parts, verdict, work
+from torchpace.compare import forecasts, grown, parts, verdict, work
+from torchpace.compare.counters import FORECASTS
 from torchpace.compare.scheduler import Scheduler
 from torchpace.compare.triage import Triage
 from torchpace.measure.launcher import Launcher
@@ -17,7 +18,7 @@ from torchpace.reasons.clues import of_growth, of_memory
 from torchpace.reasons.edits import Edit
 from torchpace.records import Build, CaseVerdict, Comparison, EditVerdict, WorkChange
 from torchpace.records.profiles import Profile
-from torchpace.worker.protocol import AT_IMPORT, FIRST_CALL, GROWTH, PROJECT_CLOCK
+from torchpace.worker.protocol import AT_IMPORT, FIRST_CALL, GROWTH, PROJECT_CLOCK, START_UP
 
 _NOTHING = "nothing in the operators, allocations, Python calls or packages explains this"
 _WHY_LINES, _FUNCTIONS_NAMED, _FLAMES = 3, 5, 10
@@ -80,13 +81,15 @@ class Results:
             rows = [judged for judged in rows if judged.part.rounds and not whole.stopped]
             # So is a count of its own that has not changed.
             rows = [j for j in rows if self._is_telling(j.row)]
+        if self._options.device:
+            rows = [judged for judged in rows if self._is_telling(judged.row)]
         if "grown" in whole.case.benchmark and not self._options.grown:
             return _as_one(rows)
         clocks = [judged for judged in rows if judged.row.clock]
         if self._options.clocks or not clocks:
             return rows
         others = [judged for judged in rows if not judged.row.clock]
-        if whole.case.policy.repeatable:
+        if whole.case.policy.must_run:
             return [*others, *_hidden_by_cache(others[0].row, clocks)]
         at_import = [judged for judged in clocks if _is_at_import(judged.row)]
         within = [judged for judged in clocks if judged not in at_import]
@@ -95,7 +98,9 @@ class Results:
 
     def _is_telling(self, row: CaseVerdict) -> bool:
         is_followed = self._options.question or self._options.grown
-        return bool(row.counter in (None, "cost") or row.verdict != "same" or is_followed)
+        return bool(
+            row.counter in (None, "cost", *FORECASTS) or row.verdict != "same" or is_followed
+        )
 
     def explain(self, launcher: Launcher, step: Step, stage: str) -> None:
         """A timed case that ran the change has its profiles already. Others are run again."""
@@ -126,8 +131,13 @@ class Results:
         result = self._options.result(base, head, size, rows)
         result.rule, result.work = self._scheduler.rule, [row for _, row in work_rows]
         result.notes = [*_huge_floors(judged), *filter(None, map(_start_up, rows))]
+        result.notes += forecasts.caveats(triage.measurements)
         result.edits = self._account()
         triage.add_to(result)
+        if not self._options.device:
+            source = triage.sides[1].contents.source
+            files = {code.file: source(code.file) for code in triage.edited_code()}
+            result.notes += forecasts.hints(result, self._change, files)
         return result
 
     def _account(self) -> list[EditVerdict]:
@@ -202,7 +212,9 @@ class Results:
         if _is_at_import(judged.row):
             edited = self._import_edits(judged.row)
             return [f"importing the test's module takes longer; edited: {units.some(edited, 3)}"]
-        if judged.row.clock == FIRST_CALL:
+        if judged.row.clock == START_UP:
+            lines.append("the script takes longer to reach the end of its first step")
+        elif judged.row.clock == FIRST_CALL:
             lines.append("only a process's first call is slower, so a cache hides the work")
         elif profiles := _profiles(whole):
             quantity = why.quantity(judged.part.case)
@@ -261,7 +273,7 @@ def _give_as_reason(clock: CaseVerdict, test: CaseVerdict) -> None:
 
 
 def _is_of_speed(row: CaseVerdict) -> bool:
-    return row.metric == "time" or row.counter == "cost"
+    return row.metric == "time" or row.counter in ("cost", "gpu_seconds")
 
 
 def _is_at_import(row: CaseVerdict) -> bool:
@@ -304,6 +316,9 @@ def _draw(judged: Sequence[Judged]) -> None:
 
 
 def _start_up(row: CaseVerdict) -> str | None:
+    if row.before_steps:
+        times = " → ".join(units.quantity(time, "seconds") for time in row.before_steps)
+        return f"{row.params['command']}: start-up and the first step take {times}."
     if not (row.start_up and row.base and row.head):
         return None
     rest = max(0, row.base - row.start_up[0]), max(0, row.head - row.start_up[1])

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 
 from torchpace.cases import Case
-from torchpace.compare import parts, verdict, work
+from torchpace.compare import forecasts, parts, verdict, work
 from torchpace.compare.counters import COUNTERS
 from torchpace.compare.options import Options
 from torchpace.compare.triage import Triage
@@ -13,6 +13,7 @@ from torchpace.measure.measurement import Measurement, NextRound
 from torchpace.records import CaseVerdict, Rule
 from torchpace.stats import estimate, procedure
 from torchpace.stats.procedure import Finding
+from torchpace.worker.protocol import START_UP
 
 # A case that does not look worse has its long pair by then, the last that `same` needs.
 _ROUNDS_BEFORE_LONG = 5
@@ -151,13 +152,16 @@ class Scheduler:
                 differs=_differs(whole),
             )
         row.floor = self._floor(part.case)
+        if self._options.device:
+            forecasts.check_fit(row, self._options.device)
         if row.clock and row.pairs:
             added = parts.cushion(row.clock)
             row.base, row.head = (max(0, (time or 0) - added) for time in (row.base, row.head))
         if part is whole:
             row.counts, row.varies = work.counts(whole), work.varying(whole)
             row.threaded = whole.threaded and whole.case.policy.repeatable
-            row.start_up = _start_up(whole)
+            row.start_up = _median_of(whole, "start_up")
+            row.before_steps = _median_of(whole, START_UP)
         return row
 
 
@@ -184,10 +188,10 @@ def _differs(measurement: Measurement) -> bool:
     return work.has_moved(measurement) or policy.surveyed or not policy.repeatable
 
 
-def _start_up(measurement: Measurement) -> tuple[float, float] | None:
+def _median_of(measurement: Measurement, name: str) -> tuple[float, float] | None:
     pairs = [pair for pairs in measurement.observed for pair in pairs]
     base, head = (
-        [pair[side]["start_up"] for pair in pairs if "start_up" in pair.get(side, ())]
+        [pair[side][name] for pair in pairs if name in pair.get(side, ())]
         for side in measurement.side_cases
     )
     return (statistics.median(base), statistics.median(head)) if base and head else None

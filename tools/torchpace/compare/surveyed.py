@@ -19,7 +19,7 @@ from torchpace.compare.options import Options
 from torchpace.compare.screening import Candidate, Clocked, Screened, Screening, line_groups
 from torchpace.compare.shortlist import Shortlist
 from torchpace.compare.surveyed_account import SurveyedAccount
-from torchpace.compare.triage import Standing, Triage
+from torchpace.compare.triage import ON_THE_HOST, Standing, Triage
 from torchpace.impact.cache import CaseRecord
 from torchpace.impact.change import Change
 from torchpace.impact.coverage import Coverage
@@ -27,8 +27,8 @@ from torchpace.impact.diff import EditedCode
 from torchpace.impact.footprint import Footprint
 from torchpace.measure.launcher import Launcher
 from torchpace.measure.measurement import Measurement, NextRound
+from torchpace.measure.profiles import parse
 from torchpace.measure.workers import SideCase, Workers
-from torchpace.reasons import profiling
 from torchpace.records import Comparison
 from torchpace.worker.protocol import AT_IMPORT, PROJECT_CLOCK
 
@@ -239,13 +239,13 @@ class SurveyedTriage(Triage):
         self, measurement: Measurement, workers: Workers, asked: NextRound
     ) -> NextRound:
         first = workers.counts
-        if len(first) < 2 or not work.differ_in_rows(*first.values()):
+        if len(first) < 2 or self.options.device or not work.differ_in_rows(*first.values()):
             return asked
         # Only now are the lines worth their cost. Their run is one more count, too.
         for side_case, counted in workers.count(placed=True).items():
             if "profile" in counted:
                 side = self.sides[side_case.side]
-                measurement.profiles[side_case] = profiling.parse(counted["profile"], side)
+                measurement.profiles[side_case] = parse(counted["profile"], side)
                 measurement.counts.setdefault(side_case, []).append(counted["counts"])
         return asked
 
@@ -290,10 +290,18 @@ class SurveyedTriage(Triage):
 
     def standing(self, code: EditedCode) -> Standing:
         standing = self._account.standing(code)
-        if standing.state != "judged" or not code.function:
-            return standing
         size, not_grown = self._calls.size_of(code)
-        return standing._replace(size=size, not_grown=not_grown)
+        # Under a simulated GPU, a grown call's tensors are on it even where its test's are not.
+        is_moved = size or (
+            not code.function and any(g.measurement.is_compared for g in self._calls.grown)
+        )
+        if is_moved and (standing.cause or "").endswith(ON_THE_HOST):
+            standing = Standing("judged")
+        return (
+            standing._replace(size=size, not_grown=not_grown)
+            if standing.state == "judged"
+            else standing
+        )
 
     def at_size(self, measurement: Measurement) -> list[Measurement]:
         return self._calls.standing_for(measurement)

@@ -174,7 +174,7 @@ class TracedTriage(Triage):
 
     def after_turns(self, measurement: Measurement, workers: Workers) -> None:
         basis, case = self.bases[measurement], measurement.case
-        if self.options.listing or not case.can_be_profiled:
+        if self.options.listing or self.options.device or not case.can_be_profiled:
             return
         if case.policy.repeatable:
             measurement.retained |= work.retained(workers, patient=basis != "identical")

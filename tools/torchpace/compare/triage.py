@@ -14,7 +14,7 @@ from torchpace.measure.launcher import Launcher
 from torchpace.measure.measurement import Measurement, NextRound
 from torchpace.measure.workers import Workers
 from torchpace.records import Basis, Comparison, EditState
-from torchpace.worker.protocol import FIRST_CALL
+from torchpace.worker.protocol import FIRST_CALL, START_UP
 
 
 class Standing(NamedTuple):
@@ -31,6 +31,7 @@ class Standing(NamedTuple):
 
 
 CUT_SHORT = Standing("not judged", "the comparison ended before it was complete", cut_short=True)
+ON_THE_HOST = "puts no tensor on the GPU, so there is nothing to forecast"
 # These qualify "judged".
 HIDDEN = "it has no clock of its own where it is compiled, or run by another program"
 AT_IMPORT_ONLY = "it runs as the suite is imported, which no benchmark times"
@@ -63,7 +64,7 @@ class Triage:
         # The cases and parts that are to get a verdict, and the clocks that may, each with its
         # function if it has one.
         self.picked: Collection[Case] = ()
-        self.clocks: dict[str, Named | None] = {FIRST_CALL: None}
+        self.clocks: dict[str, Named | None] = {FIRST_CALL: None, START_UP: None}
 
     def prepare(self) -> bool:
         """Before any worker starts. Gives whether there is anything for workers to do."""
@@ -132,8 +133,10 @@ class Triage:
 def standing_of(runners: Sequence[Measurement]) -> Standing | None:
     """Of code that these cases run. None if there are none."""
     compared = [case for case in runners if case.is_compared]
-    if any(not case.uncounted for case in compared):
+    if any(not (case.uncounted or _stays_on_host(case)) for case in compared):
         return Standing("judged")
+    for case in filter(_stays_on_host, compared):
+        return Standing("not judged", f"{case.case.label} {ON_THE_HOST}")
     for case in compared:
         return Standing("not judged", f"{case.case.label} was not counted: {case.uncounted}")
     for case in runners:
@@ -144,3 +147,13 @@ def standing_of(runners: Sequence[Measurement]) -> Standing | None:
     if any(not case.stopped for case in runners):
         return CUT_SHORT
     return Standing("new", "only cases that the base cannot run come to it") if runners else None
+
+
+def _stays_on_host(measurement: Measurement) -> bool:
+    """Whether its work has changed, and none of that is on the simulated GPU."""
+    counts = [processes[0] for processes in measurement.counts.values()]
+    return (
+        bool(counts)
+        and all(own.get("gpu_bytes") == 0 for own in counts)
+        and counts[0] != counts[-1]
+    )

@@ -15,6 +15,8 @@ from torchpace.worker import protocol
 # For each counter that gets a row of changed work, its amounts in a profile by line.
 PLACED: dict[str, Callable[[Profile], Sequence[Placed]]] = {
     "synchronisations": lambda profile: profile.synchronisations,
+    "slow_calls": lambda profile: profile.forecast.slow_calls if profile.forecast else [],
+    "host_copies": lambda profile: profile.forecast.host_copies if profile.forecast else [],
     "graphs": lambda profile: [],
     "processes": lambda profile: [],
     "operators": lambda profile: [row.placed(row.launches) for row in profile.operators],
@@ -133,5 +135,6 @@ def where(counter: str, base: Profile | None, head: Profile | None) -> Place | N
 
 def grown_lines(counter: str, base: Profile, head: Profile) -> list[growth.Growth]:
     """By a counter that has lines, or else by the operators' cost."""
+    counter = "peak_bytes" if counter == "gpu_bytes" else counter
     amounts = PLACED.get(counter, lambda p: [row.placed(row.cost) for row in p.operators])
     return growth.grown(base, amounts(base), head, amounts(head))

@@ -38,6 +38,8 @@ def run(workspace: Workspace, request: Run) -> RunSummary:
     unstored = request.quick or request.dry_run
     if unstored and request.anchor:
         raise UsageError("--anchor stores its ratios, so it cannot go with --quick or --dry-run")
+    if request.anchor and workspace.gpu:
+        raise UsageError("a forecast is the same on any machine, so --gpu needs no --anchor")
     if request.releases:
         request = dataclasses.replace(request, releases=canonicalize_name(request.releases))
     folder = workspace.release_results if request.releases else workspace.results

@@ -12,7 +12,7 @@ from torchpace.checkout import sides
 from torchpace.checkout.sides import Side, Target
 from torchpace.checkout.workspace import Workspace
 from torchpace.errors import BrokenError, BuildError
-from torchpace.history import carrying
+from torchpace.history import carrying, forecasts
 from torchpace.history.recording import StoreView
 from torchpace.measure.inventory import Inventory
 from torchpace.measure.launcher import Launcher
@@ -57,7 +57,10 @@ class Visitor(contextlib.ExitStack):
             for suite in side.suites:
                 launcher = self.enter_context(Launcher([side.running(suite)]))
                 self.callback(self._account, launcher)
-                opened.append(OpenSuite(launcher, launcher.inventory(0)))
+                inventory = launcher.inventory(0)
+                if side.simulates_gpu:
+                    inventory = forecasts.instead_of_times(inventory)
+                opened.append(OpenSuite(launcher, inventory))
             self._opened[target] = opened
         return self._opened[target]
 

@@ -23,6 +23,7 @@ from torchpace.impact.footprint import Footprint, Named
 from torchpace.measure.hardware import hardware
 from torchpace.measure.traces import UNWATCHED
 from torchpace.records import Document
+from torchpace.worker.protocol import GPU_VARIABLE
 
 _FILES_KEPT, _MOST_BYTES = 8, 1 << 30
 # A larger file is known by its size and its time.
@@ -79,7 +80,7 @@ class RecordCache:
             sorted(side.origins.items()),
             str(hardware()),
             (suite.kind, suite.settings(), side.timeout),
-            [side.variables.get(name) for name in _STEERING],
+            [side.variables.get(name) for name in (*_STEERING, GPU_VARIABLE)],
             sorted(side.own_variables.items()),
             sorted((path.name, _contents(path, dated=False)) for path in sources),
         )

@@ -38,6 +38,8 @@ LABEL = re.compile(r"(?P<test>.+):(?P<function>[\w.]+)\((?P<size>[\d×]+)\)")
 _ENOUGH, _MOST_COST = 5e6, 2.5e8
 _MOST_BYTES, _MOST_ELEMENTS, _MOST_SECONDS = 512 << 20, 1 << 24, 0.5
 _MOST_DIMENSIONS, _MOST_TRIALS, _SEARCH_SECONDS = 3, 40, 3.0
+# A simulated GPU computes no large tensor, and needs so much more work to be kept busy.
+_ON_A_GPU = 16
 _AS_TESTED = Growth(dimensions=[], factor=1)
 
 
@@ -59,7 +61,7 @@ def grow(
     held = [SideCase(side, _case(test, call, _AS_TESTED, "", "")) for side, test in tests]
     stopped: dict[SideCase, Stopped] = {}
     with launcher.workers(held, stopped) as workers, launcher.phase("growing calls"):
-        search = _Search(workers, len(tests))
+        search = _Search(workers, _ON_A_GPU if launcher.sides[0].simulates_gpu else 1)
         growth = search.largest(search.dimensions(call), until)
     size, tested = (search.size(growth["dimensions"], factor) for factor in (growth["factor"], 1))
     return [SideCase(side, _case(test, call, growth, size, tested)) for side, test in tests]
@@ -84,7 +86,8 @@ def _case(test: Case, call: SeenCall, growth: Growth, size: str, tested: str) ->
 @dataclasses.dataclass
 class _Search:
     workers: Workers
-    sides: int
+    # What the limits are multiplied by.
+    scale: int
 
     def __post_init__(self) -> None:
         self._tested = self._try(_AS_TESTED)
@@ -152,15 +155,15 @@ class _Search:
         self, ladder: list[list[Trial]], dimensions: list[Dimension], factor: int, until: str | None
     ) -> bool:
         now, following = (self._elements(dimensions, times) for times in (factor, 2 * factor))
-        if following > _MOST_ELEMENTS or self.size(dimensions, factor) == until:
+        if following > self.scale * _MOST_ELEMENTS or self.size(dimensions, factor) == until:
             return True
         by_side = list(zip(*ladder, strict=True))
         costs, peaks = (
-            [[trial["counts"].get(name, 0) for trial in trials] for trials in by_side]
+            [[trial["counts"].get(name, 0) // self.scale for trial in trials] for trials in by_side]
             for name in ("cost", "peak_bytes")
         )
         is_enough = factor > 2 and all(cost[-1] - cost[0] >= _ENOUGH for cost in costs)
-        seconds = max(trial["seconds"] for trial in ladder[-1]) * following / now
+        seconds = max(trial["seconds"] for trial in ladder[-1]) * following / now / self.scale
         too_large = max(map(_next, costs)) > _MOST_COST or max(map(_next, peaks)) > _MOST_BYTES
         return too_large or (not until and (is_enough or seconds > _MOST_SECONDS))
 

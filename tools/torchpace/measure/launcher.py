@@ -38,6 +38,8 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         self.phases: dict[str, float] = collections.defaultdict(float)
         # The families of which a lone worker has had to load Inductor.
         self.loaded_inductor: set[tuple[object, ...]] = set()
+        # The counts of lone workers, for the values that are read off them.
+        self.counted: dict[SideCase, dict[str, int]] = {}
         # By side, the edited functions to clock. By a case's key, a time limit of its own.
         self.watchlists: dict[int, protocol.Watchlist] = {}
         self.timeouts: dict[str, float] = {}

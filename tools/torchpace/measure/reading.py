@@ -8,6 +8,7 @@ import time
 from torchpace.measure.launcher import Launcher
 from torchpace.measure.measurement import Measurement, NextRound, Plan, Readings
 from torchpace.measure.process import Stopped
+from torchpace.measure.profiles import parse
 from torchpace.measure.worker_turns import take_turns
 from torchpace.measure.workers import SideCase, Workers
 from torchpace.stats.estimate import Reading
@@ -57,6 +58,8 @@ class _Attempt:
             # Lines cost four times as much as counts, but less than another run of a program.
             policy = measurement.case.policy
             placed = need.first and not (policy.repeatable or policy.surveyed)
+            # A simulated GPU's lines cost little, and say what its forecast leaves out.
+            placed |= launcher.sides[0].simulates_gpu and not measurement.profiles
             with launcher.phase("counting work"):
                 self.work |= workers.count(placed)
                 need = first_look.after_counting(measurement, workers, need) if first_look else need
@@ -107,6 +110,9 @@ class _Attempt:
         measurement.observed[-1].append(self.observed)
         for side_case, work in self.work.items():
             measurement.counts.setdefault(side_case, []).append(work["counts"])
+            side = self.launcher.sides[side_case.side]
+            if "profile" in work and side.simulates_gpu:
+                measurement.profiles[side_case] = parse(work["profile"], side)
             measurement.uncounted = measurement.uncounted or work.get("problem")
 
 

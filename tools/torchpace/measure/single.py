@@ -28,6 +28,8 @@ class Outcome:
 
 
 def run(launcher: Launcher, case: Case, once: bool = False) -> Outcome:
+    if "forecast_of" in case.benchmark:
+        return _forecast(launcher, case, *case.benchmark["forecast_of"])
     start = time.perf_counter()
     side_case = SideCase(0, case)
     activity = "timed calls" if case.metric == "time" else "memory and counters"
@@ -52,6 +54,21 @@ def run(launcher: Launcher, case: Case, once: bool = False) -> Outcome:
             launcher.loaded_inductor.add(side_case.family)
     outcome.seconds = time.perf_counter() - start
     return outcome
+
+
+def _forecast(launcher: Launcher, case: Case, name: str, count: str, scale: float) -> Outcome:
+    """One record of the timed case `name` gives both of its forecasts."""
+    start, timed = time.perf_counter(), SideCase(0, dataclasses.replace(case, name=name))
+    if timed not in launcher.counted:
+        stopped: dict[SideCase, Stopped] = {}
+        with launcher.workers([timed], stopped) as workers, launcher.phase("counting work"):
+            workers.count(placed=False)
+        if stop := stopped.get(timed):
+            return Outcome(stop.status, stop.reason)
+        launcher.counted[timed] = workers.counts[timed]
+    if not (counts := launcher.counted[timed]).get("gpu_bytes"):
+        return Outcome("skipped", "it puts no tensor on the GPU")
+    return Outcome("ok", value=scale * counts[count], seconds=time.perf_counter() - start)
 
 
 def _may_borrow_compiler(launcher: Launcher, side_case: SideCase) -> bool:

@@ -7,13 +7,13 @@ from typing import Annotated, Any, ClassVar
 from torchpace.cases import Plain
 from torchpace.options import shared
 from torchpace.options.flags import Flag, Names, Param, Percent, Request, StrPath
-from torchpace.options.shared import CaseFilters, Common, Judging, SideVariables
+from torchpace.options.shared import CaseFilters, Common, Judging, SideVariables, Stepping
 
 _Head = Annotated[str | None, Flag("Default: the working tree.")]
 
 
 @dataclass
-class Compare(Judging, SideVariables, Common):
+class Compare(Judging, SideVariables, Stepping):
     base: Annotated[str | None, Flag("A ref, A...B, or a pin.")] = None
     head: _Head = None
     _: KW_ONLY
@@ -39,7 +39,7 @@ class Compare(Judging, SideVariables, Common):
 
 
 @dataclass
-class Bisect(Judging, Common):
+class Bisect(Judging, Stepping):
     good: Annotated[str, Flag("A commit from before the regression.")]
     bad: Annotated[str, Flag("A commit that has it.")]
     _: KW_ONLY
@@ -72,7 +72,7 @@ class Calibrate(Judging, Common):
 
 
 @dataclass
-class Explain(SideVariables, Common):
+class Explain(SideVariables, Stepping):
     case: Annotated[str, Flag("A case's name, or a regular expression for it.")]
     base: Annotated[str | None, Flag("With BASE, show the difference.")] = None
     head: _Head = None
@@ -125,7 +125,7 @@ class Merge(Common):
 @dataclass
 class Rank(CaseFilters, Common):
     # Ordinary tests and commands have no variants, so the command line does not offer these.
-    NOT_FLAGS: ClassVar = ("tests", "command")
+    NOT_FLAGS: ClassVar = ("tests", "command", "gpu")
 
     workload: Annotated[str | None, Flag("Default: all of them.")] = None
     _: KW_ONLY

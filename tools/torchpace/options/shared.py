@@ -47,6 +47,7 @@ class Common(Request):
     command: Annotated[
         Names, Flag("Use this shell command as the suite. May be repeated.", "TEXT")
     ] = ()
+    gpu: Annotated[str | None, Flag("Forecast on this simulated GPU, such as a100.", "NAME")] = None
     pytest_args: Annotated[
         Names | None, Flag("Further arguments for pytest, in one string.", "TEXT", cli_type=str)
     ] = None
@@ -59,6 +60,23 @@ class Common(Request):
     progress: Callable[[Progress], None] | None = None
     # Called with each note as it arises. Without it, the notes are in the result's `notes`.
     note: Callable[[str], None] | None = None
+
+    @property
+    def script_steps(self) -> int | None:
+        return None
+
+
+@dataclasses.dataclass(kw_only=True)
+class Stepping(Common):
+    """For the commands in which `--steps` is about a script. In `run`, it is about commits."""
+
+    steps: Annotated[
+        int | None, Flag("Stop a script after N steps, and judge a warm one.", "N", least=2)
+    ] = None
+
+    @property
+    def script_steps(self) -> int | None:
+        return self.steps
 
 
 @dataclasses.dataclass(kw_only=True)

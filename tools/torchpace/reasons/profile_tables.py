@@ -1,12 +1,15 @@
 """`explain`'s tables."""
 
+import collections
+import textwrap
 from collections.abc import Iterator, Sequence
 
 from torchpace.basics import units
-from torchpace.reasons.clues import of_operators, of_python
+from torchpace.reasons.clues import of_gpu, of_operators, of_python
 from torchpace.reasons.clues.phrases import times
 from torchpace.reasons.explain import Explanation
 from torchpace.reasons.module_tree import ModuleTree
+from torchpace.records.base import FORECAST_ERROR
 from torchpace.records.profiles import Operator, Profile
 from torchpace.render import tables, terminal
 from torchpace.render.tables import Table
@@ -15,6 +18,7 @@ _MOST_MODULES = 12
 _MOST_OPERATORS = 20
 _MOST_FUNCTIONS = 10
 _MOST_REASONS = 8
+_WIDEST_SHAPES = 28
 _PROFILED = "Times are of one call under a profiler: they rank causes, and decide nothing."
 
 
@@ -45,8 +49,8 @@ def single(profile: Profile) -> Iterator[Table]:
             [
                 operator.title,
                 _innermost_line(profile, operator.stack),
-                operator.shapes,
-                operator.dtypes,
+                textwrap.shorten(operator.shapes, _WIDEST_SHAPES, placeholder=" …"),
+                ", ".join(dict.fromkeys(operator.dtypes.split(", "))),
                 f"{operator.calls:,}",
                 units.seconds(operator.seconds, 2),
                 units.size(operator.allocated),
@@ -63,10 +67,11 @@ def single(profile: Profile) -> Iterator[Table]:
         for function in functions[:_MOST_FUNCTIONS]
     ]
     yield from _python(rows, len(functions))
+    yield from _events(profile)
     if profile.graph_breaks:
         rows = [[_innermost_line(profile, row.stack), row.reason] for row in profile.graph_breaks]
         yield Table("Graph breaks", ["place", "reason"], rows, names=2)
-    yield Table("One call", ["", "total"], list(_totals(profile).items()), notes=[_PROFILED])
+    yield Table("One call", ["", "total"], list(_totals(profile).items()), notes=_caveats(profile))
 
 
 def difference(base: Profile, head: Profile) -> Iterator[Table]:
@@ -96,12 +101,13 @@ def difference(base: Profile, head: Profile) -> Iterator[Table]:
         for old, new in pairs[:_MOST_FUNCTIONS]
     ]
     yield from _python(rows, len(pairs))
+    yield from _events(head)
     base_totals, head_totals = _totals(base), _totals(head)
     rows = [
         [name, base_totals.get(name, ""), head_totals.get(name, "")]
         for name in base_totals | head_totals
     ]
-    yield Table("One call", ["", "base", "head"], rows, notes=[_PROFILED])
+    yield Table("One call", ["", "base", "head"], rows, notes=_caveats(head))
 
 
 def _modules(*profiles: Profile) -> Iterator[Table]:
@@ -177,8 +183,22 @@ def _totals(profile: Profile) -> dict[str, str]:
     counts = {"Python calls": calls} if calls else {}
     if profile.peak_bytes is None:
         return {name: f"{count:,}" for name, count in counts.items()}
+    if forecast := profile.forecast:
+        roles = {
+            f"at the peak: {role}": units.size(n) for role, n in forecast.bytes_by_role.items()
+        }
+        peak = _innermost_line(profile, profile.peak_at.stack if profile.peak_at else [])
+        return {
+            "forecast time": units.seconds(forecast.seconds),
+            "forecast peak memory": units.size(sum(forecast.bytes_by_role.values())),
+            **roles,
+            "line at the peak": peak,
+            "kernels": f"{sum(operator.launches for operator in profile.operators):,}",
+            "host synchronisations": f"{sum(row.amount for row in profile.synchronisations):,}",
+        }
     counts |= {
         "operator calls": sum(operator.calls for operator in profile.operators),
+        "FLOPs": sum(operator.flops for operator in profile.operators),
         "compiled regions run": profile.compiled_regions,
         "graph breaks": len(profile.graph_breaks),
         "recompiles after warming up": profile.recompiles,
@@ -190,6 +210,27 @@ def _totals(profile: Profile) -> dict[str, str]:
         **{name: f"{count:,}" for name, count in counts.items()},
         "fallbacks to ATen": ", ".join(profile.fallbacks) or "none",
     }
+
+
+def _caveats(profile: Profile) -> list[str]:
+    if profile.forecast:
+        return [f"Times are forecasts. {FORECAST_ERROR}", *of_gpu.caveats(profile)]
+    return [_PROFILED]
+
+
+def _events(profile: Profile) -> Iterator[Table]:
+    """The waits and, on a simulated GPU, the copies and the slow calls, by line."""
+    forecast = profile.forecast
+    events = [("waits for the GPU", row) for row in profile.synchronisations]
+    if forecast:
+        events += ((f"copies {row.what}", row) for row in forecast.host_copies)
+        events += ((row.what, row) for row in forecast.slow_calls)
+    totals: collections.Counter[tuple[str, str]] = collections.Counter()
+    for what, row in events:
+        totals[_innermost_line(profile, row.stack), what] += row.amount
+    if rows := [[*key, f"{count:,}"] for key, count in totals.most_common(_MOST_FUNCTIONS)]:
+        notes = _more(len(totals), _MOST_FUNCTIONS)
+        yield Table("Waits and copies", ["place", "what", "times"], rows, names=2, notes=notes)
 
 
 def _more(total: int, shown: int) -> list[str]:

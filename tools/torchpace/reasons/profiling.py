@@ -8,6 +8,7 @@ from pathlib import Path
 from torchpace.checkout.sides import Side
 from torchpace.measure.launcher import Launcher
 from torchpace.measure.process import Stopped
+from torchpace.measure.profiles import parse
 from torchpace.measure.workers import SideCase, Workers
 from torchpace.reasons import why
 from torchpace.records.profiles import Profile
@@ -71,15 +72,3 @@ def of_workers(
             side = sides[side_case.side]
             profiles[side_case] = parse(reply["profile"], side)
     return profiles
-
-
-def parse(data: protocol.ProfileData, side: Side) -> Profile:
-    """The worker's paths start at the suite's folder, or at the root of the installed project."""
-    places, folder = side.suite.places, side.suite.folder
-    suite = Path(places[0] if places else folder.name if folder else "")
-    lines = [*data["places"], *(row["place"] for row in data.get("imports", ()))]
-    for rows, key in ((lines, "path"), (data.get("functions", []), "file")):
-        for row in (row for row in rows if "in_suite" in row):
-            in_suite = row.pop("in_suite")
-            row[key] = str(suite / row[key]) if in_suite else side.contents.source(row[key])
-    return Profile.model_validate(data)

@@ -8,6 +8,7 @@ from torchpace.reasons import edits
 from torchpace.reasons.clues import (
     of_compiler,
     of_dtypes,
+    of_gpu,
     of_imports,
     of_memory,
     of_model,
@@ -42,6 +43,8 @@ def quantity(case: Case) -> Quantity:
     if case.metric in ("memory", "peakmem"):
         return "result" if case.metric == "memory" else "resident"
     counter = case.benchmark.get("counter", "")
+    if counter == "synchronisations":
+        return "waits"
     if counter == "kept_bytes":
         return "kept"
     if case.unit == "bytes" and counter != "rising_bytes":
@@ -71,8 +74,11 @@ def _lines(base: Profile, head: Profile, of: Quantity, edited: Sequence[Edit]) -
             return phrases.ranked(of_memory.result(base, head))
         case "breaks":
             return list(of_compiler.lines(base, head))
+        case "waits":
+            return [*of_operators.synchronisations(base, head), *of_gpu.host_copies(base, head)]
         case "tensors":
-            return of_memory.tensors(base, head, edited)
+            roles = [f"at the peak: {of_gpu.memory(base, head)}"] if head.forecast else []
+            return [*roles, *of_gpu.slow_calls(base, head), *of_memory.tensors(base, head, edited)]
         case "kept":
             return [*of_memory.kept(base, head, edited), *of_model.lines(base, head, edited)]
         case "resident":
@@ -93,10 +99,12 @@ def _work_lines(base: Profile, head: Profile, edited: Sequence[Edit], timed: boo
     model_lines = of_model.lines(base, head, edited)
     reasons = [
         *of_imports.lines(base, head),
+        *of_gpu.slow_calls(base, head),
         *of_compiler.lines(base, head),
         *model_lines,
         *of_dtypes.lines(base, head, edited),
         *of_operators.synchronisations(base, head),
+        *of_gpu.host_copies(base, head),
     ]
     if not (model_lines or operator_clues):
         reasons += of_memory.lifetimes(base, head, edited)

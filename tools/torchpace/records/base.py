@@ -8,6 +8,8 @@ from torchpace.errors import Exit
 
 Interval = tuple[float, float]
 WORKING_TREE = "working tree"
+# As docs/figures.md has it.
+FORECAST_ERROR = "Against published times, its median error is 10% for a step, and 4% for a ratio."
 
 
 class Record(pydantic.BaseModel):
@@ -46,6 +48,28 @@ class Hardware(Record):
     def __str__(self) -> str:
         parts = self.cpu, f"{self.cores} cores", f"{self.memory_bytes / 2**30:.0f} GiB", self.gpu
         return ", ".join(part for part in parts if part)
+
+
+class Gpu(pydantic.BaseModel):
+    """A GPU to forecast, by its maker's figures."""
+
+    model_config = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    name: str = ""
+    title: str = ""
+    memory_gib: float = pydantic.Field(gt=1)
+    bandwidth_gb_s: pydantic.PositiveFloat
+    host_link_gb_s: pydantic.PositiveFloat = 32
+    capability: list[int] = pydantic.Field(min_length=2, max_length=2)
+    multiprocessors: pydantic.PositiveInt = 100
+    tflops: dict[Literal["float64", "float32", "tf32", "float16"], pydantic.PositiveFloat] = (
+        pydantic.Field(min_length=4)
+    )
+
+    @property
+    def usable_bytes(self) -> int:
+        """CUDA's context, and its libraries' workspaces, take about a gibibyte."""
+        return int((self.memory_gib - 1) * 2**30)
 
 
 class Build(Record):

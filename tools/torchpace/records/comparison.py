@@ -9,7 +9,7 @@ import pydantic
 from torchpace import cases
 from torchpace.cases import Metric, Plain
 from torchpace.errors import Exit
-from torchpace.records.base import Build, Hardware, Interval, Record, Result
+from torchpace.records.base import Build, Gpu, Hardware, Interval, Record, Result
 from torchpace.records.findings import Finding
 from torchpace.records.profiles import Box
 
@@ -96,6 +96,8 @@ class CaseVerdict(Record):
     grown_from: str | None = None
     size: str | None = None
     tested_size: str | None = None
+    # False for a forecast of memory that the GPU had room for on the base, and now has not.
+    fits: bool | None = None
     # Why it passes although it is worse on a test's small inputs.
     excused: str | None = None
     # For one that has changed: the edit that is likeliest to be the cause, and its function.
@@ -110,6 +112,8 @@ class CaseVerdict(Record):
     threaded: bool = False
     # Of a Python command's time on each side, the seconds in which it starts and imports.
     start_up: tuple[float, float] | None = None
+    # Of a script that is judged by the step, the seconds up to the end of its first.
+    before_steps: tuple[float, float] | None = None
     # The case's own floor, if it has one.
     floor: float | None = None
     ratio: pydantic.PositiveFloat | None = None
@@ -313,6 +317,8 @@ class Comparison(Result):
     ended_by: Literal["deadline", "interrupt", "list"] | None = None
     # Whether anything was to be timed. Otherwise the verdict is from counts alone.
     timed: bool = True
+    # The simulated GPU whose forecasts it compares.
+    gpu: Gpu | None = None
     # What fails the check besides regressions, as in `--fail-on`.
     fail_on: list[str] = []
     accept: list[Acceptance] = []

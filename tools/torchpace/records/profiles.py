@@ -9,7 +9,9 @@ from torchpace.worker import formulas
 
 # What a case's value measures, which decides what can explain it. "resident" is for `peakmem_`,
 # "result" for `mem_`, "tensors" and "kept" for a timed case's own bytes, and the rest for `track_`.
-Quantity = Literal["time", "resident", "result", "tensors", "kept", "bytes", "breaks", "other"]
+Quantity = Literal[
+    "time", "resident", "result", "tensors", "kept", "bytes", "waits", "breaks", "other"
+]
 
 
 class Place(Record):
@@ -44,6 +46,24 @@ class Held(Placed):
 
 class GraphBreak(Placed):
     reason: str
+
+
+class Noted(Placed):
+    """How often something happened on a simulated GPU. A copy has its bytes too."""
+
+    what: str
+    size: int = 0
+
+
+class Forecast(Record):
+    seconds: float
+    # At the peak.
+    bytes_by_role: dict[str, int]
+    slow_calls: list[Noted]
+    host_copies: list[Noted]
+    unmodelled: list[Noted]
+    # Where Python read a value that was not computed.
+    guessed: list[Noted]
 
 
 class Operator(Record):
@@ -179,4 +199,6 @@ class Profile(Record):
     compiled_regions: int = 0
     fallbacks: list[str] = []
     synchronisations: list[Placed] = []
+    # On a simulated GPU, where the operators' seconds are forecasts too.
+    forecast: Forecast | None = None
     files: list[str] = []

@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Iterator, Sequence
 
+from torchpace.compare.counters import FORECASTS
 from torchpace.compare.verdict import ordered
 from torchpace.compare.verdict_word import word
 from torchpace.records import WORKING_TREE, Build, CaseVerdict, Comparison
@@ -139,7 +140,9 @@ def _other_cases(
 def _prominence(case: CaseVerdict, everything: bool) -> Prominence:
     if word(case) in ("not reached", "identical"):
         return Prominence.PAGE_ONLY
-    timed_closely = case.metric == "time" and case.basis == "measured"
+    timed_closely = (
+        case.metric == "time" and case.basis == "measured"
+    ) or case.counter in FORECASTS
     if case.pairs and (everything or timed_closely):
         return Prominence.EVERYWHERE
     return Prominence.FOLDED

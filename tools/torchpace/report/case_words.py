@@ -10,10 +10,14 @@ from torchpace.report.document import CaseRow, Line, Prominence, Tone
 _DIRECTIONS = {
     "cost": ("more work", "less work"),
     "peak_bytes": ("more peak memory", "less peak memory"),
+    "gpu_seconds": ("slower, by forecast", "faster, by forecast"),
+    "gpu_bytes": ("more memory, by forecast", "less memory, by forecast"),
 }
 _RISING = "does more with each call", "no longer does more with each call"
 _WITHOUT_FACTOR = {
     "kept_bytes": ("keeps more memory", "keeps less memory"),
+    "slow_calls": ("more calls that are slow on a GPU", "fewer calls that are slow on a GPU"),
+    "synchronisations": ("waits more often for the GPU", "waits less often for the GPU"),
     "rising_bytes": _RISING,
     "rising_operators": _RISING,
 }
@@ -79,18 +83,17 @@ def change(case: CaseVerdict) -> str:
 
 
 def _size_and_verdict(case: CaseVerdict) -> str:
-    if case.changed and case.size and case.counter in _WITHOUT_FACTOR:
+    if case.fits is False:
+        return "does not fit, by forecast"
+    if case.changed and case.counter in _WITHOUT_FACTOR:
         return _WITHOUT_FACTOR[case.counter][case.verdict == "smaller"]
     if case.changed and case.unit == "order":
         return "grows faster"
     if not case.ratio or case.basis == "identical":
         return word(case)
     directions = ("slower", "faster") if case.metric == "time" else ("larger", "smaller")
-    directions = (
-        _DIRECTIONS.get(case.counter or "", directions)
-        if case.of_test or case.unit == "cost"
-        else directions
-    )
+    if case.of_test or case.counter != "peak_bytes":
+        directions = _DIRECTIONS.get(case.counter or "", directions)
     factor = units.times(case.ratio, *directions)
     if case.changed:
         return factor

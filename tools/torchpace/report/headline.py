@@ -61,7 +61,7 @@ def _passing(comparison: Comparison) -> str:
     if caveats:
         return f"Passes, with {', '.join(caveats)}"
     if not (comparison.timed or _all_identical(comparison)):
-        return "Passes: no regression in the counts"
+        return f"Passes: no regression in the {'forecast' if comparison.gpu else 'counts'}"
     return _nothing_changed(comparison) if _all_identical(comparison) else "Passes: no regression"
 
 
@@ -93,9 +93,12 @@ def _failures(comparison: Comparison) -> list[str]:
     regressions = [case for case in comparison.cases if case.regression]
     undecided = sum(case.gross for case in regressions)
     asked_to_fail = collections.Counter(map(word, comparison.asked_to_fail))
+    too_large = sum(case.fits is False for case in regressions)
+    noun = "forecast regression" if comparison.gpu else "regression"
     failures = [
         *_phrase(broken, "broken case"),
-        *_phrase(len(regressions) - undecided, "regression"),
+        *_phrase(too_large, "case", " that does not fit" if too_large == 1 else " that do not fit"),
+        *_phrase(len(regressions) - undecided - too_large, noun),
         *_phrase(undecided, "case", " far worse, though undecided"),
         *(f"{number} {verdict} (--fail-on)" for verdict, number in asked_to_fail.items()),
     ]

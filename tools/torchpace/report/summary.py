@@ -8,6 +8,7 @@ from torchpace.basics import units
 from torchpace.compare import acceptance
 from torchpace.compare.verdict_word import word
 from torchpace.records import Basis, Comparison
+from torchpace.records.base import FORECAST_ERROR
 from torchpace.report import account, ordinary_tests, work
 from torchpace.report.document import Line
 
@@ -50,6 +51,8 @@ def lines(comparison: Comparison) -> list[Line]:
 def _untimed(comparison: Comparison) -> list[str]:
     if comparison.timed:
         return []
+    if comparison.gpu:
+        return [f"A forecast for the {comparison.gpu.title}: nothing was timed. {FORECAST_ERROR}"]
     return ["Nothing was timed. This verdict is from exact counts and their growth alone."]
 
 

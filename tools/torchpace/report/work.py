@@ -15,6 +15,8 @@ _CAVEAT = (
 )
 _NOUNS = {
     "synchronisations": "host synchronisations",
+    "slow_calls": "calls that are slow on a GPU",
+    "host_copies": "copies between host and device",
     "graphs": "compiled graphs",
     "processes": "processes started",
     "operators": "operators",
@@ -63,7 +65,7 @@ def section(comparison: Comparison, everything: bool) -> ChangedWork | None:
         title="Work that changed",
         groups=groups,
         most_shown=len(groups) if everything else _MOST_SHOWN,
-        caveat=_CAVEAT,
+        caveat="These are counts, on the simulated GPU." if comparison.gpu else _CAVEAT,
     )
 
 

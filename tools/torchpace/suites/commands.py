@@ -18,7 +18,7 @@ class Commands(Suite):
     policy = Policy(
         repeatable=False,
         counters=("peak_bytes",),
-        counter_floor=0.2,
+        counter_floor=0.05,
         # A whole program's count is a sum of many, which hardly repeats by chance.
         count_repeats=2,
         reads_any_file=True,
@@ -30,6 +30,14 @@ class Commands(Suite):
 
     @classmethod
     def named(cls, naming: Naming) -> Suite | None:
+        return None if cls.steps_in(naming) else cls.listed(naming)
+
+    @staticmethod
+    def steps_in(naming: Naming) -> int | None:
+        return naming.settings.script_steps or naming.conf.steps or None
+
+    @staticmethod
+    def listed(naming: Naming) -> "Commands | None":
         given = flags.names("command", naming.settings.command)
         commands = tuple(dict.fromkeys(given or naming.conf.commands))
         if not all(map(str.strip, commands)):
@@ -38,7 +46,7 @@ class Commands(Suite):
             raise UsageError("a command that ends in & runs in the background, and cannot be timed")
         if not commands:
             return None
-        return cls(
+        return Commands(
             commands=commands,
             runs_in=naming.start.resolve() if given else naming.folder,
             stored_apart=bool(given and naming.config),

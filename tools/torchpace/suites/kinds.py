@@ -7,10 +7,11 @@ from torchpace.suites.asv import AsvSuite
 from torchpace.suites.base import Naming, Suite
 from torchpace.suites.commands import Commands
 from torchpace.suites.pytest_benchmark import PytestBenchmarks
+from torchpace.suites.steps import Steps
 from torchpace.suites.tests import Tests
 
 # In the order in which they judge a change.
-KINDS: tuple[type[Suite], ...] = (AsvSuite, PytestBenchmarks, Commands, Tests)
+KINDS: tuple[type[Suite], ...] = (AsvSuite, PytestBenchmarks, Commands, Steps, Tests)
 
 
 def flags_given(settings: Common) -> list[type[Suite]]:
@@ -19,6 +20,8 @@ def flags_given(settings: Common) -> list[type[Suite]]:
 
 def named(naming: Naming) -> list[Suite]:
     given = flags_given(naming.settings)
+    if naming.settings.script_steps and not (naming.settings.command or naming.conf.commands):
+        raise UsageError("--steps is for a script. Name one with --command")
     kinds = given if any(kind.exclusive for kind in given) else KINDS
     suites = [suite for kind in kinds if (suite := kind.named(naming))]
     arguments = flags.arguments("pytest-args", naming.settings.pytest_args)

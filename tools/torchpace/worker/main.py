@@ -14,4 +14,5 @@ if __name__ == "__main__":
     package.__path__ = [os.path.dirname(os.path.abspath(__file__))]
     if sys.path[0] in package.__path__:
         del sys.path[0]
+    importlib.import_module("_torchpace.gpu").install_if_asked()
     importlib.import_module("_torchpace.serving").main(*sys.argv[1:])

@@ -16,7 +16,8 @@ from collections.abc import Callable
 _ENTERED = time.time()
 
 
-def _program(arguments: list[str]) -> Callable[[], object]:
+def named(arguments: list[str]) -> Callable[[], object]:
+    """The program that these arguments of Python's name."""
     first = arguments[0]
     if first == "-m":
         sys.argv, sys.path[0] = arguments[1:], os.getcwd()
@@ -30,7 +31,7 @@ def _program(arguments: list[str]) -> Callable[[], object]:
 
 
 def _main(probe: str, file: str, suite: str, *arguments: str) -> None:
-    program, process = _program(list(arguments)), os.getpid()
+    program, process = named(list(arguments)), os.getpid()
 
     def call() -> None:
         try:
@@ -41,6 +42,10 @@ def _main(probe: str, file: str, suite: str, *arguments: str) -> None:
 
     package = sys.modules["_torchpace"] = types.ModuleType("_torchpace")
     package.__path__ = [os.path.dirname(os.path.abspath(__file__))]
+    if "TORCHPACE_GPU" in os.environ and probe != "imports":
+        gpu = importlib.import_module("_torchpace.gpu")
+        gpu.install_if_asked()
+        gpu.keep_no_large_values()
     if probe == "time":
         cpython = importlib.import_module("_torchpace.compat.cpython")
         seen = {"entered": _ENTERED, "importing": cpython.import_seconds(call, time.perf_counter)}

@@ -19,6 +19,10 @@ SUITE = ":suite/"
 PROJECT_CLOCK = "project"
 # The clock of a repeated case's first call, which fills the caches that later calls hit.
 FIRST_CALL = "first_call"
+# The clock of a script that is judged by the step, up to the end of its first.
+START_UP = "start-up"
+# Holds a `Device` as JSON, in the processes that are to simulate it.
+GPU_VARIABLE = "TORCHPACE_GPU"
 # Ends the name of a clock that runs as a test's module is imported.
 AT_IMPORT = " at import"
 # After a clock's name: the most of its reading that is the cost of taking it.
@@ -43,6 +47,18 @@ class SuiteSpec(TypedDict):
     settings: dict[str, Any]
     # What to clock as the suite is imported, if the change may act there.
     at_import: Watchlist | None
+
+
+class Device(TypedDict):
+    """See `records.base.Gpu`."""
+
+    title: str
+    memory_gib: float
+    bandwidth_gb_s: float
+    host_link_gb_s: float
+    capability: list[int]
+    multiprocessors: int
+    tflops: dict[str, float]
 
 
 class CallId(TypedDict):

@@ -7,7 +7,7 @@ import pickle
 from collections.abc import Callable
 from typing import Any
 
-from . import protocol, surveying, system, timing
+from . import gpu, protocol, surveying, system, timing
 from .adapters.base import Adapter, Runnable
 from .compat import compiler
 from .failures import Skipped
@@ -64,7 +64,8 @@ class CaseRunner:
         """Serve the requests up to `Run` or `TearDown`, and give the reply to that one."""
         if setup.steady:
             system.steady_allocator()
-        if setup.checked:
+        # A simulated GPU need not give the right answer.
+        if setup.checked or gpu.is_simulated():
             os.environ["TORCHPACE_CHECKED"] = "1"
         self._begin(setup.folder, setup.tracing)
         served: list[tuple[Runnable, Request[Any], dict[str, Any]]] = []

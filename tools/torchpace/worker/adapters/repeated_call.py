@@ -13,6 +13,7 @@ import asv_runner.benchmarks.time
 from .. import protocol, system, timing
 from ..compat import cpython
 from ..probes import dynamo, memory, profile, work
+from ..probes.places import Places
 from .base import Runnable
 
 _SECONDS_A_FAULT, _LONGEST_SETTLING = 1e-6, 0.4
@@ -151,7 +152,7 @@ class RepeatedCall(Runnable):
     def record(self, placed: bool) -> protocol.Work:
         if self._runs_here:
             with self.beyond_its_calls():
-                return work.of_warm_call(self._fresh)
+                return work.of_warm_call(self._fresh, Places(self._suite) if placed else None)
         return {"counts": {}}
 
     def retained(self, calls: int, seconds: float) -> protocol.Retained:

@@ -10,7 +10,7 @@ import pickle
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from .. import protocol
+from .. import gpu, protocol
 from ..failures import Absent, Failed, Skipped
 from ..probes import work
 from .base import Runnable
@@ -26,6 +26,14 @@ _TRACKED = {
     "track_allocated_bytes": ("allocated_bytes", "bytes"),
     "track_synchronisations": ("synchronisations", "waits"),
 }
+_FORECASTS = {
+    "tests:gpu_seconds": ("gpu_nanoseconds", "seconds"),
+    "tests:gpu_bytes": ("gpu_bytes", "bytes"),
+}
+
+
+def _tracked() -> dict[str, tuple[str, str]]:
+    return _FORECASTS if gpu.is_simulated() else _TRACKED
 
 
 class TestCounts(Tests):
@@ -47,9 +55,10 @@ class TestCounts(Tests):
                 "setup_cache_key": module,
                 "setup_cache_timeout": self.settings["seconds_a_test"] * (10 + count),
                 "profiled": False,
+                **({"is_forecast": True} if gpu.is_simulated() else {}),
             }
             for module, count in tests.items()
-            for name, (_, unit) in _TRACKED.items()
+            for name, (_, unit) in _tracked().items()
         ]
         return contents
 
@@ -84,7 +93,9 @@ class TestCounts(Tests):
                 continue
             if "problem" in done:
                 raise Failed(done["problem"])
+            peak = max(totals["gpu_bytes"], done["counts"].get("gpu_bytes", 0))
             totals.update({**done["counts"], "tests": 1})
+            totals["gpu_bytes"] = peak
         if not totals["tests"]:
             raise Skipped("none of its tests passes here")
         return totals
@@ -92,7 +103,7 @@ class TestCounts(Tests):
     def hold(self, setup: protocol.SetUp, measure: Callable[[Runnable], object]) -> None:
         with open(os.path.join(setup.folder, "cache.pickle"), "rb") as stream:
             totals = pickle.load(stream)
-        measure(_Total(totals, _TRACKED[setup.case["name"].rpartition(".")[2]][0]))
+        measure(_Total(totals, _tracked()[setup.case["name"].rpartition(".")[2]][0]))
 
 
 class _Total(WholeRun):
@@ -101,7 +112,8 @@ class _Total(WholeRun):
         self._totals, self._counter = totals, counter
 
     def value(self, attributes: dict[str, float]) -> protocol.Value:
-        return {"value": float(self._totals[self._counter])}
+        scale = 1e-9 if self._counter.endswith("nanoseconds") else 1
+        return {"value": scale * float(self._totals[self._counter])}
 
     def facts(self) -> protocol.CaseFacts:
         facts = {name: self._totals[name] for name in ("tests", "left_out")}

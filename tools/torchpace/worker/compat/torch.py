@@ -13,6 +13,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from .. import gpu
 from ..failures import Refused
 
 # The first release whose profiler gives its events' times in nanoseconds.
@@ -80,7 +81,7 @@ def host_side_readers() -> list[tuple[Any, str]]:
 
 
 def wait_for_gpu() -> None:
-    if (torch := loaded()) and torch.cuda.is_initialized():
+    if (torch := loaded()) and torch.cuda.is_initialized() and not gpu.is_simulated():
         torch.cuda.synchronize()
 
 

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from .. import origins
+from .. import gpu, origins
 from ..compat import torch
 from ..failures import Failed
 from ..protocol import Growth
@@ -30,6 +30,9 @@ class Arguments:
         copier.copy(values)
         self.weights = [tensor for key, tensor in found.items() if key in copier.weights]
         self.data = [tensor for key, tensor in found.items() if key not in copier.weights]
+        gpu.move_in_place(
+            tensor for tensor in found.values() if tensor.dim() or tensor.requires_grad
+        )
         self._data = set(map(id, self.data))
         # By the test's tensor: the grown one, and its version when that was made.
         self._grown: dict[int, tuple[Any, int]] = {}
@@ -188,4 +191,7 @@ class _Copier:
 
 def tensors_in(value: object, suite: str) -> list[Any]:
     """But for modules' weights."""
-    return Arguments({"value": value}, suite).data
+    found: dict[int, Any] = {}
+    copier = _Copier(suite, lambda tensor: found.setdefault(id(tensor), tensor))
+    copier.copy(value)
+    return [tensor for key, tensor in found.items() if key not in copier.weights]

@@ -7,7 +7,7 @@ import gc
 import inspect
 from collections.abc import Callable
 
-from .. import protocol, seeding, timing
+from .. import gpu, protocol, seeding, timing
 from ..adapters.base import Runnable
 from ..compat import torch
 from ..failures import in_words
@@ -25,6 +25,7 @@ class GrownCall(Runnable):
     def __init__(self, captured: Captured, spec: protocol.GrownSpec, suite: str) -> None:
         self._captured, self._suite = captured, suite
         self._backward, self._growth = spec["backward"], spec["growth"]
+        gpu.keep_no_large_values()
         self._arguments = Arguments(captured.values, suite)
 
     def _fresh(self, growth: protocol.Growth | None = None) -> Callable[[], object]:
@@ -95,7 +96,7 @@ class GrownCall(Runnable):
 
     def record(self, placed: bool) -> protocol.Work:
         call = self._fresh()
-        first = work.record(call)
+        first = work.record(call, Places(self._suite) if placed else None)
         if counts := first["counts"]:
             counts |= self._from_call_to_call(call, counts)
             del call

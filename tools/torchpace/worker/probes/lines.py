@@ -10,6 +10,7 @@ import contextlib
 import os
 import sys
 import time
+import traceback
 import types
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -62,11 +63,15 @@ def follow(
 
 @contextlib.contextmanager
 def following(
-    places: Places, ended: Callable[[Position], None], modules: Modules | None = None
+    places: Places,
+    ended: Callable[[Position], None],
+    modules: Modules | None = None,
+    midway: bool = False,
 ) -> Iterator[Iterable[CallSite]]:
     """Tell `ended` of each step that may have done work, as it is left.
 
-    Without `modules`, the only steps are the project's and the suite's lines.
+    Without `modules`, the only steps are the project's and the suite's lines. With `midway`, the
+    frames that are running already are followed too.
     """
     clock = time.perf_counter_ns
     followed: dict[str, bool] = {}
@@ -123,6 +128,10 @@ def following(
 
     torch.hide_from_dynamo(enter.__code__)
     previous = sys.gettrace()
+    running = [frame for frame, _ in traceback.walk_stack(sys._getframe())] if midway else []
+    for frame in reversed(running):
+        if places.source(frame.f_code.co_filename):
+            frame.f_trace = enter(frame, "call", None)
     sys.settrace(enter)
     try:
         yield known.values()

@@ -67,6 +67,13 @@ def calls(run: Callable[[cProfile.Profile], object], suite: str) -> dict[str, An
     places, entries = Places(suite), list[tuple[int, Any]]()
     with tracing.counting_processes() as started:
         imported = imports.of(lambda: entries.extend(python_calls.profiled(run)), places)
+    seen = of_calls(entries, suite)
+    return {**seen, "imports": imported, "seen_whole": seen["seen_whole"] and not started}
+
+
+def of_calls(entries: list[tuple[int, Any]], suite: str) -> dict[str, Any]:
+    """What cProfile's entries say."""
+    places = Places(suite)
     codes = [entry.code for _, entry in entries if isinstance(entry.code, types.CodeType)]
     ran = {
         (origins.named(code.co_filename, suite), code.co_firstlineno)
@@ -75,8 +82,7 @@ def calls(run: Callable[[cProfile.Profile], object], suite: str) -> dict[str, An
     }
     return {
         "functions": list(python_calls.rows(entries, places).values()),
-        "imports": imported,
         "ran": sorted(ran),
-        "seen_whole": not (started or any(map(cpython.starts_thread_or_process, codes))),
+        "seen_whole": not any(map(cpython.starts_thread_or_process, codes)),
         "torch": "torch" in sys.modules,
     }

@@ -52,7 +52,7 @@ class LineMarks:
         self.unused_node: int | None = None
 
     @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self, midway: bool = False) -> Iterator[None]:
         marker, positions, marking = torch.marker(), self.positions, self._marking
 
         def mark(position: lines.Position) -> None:
@@ -62,7 +62,7 @@ class LineMarks:
                     positions.append(position)
                 marking(False)
 
-        with lines.following(self._places, mark, self._modules) as sites:
+        with lines.following(self._places, mark, self._modules, midway) as sites:
             yield
         self.steps = list(sites)
         marking(True)

@@ -8,6 +8,7 @@ import os
 import time
 from typing import Any
 
+from .. import gpu
 from ..compat import torch
 from . import dynamo, lines, memory, operators, python_calls, stacks, work
 from .modules import Modules
@@ -24,6 +25,9 @@ def take(
 ) -> dict[str, Any]:
     """`folder`, if given, receives the trace and the generated code. A `warm` case has run."""
     places = Places(suite)
+    if gpu.is_simulated():
+        fresh()()
+        return work.record(fresh(), places)["profile"]
     profile: dict[str, Any] = {"places": places.listed}
     call, start = fresh(), time.perf_counter()
     with torch.overheard() as profilers:

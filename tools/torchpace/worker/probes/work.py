@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .. import formulas, seeding, system, timing
+from .. import formulas, gpu, seeding, system, timing
 from ..compat import torch
 from ..failures import in_words
 from ..protocol import ProfileData, Retained, Work
@@ -40,8 +40,10 @@ def record(call: Callable[[], object], places: Places | None = None, cold: bool 
 
 
 @contextlib.contextmanager
-def recording(places: Places | None = None, cold: bool = False) -> Iterator[Work]:
-    """What this gives is filled in as the block ends."""
+def recording(
+    places: Places | None = None, cold: bool = False, midway: bool = False
+) -> Iterator[Work]:
+    """What this gives is filled in as the block ends. `midway`, running frames get lines too."""
     work = Work(counts={})
     if not torch.loaded():
         with tracing.counting_processes() as started:
@@ -49,8 +51,14 @@ def recording(places: Places | None = None, cold: bool = False) -> Iterator[Work
         work["counts"] = {"processes": len(started)} if started or cold else {}
         return
     torch.require_supported()
+    if gpu.is_simulated():
+        from ..gpu import ledger
+
+        with _collecting_at_end(lambda: ledger.recording(work, places)):
+            yield work
+        return
     cuda = torch.loaded().cuda.is_available() if cold else torch.kit().device_in_use() == "cuda"
-    recorder = _Recorder(places, cuda)
+    recorder = _Recorder(places, cuda, midway)
     with tracing.counting_processes() as started, _collecting_at_end(recorder.running):
         yield work
     work.update(recorder.result())
@@ -74,10 +82,13 @@ def _collecting_at_end(
             gc.enable()
 
 
-def of_warm_call(fresh: Fresh) -> Work:
+def of_warm_call(fresh: Fresh, places: Places | None) -> Work:
     """Of a case that has made its first call, and can make more."""
     if not torch.loaded():
         return {"counts": {}}
+    if gpu.is_simulated():
+        seeding.seed()
+        return record(fresh(), places)
     # Profilers do not nest, so first see whether the case runs one.
     start = timing.now()
     with torch.overheard() as profilers:
@@ -100,9 +111,9 @@ def _compiled() -> dict[str, int]:
 
 
 class _Recorder:
-    def __init__(self, places: Places | None, cuda: bool) -> None:
+    def __init__(self, places: Places | None, cuda: bool, midway: bool) -> None:
         self._profiler = ChunkedProfiler(self._digest, placing=bool(places), cuda=cuda)
-        self._cuda = cuda
+        self._cuda, self._midway = cuda, midway
         self._marked = operators.LineMarks(places, Modules(), self._hold) if places else None
         self._counts = dict.fromkeys(_SUMS, 0)
         self._held = self._peak = self._calls = 0
@@ -115,7 +126,7 @@ class _Recorder:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        marks = self._marked.running() if self._marked else contextlib.nullcontext()
+        marks = self._marked.running(self._midway) if self._marked else contextlib.nullcontext()
         with waits.marking(), self._profiler.running(), marks:
             yield
 

@@ -1,0 +1,60 @@
+"""A simulated GPU, on which CUDA code runs unchanged under a CPU build of torch.
+
+Its tensors are CPU tensors with a mark on their storage. `placing`, `cuda_api`, `autocast` and
+`choices` make Python see a GPU; `dispatch` runs each operator, and `ledger` records what it would
+cost. All but this module need torch to be imported, and rest on its private interfaces.
+"""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+from collections.abc import Iterable
+
+from ..protocol import GPU_VARIABLE, Work
+
+_installed: list[bool] = []
+
+
+def is_simulated() -> bool:
+    return bool(_installed)
+
+
+def install_if_asked() -> None:
+    """Before the suite or the script can import torch. It lasts as long as the process."""
+    if GPU_VARIABLE not in os.environ or _installed:
+        return
+    _installed.append(True)
+    importlib.import_module("torch")
+    from . import autocast, choices, cuda_api, dispatch, machine, placing
+
+    machine.STATE.device = json.loads(os.environ[GPU_VARIABLE])
+    for part in placing, cuda_api, autocast, choices, dispatch:
+        part.install()
+
+
+def keep_no_large_values() -> None:
+    """Tests check their answers, so at first even large tensors are computed. Scripts' are not."""
+    if _installed:
+        from .machine import STATE
+
+        STATE.allowance = -(1 << 60)
+
+
+def move_in_place(tensors: Iterable[object]) -> None:
+    """Have these be on the device, as they would be for a user who has one."""
+    if _installed:
+        from . import machine
+
+        for tensor in tensors:
+            machine.place(tensor)
+
+
+def with_highest_peak(work: Work) -> Work:
+    """A script has to fit as it starts, too."""
+    if _installed:
+        from .machine import STATE
+
+        work["counts"]["gpu_bytes"] = STATE.highest
+    return work

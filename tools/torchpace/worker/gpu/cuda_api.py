@@ -1,0 +1,127 @@
+"""Answers the usual calls of `torch.cuda` and `torch.accelerator`, for one GPU with one stream."""
+
+from __future__ import annotations
+
+import contextlib
+import types
+from typing import Any
+
+from . import machine
+from .machine import STATE, torch
+from .placing import CUDA, replace
+
+# `empty_cache` gives memory back to the driver, from which the next step has to ask for it again.
+_EMPTYING_SECONDS = 0.01
+
+
+class _Event:
+    def __init__(self, *_: object, **__: object) -> None:
+        self._seconds = 0.0
+
+    def record(self, stream: object = None) -> None:
+        self._seconds = STATE.ledger.seconds if STATE.ledger else 0.0
+
+    def elapsed_time(self, end: _Event) -> float:
+        """Never 0, since scripts divide by it."""
+        return max(1e-3, 1e3 * (end._seconds - self._seconds))
+
+    def synchronize(self) -> None:
+        machine.wait("synchronize")
+
+    def query(self) -> bool:
+        return True
+
+    def wait(self, stream: object = None) -> None:
+        """All kernels run in turn anyway."""
+
+
+class _Stream(contextlib.nullcontext):  # type: ignore[type-arg]
+    device, device_index, cuda_stream = CUDA, 0, 0
+    synchronize, query = _Event.synchronize, _Event.query
+    wait_stream = wait_event = _Event.wait
+
+    def __init__(self, *_: object, **__: object) -> None:
+        super().__init__(self)
+
+    def record_event(self, event: _Event | None = None) -> _Event:
+        return event or _Event()
+
+    def is_capturing(self) -> bool:
+        return False
+
+
+def _empty_cache() -> None:
+    machine.note("slow_calls", "empty_cache, which waits for the GPU and gives its memory back")
+    if STATE.ledger:
+        STATE.ledger.wait("empty_cache", _EMPTYING_SECONDS)
+
+
+def _reset_peak(*_: object) -> None:
+    STATE.peak = STATE.held
+
+
+def _other_stream(_: object) -> contextlib.AbstractContextManager[None]:
+    machine.note("unmodelled", "a second stream, whose kernels are forecast in turn with the rest")
+    return contextlib.nullcontext()
+
+
+def _process_group(original: Any, backend: Any = None, *rest: Any, **keywords: Any) -> Any:
+    keywords.pop("device_id", None)
+    return original("gloo", *rest, **keywords)
+
+
+def install() -> None:
+    device = STATE.device
+    memory, (major, minor) = int(device["memory_gib"] * 2**30), device["capability"]
+    properties = types.SimpleNamespace(
+        name=device["title"],
+        major=major,
+        minor=minor,
+        total_memory=memory,
+        multi_processor_count=device["multiprocessors"],
+        warp_size=32,
+    )
+    constants = {
+        **dict.fromkeys(("is_available", "is_initialized"), True),
+        **dict.fromkeys(("current_device", "current_device_index", "initial_seed"), 0),
+        **dict.fromkeys(("default_stream", "current_stream"), _Stream()),
+        **dict.fromkeys(("device", "device_of", "device_index"), contextlib.nullcontext()),
+        **dict.fromkeys(("is_bf16_supported", "is_tf32_supported"), major >= 8),
+        **dict.fromkeys(_IGNORED),
+        "device_count": 1,
+        "current_accelerator": torch.device("cuda"),
+        "get_device_name": device["title"],
+        "get_device_capability": (major, minor),
+        "get_device_properties": properties,
+        "is_current_stream_capturing": False,
+    }
+    answers: dict[str, Any] = {
+        **{name: lambda *_, value=value, **__: value for name, value in constants.items()},
+        **dict.fromkeys(("memory_allocated", "memory_reserved"), lambda *_: STATE.held),
+        **dict.fromkeys(("max_memory_allocated", "max_memory_reserved"), lambda *_: STATE.peak),
+        **dict.fromkeys(("reset_peak_memory_stats", "reset_max_memory_allocated"), _reset_peak),
+        "mem_get_info": lambda *_: (max(0, memory - STATE.held), memory),
+        "synchronize": lambda *_, **__: machine.wait("synchronize"),
+        "get_rng_state": lambda *_, **__: torch.get_rng_state(),
+        "get_rng_state_all": lambda: [torch.get_rng_state()],
+        "empty_cache": _empty_cache,
+        "stream": _other_stream,
+        "Stream": _Stream,
+        "Event": _Event,
+    }
+    accelerator = getattr(torch, "accelerator", None)
+    for owner in filter(None, (torch.cuda, torch.cuda.random, torch.cuda.memory, accelerator)):
+        vars(owner).update({name: answers[name] for name in vars(owner).keys() & answers.keys()})
+    vars(torch.cuda.nvtx).update(
+        dict.fromkeys(("range_push", "range_pop", "mark"), answers["init"])
+    )
+    if torch.distributed.is_available():
+        replace(torch.distributed, "init_process_group")(_process_group)
+
+
+# These have nothing to act on. The host's generator serves the device too.
+_IGNORED = (
+    "init", "_lazy_init", "set_device", "set_device_index", "set_stream", "manual_seed",
+    "manual_seed_all", "seed", "seed_all", "set_rng_state", "set_rng_state_all", "ipc_collect",
+    "set_per_process_memory_fraction", "reset_accumulated_memory_stats",
+)  # fmt: skip
