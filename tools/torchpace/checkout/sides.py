@@ -32,6 +32,7 @@ from torchpace.records import WORKING_TREE
 from torchpace.sandbox import processes, secrets
 from torchpace.sandbox.ignored import IgnoredFiles
 from torchpace.suites.base import THREAD_VARIABLES, Suite
+from torchpace.worker import gpu
 from torchpace.worker.protocol import GPU_VARIABLE
 
 PIN = re.compile(r"([A-Za-z0-9][\w.-]*)==([\w.+!]+)")
@@ -282,10 +283,8 @@ def _variables(
     for name in ("TORCHPACE_ONE_OFF", "TORCHPACE_CHECKED", GPU_VARIABLE):
         variables.pop(name, None)
     if workspace.gpu:
-        # TorchScript and Dynamo know torch's own functions, which the simulation replaces.
-        variables |= {"PYTORCH_JIT": "0", "TORCHDYNAMO_DISABLE": "1", "CUDA_VISIBLE_DEVICES": "0"}
-        variables[GPU_VARIABLE] = workspace.gpu.model_dump_json()
-    if threads := workspace.conf.threads:
+        variables |= {**gpu.VARIABLES, GPU_VARIABLE: workspace.gpu.model_dump_json()}
+    elif threads := workspace.conf.threads:
         variables |= dict.fromkeys(THREAD_VARIABLES, str(threads))
     # These are also for the commands that a case starts, whichever layer's interpreter they name.
     own_paths = [layer.site]

@@ -3,8 +3,9 @@
 import collections
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from torchpace.compare.screening import line_groups
+from torchpace.compare.screening import on_either_side
 from torchpace.impact.change import Change
 from torchpace.impact.diff import EditedCode
 from torchpace.impact.footprint import Named
@@ -14,11 +15,17 @@ from torchpace.measure.measurement import Measurement
 from torchpace.records import CaseVerdict
 from torchpace.worker.protocol import SeenCall
 
-# An edited function, and one of its groups of lines.
-Piece = tuple[Named, range]
+
+class Piece(NamedTuple):
+    """One of an edited function's groups of lines, on one side."""
+
+    function: Named
+    side: int
+    lines: range
+
 
 _MOST_GROWN, _MOST_TESTS, _MOST_ATTEMPTS = 6, 12, 16
-_MOST_A_FUNCTION, _ATTEMPTS_A_TEST = 2, 3
+_MOST_A_FUNCTION, _ATTEMPTS_A_TEST = 3, 3
 # An edit may act after its own call, as a constructor's does. So where the calls that reach it
 # take less than this share of the test's longest, that one is grown too.
 _SLIGHT = 0.25
@@ -34,17 +41,20 @@ class Grown:
 
     @property
     def functions(self) -> set[Named]:
-        return {function for function, _ in self.pieces}
+        return {piece.function for piece in self.pieces}
 
 
 class GrownCalls:
     def __init__(self, change: Change) -> None:
         self._change = change
-        self._pieces: dict[tuple[object, object], list[Piece]] = collections.defaultdict(list)
+        self._pieces: dict[tuple[object, ...], list[Piece]] = collections.defaultdict(list)
         for code in (code for code in change.edited_code() if code.function):
-            for lines in line_groups(change, code):
+            for side, lines in on_either_side(change, code):
+                piece = Piece((code.file, code.function), side, lines)
                 for line in lines:
-                    self._pieces[code.file, line].append(((code.file, code.function), lines))
+                    self._pieces[side, code.file, line].append(piece)
+        # Those that each of the calls in hand runs.
+        self._within: dict[int, set[Piece]] = {}
         self.grown: list[Grown] = []
         # Why no call that reaches a function was grown.
         self._causes: dict[Named, str] = {}
@@ -52,9 +62,10 @@ class GrownCalls:
         self._attempts = 0
         self._tests: dict[Measurement, set[Piece]] = {}
 
-    def pieces_in(self, lines: Iterable[Sequence[object]]) -> set[Piece]:
-        """Those that these files and lines are a part of."""
-        return {piece for file, line in lines for piece in self._pieces.get((file, line), ())}
+    def pieces_in(self, *sides: Iterable[Sequence[object]]) -> set[Piece]:
+        """Those that these files and lines, of the base and of the head, are a part of."""
+        keys = ((side, *place) for side, lines in enumerate(sides) for place in lines)
+        return {piece for key in keys for piece in self._pieces.get(key, ())}
 
     def grow(self, launcher: Launcher, tests: dict[Measurement, set[Piece]]) -> None:
         """`tests` have the pieces that each runs, and come in the order in which to try them."""
@@ -79,15 +90,17 @@ class GrownCalls:
             return sum(function in grown.functions for grown in self.grown)
 
         missing = pieces.difference(*(grown.pieces for grown in self.grown))
-        return {piece for piece in missing if calls(piece[0]) < _MOST_A_FUNCTION}
+        return {piece for piece in missing if calls(piece.function) < _MOST_A_FUNCTION}
 
     def _note(self, pieces: Iterable[Piece], cause: str) -> None:
-        for function, _ in pieces:
-            self._causes.setdefault(function, cause)
+        for piece in pieces:
+            self._causes.setdefault(piece.function, cause)
 
     def _grow_within(self, launcher: Launcher, test: Measurement, wanted: set[Piece]) -> None:
         on_base, on_head = growing.calls_of(launcher, test.side_cases)
-        calls = [call for call in on_head if any(call["id"] == old["id"] for old in on_base)]
+        pairs = [(old, new) for new in on_head for old in on_base if old["id"] == new["id"]]
+        self._within = {id(new): self.pieces_in(old["lines"], new["lines"]) for old, new in pairs}
+        calls = [new for _, new in pairs]
         seconds = 0.0
         for call in self._reaching(calls, wanted):
             if self._attempt(launcher, test, call):
@@ -105,27 +118,28 @@ class GrownCalls:
             """Users call a public function too. With no other edit, no work has moved into it."""
             is_public = not call["id"]["function"].rpartition(".")[2].startswith("_")
             return is_public and all(
-                self.pieces_in(outer["lines"]) == self.pieces_in(call["lines"])
+                self._within[id(outer)] == self._within[id(call)]
                 and call["seconds"] < _SLIGHT * outer["seconds"]
                 for outer in calls
-                if outer["id"]["outermost"]
-                and self.pieces_in(outer["lines"]) & self.pieces_in(call["lines"])
+                if outer["id"]["outermost"] and self._within[id(outer)] & self._within[id(call)]
             )
 
         def merit(call: SeenCall) -> tuple[int, int, bool, int]:
             rank = 1 if call["id"]["outermost"] else 2 if is_lost_in_caller(call) else 0
-            pieces = self.pieces_in(call["lines"]) & wanted
+            pieces = self._within[id(call)] & wanted
             return rank, len(pieces), call["backward"], -call["id"]["number"]
 
         first = self._attempts
         for call in sorted(calls, key=merit, reverse=True):
-            if self._attempts - first >= _ATTEMPTS_A_TEST + len({f for f, _ in wanted}):
+            if self._attempts - first >= _ATTEMPTS_A_TEST + len(
+                {piece.function for piece in wanted}
+            ):
                 return
-            if self._wanted(self.pieces_in(call["lines"]) & wanted):
+            if self._wanted(self._within[id(call)] & wanted):
                 yield call
 
     def _attempt(self, launcher: Launcher, test: Measurement, call: SeenCall) -> bool:
-        pieces = self.pieces_in(call["lines"])
+        pieces = self._within[id(call)]
         key = call["id"]["function"], frozenset(pieces)
         if self._is_full or key in self._tried:
             return False

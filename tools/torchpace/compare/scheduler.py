@@ -92,7 +92,10 @@ class Scheduler:
     def _has_only_read_worse(self, part: Measurement, finding: Finding) -> bool:
         """A budget that the user has not chosen must not let such a case pass."""
         floor = math.log1p(self._rule_for(part.case).floor)
-        return self._options.budget is None and finding.suspect and min(finding.logs) > floor
+        # A grown call has rounds enough to outvote a disturbed one.
+        is_early = "grown" in part.case.benchmark and len(finding.logs) < Rule().patience
+        is_steady = is_early or min(finding.logs) > floor
+        return self._options.budget is None and finding.suspect and is_steady
 
     def _lacks_long_pair(self, part: Measurement, finding: Finding) -> bool:
         """Only a long pair meets the calls that are slow now and then."""

@@ -9,7 +9,7 @@ import contextlib
 import dataclasses
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from torchpace.basics.progress import Step
 from torchpace.cases import Case
@@ -85,8 +85,9 @@ class Screened:
         slower = any(self.clock_ratio(clock) > SUSPECT_CLOCK for clock in clocks)
         return slower and sum(gains) > (self.head.seconds - self.base.seconds) / 2
 
-    def runs(self, file: str, lines: Iterable[int]) -> bool:
-        return any((file, line) in self.head.lines for line in lines)
+    def runs(self, file: str, lines: Iterable[int], side: int = 1) -> bool:
+        ran = (self.base, self.head)[side].lines
+        return any((file, line) in ran for line in lines)
 
     def may_hide(self, change: Change, code: EditedCode, recorded: Footprint) -> bool:
         """Whether it may run the function where no clock does: compiled, or in another program."""
@@ -96,6 +97,9 @@ class Screened:
 
     def runs_edit(self, change: Change, code: EditedCode) -> bool:
         return any(self.runs(code.file, lines) for lines in line_groups(change, code))
+
+
+_Test = TypeVar("_Test", Candidate, Screened)
 
 
 class Clocked:
@@ -133,6 +137,12 @@ def line_groups(change: Change, code: EditedCode) -> Sequence[range]:
     return code.statements or [change.sources.span(1, (code.file, code.function))]
 
 
+def on_either_side(change: Change, code: EditedCode) -> list[tuple[int, range]]:
+    """The same with their sides, and with the lines that only the base has."""
+    own = [(1, lines) for lines in line_groups(change, code)]
+    return [*own, *((0, lines) for lines in code.removed)]
+
+
 class Screening:
     """With `exhaustive`, every candidate is run. Otherwise, enough to run every edited line."""
 
@@ -142,9 +152,9 @@ class Screening:
         self._exhaustive, self._step, self._total = exhaustive, step, len(candidates)
         self._waiting = {candidate.case: candidate for candidate in _in_turns(candidates)}
         self._unseen = [
-            (code, lines)
+            (code, side, lines)
             for code in change.edited_code()
-            for lines in (line_groups(change, code) if code.function else ())
+            for side, lines in (on_either_side(change, code) if code.function else ())
         ]
         self._outcomes: dict[Case, dict[int, Outcome]] = collections.defaultdict(dict)
         self.done: dict[Case, Screened] = {}
@@ -165,8 +175,8 @@ class Screening:
         if self._exhaustive:
             return False
         # New code is reached through an edited function, or else by a test that is only in doubt.
-        unseen = {(code.file, code.function) for code, _ in self._unseen}
-        has_new = any(code.is_new for code, _ in self._unseen)
+        unseen = {(code.file, code.function) for code, *_ in self._unseen}
+        has_new = any(code.is_new for code, *_ in self._unseen)
         return not any(
             test.functions & unseen or (has_new and not test.functions)
             for test in self._waiting.values()
@@ -240,7 +250,11 @@ class Screening:
         self._added += test.head.seconds - test.base.seconds
         self._has_culprit |= test.hangs or (test.passed and test.ratio > _CULPRIT)
         if test.passed and test.head.lines:
-            self._unseen = [pair for pair in self._unseen if not test.runs(pair[0].file, pair[1])]
+            self._unseen = [
+                (code, side, lines)
+                for code, side, lines in self._unseen
+                if not test.runs(code.file, lines, side)
+            ]
 
 
 def _in_turns(candidates: Sequence[Candidate]) -> list[Candidate]:
@@ -249,19 +263,19 @@ def _in_turns(candidates: Sequence[Candidate]) -> list[Candidate]:
     for candidate in sorted(candidates, key=lambda candidate: candidate.seconds):
         for function in candidate.functions:
             by_function[function].append(candidate)
-    turns = itertools.zip_longest(*map(_varied, by_function.values()))
+    turns = itertools.zip_longest(*map(varied, by_function.values()))
     others = (candidate for candidate in candidates if not candidate.functions)
     # Those that use an edited file are likelier than those that only import one.
     rest = sorted(others, key=lambda candidate: not candidate.cause.startswith("uses"))
     return [*filter(None, itertools.chain.from_iterable(turns)), *rest]
 
 
-def _varied(candidates: Sequence[Candidate]) -> list[Candidate]:
+def varied(tests: Sequence[_Test]) -> list[_Test]:
     """One case of each test function, before a second of any."""
     seen: collections.Counter[str] = collections.Counter()
 
-    def turn(candidate: Candidate) -> int:
-        seen[candidate.case.name] += 1
-        return seen[candidate.case.name]
+    def turn(test: _Test) -> int:
+        seen[test.case.name] += 1
+        return seen[test.case.name]
 
-    return sorted(candidates, key=turn)
+    return sorted(tests, key=turn)

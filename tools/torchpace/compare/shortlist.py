@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from torchpace.cases import Case
-from torchpace.compare.screening import SUSPECT_CLOCK, Clocked, Screened, line_groups
+from torchpace.compare.screening import SUSPECT_CLOCK, Clocked, Screened, on_either_side, varied
 from torchpace.impact.change import Change
 from torchpace.impact.diff import EditedCode
 from torchpace.worker.protocol import AT_IMPORT, PROJECT_CLOCK
@@ -45,9 +45,10 @@ class Shortlist:
         # A milder suspect may be noise, and must not displace the test that shows most.
         if not any(test.clock_ratio(clock) > _BEYOND_NOISE for test in chosen):
             chosen += runners[:1]
-        for lines in line_groups(self._change, code):
-            if not any(test.passed and test.runs(code.file, lines) for test in chosen):
-                chosen += [test for test in runners if test.runs(code.file, lines)][:1]
+        for side, lines in on_either_side(self._change, code):
+            if not any(test.passed and test.runs(code.file, lines, side) for test in chosen):
+                covering = (test for test in tests if test.runs(code.file, lines, side))
+                chosen += sorted(covering, key=lambda test: _merit(test, clock))[:1]
 
     def _of_deleted_functions(self, tests: Sequence[Screened]) -> list[list[Screened]]:
         """For each, the tests that ran it, and so now run whatever has taken its place."""
@@ -83,10 +84,10 @@ class Shortlist:
         """As many as can be counted soon: for each edited function in turn, its next test."""
         if everything:
             return [test.case for test in self._tests]
-        runners = [_varied(self._runners(c, self._tests)) for c in self._code if c.function]
+        runners = [varied(self._runners(c, self._tests)) for c in self._code if c.function]
         runners += filter(None, self._of_deleted_functions(self._tests))
         if self._change.has_unknown_reach or not runners:
-            runners.append(_varied(_by_share(self._tests, PROJECT_CLOCK)))
+            runners.append(varied(_by_share(self._tests, PROJECT_CLOCK)))
         chosen: dict[Case, float] = {}
         for number, turn in enumerate(itertools.zip_longest(*runners)):
             for test in (test for test in turn if test and not test.is_far_slower):
@@ -110,9 +111,3 @@ def _cost_to_prove(test: Screened, ratio: float) -> tuple[float, float, float]:
 def _by_share(tests: Iterable[Screened], clock: str) -> list[Screened]:
     on_clock = (test for test in tests if clock in test.head.clocks)
     return sorted(on_clock, key=lambda test: _merit(test, clock))
-
-
-def _varied(tests: Sequence[Screened]) -> list[Screened]:
-    """One case of each test function, before a second of any."""
-    firsts = {test.case.name: test for test in reversed(tests)}
-    return sorted(tests, key=lambda test: firsts[test.case.name] is not test)

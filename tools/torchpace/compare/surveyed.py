@@ -221,7 +221,11 @@ class SurveyedTriage(Triage):
         usable.sort(key=lambda case: screened[case].case not in self._timed)
         self.workspace.step("growing the calls", 0, 1, "")
         self._calls.grow(
-            launcher, {c: self._calls.pieces_in(screened[c].head.lines) for c in usable}
+            launcher,
+            {
+                c: self._calls.pieces_in(screened[c].base.lines, screened[c].head.lines)
+                for c in usable
+            },
         )
         for grown in self._calls.grown:
             recorded, ran = self.footprints[grown.test]

@@ -28,6 +28,8 @@ class EditedCode(NamedTuple):
     is_new: bool = False
     # The lines of each of the function's edited statements that may do work.
     statements: tuple[range, ...] = ()
+    # The same of the base's version, such as a fast path that is gone.
+    removed: tuple[range, ...] = ()
 
 
 class Sources:
@@ -39,6 +41,12 @@ class Sources:
         # Most files are alike on both sides.
         self._parse = functools.cache(syntax.parse)
         self._name_at = functools.cache(self._function_at)
+        self._undoing = functools.cache(
+            lambda file: list(in_file(file, self.read(1, file), self.read(0, file)))
+        )
+        self._working = functools.cache(
+            lambda side, file: sorted(syntax.working_lines(self.read(side, file) or b""), key=min)
+        )
         self.edits: Callable[[str], list[Edit]] = functools.cache(self._edits)
 
     def _read(self, side: int, file: str) -> bytes | None:
@@ -83,6 +91,17 @@ class Sources:
     def edited_lines(self, file: str, name: str) -> list[int]:
         """The head's lines of a function that are new, or that follow ones which are gone."""
         return [line for edit in self.edits(file) if edit.function == name for line in edit.lines]
+
+    def edited_statements(self, side: int, function: Named) -> tuple[range, ...]:
+        """The lines of each of one side's statements that the other lacks, and that may do work."""
+        file, name = function
+        if not self.functions(side, *function):
+            return ()
+        edits = self.edits(file) if side else self._undoing(file)
+        edited = {line for edit in edits if edit.function == name for line in edit.lines}
+        span = self.span(side, function)
+        working = self._working(side, file)
+        return tuple(r for r in working if r.start in span and not edited.isdisjoint(r))
 
 
 class FileDiff:
@@ -131,14 +150,11 @@ class FileDiff:
         return not (words <= used or self.file.endswith("__init__.py") or module is not self._new)
 
     def edited_code(self, sources: Sources) -> Iterator[EditedCode]:
-        working = sorted(syntax.working_lines(sources.read(1, self.file) or b""), key=min)
         for name in sorted(self.functions):
             if versions := sources.functions(1, self.file, name):
-                edited = set(sources.edited_lines(self.file, name))
-                span = sources.span(1, (self.file, name))
-                own = (r for r in working if r.start in span and not edited.isdisjoint(r))
+                old, new = (sources.edited_statements(side, (self.file, name)) for side in (0, 1))
                 is_new = name not in self._old.names
-                yield EditedCode(self.file, versions[0].lines.start, name, is_new, tuple(own))
+                yield EditedCode(self.file, versions[0].lines.start, name, is_new, new, old)
         # A statement that only gives a new name a meaning is a part of whatever uses that name.
         if self.has_unknown_reach and (self.restated or self._lost_a_function):
             lines = [part.line for part in self._new.statements if part in self.statements]

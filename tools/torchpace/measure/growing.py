@@ -18,14 +18,13 @@ from torchpace.worker import protocol
 from torchpace.worker.growing import sizes
 from torchpace.worker.protocol import Dimension, Growth, SeenCall, Trial
 
-POLICY = Policy(
+_POLICY = Policy(
     surveyed=True,
     must_run=False,
     counters=(
         "peak_bytes", "kept_bytes", "rising_bytes", "rising_operators",
         *(name + protocol.GROWTH for name in protocol.ORDERED),
     ),
-    count_repeats=3,
     work_by_function=True,
     floor=0.2,
     counter_floor=0.2,
@@ -80,7 +79,8 @@ def _case(test: Case, call: SeenCall, growth: Growth, size: str, tested: str) ->
         "id": {**test.id, "grown": spec},
         "grown": {"test": test.label, "size": size, "tested_size": tested},
     }
-    return Case(name, (repr(size),), benchmark, POLICY)
+    policy = dataclasses.replace(_POLICY, count_repeats=test.policy.count_repeats)
+    return Case(name, (repr(size),), benchmark, policy)
 
 
 @dataclasses.dataclass

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,6 +11,7 @@ from pathlib import Path
 import psutil
 
 from torchpace import cases
+from torchpace.cases import Policy
 from torchpace.checkout.sides import Side
 from torchpace.measure import protections
 from torchpace.measure.forkers import Forkers
@@ -138,7 +140,7 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
             ),
             benchmarks=reply["benchmarks"],
             errors=reply["errors"],
-            policy=side.suite.policy,
+            policy=_policy(side),
             trace=trace_in(reply) | opened,
             dependencies=reply.get("dependencies", []),
             variables=reply.get("variables", {}),
@@ -331,6 +333,12 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
             child.collect()
         if stop:
             raise stop
+
+
+def _policy(side: Side) -> Policy:
+    """A simulation is seeded and has one thread, so to repeat a whole run would show nothing."""
+    policy = side.suite.policy
+    return dataclasses.replace(policy, count_repeats=1) if side.simulates_gpu else policy
 
 
 def _of_test(side_case: SideCase) -> tuple[int, str]:

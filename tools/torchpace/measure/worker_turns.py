@@ -25,11 +25,10 @@ def take_turns(
         warm = (workers.ask_each if cold else workers.ask_all)(protocol.Warm(WARM_SECONDS))
     if not warm:
         return {}, True
-    solitary = all(
-        _solitary(workers.children[side_case].pid, reply) for side_case, reply in warm.items()
-    )
+    pids = {case: reply.get("pid", workers.children[case].pid) for case, reply in warm.items()}
+    solitary = all(_solitary(pids[side_case], reply) for side_case, reply in warm.items())
     if solitary:
-        _share_a_core([child.pid for child in workers.children.values()])
+        _share_a_core(list(pids.values()))
 
     def let(side_case: SideCase, how: signal.Signals) -> None:
         # A thread pool that spins while it waits would slow the other side.

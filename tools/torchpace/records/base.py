@@ -59,6 +59,7 @@ class Gpu(pydantic.BaseModel):
     title: str = ""
     memory_gib: float = pydantic.Field(gt=1)
     bandwidth_gb_s: pydantic.PositiveFloat
+    cache_mb: pydantic.NonNegativeFloat = 0
     host_link_gb_s: pydantic.PositiveFloat = 32
     capability: list[int] = pydantic.Field(min_length=2, max_length=2)
     multiprocessors: pydantic.PositiveInt = 100

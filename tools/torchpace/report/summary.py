@@ -27,7 +27,9 @@ _BASES = {
 
 
 def counts(comparison: Comparison) -> str:
-    numbers = collections.Counter(word(case) for case in comparison.cases if not case.excused)
+    numbers = collections.Counter(
+        word(case) for case in comparison.cases if not case.excused and case.basis != "counted"
+    )
     phrases = (f"{numbers[name]:,} {name}" for name in _ORDER_OF_COUNTS if numbers[name])
     return " · ".join(phrases) or "nothing timed"
 
@@ -70,7 +72,7 @@ def _how_closely(comparison: Comparison) -> list[str]:
     ran = [case for case in comparison.cases if (case.pairs or case.ratio) and not case.of_test]
     numbers = collections.Counter(case.basis for case in ran)
     bases = [basis for basis in typing.get_args(Basis) if numbers[basis]]
-    if not bases:
+    if not bases or not comparison.timed:
         return []
     if bases == ["identical"]:
         return [

@@ -7,7 +7,7 @@ import shlex
 from typing import Any
 
 from torchpace.errors import UsageError
-from torchpace.suites.base import Naming, Suite
+from torchpace.suites.base import THREAD_VARIABLES, Naming, Suite
 from torchpace.suites.commands import Commands
 
 _VARIABLE = re.compile(r"\w+=")
@@ -20,6 +20,9 @@ _WITHOUT = "Leave --steps out to run it in a shell"
 class Steps(Commands):
     kind = "steps"
     policy = dataclasses.replace(Commands.policy, counters=("peak_bytes", "kept_bytes"), floor=0.1)
+
+    # A pool of threads makes a short step's time too noisy to judge on a shared machine.
+    variables = dict.fromkeys(THREAD_VARIABLES, "1")
 
     steps: int
 

@@ -55,6 +55,7 @@ class Device(TypedDict):
     title: str
     memory_gib: float
     bandwidth_gb_s: float
+    cache_mb: float
     host_link_gb_s: float
     capability: list[int]
     multiprocessors: int
@@ -218,7 +219,12 @@ class Sample(TypedDict):
     waited: float
 
 
-class Warmed(Traced):
+class _Delegated(Traced, total=False):
+    # The process that makes the calls, if that is not the worker.
+    pid: int
+
+
+class Warmed(_Delegated):
     # Its very first sample, where that counts.
     first: Sample | None
     wall: float

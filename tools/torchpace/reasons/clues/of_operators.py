@@ -76,7 +76,7 @@ def _costs(profile: Profile) -> collections.Counter[tuple[str, str]]:
     """Of the forward operators that do something, by their function and their name."""
     costs: collections.Counter[tuple[str, str]] = collections.Counter()
     for row in profile.operators:
-        if row.stack and row.launches and not row.backward:
+        if row.stack and row.moved and not row.backward:
             costs[_key(profile, row)] += row.cost
     return costs
 

@@ -65,10 +65,10 @@ class _Run:
     def __init__(self, start: Callable[[], object], at_step: Callable[[_Run, int], None]) -> None:
         ours, theirs = socket.socketpair()
         sys.stdout.flush()
-        self._pid = os.fork()
-        (theirs if self._pid else ours).close()
-        self._channel = (ours if self._pid else theirs).makefile("rwb", 0)
-        if not self._pid:
+        self.pid = os.fork()
+        (theirs if self.pid else ours).close()
+        self._channel = (ours if self.pid else theirs).makefile("rwb", 0)
+        if not self.pid:
             self._be_fork(start, at_step)
 
     def _be_fork(
@@ -105,7 +105,7 @@ class _Run:
         line = b""
         while not line.endswith(b"\n"):
             if not (more := self._channel.read(1 << 20)):
-                raise Failed("it crashed, or ended its own process") if self._pid else os._exit(0)
+                raise Failed("it crashed, or ended its own process") if self.pid else os._exit(0)
             line += more
         message: dict[str, Any] = json.loads(line)
         if "stop" in message:
@@ -114,8 +114,8 @@ class _Run:
 
     def close(self) -> None:
         """Its own children go with the worker's process group."""
-        os.kill(self._pid, signal.SIGKILL)
-        os.waitpid(self._pid, 0)
+        os.kill(self.pid, signal.SIGKILL)
+        os.waitpid(self.pid, 0)
 
 
 class _CleanExit(Exception):
@@ -159,21 +159,22 @@ class _Script(Runnable):
         def at_step(run: _Run, _: int) -> None:
             torch.wait_for_gpu()
             seconds, waited = timing.now() - began[0], timing.seconds_queued() - began[1]
-            # With several threads, one's wait for a core says little.
-            waited *= torch.loaded().get_num_threads() == 1
-            run.send({"seconds": seconds - waited, "bytes": get_maxrss()})
+            alone = torch.loaded().get_num_threads() == 1
+            run.send({"seconds": seconds, "waited": waited, "alone": alone, "bytes": get_maxrss()})
             run.receive()
             began[:] = timing.now(), timing.seconds_queued()
 
         self._timed = _Run(self._start, at_step)
-        wall = self._observed[protocol.START_UP] = self._timed.receive()["seconds"]
+        first = self._timed.receive()
+        self._observed[protocol.START_UP] = first["seconds"] - first["waited"] * first["alone"]
         after_call()
         return {
             "first": None,
-            "wall": wall,
+            "wall": first["seconds"],
             "number": 1,
             "most_turns": self._steps - 1,
-            "alone": False,
+            "alone": first["alone"],
+            "pid": self._timed.pid,
         }
 
     def sample(self, number: int) -> protocol.Sample:
@@ -181,7 +182,7 @@ class _Script(Runnable):
         self._timed.send({})
         step = self._timed.receive()
         self._observed[MEMORY] = step["bytes"]
-        return {"seconds": step["seconds"], "waited": 0.0}
+        return {"seconds": step["seconds"], "waited": step["waited"]}
 
     def observed(self) -> dict[str, float]:
         return self._observed
@@ -209,9 +210,11 @@ class _Script(Runnable):
 
     def _observe(self, placed: bool) -> dict[str, Any]:
         """One run gives the functions that it runs at all, a step's calls, and the last's work."""
+        # A simulation's Python calls are mostly its own.
+        is_real = not gpu.is_simulated()
         places, profiler, last_step = (
             Places(self._suite),
-            cProfile.Profile(),
+            cProfile.Profile(subcalls=is_real, builtins=is_real),
             contextlib.ExitStack(),
         )
         entries: list[list[Any]] = []
@@ -229,9 +232,8 @@ class _Script(Runnable):
             profiler.clear()
             if step == self._steps:
                 python = once.of_calls([(1, e) for stats in entries for e in stats], self._suite)
-                python["functions"] = once.of_calls([(1, e) for e in entries[-2]], self._suite)[
-                    "functions"
-                ]
+                step_calls = [(1, entry) for entry in entries[-2] if is_real]
+                python["functions"] = once.of_calls(step_calls, self._suite)["functions"]
                 run.send({**python, **gpu.with_highest_peak(recorded[0])})
                 run.receive()
             if step == self._steps - 1:

@@ -14,6 +14,15 @@ from collections.abc import Iterable
 
 from ..protocol import GPU_VARIABLE, Work
 
+# TorchScript and Dynamo know torch's own functions, which the simulation replaces. And what it
+# really computes is too small for a pool of threads.
+VARIABLES = {
+    "PYTORCH_JIT": "0",
+    "TORCHDYNAMO_DISABLE": "1",
+    "CUDA_VISIBLE_DEVICES": "0",
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+}
 _installed: list[bool] = []
 
 

@@ -10,27 +10,29 @@ from ..protocol import Device
 # For each kind of kernel, the shares of the device's peak FLOP/s and bandwidth that it reaches.
 # `figures.forecasts` fits them.
 EFFICIENCY = {
-    "product": (0.8, 0.8),
-    "odd product": (0.4, 0.6),
-    "convolution": (0.7, 0.4),
-    "pointwise convolution": (0.7, 0.4),
-    "grouped convolution": (0.3, 0.3),
-    "depthwise convolution": (0.1, 0.6),
-    "attention": (0.7, 0.8),
-    "elementwise": (1.0, 0.9),
-    "strided": (1.0, 0.7),
-    "transposing": (1.0, 0.5),
-    "reduction": (1.0, 0.7),
-    "batch norm": (1.0, 0.8),
-    "layer norm": (1.0, 0.7),
-    "softmax": (1.0, 0.7),
-    "pooling": (1.0, 0.5),
+    "product": (0.95, 0.61),
+    "odd product": (1.0, 0.5),
+    "convolution": (1.0, 0.24),
+    "pointwise convolution": (0.83, 1.0),
+    "grouped convolution": (0.87, 0.31),
+    "depthwise convolution": (0.06, 1.0),
+    "attention": (0.78, 0.79),
+    "elementwise": (1.0, 1.0),
+    "strided": (1.0, 0.94),
+    "transposing": (1.0, 0.57),
+    "reduction": (1.0, 1.0),
+    "batch norm": (1.0, 0.6),
+    "layer norm": (1.0, 1.0),
+    "softmax": (1.0, 0.78),
+    "pooling": (1.0, 0.53),
     "scattering": (1.0, 0.3),
     "factorisation": (0.05, 0.3),
 }
 # The least seconds of any kernel. Then the host's, for a launch, a view and a wait.
 _LEAST = 2e-6
 LAUNCH, VIEW, WAIT = 1e-5, 2.5e-6, 1e-5
+# What the last kernel left in the L2 cache is read so many times as fast as memory.
+_CACHE_SPEED = 4
 # Memory that is not pinned is copied through a buffer that is.
 _LINK_SHARE = {True: 0.8, False: 0.35}
 
@@ -53,7 +55,9 @@ def seconds(kernel: Kernel, device: Device) -> float:
 def ideal_seconds(kernel: Kernel, device: Device) -> tuple[float, float]:
     """Of its arithmetic and of its traffic, at the device's peak rates."""
     rate = device["tflops"][kernel.precision] * 1e12
-    return kernel.flops / rate, kernel.moved / (device["bandwidth_gb_s"] * 1e9)
+    cached = min(kernel.moved, device["cache_mb"] * 1e6)
+    traffic = kernel.moved - cached + cached / _CACHE_SPEED
+    return kernel.flops / rate, traffic / (device["bandwidth_gb_s"] * 1e9)
 
 
 def copy_seconds(size: int, pinned: bool, device: Device) -> float:
