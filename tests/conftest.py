@@ -15,6 +15,7 @@ LONGEST = ["test_end_to_end", "test_suite", "test_sides", "test_compare", "test_
 LONGEST += ["test_ordinary_tests", "test_pytest_suites", "test_commands", "test_workflows"]
 LONGEST += ["test_report_page", "test_site", "test_accepting", "test_storing", "test_work"]
 LONGEST += ["test_whole_tests", "test_account", "test_records_only_save_time", "test_every_kind"]
+LONGEST += ["test_real_size", "test_scripts"]
 
 
 def pytest_collection_modifyitems(items):

@@ -13,8 +13,8 @@ PACKAGE = ROOT / "tools/torchpace"
 ORDER = [
     "errors", "kit", "worker", "basics", "sandbox", "cases", "records", "options", "stats",
     "render", "asvlib", "suites", "checkout", "measure", "reasons", "impact", "compare", "report",
-    "bisection", "calibration", "store", "ranking", "history", "timeline", "regressions", "site",
-    "starter", "project", "github", "cli",
+    "audit", "bisection", "calibration", "store", "ranking", "history", "timeline", "regressions",
+    "site", "starter", "project", "github", "cli",
 ]  # fmt: skip
 MODULES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path

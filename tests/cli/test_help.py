@@ -6,7 +6,7 @@ import typer
 from torchpace.cli import ci, subcommands  # noqa: F401 (importing them registers the commands)
 from torchpace.cli.app import app
 
-MEASURING = {"compare", "explain", "bisect", "run", "regressions"}
+MEASURING = {"compare", "explain", "audit", "bisect", "run", "regressions"}
 READING = {"report", "publish", "merge", "ci pull", "ci push", "ci issues"}
 
 

@@ -9,8 +9,9 @@ import pytest
 from github_standin import DROP, DROP_AFTER, Clock, serving
 from scratch import Scratch, run
 from torchpace.errors import UsageError
-from torchpace.github import comment, rest
+from torchpace.github import comment, rest, runner
 from torchpace.records import Build, CaseVerdict, Comparison, Rule
+from torchpace.records.findings import Finding
 from torchpace.render import tables
 from torchpace.report import formats
 
@@ -226,4 +227,11 @@ def test_runs_that_race_to_the_results_branch_lose_nothing(project, tmp_path):
     assert (
         "not a results branch"
         in clones[0].torchpace("ci", "push", "--branch", "main", status=2).stderr
+    )
+
+
+def test_a_finding_becomes_an_annotation_whose_text_stays_text(capsys):
+    runner.annotate([Finding.at("a,b.py:3", "f", "time", "error", "5% slower\n::stop-commands::x")])
+    assert capsys.readouterr().out == (
+        "::error file=a%2Cb.py,line=3,title=torchpace%3A time::5%25 slower%0A::stop-commands::x\n"
     )

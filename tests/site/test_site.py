@@ -296,18 +296,79 @@ def test_any_two_commits_or_releases_are_compared(long, page):
 
     page.goto(long.page("box*/compare.html"))
     compare("v1", "v2").to_contain_text("No case is shown to have changed")
-    compare(long.commits[110], "v1").to_contain_text("2 faster")
+    compare(long.commits[110], "v1").to_contain_text("1 slower · 1 slower, accepted")
+    expect(page.locator(".notice")).to_contain_text("v1 is the older of the two")
     compare("v1", long.commits[30][:7]).to_contain_text("1 slower · 11 same")
     page.reload()
     expect(page.locator("[data-kind=worse]")).to_contain_text(re.compile(r"1\.(29|3\d)×.*time_1"))
     compare(HOSTILE, "v1").to_contain_text(f'"{HOSTILE}" is no single commit')
-    compare("main", "v1").to_contain_text(re.compile(r"1\.[12]\d× faster"))
     compare("v1", "HEAD").to_contain_text("ValueError: wrong answer")
     page.goto(long.page("attic*/compare.html"))
     compare("v2", "main").to_contain_text("Not compared")
-    expect(page.locator("#comparison")).to_contain_text(f"before: {long.commits[55][:8]}")
+    expect(page.locator("#comparison")).to_contain_text(f"before v2: {long.commits[55][:8]}")
     compare("v1", long.commits[22][:8]).to_contain_text("has no results")
+    expect(page.locator("#summary")).to_have_text("Not compared")
+    expect(page.locator("[data-kind]")).to_have_count(0)
+    page.get_by_role("link", name=f"and {long.commits[20][:8]}").click()
     expect(page.locator("[data-kind=worse]")).to_contain_text("Commit 20")
+
+
+def test_a_front_page_says_what_is_newer_than_its_results(long, page):
+    page.goto(long.page("box*/index.html"))
+    expect(page.locator("[data-unmeasured]")).to_have_count(0)
+    page.goto(long.page("attic*/index.html"))
+    expect(page.locator("[data-unmeasured]")).to_contain_text(
+        "Not measured: v2. main is 64 commits"
+    )
+    assert page.locator("#since").inner_text() == "Since v1"
+    page.get_by_role("link", name="Regressions", exact=True).click()
+    page.get_by_role("link", name="Compare", exact=True).click()
+    assert "attic" in page.url
+
+
+def test_links_lead_to_the_commit_the_step_and_its_fix(long, page):
+    page.goto(long.page("index.html"))
+    card = page.locator("[data-state=recovered]")
+    links = card.locator("a[href*='example.invalid']").evaluate_all("all => all.map(a => a.href)")
+    assert set(links) == {f"https://example.invalid/commit/{long.commits[n]}" for n in (20, 40)}
+    card.get_by_text("time_1").click()
+    assert f"to={long.commits[70][:8]}" in page.url
+    page.set_viewport_size({"width": 800, "height": 400})
+    page.locator(".changes a[href^='#']").last.click()
+    expect(page.locator("[data-chart]").first).to_be_in_viewport()
+    page.goto(page.url.partition("#")[0] + "#from=v2&to=HEAD")
+    expect(page.locator("[data-extent]").first).to_have_text("40 of 120 commits")
+    expect(page.locator(".readout .warn")).to_have_count(0)
+
+
+def test_each_branch_has_a_timeline_of_its_own(project, page):
+    project.configure(branches=["main", "next"])
+    shared = commit_many(project, ["Shared"] * 3)
+    project.git("switch", "-c", "next")
+    ahead = [project.commit(f"Ahead {number}") for number in range(3)]
+    project.git("switch", "main")
+    measure(
+        project, [*shared, *ahead], [counter("m.track_n")], lambda _, n: 1 + (n > 3), anchored=False
+    )
+    torchpace.Project(project.path).publish(asv_pages="never")
+    page.goto((project.path / "html/index.html").as_uri())
+    page.locator("[data-switch]").get_by_text("Commits of main").click()
+    expect(page.locator("#comparison")).to_contain_text("No case is shown to have changed")
+    page.locator("[data-switch]").get_by_text("Commits of next").click()
+    expect(page.locator("[data-kind=worse]")).to_contain_text("Ahead 1")
+
+
+def test_a_stored_ranking_is_on_its_workloads_page(project, page):
+    suite = SUITE.replace('["kind"]', '["variant"]')
+    project.commit("Variants", {"benchmarks/suite.py": suite, **costs(b=0.5)})
+    project.torchpace("run")
+    project.torchpace("rank", "--store", "--repeats=7")
+    project.torchpace("publish", "--asv-pages=never")
+    page.goto((project.path / "html/index.html").as_uri())
+    expect(page.locator(".cases").first).to_contain_text("ranked in pairs")
+    page.locator(".cases h3 a").first.click()
+    expect(page.locator(".ranking")).to_contain_text(re.compile(r"(1\.9\d|2\.0\d)×"))
+    expect(page.locator("[data-plot=speed-ups] title").last).to_contain_text("not the fastest")
 
 
 def test_variants_are_in_their_true_order_and_raw_times_are_not_ranked(long, page):

@@ -1,6 +1,8 @@
 """The recorder of work: exact at any length, and never silent about what it could not count."""
 
+import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from libraries import LAX, OPTIONS, library, states
 from torchpace.worker.probes import chunks, work
@@ -38,3 +40,56 @@ def test_nothing_passes_for_want_of_one_of_torchs_private_interfaces(tmp_path):
     data, _ = project.compare(*OPTIONS, *LAX, status=3)
     assert states(data) == {"work": "not judged"}
     assert "_enable_profiler" in data["edits"][0]["cause"]
+
+
+X, INDEX, ONE = torch.ones(3), torch.tensor([0, 1, 2]), torch.ones(())
+MASK, LAYER = INDEX > 0, torch.nn.Linear(3, 3)
+
+
+@pytest.mark.parametrize(
+    ("call", "waits"),
+    [
+        (lambda: X.clone().__setitem__(MASK, 1.0), 0),
+        (lambda: X.clone().__setitem__(MASK, ONE), 1),
+        (lambda: X[INDEX], 0),
+        (lambda: X[MASK], 1),
+        (lambda: bool(ONE), 1),
+        (lambda: torch.nn.functional.one_hot(INDEX, 3), 0),
+        (lambda: torch.nn.functional.one_hot(INDEX), 1),
+        (lambda: X.repeat_interleave(2), 0),
+        (lambda: X.repeat_interleave(INDEX, output_size=3), 0),
+        (lambda: X.repeat_interleave(INDEX), 1),
+        (lambda: torch.linalg.inv_ex(torch.eye(2)), 0),
+        (lambda: torch.linalg.inv(torch.eye(2)), 1),
+        (lambda: INDEX.bincount(), 1),
+        (lambda: X.cpu().numpy(), 1),
+        (lambda: repr(X), 1),
+        (lambda: torch.cuda.empty_cache(), 1),
+        (lambda: list(torch.utils.data.DataLoader(X, shuffle=True)), 0),
+        (lambda: [LAYER(X).sum().backward(), torch.optim.Adam(LAYER.parameters()).step()], 0),
+    ],
+)
+def test_the_waits_are_those_of_a_gpu(call, waits):
+    assert work.record(call)["counts"]["synchronisations"] == waits
+
+
+def test_flops_are_torchs_own_and_a_view_or_an_idle_cast_is_no_operator():
+    layer, images = torch.nn.Conv2d(4, 6, 3, stride=2, groups=2, bias=False), torch.ones(2, 4, 9, 9)
+    left, right = torch.ones(2, 5, 7), torch.ones(7, 3)
+    for call in lambda: layer(images), lambda: left.float().flatten(0, 1).contiguous() @ right:
+        with FlopCounterMode(display=False) as theirs:
+            call()
+        counts = work.record(call)["counts"]
+        assert (counts["flops"], counts["operators"]) == (theirs.get_total_flops(), 1)
+    assert counts["moved_bytes"] == 4 * (70 + 21 + 30)
+
+
+def test_what_outlives_a_call_is_counted_and_what_only_awaits_the_collector_is_not():
+    kept = []
+
+    def call():
+        cycle = [torch.ones(1000)]
+        cycle.append(cycle)
+        kept.append(torch.ones(100))
+
+    assert work.record(call)["counts"]["kept_bytes"] == 400

@@ -127,6 +127,10 @@ class Forecasts:
         models, of_kind, counts, *ideal = map(numpy.array, zip(*launches, strict=True))
         start = numpy.log([_PRIOR.get(kind, (1, 0.6)) for kind in kinds]).ravel()
 
+        # timm's unaligned products are all bound by memory, and so say nothing of their arithmetic.
+        upper = numpy.full(len(start), 1e-6)
+        upper[2 * kinds.index("odd product")] = numpy.log(0.25) + 1e-6
+
         def residuals(logs: Any) -> Any:
             shares = numpy.exp(logs).reshape(-1, 2)[of_kind]
             seconds = counts * numpy.hypot(ideal[0] / shares[:, 0], ideal[1] / shares[:, 1])
@@ -135,7 +139,7 @@ class Forecasts:
             return numpy.concatenate([errors, 0.1 * (logs - start)])
 
         best = optimize.least_squares(
-            residuals, start, bounds=(-5, 1e-6), loss="soft_l1", f_scale=0.1
+            residuals, start, bounds=(-5, upper), loss="soft_l1", f_scale=0.1
         )
         shares = numpy.exp(best.x).reshape(-1, 2).round(2).tolist()
         return dict(zip(kinds, map(tuple, shares), strict=True))
@@ -143,7 +147,7 @@ class Forecasts:
 
 _PRIOR = {
     **dict.fromkeys(("product", "convolution", "pointwise convolution", "attention"), (0.7, 0.7)),
-    **dict.fromkeys(("odd product", "grouped convolution", "depthwise convolution"), (0.3, 0.5)),
+    **dict.fromkeys(("odd product", "grouped convolution", "depthwise convolution"), (0.25, 0.5)),
     "elementwise": (1, 0.9),
     "scattering": (1, 0.3),
     "factorisation": (0.05, 0.3),

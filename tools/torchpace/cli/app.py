@@ -151,6 +151,7 @@ def _print_version(wanted: bool) -> None:
     epilog=examples(
         "run                 benchmark HEAD and store the results",
         "compare             did my edits make anything slower, and why?",
+        "audit               what should I fix first?",
         "rank                which variant is fastest?",
         "publish --serve     browse the history",
     )

@@ -19,7 +19,7 @@ ci = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(ci, name="ci", help="The steps of the GitHub workflows.")
 
 
-@command(requests.Results, "ci pull", without=[*BUILDING, "size", "repo"], group=ci)
+@command(requests.Results, "ci pull", without=[*BUILDING, "size", "repo", "gpu"], group=ci)
 def pull(keywords: Keywords) -> None:
     """Merge the results branch into the results folder."""
     from torchpace.github.branch import ResultsBranch
@@ -30,7 +30,7 @@ def pull(keywords: Keywords) -> None:
         terminal.say(ResultsBranch(workspace, request.remote, request.branch).pull())
 
 
-@command(requests.Results, "ci push", without=[*BUILDING, "size", "repo"], group=ci)
+@command(requests.Results, "ci push", without=[*BUILDING, "size", "repo", "gpu"], group=ci)
 def push(keywords: Keywords) -> None:
     """Merge the results folder into the results branch. Runs that race lose nothing."""
     from torchpace.github.branch import ResultsBranch
@@ -66,7 +66,7 @@ def comment(
 @command(
     requests.Issues,
     "ci issues --site https://example.github.io/project --label slow",
-    without=[*BUILDING, "size"],
+    without=[*BUILDING, "size", "gpu"],
     group=ci,
 )
 def issues(keywords: Keywords) -> None:

@@ -45,6 +45,7 @@ def init(keywords: Keywords) -> None:
     "compare main...HEAD --markdown pr.md  from the merge base",
     "compare --floor 10% --fail-on inconclusive,removed",
     "compare --list                        what the change reaches; nothing is timed",
+    "compare --command 'python train.py' --steps 5 --gpu a100",
     "compare torch==2.13.0 torch==2.14.1",
     "compare master my-branch --subject ignite --repo ~/ignite",
 )
@@ -75,12 +76,33 @@ def compare(
 )
 def explain(keywords: Keywords) -> None:
     """Show a case's operators, memory and Python calls, or how they differ."""
+    from torchpace.project import outputs
     from torchpace.reasons import explain, profile_tables
 
     request = requests.Explain(**keywords)
+    files = outputs.ready(request)
     with open_workspace(request) as workspace:
         explanation = explain.explain(workspace, request)
+    outputs.write(explanation.as_record(), files)
     profile_tables.show(explanation)
+
+
+@command(
+    requests.Audit,
+    "audit --tests tests",
+    "audit --command 'python train.py' --steps 3 --gpu a100",
+)
+def audit(
+    keywords: Keywords,
+    everything: Annotated[bool, typer.Option("--all", help="Not only the first ten.")] = False,
+) -> int:
+    """Rank what costs most and could be avoided, with no change to compare."""
+    from torchpace.audit import audit_report
+
+    with open_project() as project:
+        result = project.audit(**keywords)
+    audit_report.show(result, everything)
+    return result.exit_status
 
 
 @command(
@@ -256,7 +278,7 @@ def merge(keywords: Keywords) -> int:
         return result.exit_status
     if files or request.fail_on:
         raise UsageError(
-            "--json, --markdown, --html and --fail-on are for merging comparisons, not results"
+            "--fail-on, and the files to write, are for merging comparisons, not results"
         )
     with open_workspace(request) as workspace:
         return merge.results(folders, workspace.results, workspace.note).show()

@@ -98,9 +98,9 @@ class Results:
 
     def _is_telling(self, row: CaseVerdict) -> bool:
         is_followed = self._options.question or self._options.grown
-        return bool(
-            row.counter in (None, "cost", *FORECASTS) or row.verdict != "same" or is_followed
-        )
+        is_forecast = row.counter in FORECASTS and (row.grown_from or not row.of_test)
+        is_main = is_forecast or row.counter in (None, "cost")
+        return bool(is_main or row.verdict != "same" or is_followed)
 
     def explain(self, launcher: Launcher, step: Step, stage: str) -> None:
         """A timed case that ran the change has its profiles already. Others are run again."""
@@ -129,6 +129,9 @@ class Results:
         rows += (self._leak(whole, row) for whole, row in work_rows if row.leak)
         size = triage.sides[1].variables["TORCHPACE_SIZE"]
         result = self._options.result(base, head, size, rows)
+        head_side = triage.sides[1]
+        threads = {**head_side.suite.variables, **head_side.variables}.get("OMP_NUM_THREADS", "")
+        result.threads = int(threads) if threads.isdigit() else None
         result.rule, result.work = self._scheduler.rule, [row for _, row in work_rows]
         result.notes = [*_huge_floors(judged), *filter(None, map(_start_up, rows))]
         result.notes += forecasts.caveats(triage.measurements)

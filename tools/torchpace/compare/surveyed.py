@@ -218,7 +218,10 @@ class SurveyedTriage(Triage):
             ]
         screened = {case: self._test(case) for case in self._tests if not case.stopped}
         usable = [case for case, test in screened.items() if not test.is_far_slower]
-        usable.sort(key=lambda case: screened[case].case not in self._timed)
+        # Each try at a size runs the test up to its call again.
+        usable.sort(
+            key=lambda c: (screened[c].head.seconds > 1, screened[c].case not in self._timed)
+        )
         self.workspace.step("growing the calls", 0, 1, "")
         self._calls.grow(
             launcher,
@@ -312,7 +315,11 @@ class SurveyedTriage(Triage):
 
     def add_to(self, result: Comparison) -> None:
         counted = [case for case in self._tests if _is_counted(case)]
-        result.work = self._work.rows(counted)
+        # Only a grown call shows what each call copies to a GPU, apart from what its test sets up.
+        grown = [
+            case for case in self.measurements if case not in self._tests and self.options.device
+        ]
+        result.work = self._work.rows([*counted, *filter(_is_counted, grown)])
         result.tests = self._account.tally(counted, self.sides[1].contents.source)
         if self.coverage:
             result.notes += self.coverage.notes

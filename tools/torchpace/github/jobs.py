@@ -97,6 +97,7 @@ class Job:
         if quiet:
             files.write(folder / comment.QUIET, "")
         paths = {"json": folder / "comparison.json", "html": folder / "comparison.html"}
+        paths["sarif"] = folder / "comparison.sarif"
         if not self._shard:
             paths["markdown"] = Path(runner.variable("GITHUB_STEP_SUMMARY"))
         try:
@@ -108,6 +109,7 @@ class Job:
         for name in self._removed_configs(repository, base):
             result.notes.append(f"This change removes {name}, so no benchmark of it ran. {REVIEW}")
         formats.show(outputs.write(result, paths), **showing)
+        runner.annotate(result.findings)
         return result.exit_status
 
     def _removed_configs(self, repository: Repository, base: str) -> list[str]:

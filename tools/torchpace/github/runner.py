@@ -2,12 +2,18 @@
 
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from torchpace.basics import files
 from torchpace.checkout.git import Repository
 from torchpace.errors import UsageError
+from torchpace.records.findings import Finding
+
+# What a workflow command would otherwise read as its own.
+_IN_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
+_IN_PROPERTY = {**_IN_MESSAGE, **str.maketrans({":": "%3A", ",": "%2C"})}
 
 
 def variable(name: str) -> str:
@@ -57,3 +63,16 @@ def compared() -> tuple[str, str]:
     if group := payload.get("merge_group"):
         return group["base_sha"], group["head_sha"]
     raise UsageError("a verdict needs a pull_request or a merge_group event. Name them under `on:`")
+
+
+def annotate(findings: Sequence[Finding]) -> None:
+    """Put them on the pull request's lines. GitHub takes ten of each level from one step."""
+    for severity, level in ("error", "error"), ("warning", "warning"), ("note", "notice"):
+        for finding in [each for each in findings if each.severity == severity][:10]:
+            named = {
+                "file": finding.path,
+                "line": finding.line,
+                "title": f"torchpace: {finding.kind}",
+            }
+            properties = (f"{k}={str(v).translate(_IN_PROPERTY)}" for k, v in named.items() if v)
+            print(f"::{level} {','.join(properties)}::{finding.message.translate(_IN_MESSAGE)}")

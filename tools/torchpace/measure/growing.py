@@ -66,6 +66,17 @@ def grow(
     return [SideCase(side, _case(test, call, growth, size, tested)) for side, test in tests]
 
 
+def halved(side_case: SideCase) -> SideCase:
+    """The same grown call, with each of its dimensions half as long."""
+    case = side_case.case
+    spec = case.id["grown"]
+    growth = {**spec["growth"], "factor": spec["growth"]["factor"] // 2}
+    own = {**case.id, "grown": {**spec, "growth": growth}}
+    return side_case._replace(
+        case=dataclasses.replace(case, benchmark=case.benchmark | {"id": own})
+    )
+
+
 def _case(test: Case, call: SeenCall, growth: Growth, size: str, tested: str) -> Case:
     spec = protocol.GrownSpec(call=call["id"], backward=call["backward"], growth=growth)
     name = f"{test.label}:{call['id']['function']}"
@@ -90,6 +101,8 @@ class _Search:
     scale: int
 
     def __post_init__(self) -> None:
+        # The first call may import, or fill a cache.
+        self._try(_AS_TESTED)
         self._tested = self._try(_AS_TESTED)
         first = self._tested[0]
         self._shapes, self._numbers = sizes.by_size(first["shapes"]), first["numbers"]

@@ -161,6 +161,8 @@ def _tracing(launcher: Launcher, measurement: Measurement, need: NextRound) -> T
 def _wrote_the_same_file(measurement: Measurement, workers: Workers) -> bool:
     measurement.traces = {side_case: workers.traces[side_case] for side_case in workers.children}
     written = [path for trace in measurement.traces.values() for path in trace.wrote]
+    # A lock is made to be shared, as a model hub's is.
+    written = [path for path in written if not path.endswith(".lock")]
     if shared := sorted(path for path in written if written.count(path) > 1):
         measurement.clash, measurement.traces = f"each writes {shared[0]}", {}
     return bool(shared)

@@ -33,6 +33,7 @@ class Compare(Judging, SideVariables, Stepping):
     json: shared.Json = None
     markdown: shared.Markdown = None
     html: shared.Html = None
+    sarif: shared.Sarif = None
     # Only the workflows set this. The comparison uses this commit's config if that works, so that a
     # pull request cannot loosen the config that judges it.
     config_of: str | None = None
@@ -81,6 +82,16 @@ class Explain(SideVariables, Stepping):
     output: Annotated[
         StrPath | None, Flag("For the trace and generated code.", "DIR", short="-o")
     ] = None
+    json: shared.Json = None
+
+
+@dataclass(kw_only=True)
+class Audit(CaseFilters, Stepping):
+    budget: Annotated[float, Flag("Start no further case after this long.", "SECONDS", least=0)] = (
+        120
+    )
+    json: shared.Json = None
+    sarif: shared.Sarif = None
 
 
 @dataclass
@@ -119,6 +130,7 @@ class Merge(Common):
     json: shared.Json = None
     markdown: shared.Markdown = None
     html: shared.Html = None
+    sarif: shared.Sarif = None
     fail_on: shared.FailOn = ()
 
 

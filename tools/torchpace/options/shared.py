@@ -27,8 +27,9 @@ Tests = Annotated[
     StrPath | None, Flag("Use these ordinary pytest tests.", "PATH", cli_type=list[str])
 ]
 # A field of one of these names says where the result is written in that format.
-FORMATS = ("json", "markdown", "csv", "html")
+FORMATS = ("json", "markdown", "csv", "html", "sarif")
 Json = Annotated[StrPath | None, Flag("Write the result as JSON.", "FILE")]
+Sarif = Annotated[StrPath | None, Flag("Write the findings as SARIF.", "FILE")]
 Markdown = Annotated[StrPath | None, Flag("Write the result as Markdown.", "FILE")]
 Html = Annotated[StrPath | None, Flag("Write the result as one offline page.", "FILE")]
 

@@ -17,6 +17,7 @@ from torchpace.options import requests
 from torchpace.options.flags import StrPath
 from torchpace.options.shared import Common
 from torchpace.project import outputs
+from torchpace.records.findings import Audit
 from torchpace.records.regressions import Regressions
 
 _Keywords = ParamSpec("_Keywords")
@@ -89,6 +90,13 @@ class Project:
         from torchpace.project.comparing import compare
 
         return compare(Workspace(self.path, request), request)
+
+    @_command(requests.Audit)
+    def audit(self, request: requests.Audit) -> Audit:
+        """What costs most in the working tree and could be avoided, each at its line."""
+        from torchpace.audit.audit import audit
+
+        return audit(Workspace(self.path, request), request)
 
     @_command(requests.Run)
     def run(self, request: requests.Run) -> records.RunSummary:

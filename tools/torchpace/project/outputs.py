@@ -10,10 +10,11 @@ from torchpace.options.flags import Request
 from torchpace.options.shared import FORMATS
 from torchpace.ranking import ranking_tables
 from torchpace.records import Comparison, Document, Ranking, Report
+from torchpace.records.findings import Audit
 from torchpace.records.regressions import Regressions
 from torchpace.regressions import regression_report
 from torchpace.render import tables
-from torchpace.report import formats
+from torchpace.report import formats, sarif
 from torchpace.store import stored_tables
 
 _Document = TypeVar("_Document", bound=Document)
@@ -39,6 +40,8 @@ def text(result: Document, form: str) -> str:
     if form == "html":
         from torchpace.ranking import ranking_page
     match result, form:
+        case Comparison() | Audit() as judged, "sarif":
+            return sarif.text(judged.findings)
         case Comparison() as comparison, "markdown":
             return formats.as_markdown(comparison)
         case Comparison() as comparison, "html":

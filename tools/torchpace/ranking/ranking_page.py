@@ -95,11 +95,16 @@ def _bar(row: RankRow, axis: LinearAxis) -> dict[str, Any]:
     return {
         "label": _shortened(row.variant),
         "value": f"{units.ratio(_speedup(row))}×",
-        "title": f"{row.variant}: {ranking_cells.speedup(row)}, {row.standing}",
+        "title": f"{row.variant}: {_in_words(row)}",
         "at": axis(_speedup(row)),
         "interval": [axis(end) for end in row.interval or ()],
         "best": row.standing in ("fastest", "tie"),
     }
+
+
+def _in_words(row: RankRow) -> str:
+    speed = "the baseline" if row.baseline else f"{ranking_cells.speedup(row)} the baseline's speed"
+    return f"{speed}; {'not the fastest' if row.standing == 'slower' else row.standing}"
 
 
 def _trade_off_plot(group: RowGroup) -> dict[str, Any] | None:

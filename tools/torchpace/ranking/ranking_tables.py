@@ -18,6 +18,7 @@ from torchpace.render.tables import Table
 _MOST_ABREAST = 5
 # The most benchmarks that the headline or a warning names.
 _MOST_NAMED = 6
+_CLOSE_COSINE = 0.99
 
 
 def headline(ranking: Ranking) -> str:
@@ -157,6 +158,12 @@ def warnings(section: Section) -> list[str]:
     if unchecked := _unchecked(section.rows):
         names = units.some(unchecked, _MOST_NAMED)
         lines.append(f"Answers were not checked for {names}: a fast one may be wrong.")
+    for row in section.rows:
+        if row.standing in ("fastest", "tie") and (row.cosine or 1) < _CLOSE_COSINE:
+            lines.append(
+                f"{row.variant} leads, but its answer is far from the baseline's: their cosine is"
+                f" {row.cosine:.2f}."
+            )
     return lines
 
 

@@ -20,7 +20,7 @@ from torchpace.measure.workers import SideCase
 from torchpace.options import shared
 from torchpace.options.requests import Explain
 from torchpace.reasons import edits, flames, profiling, why
-from torchpace.records.profiles import Profile
+from torchpace.records.profiles import Explained, Profile
 from torchpace.suites.base import Suite
 from torchpace.worker import protocol
 
@@ -36,6 +36,10 @@ class Explanation(NamedTuple):
     why: list[str]
     # The flame graph, if the case has one.
     page: Path | None
+
+    def as_record(self) -> Explained:
+        base = self.profiles[0] if len(self.profiles) > 1 else None
+        return Explained(case=self.case.label, why=self.why, base=base, head=self.profiles[-1])
 
 
 def explain(workspace: Workspace, request: Explain) -> Explanation:

@@ -26,7 +26,7 @@ class _Cost:
 
 
 def boxes(profiles: Sequence[Profile], most: int = _IN_EXPLAIN) -> list[Box]:
-    """The `most` widest boxes, each after its parent. The first is the whole call."""
+    """The `most` widest boxes, in the order in which they run. The first is the whole call."""
     if not (profiles and all(profile.stacks for profile in profiles)):
         return []
     costs = _costs(profiles)
@@ -36,7 +36,8 @@ def boxes(profiles: Sequence[Profile], most: int = _IN_EXPLAIN) -> list[Box]:
         shares = (cost.seconds / total for cost, total in zip(costs[frames], totals, strict=True))
         return -max(shares), len(frames)
 
-    shown = sorted(costs, key=widest_first)[:most]
+    widest = set(sorted(costs, key=widest_first)[:most])
+    shown = [frames for frames in costs if frames in widest]
     indexes = {frames: index for index, frames in enumerate(shown)}
     return [
         Box(
@@ -51,7 +52,7 @@ def boxes(profiles: Sequence[Profile], most: int = _IN_EXPLAIN) -> list[Box]:
 
 def _costs(profiles: Sequence[Profile]) -> dict[_Frames, list[_Cost]]:
     costs: dict[_Frames, list[_Cost]] = collections.defaultdict(lambda: [_Cost() for _ in profiles])
-    for side, profile in enumerate(profiles):
+    for side, profile in reversed(list(enumerate(profiles))):
         for stack in profile.stacks:
             for depth in range(len(stack.frames) + 1):
                 cost = costs[stack.frames[:depth]][side]

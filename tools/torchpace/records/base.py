@@ -9,7 +9,10 @@ from torchpace.errors import Exit
 Interval = tuple[float, float]
 WORKING_TREE = "working tree"
 # As docs/figures.md has it.
-FORECAST_ERROR = "Against published times, its median error is 10% for a step, and 4% for a ratio."
+FORECAST_ERROR = (
+    "Its median error against published times is 9% for image models, 4% for the ratio of two, and"
+    " 25% for BERT in training."
+)
 
 
 class Record(pydantic.BaseModel):

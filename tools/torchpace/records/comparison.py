@@ -317,6 +317,8 @@ class Comparison(Result):
     ended_by: Literal["deadline", "interrupt", "list"] | None = None
     # Whether anything was to be timed. Otherwise the verdict is from counts alone.
     timed: bool = True
+    # The head's OMP_NUM_THREADS, if it has that.
+    threads: int | None = None
     # The simulated GPU whose forecasts it compares.
     gpu: Gpu | None = None
     # What fails the check besides regressions, as in `--fail-on`.

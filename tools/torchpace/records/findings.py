@@ -2,7 +2,10 @@
 
 from typing import Literal
 
-from torchpace.records.base import Record
+import pydantic
+
+from torchpace.errors import Exit
+from torchpace.records.base import Gpu, Record, Result
 
 Severity = Literal["error", "warning", "note"]
 
@@ -31,3 +34,26 @@ class Finding(Record):
             severity=severity,
             message=message,
         )
+
+
+class Audit(Result):
+    """What `audit` gives. The findings that cost most come first."""
+
+    findings: list[Finding]
+    # The cases or calls that were recorded, and the cases that there was no time for.
+    recorded: int
+    not_reached: int
+    # By label, why each case that gave no record gave none.
+    left_out: dict[str, str]
+    gpu: Gpu | None
+    seconds: float
+
+    @pydantic.computed_field  # type: ignore[prop-decorator]
+    @property
+    def passed(self) -> bool:
+        """Its findings are advice, so it fails only where it could look at nothing."""
+        return self.recorded > 0
+
+    @property
+    def exit_status(self) -> Exit:
+        return Exit.FINE if self.passed else Exit.BROKEN

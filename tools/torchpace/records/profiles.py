@@ -4,7 +4,7 @@
 
 from typing import Literal, NamedTuple
 
-from torchpace.records.base import Record
+from torchpace.records.base import Document, Record
 from torchpace.worker import formulas
 
 # What a case's value measures, which decides what can explain it. "resident" is for `peakmem_`,
@@ -202,3 +202,12 @@ class Profile(Record):
     # On a simulated GPU, where the operators' seconds are forecasts too.
     forecast: Forecast | None = None
     files: list[str] = []
+
+
+class Explained(Document):
+    """What `explain --json` writes. With one side, that is the head."""
+
+    case: str
+    why: list[str]
+    base: Profile | None = None
+    head: Profile

@@ -21,14 +21,8 @@ def templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    environment.globals.update(units=units, inline=lambda name: Markup(asset(name)), plotly=_plotly)
+    environment.globals.update(units=units, inline=lambda name: Markup(asset(name)))
     return environment
-
-
-def _plotly() -> Markup:
-    from plotly.offline import get_plotlyjs
-
-    return Markup(get_plotlyjs())
 
 
 def asset(name: str) -> str:

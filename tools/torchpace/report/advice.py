@@ -157,8 +157,8 @@ def _finish(comparison: Comparison, verdicts: Iterable[CaseVerdict]) -> Suggesti
 
 def _compare_command(comparison: Comparison, chosen: Sequence[CaseVerdict], *options: str) -> str:
     command = ["torchpace", "compare", *comparison.command, *options]
-    for case in chosen:
-        name = case.grown_from or (_whole(case) if case.of_test else case.shown)
+    names = (case.grown_from or (_whole(case) if case.of_test else case.shown) for case in chosen)
+    for name in dict.fromkeys(names):
         # Without parameters, a name would also find those that start with it.
         command += ["-b", _pattern(name) if name.endswith(")") else cases.exactly(name)]
     return shlex.join(command)

@@ -126,10 +126,12 @@ def meanings(comparison: Comparison) -> dict[str, str]:
     """What each word for an unchanged case means."""
     rule = comparison.rule
     margin = f"{max(rule.threshold, rule.floor) * 100:g}%"
-    if any(case.floor is not None for case in comparison.cases):
-        margin += " or the case's own floor"
+    if floors := sorted({case.floor for case in comparison.cases if case.floor and case.pairs}):
+        least, most = (f"{max(rule.threshold, f) * 100:g}%" for f in (floors[0], floors[-1]))
+        is_alike = least == most and all(case.floor for case in comparison.cases if case.pairs)
+        margin = least if is_alike else "each case's floor"
     return {
-        "same": f"measured closely, and within {margin}",
+        "same": f"{'by forecast,' if comparison.gpu else 'measured closely, and'} within {margin}",
         "counted": "not timed, so only their counts were compared",
         "screened": "seemingly out of the change's reach, and checked only for a change of 25%",
         "identical": "running none of the change, and so not timed",

@@ -18,7 +18,7 @@ _ROUND_FACTORS = (
 _MARGIN, _BETWEEN_TICKS = 4, 13
 _CAPTION = (
     "A dot is the ratio, and its line the 95% interval; a dotted line has no interval yet. A hollow"
-    " dot is undecided, and an arrow lies beyond the axis. The band is the threshold."
+    " dot is undecided, and an arrow lies beyond the axis."
 )
 
 
@@ -60,8 +60,10 @@ def section(cases: Sequence[CaseVerdict], threshold: float) -> Chart | None:
     plotted = measured[:_MOST_PLOTTED]
     if not plotted:
         return None
+    # Tests and grown calls have floors of their own. The band is the narrowest that applies.
+    threshold = max(threshold, min(case.floor or 0 for case in plotted))
     axis = _axis(plotted, threshold)
-    caption = _CAPTION
+    caption = f"{_CAPTION} The band is {100 * threshold:g}%."
     if len(measured) > len(plotted):
         caption += f" These are the first {len(plotted)} of {len(measured):,}."
     return Chart(

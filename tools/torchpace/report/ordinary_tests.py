@@ -1,7 +1,7 @@
 """What became of a project's ordinary tests, in words."""
 
 import collections
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from torchpace.basics import units
 from torchpace.records import Comparison
@@ -35,8 +35,18 @@ def scope(comparison: Comparison) -> list[str]:
     }
     not_run = [place for place, function in tests.lines_not_run.items() if function not in unseen]
     if not_run and tests.screened:
-        return [line, f"No test ran these edited lines: {units.some(not_run, 5)}."]
+        return [line, f"No test ran these edited lines: {units.some(_as_ranges(not_run), 5)}."]
     return [line]
+
+
+def _as_ranges(places: Sequence[str]) -> list[str]:
+    """Lines that follow one another become one place, such as "a.py:3-7"."""
+    runs: list[tuple[str, list[int]]] = []
+    for path, _, line in (place.rpartition(":") for place in places):
+        if not (runs and runs[-1][0] == path and runs[-1][1][-1] + 1 == int(line)):
+            runs.append((path, []))
+        runs[-1][1].append(int(line))
+    return [f"{path}:{lines[0]}" + (f"-{lines[-1]}" if lines[1:] else "") for path, lines in runs]
 
 
 def left_out(comparison: Comparison, everything: bool = False) -> FoldedLists | None:

@@ -20,6 +20,9 @@ _ENDINGS = {
     "deadline": "The deadline ended this comparison before it was complete.",
     "interrupt": "This comparison was interrupted, so it is no verdict on the change.",
 }
+_ONE_THREAD = (
+    ' Unless those are what you measure, set "threads": 1 in the config, or OMP_NUM_THREADS=1.'
+)
 _BASES = {
     "screened": "Screened cases seem out of the change's reach, and had a short look",
     "identical": "Identical cases run none of the change, and were not timed",
@@ -139,11 +142,10 @@ def _nothing_measured(comparison: Comparison) -> list[str]:
 
 def _threads(comparison: Comparison) -> list[str]:
     undecided = (case for case in comparison.cases if case.verdict == "inconclusive")
-    names = [case.shown for case in undecided if case.threaded]
+    names = [case.shown for case in undecided if case.threaded and not case.of_test]
     if not names:
         return []
     return [
         f"{units.some(names, 3)} ran on several threads or processes, which a busy machine"
-        ' disturbs. Unless those are what you measure, set "threads": 1 in the config, or'
-        " OMP_NUM_THREADS=1."
+        f" disturbs.{'' if comparison.threads == 1 else _ONE_THREAD}"
     ]

@@ -73,7 +73,8 @@ def _site(
     # The site is public, so it must not show this machine's folders.
     private_prefix = f"{workspace.results.parent}/"
     return writer.Site(
-        project=workspace.name,
+        project=workspace.name
+        + (f": forecasts for the {workspace.gpu.title}" if workspace.gpu else ""),
         project_url=asv_site.web_address(workspace.conf.project_url),
         timelines=history.timelines,
         regressions=RegressionSurvey(workspace, history.timelines, history.ancestry).result(),

@@ -143,16 +143,16 @@ def _compared(view: TimelineView, commits: CommitCatalogue) -> dict[str, Any]:
 
 def _compared_case(view: TimelineView, commits: CommitCatalogue, series: Series) -> dict[str, Any]:
     key = series.case.key
-    # Only the newest failure's reason is at hand.
-    failure = None
-    if series.standing == "failing":
-        failure = [series.failing_since, (series.reason or "asv stored no reason")[:300]]
+    creep = view.creep.get(key)
+    failures = [(at, (why or "asv stored no reason")[:300]) for at, why in series.failures.items()]
     return {
         "label": view.label(series),
         "page": f"{view.case_slug(series)}.html",
         "unit": series.case.unit,
         "better": series.case.better,
-        "failure": failure,
+        "failures": failures,
+        "creep": creep
+        and [*(view.index.measured[c] for c in (creep.since, creep.commit)), creep.ratio],
         "stretches": [
             {
                 "paired": stretch.kind == "anchored",

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from torchpace import cases
+from torchpace.basics import units
 from torchpace.records.regressions import CaseStep, Creep, OnTimeline, Regression, Regressions
 from torchpace.site import whole_suite
 from torchpace.site.commits import CommitCatalogue, day
@@ -33,6 +34,7 @@ class TimelineView:
         thresholds: Mapping[str, float],
     ) -> None:
         self.timeline, self.title, self.points = timeline, title, timeline.points
+        self._commits = commits
         self.last = len(self.points) - 1
         self.noun = "release" if timeline.package else "commit"
         self.folder = _folder(timeline)
@@ -156,11 +158,30 @@ class TimelineView:
 
     @functools.cached_property
     def release(self) -> str | None:
-        """What the newest point is compared with: the last tag or release before it."""
+        """What the newest point is compared with: the last measured tag or release before it."""
         if self.timeline.package:
             return self.points[-2].label if self.last else None
-        earlier = [name for name, (_, point) in self.tags.items() if point < self.last]
+        measured = self.index.measured
+        earlier = [name for name, (c, at) in self.tags.items() if at < self.last and c in measured]
         return max(reversed(earlier), key=lambda name: self.tags[name][1], default=None)
+
+    @functools.cached_property
+    def unmeasured(self) -> list[str]:
+        """In words, the releases and commits that are newer than those with results."""
+        newest = max(
+            (at for commit, at in self.tags.values() if commit in self.index.measured), default=0
+        )
+        tags = [
+            n for n, (c, at) in self.tags.items() if at >= newest and c not in self.index.measured
+        ]
+        sentences = [f"Not measured: {units.some(tags[::-1], 5)}."] if tags else []
+        for branch in self.timeline.branches:
+            commit, at = self.tips.get(branch, ("", 0))
+            if commit and (behind := self._commits.count(self.points[at].hash, commit)):
+                sentences.append(
+                    f"{branch} is {units.count(behind, 'commit')} ahead of its newest results."
+                )
+        return sentences
 
     @functools.cached_property
     def mean(self) -> whole_suite.GeometricMean | None:
@@ -202,15 +223,16 @@ class TimelineView:
         last = self.points[self.index.measured[creep.commit]]
         return f"#from={first.label}&to={last.label}"
 
-    def around(self, commit: str) -> str:
-        """The URL fragment that opens a chart at a commit, with the points near it."""
+    def around(self, commit: str, fixed_at: str | None = None) -> str:
+        """The URL fragment that opens a chart at a commit, with the points near it and its fix."""
         at = self.last
         if commit in self.index.newest:
             at = min(at, self.index.first_with(commit))
         if self.last <= _LONG_HISTORY:
             return f"#at={self.points[at].label}"
         first = self.points[max(0, at - _ZOOM_POINTS)]
-        last = self.points[min(self.last, at + _ZOOM_POINTS)]
+        end = self.index.first_with(fixed_at) if fixed_at and fixed_at in self.index.newest else at
+        last = self.points[min(self.last, end + _ZOOM_POINTS)]
         return f"#from={first.label}&to={last.label}&at={self.points[at].label}"
 
 

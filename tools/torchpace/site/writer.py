@@ -61,6 +61,7 @@ class _SiteWriter:
         for view in self._views:
             self._page(f"{view.folder}/index.html", "front.html", view)
             self._page(f"{view.folder}/compare.html", "compare.html", view)
+            self._page(f"{view.folder}/regressions.html", "regressions.html", view)
             if view.mean:
                 self._page(f"{view.folder}/suite.html", "suite.html", view)
             for name, text in scripts.of(view, self._site.commits):

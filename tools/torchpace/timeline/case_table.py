@@ -4,6 +4,7 @@ A long history has half a million values, so strings are numbered and the work i
 """
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Generic, TypeVar
@@ -150,6 +151,7 @@ class CaseTable:
             roots=roots,
             marks=marks,
             reason=newest_file.reasons.get(case.key),
+            failures=self._failures(case, rows, points),
             origins=origins,
             anchors=hashes_at(chain.anchors),
             references=hashes_at(np.unique(roots[roots >= 0])),
@@ -159,6 +161,16 @@ class CaseTable:
         raw_steps = {change.at for change in series.changes if not change.paired}
         marks["suite"] = {at: label for at, label in marks["suite"].items() if at in raw_steps}
         return series
+
+    def _failures(
+        self, case: Case, rows: _CaseRows, points: NDArray[np.intp]
+    ) -> dict[int, str | None]:
+        failed = np.flatnonzero(rows.values[:, STATUS] == Status.FAILED)
+        reasons = sorted(
+            (int(points[row]), self._files[rows.ids[row, _FILE]].reasons.get(case.key))
+            for row in failed
+        )
+        return dict(next(run) for _, run in itertools.groupby(reasons, key=lambda pair: pair[1]))
 
     def _marks(self, labels: NDArray[np.intp]) -> dict[int, str]:
         """Where a label differs from the last one known. A point without one has the id -1."""

@@ -63,6 +63,8 @@ class Series:
     marks: dict[str, dict[int, str]]
     # Why the newest point that has a status has no value.
     reason: str | None
+    # Why it failed, at each point from which that is another reason.
+    failures: dict[int, str | None]
     changes: list[SeriesChange] = dataclasses.field(default_factory=list)
     # The point at which each value was measured. A commit with no point is numbered after them.
     origins: NDArray[np.intp] | None = None

@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import sys
 import traceback
 from typing import NoReturn
 
 from .protocol import Stop
 
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _INSTALL = 'Add its package to "requirements" in the config, or with --python, pip install it there'
 
 
@@ -51,8 +53,12 @@ def raise_again(stop: Stop) -> NoReturn:
     raise kinds.get(stop["status"], Failed)(stop["reason"])
 
 
+def without_colour(text: str) -> str:
+    return _COLOUR.sub("", text)
+
+
 def in_words(error: BaseException) -> str:
-    text = " ".join(str(error).split())
+    text = " ".join(without_colour(str(error)).split())
     if not isinstance(error, Failed):
         text = f"{type(error).__name__}: {text}" if text else type(error).__name__
     return text[:400]

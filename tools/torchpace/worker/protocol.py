@@ -21,6 +21,8 @@ PROJECT_CLOCK = "project"
 FIRST_CALL = "first_call"
 # The clock of a script that is judged by the step, up to the end of its first.
 START_UP = "start-up"
+# What a copy is noted as where it is made as a batch should be.
+OVERLAPPED = "to the device, from pinned memory"
 # Holds a `Device` as JSON, in the processes that are to simulate it.
 GPU_VARIABLE = "TORCHPACE_GPU"
 # Ends the name of a clock that runs as a test's module is imported.

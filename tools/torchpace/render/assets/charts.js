@@ -20,8 +20,10 @@ const view = {
     const bare = [...query].find(([, value]) => !value)?.[0] ?? "";
     if (document.getElementById(bare)?.matches("details")) query.set("group", bare);
     else if (!document.getElementById(bare) && bare) query.set("at", bare);
-    const [from, to, at] = ["from", "to", "at"].map((name) => placeOf(query.get(name)));
-    this.missing = ["from", "to", "at"].map((name) => query.get(name)).filter((name) => name && placeOf(name) < 0);
+    // A span may end at a branch or a tag that has no results of its own.
+    const upTo = (name) => [...LINKS.tips, ...LINKS.tags].find(([label]) => label === name)?.[1] ?? placeOf(name);
+    const [from, to, at] = [upTo(query.get("from")), upTo(query.get("to")), placeOf(query.get("at"))];
+    this.missing = Object.entries({ from, to, at }).filter(([, place]) => place < 0).map(([name]) => query.get(name)).filter((name) => name);
     [this.from, this.to] = [Math.max(from, 0), to < 0 ? LAST : to].sort((a, b) => a - b);
     [this.at, this.group] = [at, query.get("group") ?? ""];
     const group = document.getElementById(this.group);
@@ -287,6 +289,9 @@ async function contents({ dataset: { chart: kind, series: name }, firstElementCh
 
 view.follow();
 window.addEventListener("hashchange", () => view.follow());
+for (const link of document.querySelectorAll(".changes a[href^='#']")) {
+  link.addEventListener("click", () => document.querySelector("[data-chart]").scrollIntoView({ block: "center" }));
+}
 for (const element of document.querySelectorAll("[data-chart]")) {
   const draw = () => contents(element).then((data) => new Chart(element, data), (error) => element.append(make("p", { class: "notice" }, error.message)));
   const closed = element.closest("details:not([open])");

@@ -41,9 +41,9 @@ function unpack(packed) {
   return packed[0] === 8 ? new Float64Array(buffer) : new Float32Array(buffer);
 }
 
-// The point of a label, a measured tag or the start of a hash; -1 if there is none, or several.
+// The point of a label, a measured tag or branch, or the start of a hash; -1 if there is none, or several.
 function placeOf(name) {
-  const tag = LINKS.tags.find(([label, , measured]) => label === name && measured);
+  const tag = [...LINKS.tips, ...LINKS.tags].find(([label, , measured]) => label === name && measured);
   if (tag) return tag[1];
   const labelled = POINTS.findIndex(([label]) => label === name);
   if (labelled >= 0 || !name || name.length < 4) return labelled;

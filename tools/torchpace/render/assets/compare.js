@@ -21,9 +21,8 @@ const logarithm = (value) => Math.log(Math.max(value, 1e-12));
 
 // What the two values say by themselves, or null if they may not be held against each other.
 function reading(tracked, base, head) {
-  const [low, high] = [Math.min(base.place, head.place), Math.max(base.place, head.place)];
   const paired = base.anchored > 0 && head.anchored > 0;
-  const stretch = tracked.stretches.find((span) => span.first <= low && high <= span.last && (paired || !span.paired));
+  const stretch = tracked.stretches.find((span) => span.first <= base.place && head.place <= span.last && (paired || !span.paired));
   if (!stretch) return null;
   const kind = stretch.paired ? "anchored" : "raw";
   const stated = stretch.paired ? Math.hypot(base.margin, head.margin) / COMPARED.marginInErrors : 0;
@@ -33,7 +32,7 @@ function reading(tracked, base, head) {
 
 function judge(tracked, base, head) {
   if (head.status === FAILED) {
-    const reason = head.place >= tracked.failure?.[0] ? tracked.failure[1] : `For the reason: torchpace report ${POINTS[head.place][0]}`;
+    const [, reason] = tracked.failures.findLast(([since]) => since <= head.place);
     return { kind: "failing", words: "fails", reason };
   }
   if (base.status !== OK || head.status !== OK) {
@@ -49,9 +48,8 @@ function judge(tracked, base, head) {
       ? { kind: "undecided", words: "undecided" }
       : { kind: "not compared", words: "the benchmark or the hardware changed" };
   }
-  const direction = Math.sign(head.place - base.place);
-  const steps = tracked.steps.filter(({ at }) => at > Math.min(base.place, head.place) && at <= Math.max(base.place, head.place));
-  const stepped = direction * steps.reduce((sum, step) => sum + (step.state === "dismissed" ? 0 : step.size), 0);
+  const steps = tracked.steps.filter(({ at }) => at > base.place && at <= head.place);
+  const stepped = steps.reduce((sum, step) => sum + (step.state === "dismissed" ? 0 : step.size), 0);
   const beyond = (size) => size !== 0 && Math.abs(size) >= read.least;
   const clear = (size) => Math.abs(size) > COMPARED.z * read.error;
   const margin = COMPARED.marginInErrors * read.error;
@@ -64,6 +62,9 @@ function judge(tracked, base, head) {
   let change = null;
   if (trusted && beyond(read.size) && clear(read.size) && !dismissed) change = direct;
   else if (beyond(stepped) && (trusted ? !clear(read.size - stepped) : read.size / stepped > 0.5)) change = { ...direct, ratio: Math.exp(stepped), margin: 0, medians: true };
+  // A creep rests on more points than these two, and has its figure elsewhere on the page.
+  const [creepSince, creepUntil, creep] = tracked.creep ?? [];
+  if (change && creep && creepSince === base.place && creepUntil === head.place && !steps.some((step) => step.state)) change = { ...change, ratio: creep, margin: 0, medians: true };
   if (change) {
     const up = change.ratio > 1;
     const word = tracked.unit === "seconds" ? (up ? "slower" : "faster") : up ? "larger" : "smaller";
@@ -71,7 +72,7 @@ function judge(tracked, base, head) {
     // It is accepted only if nothing that counts is left without the accepted steps.
     const intended = steps.reduce((sum, step) => sum + (step.state === "accepted" ? step.size : 0), 0);
     const rest = Math.log(change.ratio) - intended;
-    const accepted = direction > 0 && intended && !steps.some((step) => step.state === "open")
+    const accepted = intended && !steps.some((step) => step.state === "open")
       && !(beyond(rest) && rest > 0 === up && (change.medians || clear(rest)));
     const kind = !tracked.better ? "changed" : !worse ? "better" : accepted ? "accepted" : "worse";
     return { ...change, kind, word, words: word + (kind === "accepted" ? ", accepted" : "") };
@@ -99,7 +100,7 @@ function stepLine(step) {
       ", after ", dated(step.since), " and up to ", dated(step.commit),
     ];
   }
-  const state = step.state && [" · ", make("a", { class: step.tone, href: `${ROOT}regressions.html#regression-${step.regression}` }, step.state)];
+  const state = step.state && [" · ", make("a", { class: step.tone, href: `${FOLDER}regressions.html#regression-${step.regression}` }, step.state)];
   return make("div", { class: "step" }, `${step.words} `, where, state, step.excuse && make("div", {}, step.excuse), step.why.map((line) => make("div", {}, `why: ${line}`)));
 }
 
@@ -108,7 +109,7 @@ function row({ tracked, base, head, verdict }) {
   // A change is "3× faster". What is not shown to be one is a percentage.
   const ratio = word ? Math.max(verdict.ratio, 1 / verdict.ratio) : verdict.ratio;
   const percent = (value) => `${value < 1 ? "−" : "+"}${Math.abs(100 * value - 100).toFixed(1)}%`;
-  const [from, to] = [base.place, head.place].sort((a, b) => a - b).map((place) => POINTS[place][0]);
+  const [from, to] = [base.place, head.place].map((place) => POINTS[place][0]);
   const shown = !(ratio > 1e-6 && ratio < 1e6) || ratio === 1 ? "" : word ? `${times(ratio)}× ` : `${percent(ratio)}, `;
   const interval = margin > 0 && `[${[-margin, margin].map((end) => (word ? times : percent)(ratio * Math.exp(end))).join(", ")}]`;
   const values = base.status === OK && head.status === OK && `${quantity(base.raw, tracked.unit)} → ${quantity(head.raw, tracked.unit)}`;
@@ -129,39 +130,42 @@ function table(rows) {
   return make("table", { class: "stack" }, make("thead", {}, head), make("tbody", {}, rows.map(row)));
 }
 
-// A commit or tag with no results stands for the newest measured commit that it has.
+// For a commit or tag with no results, `place` is the newest measured commit that it has.
 function side(name) {
-  const tip = LINKS.tips.find(([label]) => label === name);
-  const measured = tip?.[2] ? tip[1] : placeOf(name);
+  const tip = LINKS.tips.find(([label]) => label === name), measured = placeOf(name);
   if (measured >= 0) return { name, place: measured };
   const start = name.toLowerCase();
   const unmeasured = Object.entries(COMPARED.unmeasured)
     .filter(([hash]) => start.length >= 4 && (hash.startsWith(start) || start.startsWith(hash)));
   const place = (tip ?? LINKS.tags.find(([tag]) => tag === name))?.[1] ?? (unmeasured.length === 1 ? unmeasured[0][1] : -1);
   if (place < 0) throw new Error(`"${name}" is no single ${LINKS.noun === "commit" ? "commit, tag or branch" : "release"} of this history, or it is older than the first result.`);
-  return { name, place, note: `${name} has no results, so the last measured commit before it stands for it.` };
+  return { name, place, unmeasured: true };
 }
 
-// Both names come to one point, so there is nothing to hold against it.
+// Another commit's results say nothing of one that has none, so there is no verdict.
 function notCompared(sides) {
-  const lacking = [...new Set(sides.filter(({ note }) => note).map(({ name }) => name))];
-  const cause = lacking.length ? `${lacking.join(" and ")} ${lacking[1] ? "have" : "has"} no results, and nothing between the two was measured.` : `Both name one ${LINKS.noun}.`;
-  const { place } = sides[0];
+  const lacking = sides.filter(({ unmeasured }, number) => unmeasured && (!number || sides[0].name !== sides[1].name));
+  if (!lacking.length) return { summary: ["Not compared"], body: [make("p", { class: "notice" }, `Both name one ${LINKS.noun}.`)] };
+  const [base, head] = sides.map(({ place }) => POINTS[place][0]);
   return {
     summary: ["Not compared"],
     body: [
-      make("p", { class: "notice" }, cause, lacking.length && [" To measure them: ", make("code", {}, `torchpace compare ${sides[0].name} ${sides[1].name}`)]),
-      lacking.length && [
-        make("p", {}, "The last results before: ", describe(place)),
-        make("p", {}, place < LAST ? ["The next results: ", describe(place + 1)] : "There are no later results."),
-      ],
+      make("p", { class: "notice" },
+        `${lacking.map(({ name }) => name).join(" and ")} ${lacking[1] ? "have" : "has"} no results. To measure the two: `,
+        make("code", {}, `torchpace compare ${sides[0].name} ${sides[1].name}`)),
+      lacking.map(({ name, place }) => make("p", {}, `The last results before ${name}: `, describe(place),
+        place < LAST ? [". The next: ", describe(place + 1)] : ". There are no later ones.")),
+      base !== head && make("p", {}, make("a", { href: `#${new URLSearchParams({ base, head })}` }, `Compare ${base} and ${head}`), ", which were measured, instead."),
     ],
   };
 }
 
 async function compare(names, brief) {
   const sides = names.map(side);
-  if (sides[0].place === sides[1].place) return notCompared(sides);
+  if (sides.some(({ unmeasured }) => unmeasured) || sides[0].place === sides[1].place) return notCompared(sides);
+  // Steps are told as they happened, so a pair that is typed backwards is turned round.
+  const turned = sides[0].place > sides[1].place;
+  if (turned) sides.reverse();
   const [base, head] = await Promise.all(sides.map(({ place }) => COMPARED.cases.length ? valuesAt(place) : []));
   const rank = ({ verdict }) => KINDS.indexOf(verdict.kind);
   const size = ({ verdict }) => Math.abs(Math.log(verdict.ratio ?? 1));
@@ -179,11 +183,11 @@ async function compare(names, brief) {
   const changed = rows.filter((entry) => rank(entry) <= KINDS.indexOf("changed"));
   const others = [...groups.values()].filter(([entry]) => !changed.includes(entry));
   const most = brief ? 10 : Infinity;
-  const measured = sides.some(({ note }) => note) && make("span", { class: "dim" }, ` (from ${POINTS[sides[0].place][0]} to ${POINTS[sides[1].place][0]}, which were measured)`);
   return {
-    summary: [summary, measured],
+    summary,
     body: [
-      sides.map(({ place, note }, number) => make("p", { class: note ? "notice" : "dim" }, ["Base: ", "Head: "][number], describe(place), note && [". ", note])),
+      turned && make("p", { class: "notice" }, `${sides[0].name} is the older of the two, so it is taken as the base.`),
+      sides.map(({ place }, number) => make("p", { class: "dim" }, ["Base: ", "Head: "][number], describe(place))),
       changed.length ? table(changed.slice(0, most)) : make("p", {}, "No case is shown to have changed."),
       changed.length > most && make("p", { class: "dim" }, `And ${changed.length - most} more.`),
       !brief && others.map((group) => make("details", !changed.length && group === others[0] ? { open: "" } : {}, make("summary", {}, heading(group)), table(group))),

@@ -24,7 +24,7 @@ function filter() {
 
 function follow() {
   const id = location.hash.slice(1);
-  if (id.startsWith("regression-") && !document.getElementById(id)) location.replace(`${ROOT}regressions.html#${id}`);
+  if (id.startsWith("regression-") && !document.getElementById(id)) location.replace(`${FOLDER}regressions.html#${id}`);
   search.value = address.read().get("find") ?? "";
   filter();
   document.getElementById(id)?.scrollIntoView();

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import protocol
-from ..failures import Failed, Refused
+from ..failures import Failed, Refused, without_colour
 from ..probes.once import Probe
 from .base import Adapter, Runnable
 from .whole_run import WholeRun
@@ -152,7 +152,7 @@ def _last_output(log: Path) -> str:
         stream.seek(max(0, log.stat().st_size - _LAST_BYTES))
         text = stream.read().decode("utf-8", "replace")
     print(text)
-    lines = [line for line in text.splitlines() if line.strip(" ^~")][-_LAST_LINES:]
+    lines = [line for line in without_colour(text).splitlines() if line.strip(" ^~")][-_LAST_LINES:]
     for folder in (os.path.realpath(os.environ["TORCHPACE_TREE"]), os.environ["TORCHPACE_TREE"]):
         lines = [line.strip().replace(os.path.join(folder, ""), "") for line in lines]
     return " | ".join(lines)[-350:] or "it printed nothing"

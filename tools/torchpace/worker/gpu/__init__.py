@@ -10,7 +10,7 @@ from __future__ import annotations
 import importlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from ..protocol import GPU_VARIABLE, Work
 
@@ -41,6 +41,8 @@ def install_if_asked() -> None:
     machine.STATE.device = json.loads(os.environ[GPU_VARIABLE])
     for part in placing, cuda_api, autocast, choices, dispatch:
         part.install()
+    # The shapes of results come from torch's compiler, which each fork would import for itself.
+    importlib.import_module("torch._dynamo")
 
 
 def keep_no_large_values() -> None:
@@ -51,12 +53,12 @@ def keep_no_large_values() -> None:
         STATE.allowance = -(1 << 60)
 
 
-def move_in_place(tensors: Iterable[object]) -> None:
-    """Have these be on the device, as they would be for a user who has one."""
+def move_in_place(tensors: Sequence[object]) -> None:
+    """Unless any of them is on the device, have all be there, as for a user who has one."""
     if _installed:
         from . import machine
 
-        for tensor in tensors:
+        for tensor in () if any(map(machine.is_on_device, tensors)) else tensors:
             machine.place(tensor)
 
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from .. import formulas
 from ..probes import lines
 from ..probes.places import Places
-from ..protocol import Work
+from ..protocol import OVERLAPPED, Work
 from . import machine, roofline
 from .machine import STATE, Entry, torch
 from .roofline import Kernel
@@ -101,7 +101,9 @@ class Ledger:
     def copy(self, size: int, to_device: bool, pinned: bool, blocking: bool) -> None:
         if not size:
             return
-        what = "to the device" if to_device else "to the host"
+        what = "to the host"
+        if to_device:
+            what = "to the device" if blocking or not pinned else OVERLAPPED
         self._host += roofline.LAUNCH
         seconds = roofline.copy_seconds(size, pinned, STATE.device)
         self._device = max(self._device, self._host) + seconds

@@ -11,7 +11,7 @@ from ..protocol import Device
 # `figures.forecasts` fits them.
 EFFICIENCY = {
     "product": (0.95, 0.61),
-    "odd product": (1.0, 0.5),
+    "odd product": (0.25, 0.5),
     "convolution": (1.0, 0.24),
     "pointwise convolution": (0.83, 1.0),
     "grouped convolution": (0.87, 0.31),
@@ -28,9 +28,9 @@ EFFICIENCY = {
     "scattering": (1.0, 0.3),
     "factorisation": (0.05, 0.3),
 }
-# The least seconds of any kernel. Then the host's, for a launch, a view and a wait.
+# The least seconds of any kernel. Then the host's for a launch, a view and a wait.
 _LEAST = 2e-6
-LAUNCH, VIEW, WAIT = 1e-5, 2.5e-6, 1e-5
+LAUNCH, VIEW, WAIT = 2e-5, 5e-6, 1e-5
 # What the last kernel left in the L2 cache is read so many times as fast as memory.
 _CACHE_SPEED = 4
 # Memory that is not pinned is copied through a buffer that is.

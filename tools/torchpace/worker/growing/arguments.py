@@ -30,9 +30,7 @@ class Arguments:
         copier.copy(values)
         self.weights = [tensor for key, tensor in found.items() if key in copier.weights]
         self.data = [tensor for key, tensor in found.items() if key not in copier.weights]
-        gpu.move_in_place(
-            tensor for tensor in found.values() if tensor.dim() or tensor.requires_grad
-        )
+        gpu.move_in_place([t for t in found.values() if t.dim() or t.requires_grad])
         self._data = set(map(id, self.data))
         # By the test's tensor: the grown one, and its version when that was made.
         self._grown: dict[int, tuple[Any, int]] = {}

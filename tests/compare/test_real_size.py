@@ -1,0 +1,160 @@
+"""A change is judged at a size that matters, and not at the tests' own."""
+
+import shlex
+
+import pytest
+
+from libraries import OPTIONS, library
+from scratch import strict_json
+
+COUNTS = *OPTIONS, "--no-timing"
+LIB = """
+    import functools, torch
+    def checked(function):
+        @functools.wraps(function)
+        def wrapper(*arguments):
+            return function(*arguments)
+        return wrapper
+    @checked
+    def scale(diagonal, matrix):
+        return diagonal[:, None] * matrix
+    def total(x):
+        return x.sum(1)
+    class Metric:
+        def __init__(self):
+            self.seen, self.last = [], torch.empty(0)
+        def update(self, x):
+            self.seen.append(x.sum().detach())
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(4, 4)
+        @torch.no_grad()
+        def encode(self, x):
+            for _ in range(4):
+                x = self.layer(x).tanh()
+            return x
+    def greet(name):
+        return name.upper()
+"""
+TESTS = """
+    import lib, torch
+    def test_scale(): assert lib.scale(torch.ones(4), torch.ones(4, 5)).shape == (4, 5)
+    def test_total(): assert lib.total(torch.ones(2, 3)).tolist() == [3, 3]
+    def test_metric(): lib.Metric().update(torch.ones(3))
+    def test_encode(): lib.Net().encode(torch.ones(2, 4))
+    def test_greet(): assert lib.greet("a") == "A"
+"""
+DENSE = "diagonal[:, None] * matrix", "torch.diag(diagonal) @ matrix"
+
+
+def edited(*edits):
+    source = LIB
+    for old, new in edits:
+        source = source.replace(old, new)
+    return {"lib.py": source}
+
+
+@pytest.fixture
+def project(tmp_path):
+    return library(tmp_path / "lib", {"lib.py": LIB, "tests/test_it.py": TESTS})
+
+
+def test_each_way_of_costing_more_at_size_fails_with_its_function_and_its_reason(project):
+    project.write(
+        edited(
+            DENSE,
+            ("x.sum(1)", "torch.stack([row.sum() for row in x])"),
+            ("self.seen.append(x.sum().detach())", "self.last = torch.cat([self.last, x])"),
+            ("        @torch.no_grad()\n", ""),
+            ("name.upper()", "str(name).upper()"),
+        )
+    )
+    data, _ = project.compare(*COUNTS, status=1)
+    failing = {
+        case["function"]: case for case in data["cases"] if case["regression"] and case["size"]
+    }
+    reasons = {function: " ".join(case["why"]) for function, case in failing.items()}
+    assert "aten::mul became aten::matmul at lib.py:10" in reasons["scale"]
+    assert "FLOPs grow as n³, and grew as n²" in reasons["scale"]
+    assert failing["scale"]["tested_size"] == "4×5"
+    assert "operators grow as n, and did not grow" in reasons["total"]
+    assert "the work grows with each call" in reasons["Metric.update"]
+    assert "autograd is now on" in reasons["Net.encode"]
+    edits = {edit["function"]: edit for edit in data["edits"]}
+    assert (edits["greet"]["state"], edits["greet"]["not_grown"]) == (
+        "judged",
+        "it takes no tensor",
+    )
+    assert not data["passed"]
+    assert not data["timed"]
+
+
+def test_a_harmless_edit_has_no_row_and_a_counter_fails_only_past_its_tolerance(project):
+    project.write(edited(("x.sum(1)", "x.to(x.dtype).view(len(x), -1).sum(1).clamp_(min=0)")))
+    report = project.torchpace("compare", *COUNTS, "--fail-on=operators:100%").stdout
+    assert report.startswith("Passes")
+    assert "A little more work in total" in report
+    assert "Work that changed" not in report
+    data, _ = project.compare(*COUNTS, "--fail-on=operators:50%", status=1)
+    errors = [
+        (f["kind"], f["path"], f["line"]) for f in data["findings"] if f["severity"] == "error"
+    ]
+    assert errors == [("operators", "lib.py", 12)]
+
+
+@pytest.mark.parametrize("words", ["slower:5%", "flops:lots", "launches"])
+def test_fail_on_refuses_what_it_does_not_know(project, words):
+    assert (
+        "--fail-on" in project.torchpace("compare", *OPTIONS, "--fail-on", words, status=2).stderr
+    )
+
+
+@pytest.mark.slow
+def test_slower_on_six_numbers_and_faster_at_size_is_a_trade_off(project):
+    project.commit("A loop", edited(("x.sum(1)", "torch.stack([row.sum() for row in x])")))
+    project.write(edited(("return x.sum(1)", "return __import__('time').sleep(0.002) or x.sum(1)")))
+    data, _ = project.compare(*OPTIONS)
+    assert any("a trade-off: it is faster" in (case["excused"] or "") for case in data["cases"])
+
+
+@pytest.mark.slow
+def test_the_commands_that_a_report_offers_reach_its_verdict(project, tmp_path):
+    project.git("switch", "-c", "change")
+    project.commit("Before", edited(("name.upper()", "str(name).upper()")))
+    culprit = project.commit("Dense", edited(DENSE))
+    project.commit("After", edited(DENSE, ("name.upper()", "str(name).upper()")))
+    lines = project.torchpace("compare", *OPTIONS, status=1).stdout.splitlines()
+    assert "scale, lib.py:10" in lines
+    explain = next(
+        shlex.split(line) for line in lines if "explain 'test_it.test_scale:scale(" in line
+    )
+    project.torchpace(*explain[1:], "--json", tmp_path / "why.json", "-o", tmp_path / "traces")
+    assert "became aten::matmul" in strict_json((tmp_path / "why.json").read_text())["why"][0]
+    project.torchpace("bisect", "main", "change", *COUNTS, "--json", tmp_path / "b.json", status=1)
+    assert strict_json((tmp_path / "b.json").read_text())["commits"] == [culprit]
+    project.commit(
+        "\n".join(["Accept\n", *(line for line in lines if line.startswith("Perf-Accept"))])
+    )
+    assert "accepted" in project.torchpace("compare", *OPTIONS).stdout
+
+
+@pytest.mark.slow
+def test_the_command_that_settles_an_undecided_call_does(project):
+    project.write(edited(("x.sum(1)", "x.sum(-1)")))
+    lines = project.torchpace("compare", *OPTIONS, "--budget=0").stdout.splitlines()
+    settle = next(shlex.split(line) for line in lines if line.startswith("torchpace compare"))
+    assert project.torchpace(*settle[1:]).stdout.startswith("Passes: no regression")
+
+
+def test_a_package_that_now_imports_torch_fails_although_its_tests_import_it_anyway(tmp_path):
+    files = {
+        "kit/__init__.py": "def width():\n    return 8",
+        "tests/test_it.py": "import kit, torch\ndef test_it():\n    torch.ones(kit.width())",
+    }
+    project = library(tmp_path / "lib", files)
+    project.write(
+        {"kit/__init__.py": "import torch\nTYPE = torch.half\ndef width():\n    return 8"}
+    )
+    data, _ = project.compare(*COUNTS, status=1)
+    assert "imports torch at kit/__init__.py:1" in data["findings"][0]["message"]

@@ -1,0 +1,1 @@
+"""`torchpace audit`: what to fix first, with no change to compare."""
