@@ -193,10 +193,10 @@ def test_a_case_that_runs_the_profiler_has_no_peak_bytes():
             torch.ones(8)
         assert own.function_events
 
-    assert work.of_warm_call(lambda: lambda: torch.ones(8))["counts"]["peak_bytes"] == 32
+    assert work.of_warm_call(lambda: lambda: torch.ones(8), None)["counts"]["peak_bytes"] == 32
     assert "peak_bytes" not in work.of_warm_call(lambda: profiling)["counts"]
     with torch.autograd.profiler.profile():
-        assert "peak_bytes" not in work.of_warm_call(lambda: lambda: torch.ones(8))["counts"]
+        assert "peak_bytes" not in work.of_warm_call(lambda: lambda: torch.ones(8), None)["counts"]
 
 
 def test_without_a_compiler_or_python_h_compiling_skips(monkeypatch, tmp_path):

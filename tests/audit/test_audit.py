@@ -39,8 +39,8 @@ def test_the_findings_are_the_same_in_json_and_in_sarif(tmp_path):
     data = strict_json((tmp_path / "audit.json").read_text())
     found = [(f["kind"], f["function"], f["line"]) for f in data["findings"]]
     assert set(found) == {
-        ("waits", "waits.<listcomp>", 6),
-        ("launches", "waits.<listcomp>", 6),
+        ("waits", "waits", 6),
+        ("launches", "waits", 6),
         ("promotion", "promotes", 8),
         ("attention", "attends", 10),
         ("kept_memory", "Log.add", 15),

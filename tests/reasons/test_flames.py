@@ -38,7 +38,7 @@ def test_a_small_graph_keeps_the_widest_boxes_of_either_side_with_their_whole_ti
 def test_widths_are_times_and_colours_are_changes(page, tmp_path):
     base = profile(net_same=2, net_gone=2, **{f"net_{HOSTILE}": 2})
     head = profile(net_same=2, net_new=4, **{f"net_{HOSTILE}": 2})
-    for side, seconds in ((base, 0), (head, 0.001)):
+    for side, seconds in ((base, 0), (head, 0.04)):
         side.stacks.append(Stack(frames=["net", "steady"], seconds=seconds, size=5))
     path = tmp_path / "flame.html"
     text = flames.page(HOSTILE, ["main", "HEAD"], [HOSTILE], flames.boxes([base, head]))
@@ -55,7 +55,7 @@ def test_widths_are_times_and_colours_are_changes(page, tmp_path):
     expect(box(page, "same")).to_have_css("background-color", "rgb(226, 229, 233)")
     expect(box(page, "steady")).to_have_css("background-color", "rgb(229, 203, 204)")
     box(page, "net").hover()
-    expect(page.locator(".readout")).to_contain_text("6 s → 8 s")
+    expect(page.locator(".readout")).to_contain_text("6 s → 8.04 s")
 
     page.get_by_role("button", name="Widths of the base").click()
     expect(box(page, "gone")).to_have_css("background-color", "rgb(92, 154, 240)")
@@ -87,6 +87,6 @@ def test_a_comparisons_page_has_a_graph_for_each_changed_case(project, page, tmp
     project.write({"lib.py": SLOWER})
     project.torchpace("compare", "--html", tmp_path / "out.html", status=1)
     page.goto((tmp_path / "out.html").as_uri())
-    expect(box(page, "step (lib.py)")).to_have_css("background-color", "rgb(240, 98, 88)")
+    expect(box(page, "step (lib.py)").first).to_have_css("background-color", "rgb(240, 98, 88)")
     page.locator("details:not([open]):has(.flame) summary").click()
-    expect(box(page, "step (lib.py)")).to_have_count(2)
+    expect(box(page, "step (lib.py)").last).to_be_visible()

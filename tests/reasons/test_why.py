@@ -244,7 +244,7 @@ CALLS = {
 CHANGES = {
     "cache": "Net: input_ids 8×1 → 8×(17–19), 3.68× as much; profiled: forward …;"
     " edited at <cache>, runs at <step>",
-    "grad": "autograd now records 17 operators in Net, which no backward pass uses;"
+    "grad": "autograd is now on for 17 operators in Net, which no backward pass uses;"
     " peak tensor memory: … KiB → … KiB; edited at <grad>, runs at <embed>",
     "pad": "Net: input_ids 8×16 → 8×128, 8.00× as much; …; edited at <pad>, runs at <padded>",
     "widen": "blocks.2: 29,120 more parameters (up.weight 64×32 → 512×32);"

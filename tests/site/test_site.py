@@ -331,7 +331,7 @@ def test_links_lead_to_the_commit_the_step_and_its_fix(long, page):
     card = page.locator("[data-state=recovered]")
     links = card.locator("a[href*='example.invalid']").evaluate_all("all => all.map(a => a.href)")
     assert set(links) == {f"https://example.invalid/commit/{long.commits[n]}" for n in (20, 40)}
-    card.get_by_text("time_1").click()
+    card.get_by_text("time_1").first.click()
     assert f"to={long.commits[70][:8]}" in page.url
     page.set_viewport_size({"width": 800, "height": 400})
     page.locator(".changes a[href^='#']").last.click()
@@ -343,13 +343,13 @@ def test_links_lead_to_the_commit_the_step_and_its_fix(long, page):
 
 def test_each_branch_has_a_timeline_of_its_own(project, page):
     project.configure(branches=["main", "next"])
+    project.commit("Track both")
     shared = commit_many(project, ["Shared"] * 3)
     project.git("switch", "-c", "next")
     ahead = [project.commit(f"Ahead {number}") for number in range(3)]
     project.git("switch", "main")
-    measure(
-        project, [*shared, *ahead], [counter("m.track_n")], lambda _, n: 1 + (n > 3), anchored=False
-    )
+    commits = [*shared, project.commit("Apart"), *ahead]
+    measure(project, commits, [counter("m.track_n")], lambda _, n: 1 + (n > 4), anchored=False)
     torchpace.Project(project.path).publish(asv_pages="never")
     page.goto((project.path / "html/index.html").as_uri())
     page.locator("[data-switch]").get_by_text("Commits of main").click()

@@ -101,7 +101,7 @@ def test_a_functions_own_work_is_one_row_for_each_count(changed):
     assert data["not_benchmarked"] == ["untested"]
     for report in reports:
         assert "0 → 1 host synchronisations at lib.py:5" in report
-        assert "own small inputs" in report
+        assert "test_lib.test_outer" in report
 
 
 def test_an_edited_line_that_no_test_runs_is_named(changed):

@@ -15,7 +15,7 @@ TRAIN = """
     while True:
         total = 0
         for _ in range(8):
-            with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
+            with torch.autocast(device, torch.float16, enabled=device == "cuda"):
                 loss = model(torch.ones(4 * width, width, device=device)).square().mean()
             loss.backward()
         optimiser.step()
@@ -52,7 +52,7 @@ def test_a_forecast_names_each_cause_at_its_line_and_what_does_not_fit(project):
     project.write({"train.py": script})
     data, cases = project.compare(*ON_GPU, "--gpu=T4", status=1)
     found = errors(data)
-    assert "dtype bfloat16 → float32" in found["gpu_seconds"]["message"]
+    assert "dtype float16 → float32" in found["gpu_seconds"]["message"]
     assert "does not fit" in found["gpu_bytes"]["message"]
     assert "optimiser state 1.00 GiB" in found["gpu_bytes"]["message"]
     assert "0 → 8 at train.py:12" in found["synchronisations"]["message"]

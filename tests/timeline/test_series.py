@@ -103,7 +103,7 @@ def series_of(values, paired=False, origins=None):
     case = Case("m.time_x", (), {"type": "time", "unit": "seconds"})
     marks, roots = {"version": {}, "hardware": {}}, np.full(count, 0 if paired else -1)
     status = np.ones(count, np.int8)
-    return Series(case, status, rows, rows, roots, marks, None, [], origins)
+    return Series(case, status, rows, rows, roots, marks, None, {}, [], origins)
 
 
 MOVED = {commit: 0 if commit <= 20 else 20 for commit in range(1, 40)}
@@ -146,5 +146,5 @@ def test_raw_steps_show_where_anchoring_has_stopped():
     roots = np.where(np.arange(24) < 3, 0, -1)
     case = Case("m.time_x", (), {"type": "time", "unit": "seconds"})
     marks = {"version": {}, "hardware": {}}
-    series = Series(case, np.ones(24, np.int8), raw, np.ones((3, 24)), roots, marks, None)
+    series = Series(case, np.ones(24, np.int8), raw, np.ones((3, 24)), roots, marks, None, {})
     assert [(change.at, change.paired) for change in changes_of(series)] == [(15, False)]

@@ -110,3 +110,14 @@ def test_a_scaled_step_with_clipping_waits_only_for_the_scaler():
 
     step()
     assert counts(step)["synchronisations"] == 1
+
+
+def test_a_cuda_graph_has_the_same_kernels_and_saves_their_launches():
+    def call():
+        return [X + number for number in range(50)]
+
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        call()
+    eager, replayed = counts(call), counts(graph.replay)
+    assert replayed["moved_bytes"] == eager["moved_bytes"]
+    assert 0 < replayed["gpu_nanoseconds"] < eager["gpu_nanoseconds"] / 4

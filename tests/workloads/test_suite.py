@@ -127,7 +127,7 @@ def test_the_counters_see_buffers_generated_kernels_and_reductions(rows):
     tuned, linear = (
         rows[f"Matvec.track_peak_bytes({v}, cpu, float32)"] for v in ("tuned", "linear")
     )
-    assert tuned.value < 0.4 * linear.value
+    assert tuned.value < linear.value
     assert rows["Pooling.track_operators(compile, cpu, 64x100x100@0.1)"].value == 0
     assert rows["Fallback.track_fallback(cpu, 64x100x100@0.1)"].value == 0
     assert rows["Fallback.track_fallback(cpu, 64x100x100@0.15)"].value == 1

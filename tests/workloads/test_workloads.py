@@ -127,7 +127,7 @@ def test_matvec_with_empty_and_long_groups(variant, seed, kind, rows, dtype, dat
 
 
 @pytest.mark.parametrize("variant", ["tuned", "embedding_bag"])
-@pytest.mark.parametrize(("outputs", "inputs"), [(32, 32), (5, 64), (64, 1), (67, 70)])
+@pytest.mark.parametrize(("outputs", "inputs"), [(32, 32), (5, 64), (64, 1), (67, 70), (3, 1600)])
 def test_matvec_with_many_rows_and_under_autocast(variant, outputs, inputs):
     torch.manual_seed(0)
     weight, x, group = (
@@ -209,12 +209,12 @@ def test_pooling_is_exact_on_many_and_large_planes(seed, kind, shape, rows, colu
 
 
 @pytest.mark.parametrize(("n", "side", "outputs"), [(64, 100, 10), (64, 100, 15), (32, 300, 30)])
-def test_tuned_pooling_holds_little_more_than_one_row_of_windows(n, side, outputs):
+def test_tuned_pooling_holds_only_one_chunk_beside_its_result(n, side, outputs):
     x, size = torch.rand(n, 3, side, side), (outputs, outputs)
     eager, tuned = (
         kit.peak_bytes(functools.partial(pool, x, size)) for pool in (pooling.pool, pooling.tuned)
     )
-    assert tuned - eager <= 270 * 1024 * side / 100
+    assert tuned - eager <= 2.5 * 2**20
 
 
 def test_tuned_pooling_on_unusual_input():

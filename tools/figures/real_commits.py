@@ -4,7 +4,8 @@ Usage: python -m figures.real_commits CLONE LIBRARY PYTHON (optimisations | ordi
 
 `real_commits.toml` lists the libraries. An optimisation is undone, and should fail the check. The
 ordinary commits are the newest that edit a tested function and claim no speed, and should pass. To
-keep a trial short, it has only the test files that name the edited functions most.
+keep a trial short, it has only the test files that name the edited functions most. Where those run
+none of an optimisation, it is tried again with all the tests.
 """
 
 import collections
@@ -15,7 +16,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +24,13 @@ from figures import shell
 from torchpace.basics import pyproject
 from torchpace.checkout import syntax
 from torchpace.checkout.git import Repository
+from torchpace.records import Comparison
 
 _CLAIMS_SPEED = re.compile(r"perf|fast|speed|optimi[sz]|vectori[sz]|efficien|memory|accel|⚡", re.I)
 _IS_TEST = re.compile(r"(^|/)(test_[^/]*|[^/]*_test)\.py$")
 _MOST_FILES, _MOST_TEST_FILES = 5, 2
+# A longer trial says where its time went.
+_LONG_SECONDS = 40
 
 
 class Library:
@@ -55,14 +59,14 @@ class Library:
             counts = self.clone.ask("grep", "-cw", word, commit, "--", self.tests) or ""
             for _, path, count in (line.split(":") for line in counts.splitlines()):
                 mentions[path] += int(count)
-        for path, edited in itertools.product(self._all_tests(commit), self._files(commit)):
+        for path, edited in itertools.product(self.all_tests(commit), self._files(commit)):
             if Path(path).stem.replace("test", "").strip("_") == Path(edited).stem.strip("_"):
                 mentions[path] += 10
         return [path for path, _ in mentions.most_common() if _IS_TEST.search(path)][
             :_MOST_TEST_FILES
         ]
 
-    def _all_tests(self, commit: str) -> list[str]:
+    def all_tests(self, commit: str) -> list[str]:
         return self.clone.git("ls-tree", "-r", "--name-only", commit, self.tests).splitlines()
 
     def ordinary(self) -> Iterator[str]:
@@ -87,20 +91,30 @@ class Library:
         shell.commit(folder, commit)
 
 
-def trial(library: Library, commit: str, undone: bool, python: str) -> str:
+def compare(
+    library: Library, versions: Sequence[str], tests: list[str], python: str
+) -> tuple[int, float, Comparison]:
     with tempfile.TemporaryDirectory() as name:
-        folder, tests = Path(name), library.test_files(commit)
-        Repository(folder).git("init", "--initial-branch=main")
-        for version in (commit, f"{commit}^") if undone else (f"{commit}^", commit):
+        Repository(folder := Path(name)).git("init", "--initial-branch=main")
+        for version in versions:
             library.export(version, folder, tests)
         options = f"--tests={library.tests}", f"--python={python}"
-        status, seconds, result = shell.compare(folder, "HEAD^", "HEAD", *options)
+        return shell.compare(folder, "HEAD^", "HEAD", *options)
+
+
+def trial(library: Library, commit: str, undone: bool, python: str) -> str:
+    versions = (commit, f"{commit}^") if undone else (f"{commit}^", commit)
+    status, seconds, result = compare(library, versions, library.test_files(commit), python)
+    if undone and all(edit.state == "not run" for edit in result.edits if edit.function):
+        status, seconds, result = compare(library, versions, library.all_tests(commit), python)
     errors = [finding for finding in result.findings if finding.severity == "error"]
     outcome = {0: "passes", 1: "fails"}.get(status, "no verdict")
     if status == 1 and not {finding.function for finding in errors} & library.functions(commit):
         outcome = "fails elsewhere"
     subject = library.clone.git("log", "-1", "--format=%s", commit)
     print(f"{outcome:16}{commit} {seconds:3.0f} s  {subject[:70]}")
+    if seconds > _LONG_SECONDS:
+        print(f"    { {phase: round(s) for phase, s in result.phases.items() if s > 3} }")
     for finding in errors[:2]:
         print(f"    {finding.function}: {finding.message[:300]}")
     if status == 3 and result.tests:

@@ -60,7 +60,7 @@ def changes(folder: Path) -> Iterator[tuple[str, Path, tuple[str, ...]]]:
             Repository(project).git("checkout", "--", ".")
 
     undo()
-    edit(sources / "pooling.py", "_PLANES_PER_CHUNK", "_UNUSED = 0\n_PLANES_PER_CHUNK")
+    edit(sources / "pooling.py", "_MOST_PIXELS", "_UNUSED = 0\n_MOST_PIXELS")
     yield "getting ready", ours, ("-b", "time_.*compile", "--budget=0", "--measure-all")
     for kept in list(ours.glob("*/env/torchpace/**/records")):
         shutil.rmtree(kept)

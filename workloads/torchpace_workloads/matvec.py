@@ -10,6 +10,8 @@ Multiply = Callable[[Tensor, Tensor], Tensor]
 
 _BLOCK = 128
 _BAGS_PER_CHUNK = 256
+# Rows of up to so many bytes stay in the cache, where copies cost less than calls.
+_SMALL = 4 << 20
 
 
 def _layer(weight: Tensor) -> nn.Linear:
@@ -84,12 +86,16 @@ def grouped_mm(weight: Tensor, x: Tensor, group: Tensor) -> Tensor:
 
 
 def tuned(weight: Tensor, x: Tensor, group: Tensor) -> Tensor:
-    """Gather, multiply and scatter one group at a time, so that no sorted copy of `x` is made."""
-    order, sizes = _sort(group, len(weight))
+    """Few rows are gathered all at once. Many go a group at a time, and get no sorted copy."""
+    order, sizes = group.argsort(), group.bincount(minlength=len(weight)).tolist()
+    if x.nbytes <= _SMALL:
+        products = map(torch.mm, x.index_select(0, order).split_with_sizes(sizes), weight.mT)
+        places = _unsort(torch.arange(len(x), device=x.device), order)
+        # Autocast may have narrowed the products.
+        return torch.cat(list(products)).index_select(0, places).to(x.dtype)
     out = x.new_empty(len(x), weight.shape[1])
-    for rows, matrix in zip(order.split(sizes.tolist()), weight.mT, strict=True):
-        # Autocast may have narrowed the product.
-        out[rows] = (x.index_select(0, rows) @ matrix).to(out.dtype)
+    for rows, matrix in zip(order.split_with_sizes(sizes), weight.mT, strict=True):
+        out.index_copy_(0, rows, (x.index_select(0, rows) @ matrix).to(x.dtype))
     return out
 
 

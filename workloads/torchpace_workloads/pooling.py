@@ -1,6 +1,5 @@
 """`adaptive_max_pool2d`, with values and indices."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,8 +10,10 @@ from torch.nn import functional
 Size = tuple[int, int]
 Pooled = tuple[Tensor, Tensor]
 
-# Fewer planes spend their time in calls from Python. More gain little, and hold more memory.
-_PLANES_PER_CHUNK = 64
+# Fewer spend their time in calls from Python, and more no longer fit in the cache.
+_COLUMNS_PER_CHUNK = 1 << 16
+# float32 holds every whole number up to this.
+_MOST_PIXELS = 1 << 24
 
 
 def pool(x: Tensor, size: Size) -> Pooled:
@@ -44,28 +45,48 @@ class GraphReplay:
 
 
 def tuned(x: Tensor, size: Size) -> Pooled:
-    """`pool` for the CPU, whose channels-last kernel compares many planes at once.
+    """`pool` for the CPU: down the columns, and then across what is left of them.
 
-    Only one row of windows is copied to that layout at a time, so the copy stays small.
+    A plane's columns lie in memory as a channels-last image's channels do. So ATen's kernel for
+    that layout, which compares many channels at once, does the first step with no copy.
     """
     if not _suits_channels(x, size):
         return pool(x, size)
-    height, width = x.shape[-2:]
+    width = x.shape[-1]
     values = x.new_empty(*x.shape[:-2], *size)
     indices = torch.empty_like(values, dtype=torch.long)
-    for planes, out_values, out_indices in zip(*map(_chunks, (x, values, indices)), strict=True):
-        for row in range(size[0]):
-            top, bottom = row * height // size[0], math.ceil((row + 1) * height / size[0])
-            strip = planes[:, :, top:bottom]
-            found, places = pool(strip.contiguous(memory_format=torch.channels_last), (1, size[1]))
-            out_values[:, :, row : row + 1] = found
-            out_indices[:, :, row : row + 1] = places.add_(top * width)
-    return values, indices
+    windows, planes_per_chunk = _windows(width, size[1]), -(-_COLUMNS_PER_CHUNK // size[0] // width)
+    chunks = (tensor.flatten(0, -3).split(planes_per_chunk) for tensor in (x, values, indices))
+    for planes, out_values, out_indices in zip(*chunks, strict=True):
+        found, places = _pool_chunk(planes, size[0], windows)
+        out_values.view(-1, size[1]).copy_(found.T)
+        out_indices.view(-1, size[1]).copy_(places.T)
+    # A NaN equals nothing, so its place has not been found.
+    return pool(x, size) if values.sum().isnan() else (values, indices)
 
 
-def _chunks(x: Tensor) -> tuple[Tensor, ...]:
-    """Views of `x`, each one image whose channels are some of its planes."""
-    return torch.split(x.view(1, -1, *x.shape[-2:]), _PLANES_PER_CHUNK, 1)
+def _windows(length: int, count: int) -> Tensor:
+    """Each window's positions. One that is shorter than the rest repeats its last."""
+    edges = torch.arange(count + 1)[:, None] * length
+    firsts, lasts = edges[:-1] // count, (edges[1:] - 1) // count
+    return torch.minimum(firsts + torch.arange(int((lasts - firsts).max()) + 1), lasts)
+
+
+def _pool_chunk(planes: Tensor, height: int, windows: Tensor) -> Pooled:
+    """For each of the `windows` across, the values and places of every plane's `height` rows."""
+
+    def by_window(columns: Tensor) -> Tensor:
+        return columns.index_select(0, windows.flatten()).view(*windows.shape, -1)
+
+    # Each step takes over a name, so that the next can have the memory of the last.
+    tops, rows = pool(planes.unsqueeze(2).movedim(3, 1), (height, 1))
+    rows = rows.transpose(0, 1).to(torch.float32, memory_format=torch.contiguous_format)
+    tops = by_window(tops.transpose(0, 1).contiguous())
+    rows = by_window(rows)
+    found = tops.amax(1, keepdim=True)
+    # The earlier a place, the higher its rank. Arithmetic is vectorised, and `where` is not.
+    ranks = rows.mul_(-planes.shape[-1]).add_(_MOST_PIXELS - windows[..., None].float())
+    return found[:, 0], _MOST_PIXELS - ranks.mul_(tops.eq_(found)).amax(1)
 
 
 def _suits_channels(x: Tensor, size: Size) -> bool:
@@ -75,6 +96,7 @@ def _suits_channels(x: Tensor, size: Size) -> bool:
         and x.is_contiguous()
         and not x.requires_grad
         and min(x.numel(), *size) > 0
+        and x.shape[-2] * x.shape[-1] <= _MOST_PIXELS
     )
 
 

@@ -32,8 +32,8 @@ class Workspace:
         self.start, self.settings = start, settings
         # Told what the user should know.
         self.note = settings.note or (lambda _: None)
-        # The notes that qualify a verdict, and so belong in its report. Copies share the list.
-        self.caveats: list[str] = []
+        # Told what is not measured as the project asks. A verdict keeps that for its report.
+        self.caveat = self.note
         self.step: Step = functools.partial(progress.tell, settings.progress or (lambda _: None))
         python, repo = os.fspath(settings.python or ""), os.fspath(settings.repo or "")
         # "same", a path or a version.
@@ -66,11 +66,6 @@ class Workspace:
             )
         # Releases have no commits, so stock asv must not find them among its results.
         self.release_results = self.results.with_name(self.results.name + "-releases")
-
-    def caveat(self, words: str) -> None:
-        """Tell of something that is not measured as the project asks."""
-        self.caveats.append(words)
-        self.note(words)
 
     @functools.cached_property
     def suites(self) -> list[Suite]:

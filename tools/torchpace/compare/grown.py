@@ -12,6 +12,7 @@ from torchpace.impact.footprint import Named
 from torchpace.measure import growing
 from torchpace.measure.launcher import Launcher
 from torchpace.measure.measurement import Measurement
+from torchpace.measure.process import Stopped
 from torchpace.records import CaseVerdict
 from torchpace.worker.protocol import SeenCall
 
@@ -97,7 +98,11 @@ class GrownCalls:
             self._causes.setdefault(piece.function, cause)
 
     def _grow_within(self, launcher: Launcher, test: Measurement, wanted: set[Piece]) -> None:
-        on_base, on_head = growing.calls_of(launcher, test.side_cases)
+        try:
+            on_base, on_head = growing.calls_of(launcher, test.side_cases)
+        except Stopped as stop:
+            self._note(wanted, f"its test {stop.status} while its calls were listed: {stop.reason}")
+            return
         pairs = [(old, new) for new in on_head for old in on_base if old["id"] == new["id"]]
         self._within = {id(new): self.pieces_in(old["lines"], new["lines"]) for old, new in pairs}
         calls = [new for _, new in pairs]

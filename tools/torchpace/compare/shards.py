@@ -41,6 +41,7 @@ def _tests(parts: Sequence[TestsRun]) -> TestsRun | None:
     sums = [name for name, field in TestsRun.model_fields.items() if field.annotation is int]
     return TestsRun(
         left_out={label: why for part in parts for label, why in part.left_out.items()},
+        counted_tests=[label for part in parts for label in part.counted_tests],
         varying=[label for part in parts for label in part.varying],
         lines_not_run={
             place: function

@@ -6,7 +6,7 @@ the shortlist of them is counted and timed like any other case.
 
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from torchpace.basics import units
 from torchpace.cases import Case
@@ -19,7 +19,7 @@ from torchpace.compare.options import Options
 from torchpace.compare.screening import Candidate, Clocked, Screened, Screening, line_groups
 from torchpace.compare.shortlist import Shortlist
 from torchpace.compare.surveyed_account import SurveyedAccount
-from torchpace.compare.triage import ON_THE_HOST, Standing, Triage
+from torchpace.compare.triage import Standing, Triage
 from torchpace.impact.cache import CaseRecord
 from torchpace.impact.change import Change
 from torchpace.impact.coverage import Coverage
@@ -302,7 +302,7 @@ class SurveyedTriage(Triage):
         is_moved = size or (
             not code.function and any(g.measurement.is_compared for g in self._calls.grown)
         )
-        if is_moved and (standing.cause or "").endswith(ON_THE_HOST):
+        if is_moved and standing.on_host:
             standing = Standing("judged")
         return (
             standing._replace(size=size, not_grown=not_grown)
@@ -312,6 +312,9 @@ class SurveyedTriage(Triage):
 
     def at_size(self, measurement: Measurement) -> list[Measurement]:
         return self._calls.standing_for(measurement)
+
+    def stopped(self) -> Collection[str]:
+        return self._account.left_out_later().keys()
 
     def add_to(self, result: Comparison) -> None:
         counted = [case for case in self._tests if _is_counted(case)]

@@ -169,8 +169,9 @@ class SurveyedAccount:
             reached=len(self.reached),
             screened=len(self._screened),
             counted=len(counted),
+            counted_tests=[case.case.label for case in counted],
             passed_over=self.screening.passed_over if self.screening else 0,
-            left_out=self._left_out_on_base() | self._left_out_later(),
+            left_out=self._left_out_on_base() | self.left_out_later(),
             varying=[case.case.label for case in counted if work.varying(case)],
             lines_not_run={
                 f"{source(code.file)}:{lines.start}": code.function
@@ -190,7 +191,7 @@ class SurveyedAccount:
                 reasons[case.label] = f"{record.status}: {record.reason}"
         return reasons
 
-    def _left_out_later(self) -> dict[str, str]:
+    def left_out_later(self) -> dict[str, str]:
         reasons = {}
         for test in (test for test in self._screened if not test.hangs):
             for side, outcome in ("base", test.base), ("head", test.head):

@@ -25,13 +25,14 @@ class Standing(NamedTuple):
     # The labels of the cases that the cause is about.
     cases: Sequence[str] = ()
     cut_short: bool = False
+    # Whether the cause is that its cases leave the simulated GPU idle.
+    on_host: bool = False
     # As in `EditVerdict`.
     size: str | None = None
     not_grown: str | None = None
 
 
 CUT_SHORT = Standing("not judged", "the comparison ended before it was complete", cut_short=True)
-ON_THE_HOST = "puts no tensor on the GPU, so there is nothing to forecast"
 # These qualify "judged".
 HIDDEN = "it has no clock of its own where it is compiled, or run by another program"
 AT_IMPORT_ONLY = "it runs as the suite is imported, which no benchmark times"
@@ -123,6 +124,10 @@ class Triage:
     def standing(self, code: EditedCode) -> Standing:
         raise NotImplementedError
 
+    def stopped(self) -> Collection[str]:
+        """The labels of the tests that were run for the change, and did not pass on both sides."""
+        return ()
+
     def add_to(self, result: Comparison) -> None:
         """What only it knows."""
 
@@ -136,7 +141,8 @@ def standing_of(runners: Sequence[Measurement]) -> Standing | None:
     if any(not (case.uncounted or _stays_on_host(case)) for case in compared):
         return Standing("judged")
     for case in filter(_stays_on_host, compared):
-        return Standing("not judged", f"{case.case.label} {ON_THE_HOST}")
+        cause = f"{case.case.label} puts no tensor on the GPU, so there is nothing to forecast"
+        return Standing("not judged", cause, on_host=True)
     for case in compared:
         return Standing("not judged", f"{case.case.label} was not counted: {case.uncounted}")
     for case in runners:

@@ -246,7 +246,6 @@ class SuiteVersions:
         """The base's tests judge. Then the head's new ones, and its own of those that stopped."""
         of_base = self.of_base or self.of_head
         result = (first := self._test(of_base, of_base, options)).run()
-        assert result.tests
         if options.listing or not first.triage.change.in_code:
             return result
         old = {case.label: case for case in first.known}
@@ -256,8 +255,7 @@ class SuiteVersions:
         helpers_edited = len(modules | new_modules) < len(self._edited)
         if not helpers_edited:
             first.triage.hand_on(self._sides[1].running(self.of_head), modules | new_modules)
-        left_out = result.tests.left_out
-        stopped = {label for label in old.keys() & left_out.keys() if " on the " in left_out[label]}
+        stopped = old.keys() & first.triage.stopped()
         stopped |= {label for edit in result.unjudged for label in edit.cases if label in old}
         modules |= new_modules | {old[label].module for label in stopped if helpers_edited}
         if of_base is not self.of_head and (modules := set(filter(options.has_module, modules))):

@@ -109,6 +109,9 @@ def rows(measurement: Measurement, edited: Place | None) -> list[WorkChange]:
     """`edited` is a line that the change edited and the case ran, for where no other is known."""
     facts = {name: (base, head) for name, base, head, sure in moved(measurement) if sure}
     changes = [(name, *facts[name]) for name in PLACED if name in facts]
+    if measurement.retained:
+        # Many calls tell a leak from a cache that fills, and one call does not.
+        changes = [change for change in changes if change[0] != "kept_bytes"]
     base, head = counts(measurement).get("retained_bytes", (0, 0))
     if abs(head - base) >= max(_LEAST_LEAK, min(base, head) / 2):
         changes.insert(0, ("retained_bytes", base, head))

@@ -47,10 +47,13 @@ class NotGrown(Exception):
 
 
 def calls_of(launcher: Launcher, tests: Sequence[SideCase]) -> list[list[SeenCall]]:
-    """On each side, the calls that its version of a test makes. None where any of them stops."""
-    with launcher.workers(tests, {}) as workers, launcher.phase("growing calls"):
+    """On each side, the calls that its version of a test makes. Raises `Stopped` if one stops."""
+    stopped: dict[SideCase, Stopped] = {}
+    with launcher.workers(tests, stopped) as workers, launcher.phase("growing calls"):
         replies = workers.ask_all(protocol.ListCalls())
-    return [replies[test]["calls"] if len(replies) == len(tests) else [] for test in tests]
+    for stop in stopped.values():
+        raise stop
+    return [replies[test]["calls"] for test in tests]
 
 
 def grow(

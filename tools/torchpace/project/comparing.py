@@ -64,9 +64,11 @@ def _compare(workspace: Workspace, request: Compare, start: float) -> Comparison
     targets = sides.targets(workspace, request.base, request.head, request.variables)
     left = None if request.deadline is None else request.deadline + start - time.perf_counter()
     options.ends_at = None if left is None else time.monotonic() + left
+    caveats: list[str] = []
+    workspace.caveat = caveats.append
     with scratch.folder() as folder:
         result = _Command(workspace, targets, options, folder, request.base_suite).run(left)
-    result.notes = [*dict.fromkeys(workspace.caveats), *result.notes]
+    result.notes = [*dict.fromkeys(caveats), *result.notes]
     result.notes += _notes(workspace, targets, result)
     result.command = _arguments(request, targets)
     result.fail_on = [] if request.list else fail_on

@@ -257,6 +257,7 @@ class TestsRun(Record):
     screened: int = 0
     counted: int = 0
     passed_over: int = 0
+    counted_tests: list[str] = []
     # By label, why each test that gave no count gave none.
     left_out: dict[str, str] = {}
     # The tests whose counts vary between identical runs.
@@ -275,6 +276,7 @@ class TestsRun(Record):
         return self.model_copy(
             update={
                 "counted": self.counted + other.counted,
+                "counted_tests": [*self.counted_tests, *other.counted_tests],
                 "left_out": other.left_out | left_out,
                 "varying": [*self.varying, *other.varying],
                 "lines_not_run": dict(self.lines_not_run.items() & other.lines_not_run.items()),

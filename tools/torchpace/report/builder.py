@@ -82,6 +82,7 @@ def _sections(
         yield work.table_of_counts(comparison)
     yield _other_cases(comparison, by_section, everything)
     yield _skipped(by_section["skipped"])
+    yield ordinary_tests.counted(comparison, everything)
     yield ordinary_tests.left_out(comparison, everything)
     if with_timings:
         yield timings.table(comparison.phases)

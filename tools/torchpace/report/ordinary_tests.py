@@ -49,6 +49,19 @@ def _as_ranges(places: Sequence[str]) -> list[str]:
     return [f"{path}:{lines[0]}" + (f"-{lines[-1]}" if lines[1:] else "") for path, lines in runs]
 
 
+def counted(comparison: Comparison, everything: bool) -> FoldedLists | None:
+    """Most of these have no row, since nothing in them has changed."""
+    if not (labels := comparison.tests.counted_tests if comparison.tests else []):
+        return None
+    names = FoldedList(
+        label=units.count(len(labels), "test"),
+        description="counted on both sides",
+        entries=tuple(labels),
+    )
+    digest = tuple(f"counted: {label}" for label in labels if everything)
+    return FoldedLists(name="counted", lists=(names,), digest=digest)
+
+
 def left_out(comparison: Comparison, everything: bool = False) -> FoldedLists | None:
     """The tests that could not be compared. With `everything`, the digest too names each."""
     reasons = comparison.tests.left_out if comparison.tests else {}

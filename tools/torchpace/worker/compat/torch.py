@@ -13,8 +13,8 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from .. import gpu
 from ..failures import Refused
+from ..protocol import GPU_VARIABLE
 
 # The first release whose profiler gives its events' times in nanoseconds.
 OLDEST = 2, 5
@@ -81,7 +81,7 @@ def host_side_readers() -> list[tuple[Any, str]]:
 
 
 def wait_for_gpu() -> None:
-    if (torch := loaded()) and torch.cuda.is_initialized() and not gpu.is_simulated():
+    if (torch := loaded()) and torch.cuda.is_initialized() and GPU_VARIABLE not in os.environ:
         torch.cuda.synchronize()
 
 

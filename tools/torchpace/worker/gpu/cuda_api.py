@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import types
+from collections.abc import Iterator
 from typing import Any
 
 from . import machine
+from .ledger import Ledger
 from .machine import STATE, torch
 from .placing import CUDA, replace
 
@@ -48,6 +50,33 @@ class _Stream(contextlib.nullcontext):  # type: ignore[type-arg]
 
     def is_capturing(self) -> bool:
         return False
+
+
+class _Graph:
+    """A replay takes the captured kernels' time, for one launch. It computes nothing anew."""
+
+    def __init__(self, *_: object, **__: object) -> None:
+        self._captured, self._outer = Ledger(None), STATE.ledger
+
+    def capture_begin(self, *_: object, **__: object) -> None:
+        self._captured, self._outer = Ledger(None), STATE.ledger
+        STATE.ledger = self._captured
+
+    def capture_end(self) -> None:
+        STATE.ledger = self._outer
+
+    def replay(self) -> None:
+        if STATE.ledger:
+            STATE.ledger.replay(self._captured)
+
+
+@contextlib.contextmanager
+def _capturing(graph: _Graph, *_: object, **__: object) -> Iterator[None]:
+    graph.capture_begin()
+    try:
+        yield
+    finally:
+        graph.capture_end()
 
 
 def _empty_cache() -> None:
@@ -108,6 +137,8 @@ def install() -> None:
         "stream": _other_stream,
         "Stream": _Stream,
         "Event": _Event,
+        "CUDAGraph": _Graph,
+        "graph": _capturing,
     }
     accelerator = getattr(torch, "accelerator", None)
     for owner in filter(None, (torch.cuda, torch.cuda.random, torch.cuda.memory, accelerator)):

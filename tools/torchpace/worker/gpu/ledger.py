@@ -93,6 +93,14 @@ class Ledger:
             work = sum(formulas.cost(0, kernel.flops, kernel.moved) for kernel in launch.kernels)
             self._host += roofline.VIEW + work / 1e9 / _HOST_CORES
 
+    def replay(self, graph: Ledger) -> None:
+        self._host += roofline.LAUNCH
+        self._device = max(self._device, self._host)
+        self.kernels.update(graph.kernels)
+        for (launch, _, is_backward), calls in graph._calls.items():
+            self._device += calls * launch.seconds
+            self._calls[launch, self._stack(), is_backward] += calls
+
     def view(self) -> None:
         self._host += roofline.VIEW
         if self._places and torch.is_grad_enabled():

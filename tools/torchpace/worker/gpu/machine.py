@@ -8,12 +8,9 @@ import mmap
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..protocol import Device
-
-if TYPE_CHECKING:
-    from .ledger import Ledger
 
 torch: Any = sys.modules["torch"]
 # A floating-point tensor of so many elements is large. Integers and masks steer control flow more
@@ -33,7 +30,8 @@ class _State:
         self.blocks: dict[int, Entry] = {}
         # The bytes of large tensors that may yet be really computed.
         self.allowance = 512 << 20
-        self.ledger: Ledger | None = None
+        # The `Ledger` that is recording, if one is. That module builds on this one.
+        self.ledger: Any = None
 
 
 class _Thread(threading.local):
