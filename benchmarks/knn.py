@@ -1,6 +1,7 @@
 """k nearest neighbours, by `cdist` and `topk`."""
 
 import functools
+import os
 from typing import Any
 
 import torch
@@ -56,6 +57,8 @@ class Knn(Workload):
         kit.needs(device, cores=threads, compiler=variant == "compile")
         if variant == "script" and not hasattr(torch.jit, "ScriptFunction"):
             kit.skip("this torch has no TorchScript")
+        if variant == "script" and os.environ.get("PYTORCH_JIT") == "0":
+            kit.skip("TorchScript is switched off")
         configure(threads)
         build = builder("knn", variant)
         queries = uniform(0, QUERIES, FEATURES).to(device)

@@ -137,6 +137,16 @@ def test_the_counters_see_buffers_generated_kernels_and_reductions(rows):
     )
 
 
+def test_the_cuda_cases_run_on_a_simulated_gpu_unless_they_compile_or_need_two(suite):
+    options = "--gpu=a100", "--python=same", "--measure-all", "--param=device=cuda", "-b", "time_"
+    data, _ = suite.compare(*options)
+    skipped = [case for case in data["cases"] if case["verdict"] != "same"]
+    for case in skipped:
+        assert case["params"].get("variant") in ("compile", "script") or "2 GPUs" in case["reason"]
+    forecast = {c["name"].partition(".")[0] for c in data["cases"] if "gpu_seconds" in c["name"]}
+    assert forecast == {"knn", "matvec", "metrics", "pooling", "sparse"}
+
+
 def test_a_compiled_variant_that_runs_eagerly_fails():
     with pytest.raises(AssertionError, match="ran eagerly"):
         _workload.compiled(lambda: torch.compiler.disable(torch.sin), torch.ones(2))

@@ -520,6 +520,8 @@ def _gpu_problem() -> str:
 
 
 def _need_compiler(device: str) -> None:
+    if os.environ.get("TORCHDYNAMO_DISABLE") == "1":
+        skip("torch.compile is switched off")
     names = [os.environ["CXX"]] if "CXX" in os.environ else ["g++", "clang++", "cl"]
     if not any(map(shutil.which, names)):
         skip("no C++ compiler")

@@ -110,16 +110,29 @@ def _recurrent(original: Any, *arguments: Any, **keywords: Any) -> Any:
 def _compile(_: Any, model: Any = None, **options: Any) -> Any:
     if model is None:
         return functools.partial(_compile, None)
+    return _uncompiled(model, "a region under torch.compile")
+
+
+def _script(_: Any, model: Any, *arguments: Any, **keywords: Any) -> Any:
+    return model if isinstance(model, type) else _uncompiled(model, "a region under TorchScript")
+
+
+def _uncompiled(model: Any, region: str) -> Any:
+    note = functools.partial(_note_uncompiled, region)
     if isinstance(model, torch.nn.Module):
-        model.forward = _compile(None, model.forward)
+        model.register_forward_pre_hook(note)
         return model
 
     @functools.wraps(model)
     def uncompiled(*arguments: Any, **keywords: Any) -> Any:
-        machine.note("unmodelled", "a region under torch.compile, which is forecast uncompiled")
+        note()
         return model(*arguments, **keywords)
 
     return uncompiled
+
+
+def _note_uncompiled(region: str, *_: object) -> None:
+    machine.note("unmodelled", f"{region}, which is forecast uncompiled")
 
 
 def _before_step(optimiser: Any, *_: object) -> None:
@@ -158,6 +171,7 @@ def install() -> None:
     # oneDNN's recurrent operator has no formula, and its layouts are the CPU's own.
     torch._C._set_mkldnn_enabled(False)
     replace(torch, "compile")(_compile)
+    replace(torch.jit, "script")(_script)
     hooks = importlib.import_module("torch.optim.optimizer")
     hooks.register_optimizer_step_pre_hook(_before_step)
     hooks.register_optimizer_step_post_hook(_after_step)

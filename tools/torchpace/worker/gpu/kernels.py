@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import formulas
-from .machine import torch
+from .machine import STATE, torch
 from .roofline import Kernel
 
 _KINDS = {
@@ -135,6 +135,9 @@ def _convolution(name: str, arguments: Sequence[Any], whole: Kernel, written: in
 
 
 def _precision(tensor: Any, tf32: bool) -> str:
+    if tensor.dtype == torch.bfloat16 and STATE.device["capability"][0] < 8:
+        # Older tensor cores do not take it.
+        return "float32"
     if tensor.dtype in (torch.float16, torch.bfloat16):
         return "float16"
     return "float64" if tensor.dtype == torch.float64 else "tf32" if tf32 else "float32"
