@@ -99,11 +99,9 @@ class _Auditor:
             return
         for call in growing.calls_of(launcher, [whole])[0]:
             function = call["id"]["function"]
-            if (
-                call["id"]["outermost"]
-                and not call["id"]["number"]
-                and self._tries[function] < _MOST_TRIES
-            ):
+            is_first = call["id"]["outermost"] and not call["id"]["number"]
+            # A constructor's time is paid once.
+            if is_first and not growing.constructs(call) and self._tries[function] < _MOST_TRIES:
                 self._tries[function] += 1
                 try:
                     (grown,) = growing.grow(launcher, [whole], call)

@@ -12,7 +12,7 @@ from torchpace.records.profiles import Operator, Place, Placed, Profile
 from torchpace.worker import formulas, protocol
 
 _REMEDIES = {
-    "waits": "Keep the values on the device, and read them once after the loop.",
+    "waits": "Keep the values on the device, and read them together at the end.",
     "launches": "Replace the Python loop with one operator on the whole batch.",
     "host_copies": "Keep the tensor on the device, as a buffer, or make it there with device=.",
     "kept_memory": "Store detach()ed tensors or plain numbers, and bound what is stored.",
@@ -102,10 +102,13 @@ def _growing(recorded: Recorded, counter: str) -> Iterator[tuple[list[int], int,
 
 
 def _loops(recorded: Recorded) -> Iterator[_Sign]:
-    for stack, waits, fewer in _growing(recorded, "synchronisations"):
+    for stack, waits, fewer in _growing(recorded, "synchronisations") if recorded.half else ():
         if waits >= _MANY_WAITS:
-            growth = f", and {fewer:,} at half the size" if recorded.half else " in one call"
-            yield _Sign("waits", stack, waits * _WAIT, f"{waits:,} waits for the GPU{growth}")
+            words = f"{waits:,} waits for the GPU, and {fewer:,} at half the size"
+            yield _Sign("waits", stack, 2 * waits * _WAIT, words)
+    for stack, waits, _ in _growing(recorded._replace(half=None), "synchronisations"):
+        if waits >= _MANY_WAITS:
+            yield _Sign("waits", stack, waits * _WAIT, f"{waits:,} waits for the GPU in one call")
     for stack, launches, fewer in _growing(recorded, "operators") if recorded.half else ():
         if launches >= _MANY_LAUNCHES:
             words = f"{launches:,} operators, and {fewer:,} at half the size"
@@ -138,11 +141,9 @@ def _memory(recorded: Recorded) -> Iterator[_Sign]:
         stack = max(profile.operators, key=lambda row: row.moved).stack
         yield _Sign("rising", stack, 10 * _seconds_for(counts["rising_bytes"]), words)
     doubling = counts.get("peak_bytes" + protocol.GROWTH, 0)
-    if (
-        recorded.half
-        and profile.at_peak
-        and doubling > 1.8 * (of_input := _doubling(recorded.case))
-    ):
+    # What the result itself takes cannot be avoided.
+    is_scratch = recorded.half and counts.get("peak_bytes", 0) > 8 * counts.get("result_bytes", 0)
+    if is_scratch and profile.at_peak and doubling > 1.8 * (of_input := _doubling(recorded.case)):
         largest = max(profile.at_peak, key=lambda row: row.amount)
         words = (
             f"memory grows as {units.order(doubling)} where the input grows as"

@@ -111,7 +111,9 @@ class GrownCalls:
             if self._attempt(launcher, test, call):
                 seconds += call["seconds"]
         self._note(self._wanted(wanted), "no call that reaches it could be captured on both sides")
-        outermost = (call for call in calls if call["id"]["outermost"] and not _constructs(call))
+        outermost = (
+            call for call in calls if call["id"]["outermost"] and not growing.constructs(call)
+        )
         longest = max(outermost, key=lambda call: call["seconds"], default=None)
         if longest and seconds < _SLIGHT * longest["seconds"]:
             self._attempt(launcher, test, longest)
@@ -185,7 +187,3 @@ def excuse(row: CaseVerdict, at_size: Sequence[CaseVerdict]) -> str | None:
         return f"a trade-off: it is {faster.verdict} at {faster.size}"
     is_slight = not row.clock and (row.ratio or FAR_SLOWER) < FAR_SLOWER
     return f"it is the same at {at_size[0].size}" if is_slight else None
-
-
-def _constructs(call: SeenCall) -> bool:
-    return call["id"]["function"].endswith("__init__")

@@ -69,6 +69,10 @@ def grow(
     return [SideCase(side, _case(test, call, growth, size, tested)) for side, test in tests]
 
 
+def constructs(call: SeenCall) -> bool:
+    return call["id"]["function"].endswith("__init__")
+
+
 def halved(side_case: SideCase) -> SideCase:
     """The same grown call, with each of its dimensions half as long."""
     case = side_case.case
@@ -131,7 +135,7 @@ class _Search:
                 ways = _ways(shape, axis, self._numbers)
                 accepted += itertools.islice((w for w in ways if self._takes(accepted, w)), 1)
         # A constructor's numbers are settings, and its time is paid once.
-        if not accepted and not call["id"]["function"].endswith("__init__"):
+        if not accepted and not constructs(call):
             for number in sorted({n for n in self._numbers if n > 1})[-_MOST_DIMENSIONS:]:
                 way = Dimension(size=number, axes=[], only=None, numbers=True)
                 accepted += [way] if self._takes(accepted, way) else []

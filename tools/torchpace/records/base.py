@@ -11,7 +11,7 @@ WORKING_TREE = "working tree"
 # As docs/figures.md has it.
 FORECAST_ERROR = (
     "Its median error against published times is 9% for image models, 4% for the ratio of two, and"
-    " 25% for BERT in training."
+    " 23% for BERT in training."
 )
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from .. import formulas
 from ..probes.waits import WAITING
 from . import kernels, machine, values
-from .ledger import Launch
+from .ledger import Launch, Ledger
 from .machine import STATE, THREAD, Mark, torch
 from .values import leaves
 
@@ -202,8 +202,7 @@ class _Call:
         return True
 
     def _launch(self, new: list[Any]) -> Launch:
-        ledger = STATE.ledger
-        assert ledger
+        ledger: Ledger = STATE.ledger
         if (launch := ledger.launches.get(self.key)) is None:
             arguments = (
                 self.name,

@@ -99,7 +99,9 @@ class GrownCall(Runnable):
         first = work.record(call, Places(self._suite) if placed else None)
         if counts := first["counts"]:
             counts |= self._from_call_to_call(call, counts)
-            del call
+            results = arguments.tensors_in(self._fresh()(), self._suite)
+            counts["result_bytes"] = sum(each.numel() * each.element_size() for each in results)
+            del call, results
             counts |= self._orders(counts)
         return first
 
