@@ -199,7 +199,7 @@ def test_each_environment_of_include_has_the_size_and_none_sees_the_users_packag
 
 
 def test_the_manual_accounts_for_every_key_of_the_config():
-    named = set(re.findall(r"`(\w+)`", (ROOT / "docs/asv.md").read_text()))
+    named = set(re.findall(r"`(\w+)`", (ROOT / "docs/config.md").read_text()))
     assert set(config._Keys.model_fields) - named == set()
 
 
