@@ -40,6 +40,8 @@ class Policy:
     counters: tuple[str, ...] = ("peak_bytes", "graph_breaks")
     # The smallest change in one of them that fails, if that is not the floor for times.
     counter_floor: float | None = None
+    # The same for resident memory.
+    resident_floor: float | None = None
     # How many processes must give the same count. One that flips between two values at random
     # repeats a difference six times running only one time in 2,000.
     count_repeats: int = 6

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from torchpace.audit import wastes
 from torchpace.audit.wastes import Recorded, Waste
+from torchpace.basics import units
 from torchpace.cases import Case
 from torchpace.checkout import sides
 from torchpace.checkout.workspace import Workspace
@@ -37,6 +38,8 @@ def audit(workspace: Workspace, request: Request) -> Audit:
                 auditor.record_suite(launcher)
     if auditor.unmatched and not auditor.chosen:
         raise auditor.unmatched
+    if names := list(dict.fromkeys(auditor.not_grown.values())):
+        auditor.notes.insert(0, f"Could not be grown, and so not audited: {units.some(names, 3)}.")
     return Audit(
         findings=[waste.finding for waste in _ranked(auditor.wastes)],
         recorded=auditor.recorded,
@@ -61,7 +64,8 @@ class _Auditor:
     def __init__(self, workspace: Workspace, request: Request) -> None:
         self._workspace, self._selection = workspace, request.selection
         self._end = time.monotonic() + request.budget
-        self._tries = collections.Counter[str]()
+        self._tries = collections.Counter[tuple[str, str]]()
+        self.not_grown: dict[tuple[str, str], str] = {}
         self.wastes: list[Waste] = []
         self.left_out: dict[str, str] = {}
         self.notes: list[str] = []
@@ -98,19 +102,23 @@ class _Auditor:
             yield _record(launcher, whole)
             return
         for call in growing.calls_of(launcher, [whole])[0]:
-            function = call["id"]["function"]
-            is_first = call["id"]["outermost"] and not call["id"]["number"]
+            # Many classes may share one `__call__`.
+            function = call["id"]["function"], call["owner"]
             # A constructor's time is paid once.
-            if is_first and not growing.constructs(call) and self._tries[function] < _MOST_TRIES:
-                self._tries[function] += 1
-                try:
-                    (grown,) = growing.grow(launcher, [whole], call)
-                except growing.NotGrown:
-                    continue
-                self._tries[function] = _MOST_TRIES
-                yield _record(launcher, grown)._replace(
-                    half=_record(launcher, growing.halved(grown)).profile
-                )
+            if not call["id"]["outermost"] or growing.constructs(call):
+                continue
+            if self._tries[function] >= _MOST_TRIES:
+                continue
+            self._tries[function] += 1
+            try:
+                (grown,) = growing.grow(launcher, [whole], call)
+            except growing.NotGrown as cause:
+                self.not_grown[function] = f"{function[0]} ({cause})"
+                continue
+            self._tries[function] = _MOST_TRIES
+            self.not_grown.pop(function, None)
+            half = _record(launcher, growing.halved(grown)).profile
+            yield _record(launcher, grown)._replace(half=half)
 
 
 def _record(launcher: Launcher, side_case: SideCase) -> Recorded:

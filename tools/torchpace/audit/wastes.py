@@ -14,12 +14,12 @@ from torchpace.worker import formulas, protocol
 _REMEDIES = {
     "waits": "Keep the values on the device, and read them together at the end.",
     "launches": "Replace the Python loop with one operator on the whole batch.",
-    "host_copies": "Keep the tensor on the device, as a buffer, or make it there with device=.",
+    "host_copies": "Keep a constant in a buffer. Pin a batch, and pass non_blocking=True.",
     "kept_memory": "Store detach()ed tensors or plain numbers, and bound what is stored.",
     "recompiles": "Mark the sizes that vary as dynamic, or pass changing numbers as tensors.",
     "graph_break": "Move that code out of the compiled function, or write it with tensors.",
     "attention": "Use scaled_dot_product_attention, with arguments that a fused kernel takes.",
-    "slow_call": "Take it out of the step, or use the operator or option that avoids it.",
+    "slow_call": "Take it out of the step, or use an option that avoids it, such as fused=True.",
     "promotion": "Give the wider tensor the other's dtype where it is made.",
     "growth": "Work in chunks, or use an operator that does not hold every pair at once.",
     "rising": "Append to a list, and join it once at the end.",
@@ -60,7 +60,9 @@ def in_record(recorded: Recorded, suite: Sequence[str]) -> Iterator[Waste]:
     for sign in (sign for reader in _READERS for sign in reader(recorded)):
         place = profile.places[sign.stack[0]] if sign.stack else None
         if place and not (grown and place.path.startswith(tuple(f"{path}/" for path in suite))):
-            message = f"{sign.words} ({where}). {_REMEDIES[sign.kind]}"
+            callers = [str(profile.places[number]) for number in sign.stack[1:3]]
+            chain = f", called from {' from '.join(callers)}" if callers else ""
+            message = f"{sign.words}{chain} ({where}). {_REMEDIES[sign.kind]}"
             yield Waste(
                 sign.seconds, Finding.at(str(place), place.function, sign.kind, "warning", message)
             )
@@ -82,7 +84,7 @@ def _line(place: Place) -> tuple[str, int]:
 
 
 def _growing(recorded: Recorded, counter: str) -> Iterator[tuple[list[int], int, int]]:
-    """By function: its busiest line, and what its lines do at this size and at half of it.
+    """By function: its busiest line's stack, and what its lines do at this size and at half of it.
 
     Only the lines that do more at this size count. Where there is no other size, all do.
     """
@@ -96,9 +98,16 @@ def _growing(recorded: Recorded, counter: str) -> Iterator[tuple[list[int], int,
         if now[_line(place)] > (1.5 * before[_line(place)] if before is not None else 0):
             by_function[place.path, place.function].append(number)
     for numbers in by_function.values():
-        lines = {_line(profile.places[number]): number for number in numbers}
+        lines = dict.fromkeys(_line(profile.places[number]) for number in numbers)
         earlier = sum(before[line] for line in lines) if before else 0
-        yield [lines[max(lines, key=now.__getitem__)]], sum(now[line] for line in lines), earlier
+        busiest = max(lines, key=now.__getitem__)
+        rows = (
+            r
+            for r in PLACED[counter](profile)
+            if r.stack and _line(profile.places[r.stack[0]]) == busiest
+        )
+        stack = max(rows, key=lambda row: row.amount).stack
+        yield stack, sum(now[line] for line in lines), earlier
 
 
 def _loops(recorded: Recorded) -> Iterator[_Sign]:

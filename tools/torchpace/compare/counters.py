@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from torchpace.cases import Policy
 from torchpace.worker.protocol import GROWTH
 
 
@@ -32,7 +33,7 @@ _ORDERED = {
 }
 COUNTERS = {
     "peak_bytes": Counter("bytes", least=4096, slack=_BYTES),
-    "kept_bytes": Counter("bytes", least=_BYTES, slack=_BYTES),
+    "kept_bytes": Counter("bytes", least=1024, slack=_BYTES),
     "rising_bytes": Counter("bytes", least=_BYTES, slack=_BYTES, floor=1),
     "rising_operators": Counter("operators", floor=1),
     "graph_breaks": Counter("breaks"),
@@ -58,7 +59,14 @@ def is_of_growth(name: str) -> bool:
     return name.endswith(GROWTH) or name.startswith("rising_")
 
 
-def matters(name: str, base: dict[str, int], head: dict[str, int], is_real_size: bool) -> bool:
+def _is_exact(name: str, policy: Policy) -> bool:
+    """Whether any difference matters: at the size that a user has chosen, or in every call."""
+    if policy.must_run:
+        return name in FORECASTS or (name == "peak_bytes" and policy.repeatable)
+    return name == "kept_bytes" and policy.repeatable
+
+
+def matters(name: str, base: dict[str, int], head: dict[str, int], policy: Policy) -> bool:
     """Whether these counts of a case are worth a verdict on this counter."""
     counter = COUNTERS[name]
     count = counter.source or name
@@ -69,6 +77,5 @@ def matters(name: str, base: dict[str, int], head: dict[str, int], is_real_size:
     if counter.of:
         before, after = base[counter.of], head[counter.of]
         return head[name] > base[name] and after >= max(_CLEARLY * before, before + counter.slack)
-    has_slack = not (is_real_size and name in ("peak_bytes", *FORECASTS))
-    is_slight = has_slack and 0 < abs(head[count] - base[count]) < counter.slack
+    is_slight = not _is_exact(name, policy) and 0 < abs(head[count] - base[count]) < counter.slack
     return max(base[count], head[count]) >= counter.least and not is_slight

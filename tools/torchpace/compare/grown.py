@@ -39,6 +39,8 @@ class Grown:
     measurement: Measurement
     test: Measurement
     pieces: set[Piece]
+    # Users' tensors are seldom float64, so such a call leaves room for another.
+    doubles: bool
 
     @property
     def functions(self) -> set[Named]:
@@ -59,7 +61,7 @@ class GrownCalls:
         self.grown: list[Grown] = []
         # Why no call that reaches a function was grown.
         self._causes: dict[Named, str] = {}
-        self._tried: set[tuple[str, frozenset[Piece]]] = set()
+        self._tried: set[tuple[str, frozenset[Piece], bool]] = set()
         self._attempts = 0
         self._tests: dict[Measurement, set[Piece]] = {}
 
@@ -90,7 +92,7 @@ class GrownCalls:
         def calls(function: Named) -> int:
             return sum(function in grown.functions for grown in self.grown)
 
-        missing = pieces.difference(*(grown.pieces for grown in self.grown))
+        missing = pieces.difference(*(grown.pieces for grown in self.grown if not grown.doubles))
         return {piece for piece in missing if calls(piece.function) < _MOST_A_FUNCTION}
 
     def _note(self, pieces: Iterable[Piece], cause: str) -> None:
@@ -136,18 +138,19 @@ class GrownCalls:
             pieces = self._within[id(call)] & wanted
             return rank, len(pieces), call["backward"], -call["id"]["number"]
 
-        first = self._attempts
+        last = self._attempts + _ATTEMPTS_A_TEST + len({piece.function for piece in wanted})
         for call in sorted(calls, key=merit, reverse=True):
-            if self._attempts - first >= _ATTEMPTS_A_TEST + len(
-                {piece.function for piece in wanted}
-            ):
+            if self._attempts >= last:
                 return
-            if self._wanted(self._within[id(call)] & wanted):
+            pieces = self._wanted(self._within[id(call)] & wanted)
+            if call["doubles"]:
+                pieces = pieces.difference(*(grown.pieces for grown in self.grown))
+            if pieces:
                 yield call
 
     def _attempt(self, launcher: Launcher, test: Measurement, call: SeenCall) -> bool:
         pieces = self._within[id(call)]
-        key = call["id"]["function"], frozenset(pieces)
+        key = call["id"]["function"], frozenset(pieces), call["doubles"]
         if self._is_full or key in self._tried:
             return False
         self._attempts += 1
@@ -159,7 +162,8 @@ class GrownCalls:
         self._tried.add(key)
         if any(grown.measurement.case == side_cases[1].case for grown in self.grown):
             return False
-        self.grown.append(Grown(Measurement(side_cases, untimed=test.untimed), test, pieces))
+        measurement = Measurement(side_cases, untimed=test.untimed)
+        self.grown.append(Grown(measurement, test, pieces, call["doubles"]))
         return True
 
     def size_of(self, code: EditedCode) -> tuple[str | None, str | None]:

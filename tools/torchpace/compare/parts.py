@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from torchpace.basics import units
 from torchpace.cases import Case
 from torchpace.compare import counters, verdict
-from torchpace.compare.counters import COUNTERS, FORECASTS
+from torchpace.compare.counters import COUNTERS
 from torchpace.compare.options import Options
 from torchpace.compare.screening import CLOCK_CUSHION
 from torchpace.measure.measurement import Measurement
@@ -107,10 +107,7 @@ def of(timed: Measurement, part: Case, named: bool) -> Measurement | None:
     if named or not measurement.rounds:
         return measurement if named else None
     base, head = (timed.counts[side][0] for side in timed.side_cases)
-    is_real_size = timed.case.policy.repeatable or (
-        timed.case.policy.must_run and name in FORECASTS
-    )
-    return measurement if counters.matters(name, base, head, is_real_size) else None
+    return measurement if counters.matters(name, base, head, timed.case.policy) else None
 
 
 def cushion(clock: str) -> float:

@@ -247,7 +247,7 @@ def _as_one(rows: Sequence[Judged]) -> list[Judged]:
     for first in worse[:1]:
         # Its own values stand beside a row of memory.
         lines = list(filter(None, reasons))
-        first.row.why += lines[1:] if first.row.counter in ("peak_bytes", "kept_bytes") else lines
+        first.row.why += lines[1:] if first.row.counter == "peak_bytes" else lines
     return [judged for judged in rows if judged not in worse[1:]]
 
 

@@ -4,6 +4,7 @@ import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 
+from torchpace.basics import units
 from torchpace.cases import Case
 from torchpace.compare import forecasts, parts, verdict, work
 from torchpace.compare.counters import COUNTERS
@@ -119,8 +120,9 @@ class Scheduler:
         floor = case.floor(self._thresholds)
         counter = COUNTERS.get(case.benchmark.get("counter", ""))
         if floor is None and self._options.has_usual_floor:
-            of_counter = case.policy.counter_floor if counter else None
-            floor = case.policy.floor if case.metric == "time" else of_counter
+            policy = case.policy
+            floors = {"time": policy.floor, "peakmem": policy.resident_floor}
+            floor = policy.counter_floor if counter else floors.get(case.metric)
         if counter and counter.floor:
             return max(counter.floor, self.rule.floor if floor is None else floor)
         if parts.is_clock(case):
@@ -160,6 +162,9 @@ class Scheduler:
         if row.clock and row.pairs:
             added = parts.cushion(row.clock)
             row.base, row.head = (max(0, (time or 0) - added) for time in (row.base, row.head))
+            if added > max(0.01, row.base / 10):
+                cushion = f"its ratio counts {units.quantity(added, 'seconds')} more on each side"
+                row.reason = "; ".join(filter(None, [row.reason, cushion]))
         if part is whole:
             row.counts, row.varies = work.counts(whole), work.varying(whole)
             row.threaded = whole.threaded and whole.case.policy.repeatable

@@ -219,9 +219,9 @@ class SurveyedTriage(Triage):
         screened = {case: self._test(case) for case in self._tests if not case.stopped}
         usable = [case for case, test in screened.items() if not test.is_far_slower]
         # Each try at a size runs the test up to its call again.
-        usable.sort(
-            key=lambda c: (screened[c].head.seconds > 1, screened[c].case not in self._timed)
-        )
+        favoured = self._timed if self.options.timed else ()
+        usable.sort(key=lambda test: test.case.label)
+        usable.sort(key=lambda c: (screened[c].head.seconds > 1, screened[c].case not in favoured))
         self.workspace.step("growing the calls", 0, 1, "")
         self._calls.grow(
             launcher,

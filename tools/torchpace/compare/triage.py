@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from torchpace.basics import units
 from torchpace.cases import Case
 from torchpace.checkout.sides import Side
 from torchpace.checkout.workspace import Workspace
@@ -33,6 +34,8 @@ class Standing(NamedTuple):
 
 
 CUT_SHORT = Standing("not judged", "the comparison ended before it was complete", cut_short=True)
+# The most that Python takes around a simulated operator, and the least that is no noise.
+_SECONDS_AN_OPERATOR, _LEAST_SECONDS = 5e-4, 0.02
 # These qualify "judged".
 HIDDEN = "it has no clock of its own where it is compiled, or run by another program"
 AT_IMPORT_ONLY = "it runs as the suite is imported, which no benchmark times"
@@ -138,6 +141,13 @@ class Triage:
 def standing_of(runners: Sequence[Measurement]) -> Standing | None:
     """Of code that these cases run. None if there are none."""
     compared = [case for case in runners if case.is_compared]
+    for case in compared:
+        if seconds := _added_outside_torch(case):
+            cause = (
+                f"{case.case.label} takes {units.quantity(seconds, 'seconds')} more outside torch's"
+                " operators, which a forecast leaves out. Compare it without --gpu"
+            )
+            return Standing("not judged", cause)
     if any(not (case.uncounted or _stays_on_host(case)) for case in compared):
         return Standing("judged")
     for case in filter(_stays_on_host, compared):
@@ -153,6 +163,19 @@ def standing_of(runners: Sequence[Measurement]) -> Standing | None:
     if any(not case.stopped for case in runners):
         return CUT_SHORT
     return Standing("new", "only cases that the base cannot run come to it") if runners else None
+
+
+def _added_outside_torch(measurement: Measurement) -> float:
+    """The real seconds that a forecast's head has added there, if they are beyond any noise."""
+    profiles = (measurement.profiles.get(side_case) for side_case in measurement.side_cases)
+    base, head = (profile and profile.forecast for profile in profiles)
+    if not (base and head):
+        return 0
+    before, after = (measurement.counts[side][0]["operators"] for side in measurement.side_cases)
+    operators = max(0, after - before) + max(0, head.host_operators - base.host_operators)
+    least = max(_LEAST_SECONDS, base.seconds / 20) + operators * _SECONDS_AN_OPERATOR
+    both = zip(base.outside_seconds, head.outside_seconds, strict=True)
+    return max((new - old for old, new in both if new - old > max(least, old / 2)), default=0)
 
 
 def _stays_on_host(measurement: Measurement) -> bool:

@@ -129,6 +129,8 @@ class _Search:
             raise NotGrown("it takes long already")
         accepted: list[Dimension] = []
         self._seconds, self._trials = 0.0, 0
+        # Of each side, with the accepted dimensions doubled.
+        self._costs = [trial["counts"]["cost"] for trial in self._tested]
         for shape, axis in _axes(self._shapes):
             is_grown = any(axis % len(shape) in sizes.axes_of(shape, d) for d in accepted)
             if not is_grown and len(accepted) < _MOST_DIMENSIONS:
@@ -140,7 +142,9 @@ class _Search:
                 way = Dimension(size=number, axes=[], only=None, numbers=True)
                 accepted += [way] if self._takes(accepted, way) else []
         if not accepted:
-            raise NotGrown("it refuses larger tensors" if self._shapes else "it takes no tensor")
+            raise NotGrown(
+                "it refuses or ignores larger tensors" if self._shapes else "it takes no tensor"
+            )
         return accepted
 
     def _takes(self, accepted: Sequence[Dimension], way: Dimension) -> bool:
@@ -153,11 +157,12 @@ class _Search:
             trials = self._try(Growth(dimensions=[*accepted, way], factor=2))
         except NotGrown:
             return False
-        moves_more = any(
-            trial["counts"]["moved_bytes"] > tested["counts"]["moved_bytes"]
-            for trial, tested in zip(trials, self._tested, strict=True)
-        )
-        return (moves_more or way["axes"] != []) and (_agree(trials) or not _agree(self._tested))
+        costs = [trial["counts"]["cost"] for trial in trials]
+        # A call may never look at one of its arguments.
+        does_more = any(now > before for now, before in zip(costs, self._costs, strict=True))
+        if is_taken := does_more and (_agree(trials) or not _agree(self._tested)):
+            self._costs = costs
+        return is_taken
 
     def largest(self, dimensions: list[Dimension], until: str | None) -> Growth:
         ladder, factor = [self._tested], 1

@@ -10,8 +10,8 @@ Interval = tuple[float, float]
 WORKING_TREE = "working tree"
 # As docs/figures.md has it.
 FORECAST_ERROR = (
-    "Its median error against published times is 9% for image models, 4% for the ratio of two, and"
-    " 23% for BERT in training."
+    "A forecast's median error against published times is 9% for image models, 4% for the ratio of"
+    " two, and 23% for BERT in training."
 )
 
 

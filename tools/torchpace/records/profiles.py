@@ -57,6 +57,9 @@ class Noted(Placed):
 
 class Forecast(Record):
     seconds: float
+    host_operators: int
+    # What Python and other libraries really took, and a loader's workers. It is not in `seconds`.
+    outside_seconds: tuple[float, float]
     # At the peak.
     bytes_by_role: dict[str, int]
     slow_calls: list[Noted]

@@ -130,8 +130,9 @@ def meanings(comparison: Comparison) -> dict[str, str]:
         least, most = (f"{max(rule.threshold, f) * 100:g}%" for f in (floors[0], floors[-1]))
         is_alike = least == most and all(case.floor for case in comparison.cases if case.pairs)
         margin = least if is_alike else "each case's floor"
+    untimed = "by forecast," if comparison.gpu else "by their counts,"
     return {
-        "same": f"{'by forecast,' if comparison.gpu else 'measured closely, and'} within {margin}",
+        "same": f"{'measured closely, and' if comparison.timed else untimed} within {margin}",
         "counted": "not timed, so only their counts were compared",
         "screened": "seemingly out of the change's reach, and checked only for a change of 25%",
         "identical": "running none of the change, and so not timed",

@@ -57,7 +57,10 @@ def _untimed(comparison: Comparison) -> list[str]:
     if comparison.timed:
         return []
     if comparison.gpu:
-        return [f"A forecast for the {comparison.gpu.title}: nothing was timed. {FORECAST_ERROR}"]
+        return [
+            f"A forecast for the {comparison.gpu.title}, of torch's operators alone: nothing was"
+            f" timed. {FORECAST_ERROR}"
+        ]
     return ["Nothing was timed. This verdict is from exact counts and their growth alone."]
 
 

@@ -47,7 +47,7 @@ def worth_a_row(comparison: Comparison) -> list[WorkChange]:
 
 def quiet_line(comparison: Comparison, everything: bool) -> Notes | None:
     """For the small additions of work. Tiny ones are only in the JSON, and in `--all`."""
-    shown = {subject(change) for change in worth_a_row(comparison) if change.head > change.base}
+    shown = set(map(subject, worth_a_row(comparison)))
     small = [c for c in comparison.work if c.extent == "small" and c.head > c.base]
     names = list(dict.fromkeys(name for name in map(subject, small) if name not in shown))
     if everything or not names:

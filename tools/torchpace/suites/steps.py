@@ -19,7 +19,9 @@ _WITHOUT = "Leave --steps out to run it in a shell"
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Steps(Commands):
     kind = "steps"
-    policy = dataclasses.replace(Commands.policy, counters=("peak_bytes", "kept_bytes"), floor=0.1)
+    policy = dataclasses.replace(
+        Commands.policy, counters=("peak_bytes", "kept_bytes"), floor=0.1, resident_floor=0.05
+    )
 
     # A pool of threads makes a short step's time too noisy to judge on a shared machine.
     variables = dict.fromkeys(THREAD_VARIABLES, "1")

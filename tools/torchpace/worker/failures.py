@@ -7,7 +7,7 @@ import sys
 import traceback
 from typing import NoReturn
 
-from .protocol import Stop
+from .protocol import GPU_VARIABLE, Stop
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _INSTALL = 'Add its package to "requirements" in the config, or with --python, pip install it there'
@@ -77,6 +77,18 @@ def reason(error: BaseException) -> str:
     package = error.name.partition(".")[0]
     installed = package in sys.modules or package in (*own, *others)
     return in_words(error) + "".join(places[-1:]) + ("" if installed else f". {_INSTALL}")
+
+
+def with_place(error: BaseException) -> BaseException:
+    """A script's error, with the last of the script's own lines that led to it."""
+    tree = os.path.join(os.path.realpath(os.environ["TORCHPACE_TREE"]), "")
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [at for at in frames if os.path.realpath(at.filename).startswith(tree)]
+    own = [at for at in own if not at.filename.startswith("<")]
+    if not own or isinstance(error, (Failed, Refused, Skipped, ModuleNotFoundError)):
+        return error
+    where = ", on the simulated GPU" if GPU_VARIABLE in os.environ else ""
+    return Failed(f"{in_words(error)[:300]} ({_short(own[-1].filename)}:{own[-1].lineno}{where})")
 
 
 def _short(file: str) -> str:

@@ -257,6 +257,9 @@ class SeenCall(TypedDict):
     # The lines of the watchlist that ran within it.
     lines: list[tuple[str, int]]
     seconds: float
+    # The class of its first argument, and whether it is given float64, as by `gradcheck`.
+    owner: str
+    doubles: bool
     # Whether the test went back through its result.
     backward: bool
 

@@ -8,7 +8,7 @@ from torchpace.reasons import growth
 from torchpace.reasons.clues import phrases
 from torchpace.records.profiles import Noted, Profile
 
-_ROLES = "weights", "gradients", "optimiser state", "activations"
+_ROLES = "weights", "gradients", "optimiser state", "activations", "more in an earlier step"
 
 
 def slow_calls(base: Profile, head: Profile) -> Iterator[str]:
@@ -26,6 +26,9 @@ def host_copies(base: Profile, head: Profile) -> Iterator[str]:
         before, after = (sum(row.amount for row in side) for side in (old, new))
         where = growth.where(base, old, head, new, more=after > before)
         yield from phrases.count("copies between host and device", before, after, where)
+        before, after = base.forecast.host_operators, head.forecast.host_operators
+        if after > 1.2 * before:
+            yield from phrases.count("operators on the host", before, after)
 
 
 def _by_what(rows: Sequence[Noted]) -> dict[str, list[Noted]]:

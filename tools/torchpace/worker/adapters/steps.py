@@ -6,6 +6,7 @@ import contextlib
 import cProfile
 import importlib
 import json
+import math
 import os
 import signal
 import socket
@@ -18,12 +19,14 @@ from asv_runner.benchmarks._maxrss import get_maxrss
 
 from .. import gpu, program, protocol, seeding, stepping, timing
 from ..compat import torch
-from ..failures import Failed, raise_again, stop_for
+from ..failures import Failed, raise_again, stop_for, with_place
 from ..probes import once, work
 from ..probes.places import Places
 from .base import Adapter, Runnable
 
 TIME, MEMORY = "command.time_step", "command.peakmem_steps"
+# The counts that are no sums. An early step may keep a cache, and the compiler counts on by itself.
+_PEAKS, _OF_THE_LAST = {"peak_bytes", "gpu_bytes"}, {"kept_bytes", "graphs", "graph_breaks"}
 
 
 class Steps(Adapter):
@@ -49,7 +52,10 @@ class Steps(Adapter):
         time = {"name": TIME, "type": "time", "unit": "seconds", "rounds": 3}
         memory = {"name": MEMORY, "type": "peakmemory", "unit": "bytes", "rounds": 1}
         benchmarks = [{**time, **common}, {**memory, **common, "observed_by": TIME}]
-        return {"benchmarks": benchmarks, "errors": {}, "notes": []}
+        note = (
+            f"Only a script's first {self.settings['steps']} steps ran. Later work is not judged."
+        )
+        return {"benchmarks": benchmarks, "errors": {}, "notes": [note]}
 
     def hold(self, setup: protocol.SetUp, measure: Callable[[Runnable], object]) -> None:
         # By its index, since a secret in its text has been masked.
@@ -91,7 +97,7 @@ class _Run:
         except BaseException as error:
             traceback.print_exc()
             if os.getpid() == pid:
-                self.send({"stop": stop_for(error)})
+                self.send({"stop": stop_for(with_place(error))})
         finally:
             os._exit(0)
 
@@ -209,16 +215,18 @@ class _Script(Runnable):
         return {"places": [], **seen.get("profile", {}), "functions": seen["functions"]}
 
     def _observe(self, placed: bool) -> dict[str, Any]:
-        """One run gives the functions that it runs at all, a step's calls, and the last's work."""
+        """One run gives all the functions that it runs, a step's calls, and the warm steps' work."""
         # A simulation's Python calls are mostly its own.
         is_real = not gpu.is_simulated()
-        places, profiler, last_step = (
+        places, profiler, this_step = (
             Places(self._suite),
             cProfile.Profile(subcalls=is_real, builtins=is_real),
             contextlib.ExitStack(),
         )
         entries: list[list[Any]] = []
         recorded: list[protocol.Work] = []
+        # The second step begins with what follows the first, which is often a log or a checkpoint.
+        unrecorded = min(2, self._steps - 1)
 
         def start() -> None:
             if placed:
@@ -227,18 +235,18 @@ class _Script(Runnable):
 
         def at_step(run: _Run, step: int) -> None:
             profiler.disable()
-            last_step.close()
+            this_step.close()
             entries.append(profiler.getstats())
             profiler.clear()
             if step == self._steps:
                 python = once.of_calls([(1, e) for stats in entries for e in stats], self._suite)
-                step_calls = [(1, entry) for entry in entries[-2] if is_real]
+                step_calls = [(1, entry) for entry in entries[unrecorded - 1] if is_real]
                 python["functions"] = once.of_calls(step_calls, self._suite)["functions"]
-                run.send({**python, **gpu.with_highest_peak(recorded[0])})
+                run.send({**python, **gpu.with_highest_peak(_mean_step(recorded))})
                 run.receive()
-            if step == self._steps - 1:
+            if step >= unrecorded:
                 recording = work.recording(places if placed else None, cold=True, midway=True)
-                recorded.append(last_step.enter_context(recording))
+                recorded.append(this_step.enter_context(recording))
             if placed:
                 profiler.enable()
 
@@ -246,6 +254,18 @@ class _Script(Runnable):
             seen = run.receive()
         self._seen = seen if placed else self._seen
         return seen
+
+
+def _mean_step(steps: Sequence[protocol.Work]) -> protocol.Work:
+    """Work that comes only every few steps counts too. The dearest step gives the lines."""
+    for step in (step for step in steps if "problem" in step):
+        return step
+    mean = max(steps, key=lambda step: step["counts"].get("cost", 0)).copy()
+    mean["counts"] = counts = dict(steps[-1]["counts"])
+    for name in counts.keys() - _OF_THE_LAST:
+        values = [step["counts"].get(name, 0) for step in steps]
+        counts[name] = max(values) if name in _PEAKS else math.ceil(sum(values) / len(values))
+    return mean
 
 
 ADAPTER = Steps

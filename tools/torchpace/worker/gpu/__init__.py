@@ -36,10 +36,10 @@ def install_if_asked() -> None:
         return
     _installed.append(True)
     importlib.import_module("torch")
-    from . import autocast, choices, cuda_api, dispatch, machine, placing
+    from . import autocast, choices, cuda_api, dispatch, machine, outside, placing
 
     machine.STATE.device = json.loads(os.environ[GPU_VARIABLE])
-    for part in placing, cuda_api, autocast, choices, dispatch:
+    for part in placing, cuda_api, autocast, choices, outside, dispatch:
         part.install()
     # The shapes of results come from torch's compiler, which each fork would import for itself.
     importlib.import_module("torch._dynamo")
@@ -67,5 +67,8 @@ def with_highest_peak(work: Work) -> Work:
     if _installed:
         from .machine import STATE
 
+        if "profile" in work:
+            roles = work["profile"]["forecast"]["bytes_by_role"]
+            roles["more in an earlier step"] = STATE.highest - sum(roles.values())
         work["counts"]["gpu_bytes"] = STATE.highest
     return work

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -85,11 +86,11 @@ def _empty_cache() -> None:
         STATE.ledger.wait("empty_cache", _EMPTYING_SECONDS)
 
 
-def _reset_peak(*_: object) -> None:
+def _reset_peak(*_: object, **__: object) -> None:
     STATE.peak = STATE.held
 
 
-def _other_stream(_: object) -> contextlib.AbstractContextManager[None]:
+def _other_stream(stream: object) -> contextlib.AbstractContextManager[None]:
     machine.note("unmodelled", "a second stream, whose kernels are forecast in turn with the rest")
     return contextlib.nullcontext()
 
@@ -97,6 +98,13 @@ def _other_stream(_: object) -> contextlib.AbstractContextManager[None]:
 def _process_group(original: Any, backend: Any = None, *rest: Any, **keywords: Any) -> Any:
     keywords.pop("device_id", None)
     return original("gloo", *rest, **keywords)
+
+
+def _scatter(_: Any, module: Any, inputs: Any, keywords: Any, device_ids: Any) -> Any:
+    """With one device, `DataParallel` only moves the inputs there."""
+    trees = importlib.import_module("torch.utils._pytree")
+    inputs, keywords = trees.tree_map_only(torch.Tensor, torch.Tensor.cuda, (inputs, keywords))
+    return (inputs,), (keywords or {},)
 
 
 def install() -> None:
@@ -126,11 +134,13 @@ def install() -> None:
     }
     answers: dict[str, Any] = {
         **{name: lambda *_, value=value, **__: value for name, value in constants.items()},
-        **dict.fromkeys(("memory_allocated", "memory_reserved"), lambda *_: STATE.held),
-        **dict.fromkeys(("max_memory_allocated", "max_memory_reserved"), lambda *_: STATE.peak),
+        **dict.fromkeys(("memory_allocated", "memory_reserved"), lambda *_, **__: STATE.held),
+        **dict.fromkeys(
+            ("max_memory_allocated", "max_memory_reserved"), lambda *_, **__: STATE.peak
+        ),
         **dict.fromkeys(("reset_peak_memory_stats", "reset_max_memory_allocated"), _reset_peak),
         "is_bf16_supported": lambda including_emulation=True: including_emulation or major >= 8,
-        "mem_get_info": lambda *_: (max(0, memory - STATE.held), memory),
+        "mem_get_info": lambda *_, **__: (max(0, memory - STATE.held), memory),
         "synchronize": lambda *_, **__: machine.wait("synchronize"),
         "get_rng_state": lambda *_, **__: torch.get_rng_state(),
         "get_rng_state_all": lambda: [torch.get_rng_state()],
@@ -147,6 +157,7 @@ def install() -> None:
     vars(torch.cuda.nvtx).update(
         dict.fromkeys(("range_push", "range_pop", "mark"), answers["init"])
     )
+    replace(torch.nn.DataParallel, "scatter")(_scatter)
     if torch.distributed.is_available():
         replace(torch.distributed, "init_process_group")(_process_group)
 

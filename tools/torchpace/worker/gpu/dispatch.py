@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -281,7 +282,11 @@ class _Mode(torch.utils._python_dispatch.TorchDispatchMode):  # type: ignore[mis
         call = _Call(function, operator, arguments, keywords)
         if keywords.get("device") == _META or any(tensor.is_meta for tensor in call.tensors):
             return function(*arguments, **keywords)
-        return call.run()
+        start = time.thread_time()
+        try:
+            return call.run()
+        finally:
+            STATE.operator_seconds += time.thread_time() - start
 
 
 _META = torch.device("meta")

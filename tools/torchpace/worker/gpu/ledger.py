@@ -17,7 +17,7 @@ from .. import formulas
 from ..probes import lines
 from ..probes.places import Places
 from ..protocol import OVERLAPPED, Work
-from . import machine, roofline
+from . import machine, outside, roofline
 from .machine import STATE, Entry, torch
 from .roofline import Kernel
 
@@ -59,6 +59,7 @@ class Ledger:
         self.launches: dict[object, Launch] = {}
         self.kernels: collections.Counter[Kernel] = collections.Counter()
         self._host = self._device = 0.0
+        self._host_operators = 0
         # By operator, lines, and whether it is backward.
         self._calls: collections.Counter[tuple[Launch, Stack, bool]] = collections.Counter()
         self._bytes: collections.Counter[tuple[Launch, Stack, bool]] = collections.Counter()
@@ -91,6 +92,7 @@ class Ledger:
             self._bytes[key] += self._allocated
         else:
             work = sum(formulas.cost(0, kernel.flops, kernel.moved) for kernel in launch.kernels)
+            self._host_operators += 1
             self._host += roofline.VIEW + work / 1e9 / _HOST_CORES
 
     def replay(self, graph: Ledger) -> None:
@@ -207,6 +209,7 @@ class Ledger:
             "kept": _held(entry for entry in STATE.blocks.values() if id(entry) in new),
             "forecast": {
                 "seconds": self.seconds,
+                "host_operators": self._host_operators,
                 "bytes_by_role": roles,
                 **{kind: self._noted(kind) for kind in NOTES},
             },
@@ -258,12 +261,15 @@ def _held(entries: Iterable[Entry]) -> list[dict[str, Any]]:
 def recording(work: Work, places: Places | None) -> Iterator[None]:
     """Fills `work` in as the block ends."""
     ledger = STATE.ledger = Ledger(places)
+    start = outside.seconds()
     try:
         yield
     finally:
         STATE.ledger = None
+    outside_seconds = max(0, outside.seconds() - start), outside.loading_seconds()
     work["counts"] = ledger.counts()
     if places:
         weights = (value for value in gc.get_objects() if type(value) is torch.nn.Parameter)
         machine.give_role(weights, "weights")
         work["profile"] = ledger.profile()
+        work["profile"]["forecast"]["outside_seconds"] = outside_seconds

@@ -30,6 +30,8 @@ class _State:
         self.blocks: dict[int, Entry] = {}
         # The bytes of large tensors that may yet be really computed.
         self.allowance = 512 << 20
+        # The processor's real time for all operators so far, and the waits for a loader.
+        self.operator_seconds = 0.0
         # The `Ledger` that is recording, if one is. That module builds on this one.
         self.ledger: Any = None
 
@@ -89,13 +91,17 @@ def _storage(tensor: Any) -> Any:
             return (tensor._values() if tensor.is_sparse else tensor.values()).untyped_storage()
 
 
+def mark_on(storage: Any) -> Mark | None:
+    return getattr(storage, "_torchpace", None)
+
+
 def mark_of(tensor: Any) -> Mark | None:
-    return getattr(_storage(tensor), "_torchpace", None)
+    return mark_on(_storage(tensor))
 
 
 def marked(tensor: Any) -> Mark:
     storage = _storage(tensor)
-    mark = getattr(storage, "_torchpace", None) or Mark()
+    mark = mark_on(storage) or Mark()
     if storage is not None:
         storage._torchpace = mark
     return mark

@@ -142,6 +142,14 @@ def _load(original: Any, file: Any, map_location: Any = None, *rest: Any, **keyw
     return loaded
 
 
+def _saved(original: Any, storage: Any) -> Any:
+    """`torch.save` asks where each storage is, and then copies it to the host."""
+    mark = machine.mark_on(storage)
+    if mark and mark.entry and STATE.ledger:
+        STATE.ledger.copy(storage.nbytes(), to_device=False, pinned=False, blocking=True)
+    return original(storage)
+
+
 def _grouped(original: Any, lists: Any, with_indices: bool = False) -> Any:
     """The optimisers and `clip_grad_norm_` take the device from these keys."""
     groups = original(lists, with_indices).items()
@@ -174,6 +182,7 @@ def install() -> None:
     replace(_Tensor, "__deepcopy__")(_deep_copy)
     replace(_Tensor, "type")(_type)
     replace(torch, "load")(_load)
+    replace(torch.serialization, "location_tag")(_saved)
     replace(torch._C, "_group_tensors_by_device_and_dtype")(_grouped)
     torch.Generator = _generator(torch.Generator)
     answers = {

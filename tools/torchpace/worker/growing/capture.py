@@ -114,7 +114,18 @@ class Calls:
         # A few calls of one function are enough to choose from.
         if identity["number"] >= 8:
             return None
-        self.listed.append(SeenCall(id=identity, lines=[], seconds=0.0, backward=False))
+        code, variables = frame.f_code, frame.f_locals
+        values = [variables.get(name) for name in code.co_varnames[: code.co_argcount + 1]]
+        self.listed.append(
+            SeenCall(
+                id=identity,
+                lines=[],
+                seconds=0.0,
+                owner=type(values[0]).__qualname__ if code.co_argcount else "",
+                doubles=_has_doubles(values),
+                backward=False,
+            )
+        )
         return self.listed[-1]
 
     def _follow(self, file: str, seen: SeenCall | None) -> Any:
@@ -148,6 +159,13 @@ class Calls:
 
 class Served(BaseException):
     """Ends a test whose call has been measured."""
+
+
+def _has_doubles(values: list[Any]) -> bool:
+    module = torch.loaded()
+    items = (item for value in values for item in (value[:8] if type(value) is tuple else [value]))
+    tensors = (item for item in items if module and issubclass(type(item), module.Tensor))
+    return any(tensor.dtype == module.float64 for tensor in tensors)
 
 
 def _name(frame: types.FrameType) -> str:
