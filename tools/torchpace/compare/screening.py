@@ -23,8 +23,9 @@ from torchpace.measure.survey import Outcome
 from torchpace.measure.workers import SideCase
 from torchpace.worker import protocol
 
-# The seconds of tests that are run even after every edited line has been seen to run.
-_FIRST_SECONDS = 4.0
+# The seconds of tests that are run even after every edited line has been seen to run. That is for
+# their clocks, so fewer will do where nothing is timed.
+_FIRST_SECONDS, _UNTIMED_SECONDS = 4.0, 1.5
 # What a test and a module cost beside their own time.
 _SECONDS_A_TEST, _SECONDS_A_MODULE = 0.005, 0.3
 # On the head, a test has its usual limit and so many times what it took on the base.
@@ -182,14 +183,14 @@ class Screening:
             for test in self._waiting.values()
         )
 
-    def run(self, launcher: Launcher) -> None:
-        seconds = _FIRST_SECONDS
+    def run(self, launcher: Launcher, timed: bool) -> None:
+        seconds = first = _FIRST_SECONDS if timed else _UNTIMED_SECONDS
         while self._waiting and not (self.done and self._has_seen_enough):
             wave = self._next_wave(seconds)
             launcher.narrow(candidate.case.module for candidate in wave)
             side_cases = self._on_both_sides(launcher, wave)
             with launcher.phase("running the tests that reach the change"):
-                self._run_wave(launcher, side_cases, is_first=seconds == _FIRST_SECONDS)
+                self._run_wave(launcher, side_cases, is_first=seconds == first)
             launcher.share_imports()
             seconds *= 4
 

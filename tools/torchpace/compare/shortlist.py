@@ -15,12 +15,15 @@ _BEYOND_NOISE = 5
 # A longer test is timed only if no shorter one will do.
 _BRIEF_SECONDS = 0.3
 # The seconds that go to counting further tests. A count costs so much, and so many times the test.
-_COUNTING_SECONDS, _SECONDS_A_COUNT, _SLOWING = 3.0, 0.1, 8
+_COUNTING_SECONDS, _SECONDS_A_COUNT, _SLOWING = 2.0, 0.1, 20
 
 
 class Shortlist:
-    def __init__(self, change: Change, clocked: Clocked, tests: Sequence[Screened]) -> None:
+    def __init__(
+        self, change: Change, clocked: Clocked, tests: Sequence[Screened], timed: bool
+    ) -> None:
         self._change, self._clocked = change, clocked
+        self._brief = _BRIEF_SECONDS if timed else _BRIEF_SECONDS / _SLOWING
         self._hanging = [test for test in tests if test.hangs][:2]
         self._tests = [test for test in tests if test.passed]
         self._code = change.edited_code()
@@ -35,7 +38,7 @@ class Shortlist:
             chosen += [] if any(test in chosen for test in runners) else runners[:1]
         if self._change.has_unknown_reach or not all(code.function for code in self._code):
             clocks = [*self._clocked.names.values(), PROJECT_CLOCK]
-            chosen += (test for clock in clocks for test in _by_share(tests, clock)[:1])
+            chosen += (test for clock in clocks for test in self._by_share(tests, clock)[:1])
             chosen += [] if chosen else tests[:1]
         return list(dict.fromkeys(test.case for test in chosen))
 
@@ -48,13 +51,13 @@ class Shortlist:
         for side, lines in on_either_side(self._change, code):
             if not any(test.passed and test.runs(code.file, lines, side) for test in chosen):
                 covering = (test for test in tests if test.runs(code.file, lines, side))
-                chosen += sorted(covering, key=lambda test: _merit(test, clock))[:1]
+                chosen += sorted(covering, key=lambda test: self._merit(test, clock))[:1]
 
     def _of_deleted_functions(self, tests: Sequence[Screened]) -> list[list[Screened]]:
         """For each, the tests that ran it, and so now run whatever has taken its place."""
         change = self._change
         deleted = (named for named in sorted(change.functions) if not change.on_head([named]))
-        by_merit = sorted(tests, key=lambda test: _merit(test, PROJECT_CLOCK))
+        by_merit = sorted(tests, key=lambda test: self._merit(test, PROJECT_CLOCK))
         return [[test for test in by_merit if named in test.functions] for named in deleted]
 
     def _clock(self, code: EditedCode) -> str:
@@ -78,7 +81,7 @@ class Shortlist:
     def _runners(self, code: EditedCode, tests: Sequence[Screened]) -> list[Screened]:
         """The tests that run an edited function, those that show most of it first."""
         runners = (test for test in tests if test.runs_edit(self._change, code))
-        return sorted(runners, key=lambda test: _merit(test, self._clock(code)))
+        return sorted(runners, key=lambda test: self._merit(test, self._clock(code)))
 
     def to_count(self, everything: bool) -> list[Case]:
         """As many as can be counted soon: for each edited function in turn, its next test."""
@@ -87,7 +90,7 @@ class Shortlist:
         runners = [varied(self._runners(c, self._tests)) for c in self._code if c.function]
         runners += filter(None, self._of_deleted_functions(self._tests))
         if self._change.has_unknown_reach or not runners:
-            runners.append(varied(_by_share(self._tests, PROJECT_CLOCK)))
+            runners.append(varied(self._by_share(self._tests, PROJECT_CLOCK)))
         chosen: dict[Case, float] = {}
         for number, turn in enumerate(itertools.zip_longest(*runners)):
             for test in (test for test in turn if test and not test.is_far_slower):
@@ -96,18 +99,16 @@ class Shortlist:
                     chosen[test.case] = seconds
         return list(chosen)
 
+    def _merit(self, test: Screened, clock: str) -> tuple[float, float]:
+        """Least for a brief test that spends most on the clock, and least beside it."""
+        spent, whole = test.head.clocks.get(clock, 0), max(test.head.seconds, 1e-6)
+        return max(test.base.seconds, self._brief), -spent * spent / whole
 
-def _merit(test: Screened, clock: str) -> tuple[float, float]:
-    """Least for a brief test that spends most on the clock, and least beside it."""
-    spent, whole = test.head.clocks.get(clock, 0), max(test.head.seconds, 1e-6)
-    return max(test.base.seconds, _BRIEF_SECONDS), -spent * spent / whole
+    def _by_share(self, tests: Iterable[Screened], clock: str) -> list[Screened]:
+        on_clock = (test for test in tests if clock in test.head.clocks)
+        return sorted(on_clock, key=lambda test: self._merit(test, clock))
 
 
 def _cost_to_prove(test: Screened, ratio: float) -> tuple[float, float, float]:
     """Least for a brief test with a ratio that no noise gives."""
     return -min(ratio, _BEYOND_NOISE), max(test.head.seconds, _BRIEF_SECONDS), -ratio
-
-
-def _by_share(tests: Iterable[Screened], clock: str) -> list[Screened]:
-    on_clock = (test for test in tests if clock in test.head.clocks)
-    return sorted(on_clock, key=lambda test: _merit(test, clock))

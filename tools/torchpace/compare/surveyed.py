@@ -53,7 +53,7 @@ class SurveyedTriage(Triage):
         self._as_screened: dict[Case, Case] = {}
         self._candidates: dict[Case, Candidate] = {}
         self._screening: Screening | None = None
-        self._shortlist = Shortlist(change, self.clocked, [])
+        self._shortlist = Shortlist(change, self.clocked, [], options.timed)
         self._timed: set[Case] = set()
         self._work = WorkByFunction(sides, change)
         self._tests: Sequence[Measurement] = ()
@@ -138,8 +138,8 @@ class SurveyedTriage(Triage):
         exhaustive = bool(options.measure_all or options.modules or self.change.has_unknown_reach)
         candidates = list(self._candidates.values())
         self._screening = Screening(self.change, candidates, exhaustive, self.workspace.step)
-        self._screening.run(launcher)
-        self._shortlist = Shortlist(self.change, self.clocked, self._screened)
+        self._screening.run(launcher, options.timed)
+        self._shortlist = Shortlist(self.change, self.clocked, self._screened, options.timed)
         self._timed = {*self._shortlist.to_time(), *self._of_hidden_code()}
         wanted = {*self._timed, *self._shortlist.to_count(options.measure_all)}
         if options.measure_all and len(wanted) <= _FEW:

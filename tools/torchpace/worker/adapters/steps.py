@@ -215,7 +215,7 @@ class _Script(Runnable):
         return {"places": [], **seen.get("profile", {}), "functions": seen["functions"]}
 
     def _observe(self, placed: bool) -> dict[str, Any]:
-        """One run gives all the functions that it runs, a step's calls, and the warm steps' work."""
+        """One run gives the functions that it runs, a step's calls, and the warm steps' work."""
         # A simulation's Python calls are mostly its own.
         is_real = not gpu.is_simulated()
         places, profiler, this_step = (
