@@ -15,6 +15,15 @@ LIB = """
         return x + torch.ones(x.shape[-1], dtype=torch.float64)
     def attends(q):
         return (q @ q.mT).softmax(-1) @ q
+    class Base:
+        def __call__(self, x):
+            return self.of(x)
+    class Whole(Base):
+        def of(self, x):
+            return x.sum(1)
+    class Looped(Base):
+        def of(self, x):
+            return [row.sum() for row in x]
     class Log:
         def __init__(self):
             self.losses = []
@@ -28,6 +37,7 @@ TESTS = """
     def test_promotes(): lib.promotes(torch.ones(2, 3))
     def test_attends(): lib.attends(torch.ones(2, 5, 3))
     def test_log(): lib.Log().add(torch.ones(3, requires_grad=True))
+    def test_both(): [kind()(torch.ones(2, 3)) for kind in (lib.Whole, lib.Looped)]
     def test_fails(): 1 / 0
 """
 
@@ -43,7 +53,8 @@ def test_the_findings_are_the_same_in_json_and_in_sarif(tmp_path):
         ("launches", "waits", 6),
         ("promotion", "promotes", 8),
         ("attention", "attends", 10),
-        ("kept_memory", "Log.add", 15),
+        ("launches", "Looped.of", 19),
+        ("kept_memory", "Log.add", 24),
     }
     assert data["passed"]
     assert "1 left out, such as test_it.test_fails" in report

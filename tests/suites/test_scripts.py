@@ -64,9 +64,27 @@ def test_a_forecast_names_each_cause_at_its_line_and_what_does_not_fit(project):
 
 
 @pytest.mark.slow
+def test_work_in_only_some_steps_is_forecast_too(project):
+    counted = TRAIN.replace("while True:", "for step in range(100):")
+    project.commit("Count", {"train.py": counted})
+    project.write({"train.py": counted.replace("range(8)", "range(80 if step == 2 else 8)")})
+    data, _ = project.compare(ON_GPU[0], "--steps=5", *ON_GPU[2:], "--gpu=a100", status=1)
+    assert "gpu_seconds" in errors(data)
+
+
+@pytest.mark.slow
+def test_time_outside_torch_is_not_taken_for_free(project):
+    project.write({"train.py": TRAIN + "        __import__('time').sleep(2)\n"})
+    data, _ = project.compare(*ON_GPU, "--gpu=a100", status=3)
+    assert "more outside torch's operators" in errors(data)["not_judged"]["message"]
+
+
+@pytest.mark.slow
 def test_without_a_gpu_a_script_that_needs_one_gets_the_hint(project):
     project.write({"train.py": TRAIN.replace("range(8)", "range(9)")})
-    assert "needs CUDA" in project.torchpace("compare", *ON_GPU, status=3).stdout
+    report = project.torchpace("compare", *ON_GPU, status=3).stdout
+    assert "needs CUDA" in report
+    assert "(train.py:4)" in report
 
 
 @pytest.mark.slow

@@ -121,3 +121,11 @@ def test_a_cuda_graph_has_the_same_kernels_and_saves_their_launches():
     eager, replayed = counts(call), counts(graph.replay)
     assert replayed["moved_bytes"] == eager["moved_bytes"]
     assert 0 < replayed["gpu_nanoseconds"] < eager["gpu_nanoseconds"] / 4
+
+
+def test_saving_copies_to_the_host_and_data_parallel_to_the_device(tmp_path):
+    model = nn.DataParallel(nn.Linear(2, 2))
+    assert counts(lambda: model(torch.ones(3, 2)))["host_copies"] == 1
+    assert counts(lambda: torch.save(model.state_dict(), tmp_path / "a"))["synchronisations"] == 2
+    with torch.cuda.stream(stream=torch.cuda.Stream()):
+        assert torch.cuda.memory_allocated(device=0) > 0

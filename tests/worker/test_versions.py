@@ -46,6 +46,9 @@ def test_a_change_is_timed_counted_and_placed(tmp_path, python, torch):
     assert cases["test_scale"]["why"][0].startswith("scale takes")
     (waits,) = (row for row in data["work"] if row["counter"] == "synchronisations")
     assert (waits["base"], waits["head"], waits["place"]) == (0, 1, "lib.py:5")
+    project.write({"lib.py": LIB.format(0, "2 + x.exp().tanh().sin()")})
+    data, _ = project.compare(*options, "--gpu=a100", status=1)
+    assert "gpu_seconds" in {finding["kind"] for finding in data["findings"]}
 
 
 def test_an_older_torch_is_refused(tmp_path):

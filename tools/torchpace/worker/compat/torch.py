@@ -119,7 +119,12 @@ def events_of(results: list[Any]) -> list[Any]:
 
 
 def layouts_of(event: Any) -> tuple[list[Any], list[Any]]:
-    """The shapes and the strides of an operator's arguments. A list of tensors has a list."""
+    """The shapes and the strides of an operator's arguments. A list of tensors has a list.
+
+    An older torch gives neither strides nor lists, so a broadcast there counts as if it were dense.
+    """
+    if not hasattr(event, "structured_input_shapes"):
+        return event.shapes(), [[1] * len(shape) for shape in event.shapes()]
     return event.structured_input_shapes(), event.structured_input_strides()
 
 

@@ -35,14 +35,13 @@ def install_if_asked() -> None:
     if GPU_VARIABLE not in os.environ or _installed:
         return
     _installed.append(True)
-    importlib.import_module("torch")
+    # The shapes of results come from torch's compiler. It has to see torch as that really is.
+    importlib.import_module("torch._dynamo")
     from . import autocast, choices, cuda_api, dispatch, machine, outside, placing
 
     machine.STATE.device = json.loads(os.environ[GPU_VARIABLE])
     for part in placing, cuda_api, autocast, choices, outside, dispatch:
         part.install()
-    # The shapes of results come from torch's compiler, which each fork would import for itself.
-    importlib.import_module("torch._dynamo")
 
 
 def keep_no_large_values() -> None:

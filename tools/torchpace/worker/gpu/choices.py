@@ -72,6 +72,9 @@ def _fused_attention(
 ) -> Any:
     """The CPU's fused kernel keeps the same tensors as CUDA's. It wants heads of one width."""
     width, scale = value.shape[-1], scale or query.shape[-1] ** -0.5
+    if torch.__version__ < "2.9" and (groups := query.shape[1] // key.shape[1]) > 1:
+        # That kernel would read past the end of the keys.
+        key, value = (tensor.repeat_interleave(groups, 1) for tensor in (key, value))
     widest = max(width, query.shape[-1])
     inputs = (
         tensor

@@ -56,7 +56,8 @@ class GrownCall(Runnable):
             trial["seconds"] = seconds["seconds"] - seconds["waited"]
             trial["answer"] = self._fingerprint(result)
             del call, result
-            trial["counts"] = work.record(self._fresh(request.growth))["counts"]
+            recorded = work.record(self._fresh(request.growth))
+            trial["counts"], trial["error"] = recorded["counts"], recorded.get("problem", "")
         except Exception as error:
             trial["error"] = in_words(error)
         return trial
@@ -97,7 +98,7 @@ class GrownCall(Runnable):
     def record(self, placed: bool) -> protocol.Work:
         call = self._fresh()
         first = work.record(call, Places(self._suite) if placed else None)
-        if counts := first["counts"]:
+        if (counts := first["counts"]) and "problem" not in first:
             counts |= self._from_call_to_call(call, counts)
             results = arguments.tensors_in(self._fresh()(), self._suite)
             counts["result_bytes"] = sum(each.numel() * each.element_size() for each in results)
