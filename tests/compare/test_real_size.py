@@ -148,7 +148,7 @@ def test_the_command_that_settles_an_undecided_call_does(project):
 
 
 @pytest.mark.slow
-def test_a_small_leak_and_a_promotion_fail_and_an_ignored_argument_is_not_grown(tmp_path):
+def test_leaks_and_a_promotion_fail_and_an_ignored_argument_is_not_grown(tmp_path):
     source = """
         import torch
         seen = []
@@ -158,20 +158,27 @@ def test_a_small_leak_and_a_promotion_fail_and_an_ignored_argument_is_not_grown(
             return x.sum()
         def blank(unused):
             return torch.zeros(300)
+        class Mean:
+            total = 0
+            def update(self, x):
+                self.total = self.total + x.detach().square().mean()
     """
     tests = """
         import lib, torch
         def test_a_doubles(): lib.ramp(torch.ones(2, 3).double())
         def test_b_singles(): lib.ramp(torch.ones(2, 3))
         def test_log(): lib.log(torch.ones(2, 3))
+        def test_mean(): lib.Mean().update(torch.ones(2, 3))
         def test_blank(): lib.blank(torch.ones(2, 3))
     """
     project = library(tmp_path / "lib", {"lib.py": source, "tests/test_it.py": tests})
     source = source.replace("x.dtype", "torch.float64").replace("(300)", "(1500)")
+    source = source.replace("x.detach()", "x")
     project.write({"lib.py": source.replace("x.sum()", "seen.append(torch.ones(512)) or x.sum()")})
     data, _ = project.compare(*COUNTS, status=1)
-    assert {f["function"] for f in data["findings"] if f["severity"] == "error"} == {"ramp", "log"}
-    assert "ignores larger" in next(e for e in data["edits"] if e["line"] == 7)["not_grown"]
+    failing = {f["function"] for f in data["findings"] if f["severity"] == "error"}
+    assert failing == {"ramp", "log", "Mean.update"}
+    assert "ignores larger" in next(e for e in data["edits"] if e["function"] == "blank")["not_grown"]
 
 
 def test_a_package_that_now_imports_torch_fails_although_its_tests_import_it_anyway(tmp_path):

@@ -32,6 +32,7 @@ class Arguments:
         self.data = [tensor for key, tensor in found.items() if key not in copier.weights]
         gpu.move_in_place([t for t in found.values() if t.dim() or t.requires_grad])
         self._data = set(map(id, self.data))
+        self._with_graph = {id(tensor) for tensor in self.weights if tensor.requires_grad}
         # By the test's tensor: the grown one, and its version when that was made.
         self._grown: dict[int, tuple[Any, int]] = {}
         self._growth: Growth | None = None
@@ -63,7 +64,8 @@ class Arguments:
     def _fresh(self, tensor: Any, growth: Growth) -> Any:
         if id(tensor) not in self._data:
             # A graph that an earlier call built cannot be gone through twice.
-            return tensor if tensor.is_leaf else tensor.detach().requires_grad_()
+            had_graph = id(tensor) in self._with_graph
+            return tensor if tensor.is_leaf else tensor.detach().requires_grad_(had_graph).clone()
         if not _can_be_tiled(tensor):
             return tensor
         grown, version = self._grown.get(id(tensor), (None, None))
@@ -76,6 +78,18 @@ class Arguments:
         if tensor.is_leaf and tensor.grad is not None and _can_be_tiled(tensor.grad):
             fresh.grad = _tiled(tensor.grad.detach(), growth)
         return fresh.requires_grad_(tensor.requires_grad)
+
+
+def renewed(value: Any, with_graph: bool, depth: int = 3) -> Any:
+    """With copies of the call's own tensors, as of a new batch. An object's are its state."""
+    if depth and type(value) is dict:
+        return {name: renewed(inner, with_graph, depth - 1) for name, inner in value.items()}
+    if depth and type(value) is tuple:
+        return tuple(renewed(inner, with_graph, depth - 1) for inner in value)
+    if type(value) is not torch.loaded().Tensor:
+        return value
+    needs_graph = value.requires_grad or (with_graph and value.is_floating_point())
+    return value.detach().requires_grad_(needs_graph).clone()
 
 
 def _can_be_tiled(tensor: Any) -> bool:

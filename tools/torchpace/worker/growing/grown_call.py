@@ -99,30 +99,38 @@ class GrownCall(Runnable):
         call = self._fresh()
         first = work.record(call, Places(self._suite) if placed else None)
         if (counts := first["counts"]) and "problem" not in first:
-            counts |= self._from_call_to_call(call, counts)
+            del call
+            counts |= self._from_call_to_call()
             results = arguments.tensors_in(self._fresh()(), self._suite)
             counts["result_bytes"] = sum(each.numel() * each.element_size() for each in results)
-            del call, results
+            del results
             counts |= self._orders(counts)
         return first
 
-    def _from_call_to_call(
-        self, call: Callable[[], object], first: dict[str, int]
-    ) -> dict[str, int]:
-        """On the same objects. What only the first call keeps is a cache, and no leak."""
-        later = []
-        # A call may not bear being made twice.
-        with contextlib.suppress(Exception):
-            for _ in range(2):
-                seeding.seed()
-                later.append(work.record(call)["counts"])
+    def _from_call_to_call(self) -> dict[str, int]:
+        """What only the first call keeps is a cache, and no leak."""
         counts = dict.fromkeys(("kept_bytes", *_RISING.values()), 0)
-        if len(later) == 2:
-            counts["kept_bytes"] = min(each["kept_bytes"] for each in later)
+        # Within a real model its inputs have a graph, which the tests' seldom do.
+        if calls := self._three_calls(with_graph=True) or self._three_calls(with_graph=False):
+            first, second, third = calls
+            counts["kept_bytes"] = min(second["kept_bytes"], third["kept_bytes"])
             for name, rising in _RISING.items():
-                steps = later[0][name] - first[name], later[1][name] - later[0][name]
+                steps = second[name] - first[name], third[name] - second[name]
                 counts[rising] = steps[1] if min(steps) > first[name] / 20 else 0
         return counts
+
+    def _three_calls(self, with_graph: bool) -> list[dict[str, int]]:
+        """The counts of calls on the same objects, each with new tensors. None if that fails."""
+        values = self._arguments.at(self._growth)
+
+        def call() -> None:
+            seeding.seed()
+            renewed = arguments.renewed(values, with_graph)
+            self._complete(self._captured._replace(values=renewed)())
+
+        with contextlib.suppress(Exception):
+            return [work.record(call)["counts"] for _ in range(3)]
+        return []
 
     def _orders(self, largest: dict[str, int]) -> dict[str, int]:
         """For each count, what doubling the input multiplies it by, in per cent."""
