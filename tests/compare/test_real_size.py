@@ -178,7 +178,9 @@ def test_leaks_and_a_promotion_fail_and_an_ignored_argument_is_not_grown(tmp_pat
     data, _ = project.compare(*COUNTS, status=1)
     failing = {f["function"] for f in data["findings"] if f["severity"] == "error"}
     assert failing == {"ramp", "log", "Mean.update"}
-    assert "ignores larger" in next(e for e in data["edits"] if e["function"] == "blank")["not_grown"]
+    assert (
+        "ignores larger" in next(e for e in data["edits"] if e["function"] == "blank")["not_grown"]
+    )
 
 
 def test_a_package_that_now_imports_torch_fails_although_its_tests_import_it_anyway(tmp_path):

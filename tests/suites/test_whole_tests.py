@@ -215,3 +215,22 @@ def test_the_backward_pass_and_a_built_models_work_are_charged_to_the_edited_lin
         "lib.py:7": 3,
         "lib.py:9": 4,
     }
+
+
+@pytest.mark.slow
+def test_a_slow_test_that_compiles_is_run_although_a_quick_one_has_every_edited_line(tmp_path):
+    tests = """
+        import lib, time, torch
+        def test_eager():
+            lib.step(torch.ones(2))
+        def test_compiled():
+            time.sleep(2)
+            torch.compile(lib.step, backend="eager")(torch.ones(2))
+    """
+    source = "def step(x):\n    x = x + 1\n    {}\n    return x * 2"
+    project = library(
+        tmp_path / "lib", {"lib.py": source.format("pass"), "tests/test_it.py": tests}
+    )
+    project.write({"lib.py": source.format("print(end='')")})
+    data, _ = project.compare(*OPTIONS, "--no-timing", status=1)
+    assert data["findings"][0]["kind"] == "graph_breaks"

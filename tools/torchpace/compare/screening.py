@@ -49,6 +49,7 @@ class Candidate(NamedTuple):
     # The edited functions that it ran there. With none, it comes after all that ran some.
     functions: frozenset[Named]
     cause: str
+    compiles: bool = False
 
 
 @dataclasses.dataclass
@@ -152,6 +153,7 @@ class Screening:
     ) -> None:
         self._exhaustive, self._step, self._total = exhaustive, step, len(candidates)
         self._waiting = {candidate.case: candidate for candidate in _in_turns(candidates)}
+        self.compiling = _compiling(candidates)
         self._unseen = [
             (code, side, lines)
             for code in change.edited_code()
@@ -201,14 +203,14 @@ class Screening:
     def _next_wave(self, seconds: float) -> list[Candidate]:
         wave: list[Candidate] = []
         modules = set()
-        for candidate in self._waiting.values():
+        for candidate in (c for c in self._waiting.values() if c.case not in self.compiling):
             cost = candidate.seconds + _SECONDS_A_TEST
             cost += 0 if candidate.case.module in modules else _SECONDS_A_MODULE
             if cost < seconds or not wave:
                 seconds -= cost
                 modules.add(candidate.case.module)
                 wave.append(candidate)
-        return wave
+        return [*wave, *(c for c in self._waiting.values() if c.case in self.compiling)]
 
     def _on_both_sides(self, launcher: Launcher, wave: Sequence[Candidate]) -> dict[SideCase, Case]:
         """Each side's own case for each candidate. A side that lacks one is settled here."""
@@ -256,6 +258,15 @@ class Screening:
                 for code, side, lines in self._unseen
                 if not test.runs(code.file, lines, side)
             ]
+
+
+def _compiling(candidates: Sequence[Candidate]) -> set[Case]:
+    """For each edited function, the quickest test that compiles it, to show graph breaks."""
+    quickest: dict[Named, Case] = {}
+    for candidate in sorted(candidates, key=lambda candidate: -candidate.seconds):
+        if candidate.compiles:
+            quickest |= dict.fromkeys(candidate.functions, candidate.case)
+    return set(quickest.values())
 
 
 def _in_turns(candidates: Sequence[Candidate]) -> list[Candidate]:

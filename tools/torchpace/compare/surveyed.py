@@ -110,7 +110,11 @@ class SurveyedTriage(Triage):
         beside = {case.module for case in causes if causes[case] and case not in chosen}
         return [
             Candidate(
-                case, record.seconds, frozenset(self.change.run_by([record.footprint])), cause
+                case,
+                record.seconds,
+                frozenset(self.change.run_by([record.footprint])),
+                cause,
+                record.compiles,
             )
             for case, record in passed.items()
             if case in chosen
@@ -142,6 +146,7 @@ class SurveyedTriage(Triage):
         self._shortlist = Shortlist(self.change, self.clocked, self._screened, options.timed)
         self._timed = {*self._shortlist.to_time(), *self._of_hidden_code()}
         wanted = {*self._timed, *self._shortlist.to_count(options.measure_all)}
+        wanted |= {t.case for t in self._screened if t.passed} & self._screening.compiling
         if options.measure_all and len(wanted) <= _FEW:
             self._timed = wanted
         return self._picker(launcher, wanted)

@@ -40,8 +40,9 @@ class CaseRecord:
     reason: str = ""
     # Whether enough calls were traced to meet the paths that are seldom taken.
     thorough: bool = True
-    # How long it took, where it was run once.
+    # Where it was run once: how long it took, and whether torch compiled a graph for it.
     seconds: float = 0.0
+    compiles: bool = False
 
 
 @dataclasses.dataclass

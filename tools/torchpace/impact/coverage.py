@@ -124,6 +124,7 @@ class Coverage:
                     status=outcome.status,
                     reason=outcome.reason,
                     seconds=round(outcome.seconds, 4),
+                    compiles=outcome.compiled,
                 )
                 left = outlook.now(done, len(chosen))
                 self._workspace.step(

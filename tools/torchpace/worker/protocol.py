@@ -319,7 +319,9 @@ class Surveyed(Traced):
     # Of the watchlist: the seconds on each clock, and the files and lines that ran.
     clocks: dict[str, float]
     lines: list[tuple[str, int]]
+    # Whether it imported torch's compiler, and whether that made a graph.
     loaded_compiler: bool
+    compiled: bool
 
 
 # Requests.

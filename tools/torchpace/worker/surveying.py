@@ -12,6 +12,7 @@ from . import protocol, timing
 from .adapters.base import Adapter
 from .compat import compiler
 from .failures import stop_for
+from .probes import dynamo
 from .probes.clocks import Clocks
 from .probes.tracing import Tracer
 from .protocol import Request, Surveyed
@@ -42,11 +43,17 @@ def serve(
 def _run(
     adapter: Adapter, request: protocol.RunOnce, watchlist: protocol.Watchlist | None
 ) -> Surveyed:
-    had_compiler = compiler.is_loaded()
+    had_compiler, graphs = compiler.is_loaded(), dynamo.graphs()
     tracer = None if watchlist else Tracer(adapter.root, calls=True, of_survey=True)
     clocks = Clocks(watchlist, adapter.root, lines=True)
     result = Surveyed(
-        status="passed", reason="", seconds=0.0, clocks={}, lines=[], loaded_compiler=False
+        status="passed",
+        reason="",
+        seconds=0.0,
+        clocks={},
+        lines=[],
+        loaded_compiler=False,
+        compiled=False,
     )
     start = timing.now()
     with _time_limit(request.timeout) as rang:
@@ -63,6 +70,7 @@ def _run(
         result["trace"] = tracer.finish()
     result["clocks"], result["lines"] = clocks.seconds(), clocks.lines()
     result["loaded_compiler"] = compiler.is_loaded() and not had_compiler
+    result["compiled"] = dynamo.graphs() > graphs
     return result
 
 

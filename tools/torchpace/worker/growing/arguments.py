@@ -106,7 +106,13 @@ def _tiled(tensor: Any, growth: Growth) -> Any:
         blocks = torch.loaded().eye(times[-1], dtype=tensor.dtype, device=tensor.device)
         size = tensor.shape[-1]
         grown *= blocks.repeat_interleave(size, 0).repeat_interleave(size, 1)
-    return grown
+    return grown.sort().values if _is_sorted_index(tensor) else grown
+
+
+def _is_sorted_index(tensor: Any) -> bool:
+    """Such as the group of each row, which its user may rely on being in order."""
+    is_index = tensor.dim() == 1 and tensor.dtype in (torch.loaded().int64, torch.loaded().int32)
+    return is_index and len(tensor) > 1 and bool((tensor.diff() >= 0).all())
 
 
 def _is_structured(matrix: Any) -> bool:
