@@ -86,7 +86,9 @@ class Library:
             others = (
                 m for m in tar if m.name.startswith(f"{self.tests}/") and _IS_TEST.search(m.name)
             )
-            unwanted = {member.name for member in others} - set(tests)
+            # One file of tests may be another's helper.
+            imports = self.clone.ask("grep", "-hw", "import", commit, "--", *tests) or ""
+            unwanted = {m.name for m in others if Path(m.name).stem not in imports} - set(tests)
             tar.extractall(folder, [m for m in tar if m.name not in unwanted], filter="data")
         shell.commit(folder, commit)
 
