@@ -194,7 +194,7 @@ def test_a_case_that_runs_the_profiler_has_no_peak_bytes():
         assert own.function_events
 
     assert work.of_warm_call(lambda: lambda: torch.ones(8), None)["counts"]["peak_bytes"] == 32
-    assert "peak_bytes" not in work.of_warm_call(lambda: profiling)["counts"]
+    assert "peak_bytes" not in work.of_warm_call(lambda: profiling, None)["counts"]
     with torch.autograd.profiler.profile():
         assert "peak_bytes" not in work.of_warm_call(lambda: lambda: torch.ones(8), None)["counts"]
 

@@ -81,4 +81,4 @@ def test_an_applications_pins_and_its_own_packages_are_judged(project):
 def test_a_list_that_nothing_is_installed_from_does_not_change_in_silence(project):
     project.commit("Listed", {**counter(1), "requirements.txt": "a==1"})
     project.write({"requirements.txt": "a==2"})
-    assert "differ in requirements.txt" in project.torchpace("compare").stderr
+    assert "differ in requirements.txt" in project.torchpace("compare").stdout

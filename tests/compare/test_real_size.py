@@ -90,6 +90,7 @@ def test_each_way_of_costing_more_at_size_fails_with_its_function_and_its_reason
     assert not data["timed"]
 
 
+@pytest.mark.slow
 def test_a_harmless_edit_has_no_row_and_a_counter_fails_only_past_its_tolerance(project):
     project.write(edited(("x.sum(1)", "x.to(x.dtype).view(len(x), -1).sum(1).clamp_(min=0)")))
     report = project.torchpace("compare", *COUNTS, "--fail-on=operators:100%").stdout

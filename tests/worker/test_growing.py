@@ -18,10 +18,15 @@ def growth(size, factor, numbers=False):
 
 @given(st.lists(st.integers(1, 4), max_size=4), st.integers(2, 4), st.sampled_from([1, 2, 8]))
 def test_a_tensor_gets_the_shape_that_its_name_says(shape, size, factor):
-    tensor = torch.arange(torch.Size(shape).numel()).view(shape)
+    tensor = torch.arange(torch.Size(shape).numel()).view(shape).float()
     grown = Arguments({"x": tensor}, "").at(growth(size, factor))["x"]
     assert list(grown.shape) == sizes.shape_at(shape, growth(size, factor))
     assert grown[tuple(map(slice, shape))].equal(tensor)
+
+
+def test_a_sorted_index_stays_sorted():
+    grown = Arguments({"groups": torch.tensor([0, 0, 1])}, "").at(growth(3, 2))["groups"]
+    assert grown.tolist() == [0, 0, 0, 0, 1, 1]
 
 
 def test_weights_stay_data_grows_and_each_copy_starts_afresh(monkeypatch, tmp_path):
