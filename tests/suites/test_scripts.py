@@ -84,7 +84,7 @@ def test_without_a_gpu_a_script_that_needs_one_gets_the_hint(project):
     project.write({"train.py": TRAIN.replace("range(8)", "range(9)")})
     report = project.torchpace("compare", *ON_GPU, status=3).stdout
     assert "needs CUDA" in report
-    assert "(train.py:4)" in report
+    assert "(train.py:5)" in report
 
 
 @pytest.mark.slow

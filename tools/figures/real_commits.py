@@ -11,6 +11,7 @@ none of an optimisation, it is tried again with all the tests.
 import collections
 import io
 import itertools
+import os
 import re
 import subprocess
 import sys
@@ -132,6 +133,7 @@ def trial(library: Library, commit: str, undone: bool, python: str) -> str:
 
 def main(clone: str, name: str, python: str, kind: str, *commits: str) -> None:
     entry = pyproject.load(Path(__file__).with_suffix(".toml"))[name]
+    os.environ.update(entry.get("variables", {}))
     library, undone = Library(Path(clone), entry), kind == "optimisations"
     listed = entry[kind] if undone else itertools.islice(library.ordinary(), entry[kind])
     outcomes = [trial(library, commit, undone, python) for commit in commits or listed]
