@@ -234,3 +234,19 @@ def test_a_slow_test_that_compiles_is_run_although_a_quick_one_has_every_edited_
     project.write({"lib.py": source.format("print(end='')")})
     data, _ = project.compare(*OPTIONS, "--no-timing", status=1)
     assert data["findings"][0]["kind"] == "graph_breaks"
+
+
+@pytest.mark.slow
+def test_a_test_that_cannot_run_on_both_sides_at_once_is_judged_all_the_same(tmp_path):
+    tests = f"""
+        import fcntl, lib, time
+        def test_alone():
+            with open({str(tmp_path / "lock")!r}, "w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                time.sleep(0.5)
+                lib.step()
+    """
+    project = library(tmp_path / "lib", {"lib.py": "def step(): 1", "tests/test_it.py": tests})
+    project.write({"lib.py": "def step(): str(2)"})
+    data, _ = project.compare(*OPTIONS, *LAX, "--budget=0")
+    assert states(data) == {"step": "judged"}

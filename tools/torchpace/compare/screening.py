@@ -30,6 +30,8 @@ _FIRST_SECONDS, _UNTIMED_SECONDS = 4.0, 1.5
 _SECONDS_A_TEST, _SECONDS_A_MODULE = 0.005, 0.3
 # On the head, a test has its usual limit and so many times what it took on the base.
 _SLOWING_ALLOWED = 5
+# Of one wave's failures, so many are run again with nothing beside them.
+_MOST_TRIED_ALONE = 6
 # No noise makes a test so many times slower.
 _CULPRIT = 50
 # Added to each reading of a clock. A function's first call in a process pays for page faults, and
@@ -233,15 +235,23 @@ class Screening:
             recorded = self._waiting[side_cases[side_case]].seconds
             return launcher.timeout(side_case) + _SLOWING_ALLOWED * recorded
 
+        failed: list[SideCase] = []
         with contextlib.closing(survey.run(launcher, list(side_cases), timeout)) as outcomes:
             for outcome in outcomes:
                 case = side_cases[outcome.side_case]
                 launcher.timeouts[case.key] = timeout(outcome.side_case)
+                if outcome.status == "failed" and len(failed) < _MOST_TRIED_ALONE:
+                    failed.append(outcome.side_case)
+                    continue
                 self._enter(case, outcome)
                 self._step("running the tests", len(self.done), self._total, case.label)
                 # The first wave is run to its end, unless the head makes that take long.
                 if (not is_first or self._added > _FIRST_SECONDS) and self._has_seen_enough:
-                    return
+                    break
+        # The other side may have held its port or its lock.
+        for side_case in failed:
+            for outcome in survey.run(launcher, [side_case], timeout):
+                self._enter(side_cases[side_case], outcome)
 
     def _enter(self, case: Case, outcome: Outcome) -> None:
         sides = self._outcomes[case]

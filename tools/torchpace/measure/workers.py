@@ -49,6 +49,10 @@ class Workers:
 
     def count(self, placed: bool) -> dict[SideCase, protocol.Work]:
         self.work = self.ask_all(protocol.Count(placed))
+        # Another worker may have held its port or its lock.
+        for side_case in [case for case in self.work if "problem" in self.work[case]]:
+            if len(self.work) > 1 and (alone := self.ask(side_case, protocol.Count(placed))):
+                self.work[side_case] = alone
         return self.work
 
     def ask(self, side_case: SideCase, request: Request[_Reply]) -> _Reply | None:
