@@ -84,19 +84,23 @@ class Shortlist:
         return sorted(runners, key=lambda test: self._merit(test, self._clock(code)))
 
     def to_count(self, everything: bool) -> list[Case]:
-        """As many as can be counted soon: for each edited function in turn, its next test."""
+        """One test of each edited function, and then in turns as many as can be counted soon."""
         if everything:
             return [test.case for test in self._tests]
         runners = [varied(self._runners(c, self._tests)) for c in self._code if c.function]
         runners += filter(None, self._of_deleted_functions(self._tests))
         if self._change.has_unknown_reach or not runners:
             runners.append(varied(self._by_share(self._tests, PROJECT_CLOCK)))
-        chosen: dict[Case, float] = {}
-        for number, turn in enumerate(itertools.zip_longest(*runners)):
-            for test in (test for test in turn if test and not test.is_far_slower):
-                seconds = _SECONDS_A_COUNT + _SLOWING * max(test.base.seconds, test.head.seconds)
-                if not number or sum(chosen.values()) + seconds < _COUNTING_SECONDS:
-                    chosen[test.case] = seconds
+        turns = [
+            [test for test in turn if test and not test.is_far_slower]
+            for turn in itertools.zip_longest(*runners)
+        ]
+        chosen = dict.fromkeys((test.case for turn in turns[:1] for test in turn), 0.0)
+        for test in itertools.chain.from_iterable(turns[1:]):
+            # Load only ever adds to a reading.
+            seconds = _SECONDS_A_COUNT + _SLOWING * min(test.base.seconds, test.head.seconds)
+            if sum(chosen.values()) + seconds < _COUNTING_SECONDS:
+                chosen.setdefault(test.case, seconds)
         return list(chosen)
 
     def _merit(self, test: Screened, clock: str) -> tuple[float, float]:
