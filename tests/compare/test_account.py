@@ -144,3 +144,64 @@ def test_benchmarks_give_the_same_account(project):
     headline, _, data = compare(project)
     assert states(data) == {"used": "judged", "unused": "not run"}
     assert headline == "Passes, with 1 edited function run by no case"
+
+
+@pytest.mark.parametrize("command", ["bash go.sh", "python go.py"])
+def test_what_can_only_be_timed_gets_no_verdict_from_counts(tmp_path, command):
+    files = {"lib.py": BASE, "go.py": "import lib\nlib.work()", "go.sh": "python go.py"}
+    project = library(tmp_path / "lib", files)
+    project.write({"lib.py": EDITED})
+    options = f"--command={command}", *OPTIONS[2:], "--no-timing"
+    _, report, data = compare(project, *options, status=3)
+    assert states(data) == {"work": "not judged"}
+    assert "it can only be timed" in report
+
+
+def test_an_unrelated_test_does_not_judge_a_constant_whose_own_test_fails(tmp_path):
+    lib = "ROUNDS = {}\ndef work():\n    return ROUNDS\ndef other():\n    pass"
+    tests = TEST.format("assert lib.work() == 1") + "\ndef test_other():\n    lib.other()"
+    project = library(tmp_path / "lib", {"lib.py": lib.format(1), "tests/test_it.py": tests})
+    project.write({"lib.py": lib.format(1000)})
+    assert states(compare(project, *OPTIONS, *LAX, status=3)[2]) == {"lib.py": "not judged"}
+
+
+@pytest.mark.slow
+def test_a_test_that_fails_in_a_later_round_has_judged_nothing(tmp_path):
+    lib = """
+        import os, time
+        def work():
+            with open(os.path.join(os.environ["TORCHPACE_TREE"], "runs"), "a") as runs:
+                assert runs.write(".") and runs.tell() < 7
+            time.sleep(0.003)
+    """
+    base = "import time\ndef work():\n    time.sleep(0.002)"
+    files = {"lib.py": base, "tests/test_it.py": TEST.format("lib.work()")}
+    project = library(tmp_path / "lib", files)
+    project.write({"lib.py": lib})
+    assert states(compare(project, *OPTIONS, status=3)[2])["work"] == "not judged"
+
+
+@pytest.mark.slow
+def test_one_shard_does_not_make_up_for_a_branch_that_another_has_lost(tmp_path):
+    lib = "def work(rare):\n    if rare:\n        return {0}\n    return 2 * {0}"
+    tests = {f"tests/test_{name}.py": TEST.format("lib.work(False)") for name in "abcd"}
+    tests["tests/test_rare.py"] = TEST.format("assert lib.work(True) == 1")
+    project = library(tmp_path / "lib", {"lib.py": lib.format(1), **tests})
+    project.write({"lib.py": lib.format(2)})
+    parts = [tmp_path / f"{number}.json" for number in (1, 2)]
+    for number, path in enumerate(parts, 1):
+        options = f"--shard={number}/2", f"--json={path}"
+        project.torchpace("compare", *OPTIONS, *LAX, *options, status=None)
+    assert (
+        "test_rare.test_it failed on the head"
+        in project.torchpace("merge", *parts, status=3).stdout
+    )
+
+
+def test_a_word_of_fail_on_that_cannot_fail_is_named(tmp_path):
+    project = library(tmp_path / "lib", {"lib.py": BASE, "tests/test_it.py": TEST.format("pass")})
+    project.write({"lib.py": EDITED})
+    _, report, _ = compare(project, *OPTIONS, "--fail-on=removed,slow_calls:5%,flops")
+    assert "--fail-on removed has no effect" in report
+    assert "--fail-on slow_calls has no effect" in report
+    assert "flops has no effect" not in report

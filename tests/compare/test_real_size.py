@@ -195,3 +195,63 @@ def test_a_package_that_now_imports_torch_fails_although_its_tests_import_it_any
     )
     data, _ = project.compare(*COUNTS, status=1)
     assert "imports torch at kit/__init__.py:1" in data["findings"][0]["message"]
+
+
+@pytest.mark.slow
+def test_a_call_that_is_the_same_at_size_does_not_excuse_an_edited_constant(tmp_path):
+    source = """
+        import time
+        WAIT = 0.02
+        def total(x):
+            time.sleep(0.02)
+            return x.sum(1)
+        def wait():
+            time.sleep(WAIT)
+    """
+    test = "import lib, torch\ndef test_it():\n    lib.total(torch.ones(2, 3)), lib.wait()"
+    project = library(tmp_path / "lib", {"lib.py": source, "tests/test_it.py": test})
+    project.write({"lib.py": source.replace("= 0.02", "= 0.035").replace("sum(1)", "sum(-1)")})
+    _, cases = project.compare(*OPTIONS, status=1)
+    assert cases["test_it"]["regression"]
+
+
+@pytest.mark.slow
+def test_a_faster_call_does_not_excuse_another_functions_first_call(tmp_path):
+    source = """
+        import functools, time, torch
+        def total(x):
+            return torch.stack([row.sum() for row in x])
+        @functools.cache
+        def table():
+            time.sleep(0)
+        def look(x):
+            table()
+            return x + 1
+    """
+    test = "import lib, torch\ndef test_it():\n    lib.look(lib.total(torch.ones(2, 3)))"
+    project = library(tmp_path / "lib", {"lib.py": source, "tests/test_it.py": test})
+    source = source.replace("torch.stack([row.sum() for row in x])", "x.sum(1)")
+    project.write({"lib.py": source.replace("sleep(0)", "sleep(0.2)")})
+    project.compare(*OPTIONS, status=1)
+
+
+@pytest.mark.slow
+def test_a_deadline_that_comes_before_a_grown_call_is_read_is_no_pass(tmp_path):
+    source = """
+        import os, time
+        def total(x):
+            runs = os.path.join(os.environ["TORCHPACE_TREE"], "runs")
+            if len(x) > 2 and not os.path.exists(runs):
+                open(runs, "w").write(str(os.getpid()))
+            if len(x) > 2 and open(runs).read() != str(os.getpid()):
+                time.sleep(600)
+            return x.sum(1)
+    """
+    files = {
+        "lib.py": source,
+        "tests/test_it.py": "import lib, torch\ndef test_it():\n    lib.total(torch.ones(2, 3))",
+    }
+    project = library(tmp_path / "lib", files)
+    project.write({"lib.py": source.replace("sum(1)", "sum(-1)")})
+    data, _ = project.compare(*OPTIONS, "--deadline=20", status=3)
+    assert data["edits"][0]["cut_short"]

@@ -46,6 +46,32 @@ def test_an_endless_script_is_stopped_and_its_warm_step_is_judged(project):
     assert min(cases["time_step(python train.py cpu 64)"]["before_steps"]) > 0
 
 
+@pytest.mark.slow
+def test_time_in_only_some_steps_is_judged_too(project):
+    script = TRAIN.replace("while True:", "for step in range(100):")
+    script += "        __import__('time').sleep(0.02 + {} * (step == 8))\n"
+    project.commit("Count", {"train.py": script.format(0)})
+    project.write({"train.py": script.format(0.3)})
+    data, _ = project.compare(ON_CPU[0], "--steps=12", *ON_CPU[2:], status=1)
+    assert "time" in errors(data)
+
+
+@pytest.mark.slow
+def test_twice_as_many_waits_fail(project):
+    project.commit("Log", {"train.py": TRAIN.replace("backward()", "backward(), loss.item()")})
+    project.write({"train.py": TRAIN.replace("backward()", "backward(), loss.item(), loss.item()")})
+    data, _ = project.compare(*ON_GPU, "--gpu=a100", status=1)
+    assert "8 → 16" in errors(data)["synchronisations"]["message"]
+
+
+def test_no_steps_runs_a_command_whole_whatever_the_config_says(project):
+    project.commit("Configure", {"pyproject.toml": "[tool.torchpace]\nsteps = 3"})
+    options = "--command=true | true", *ON_CPU[2:]
+    assert "--steps 0" in project.torchpace("compare", *options, status=2).stderr
+    _, cases = project.compare(*options, "--steps=0")
+    assert "time_run(true | true)" in cases
+
+
 def test_a_forecast_names_each_cause_at_its_line_and_what_does_not_fit(project):
     script = TRAIN.replace("fused=True", "").replace('enabled=device == "cuda"', "enabled=False")
     script = script.replace(*KEPT).replace("total + loss", "total + loss + 0 * loss.item()")

@@ -2,6 +2,7 @@
 
 import threading
 
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -47,3 +48,22 @@ def test_a_positive_definite_matrix_stays_so():
     matrix = torch.tensor([[2.0, 1], [1, 2]])
     grown = Arguments({"a": matrix}, "").at(growth(2, 8))["a"]
     assert torch.linalg.eigvalsh(grown).min() > 0.99
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x.mT,
+        lambda x: x.permute(1, 2, 0),
+        lambda x: x[..., :2],
+        lambda x: x[..., ::2],
+        lambda x: x[:1].expand(3, -1, -1),
+    ],
+)
+def test_a_view_that_a_copy_would_cost_stays_one(view):
+    tensor = view(torch.rand(3, 4, 5))
+    grown = Arguments({"x": tensor}, "").at(growth(3, 4))["x"]
+    assert grown.equal(tensor.repeat(sizes.repeats(tensor.shape, growth(3, 4))))
+    assert not grown.is_contiguous()
+    order = [sorted(range(3), key=each.stride) for each in (grown, tensor)]
+    assert (order[0], 0 in grown.stride()) == (order[1], 0 in tensor.stride())

@@ -30,6 +30,8 @@ class Policy:
     # Whether one process can call a case many times. That shows leaks, and calls that are slow only
     # now and then. Otherwise each run has a fresh process, and takes long.
     repeatable: bool = True
+    # Whether a run is a series of steps that may differ, all of which are timed.
+    stepped: bool = False
     # Whether the cases are too many to trace each in workers of its own. They are then run once in
     # shared processes, and only those that say most about the change are measured.
     surveyed: bool = False

@@ -58,6 +58,18 @@ def fail_on(value: flags.Names) -> list[str]:
     return list(dict.fromkeys(words))
 
 
+def cannot_fail(comparison: Comparison) -> list[str]:
+    """A sentence for each word of `--fail-on` that has no meaning for this comparison."""
+    causes: dict[str, str] = {}
+    if not comparison.gpu:
+        causes |= dict.fromkeys(("host_copies", "slow_calls"), "they are counted only under --gpu")
+    if comparison.suite_cases is None and comparison.tests:
+        words = "added", "removed", "skipped"
+        causes |= dict.fromkeys(words, "a test that runs on one side or none has no verdict")
+    names = (word.partition(":")[0] for word in comparison.fail_on)
+    return [f"--fail-on {name} has no effect: {causes[name]}." for name in names if name in causes]
+
+
 @functools.cache
 def flaw(pattern: str) -> str | None:
     """Why a pattern is unlikely to find what its author meant, if it is."""

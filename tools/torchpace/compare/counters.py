@@ -42,7 +42,8 @@ COUNTERS = {
         "seconds", slack=50_000, floor=0.05, source="gpu_nanoseconds", scale=1e-9
     ),
     "gpu_bytes": Counter("bytes", slack=_BYTES, floor=0.05),
-    "synchronisations": Counter("waits", slack=4, floor=1),
+    # Twice as many must fail.
+    "synchronisations": Counter("waits", slack=4, floor=0.99),
     "slow_calls": Counter("calls"),
     # Five operators' worth.
     "cost": Counter("cost", slack=20_000),

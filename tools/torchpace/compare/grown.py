@@ -80,7 +80,7 @@ class GrownCalls:
                 continue
             looked_at += 1
             if looked_at > _MOST_TESTS or self._is_full:
-                self._note(wanted, f"only {_MOST_GROWN} calls are grown for one change")
+                self._note(wanted, "the change has had all its tries at growing calls")
             else:
                 self._grow_within(launcher, test, wanted)
 
@@ -109,7 +109,7 @@ class GrownCalls:
         self._within = {id(new): self.pieces_in(old["lines"], new["lines"]) for old, new in pairs}
         calls = [new for _, new in pairs]
         seconds = 0.0
-        for call in self._reaching(calls, wanted):
+        for call in self._in_order(calls, wanted):
             if self._attempt(launcher, test, call):
                 seconds += call["seconds"]
         self._note(self._wanted(wanted), "no call that reaches it could be captured on both sides")
@@ -120,7 +120,7 @@ class GrownCalls:
         if longest and seconds < _SLIGHT * longest["seconds"]:
             self._attempt(launcher, test, longest)
 
-    def _reaching(self, calls: Sequence[SeenCall], wanted: set[Piece]) -> Iterator[SeenCall]:
+    def _in_order(self, calls: Sequence[SeenCall], wanted: set[Piece]) -> Iterator[SeenCall]:
         """An outermost call is what users make, so an inner one is only a second choice."""
 
         def is_lost_in_caller(call: SeenCall) -> bool:
@@ -166,10 +166,15 @@ class GrownCalls:
         self.grown.append(Grown(measurement, test, pieces, call["doubles"]))
         return True
 
+    def reaching(self, code: EditedCode) -> list[Measurement]:
+        """Any of them may rest on an edit outside the functions."""
+        function = code.file, code.function
+        return [g.measurement for g in self.grown if function in g.functions or not code.function]
+
     def size_of(self, code: EditedCode) -> tuple[str | None, str | None]:
         """The size at which a function was judged, or else why only at the tests' own."""
         function = code.file, code.function
-        own = [grown.measurement for grown in self.grown if function in grown.functions]
+        own = self.reaching(code) if code.function else []
         for measurement in (case for case in own if case.is_compared and not case.stopped):
             return measurement.case.benchmark["grown"]["size"], None
         stops = (stop.reason for case in own for stop in case.stopped.values())
@@ -183,11 +188,15 @@ class GrownCalls:
         return [grown.measurement for grown in calls] if is_whole else []
 
 
-def excuse(row: CaseVerdict, at_size: Sequence[CaseVerdict]) -> str | None:
-    """Why a test that is slower passes all the same, given its grown calls' verdicts on speed."""
+def excuse(row: CaseVerdict, at_size: Sequence[CaseVerdict], acts_elsewhere: bool) -> str | None:
+    """Why a test that is slower passes all the same, given its grown calls' verdicts on speed.
+
+    With `acts_elsewhere`, the change may also have slowed what none of those calls runs.
+    """
     if not at_size or any(call.verdict not in ("same", "faster", "smaller") for call in at_size):
         return None
-    for faster in (call for call in at_size if call.changed):
-        return f"a trade-off: it is {faster.verdict} at {faster.size}"
+    faster = [call for call in at_size if call.changed]
     is_slight = not row.clock and (row.ratio or FAR_SLOWER) < FAR_SLOWER
-    return f"it is the same at {at_size[0].size}" if is_slight else None
+    if faster and (is_slight or row.clock or len(faster) == len(at_size)):
+        return f"a trade-off: it is {faster[0].verdict} at {faster[0].size}"
+    return f"it is the same at {at_size[0].size}" if is_slight and not acts_elsewhere else None

@@ -9,11 +9,15 @@ from torchpace.records import Comparison, EditVerdict
 _STATES = ("judged", "not judged", "new", "not run")
 
 
-def edits(accounts: Iterable[Sequence[EditVerdict]]) -> list[EditVerdict]:
-    """An edit is judged if any of them has judged it, unless one of them was cut short."""
+def edits(accounts: Iterable[Sequence[EditVerdict]], mending: bool = False) -> list[EditVerdict]:
+    """An edit is judged if any of them has judged it, unless one was cut short or is firm.
+
+    With `mending`, a later account is of other versions of the cases that an earlier has lost.
+    """
 
     def rank(edit: EditVerdict) -> tuple[bool, int, bool]:
-        return not edit.cut_short, _STATES.index(edit.state), edit.cause is None
+        stands = edit.cut_short or (edit.firm and not (mending and edit.cases))
+        return not stands, _STATES.index(edit.state), edit.cause is None
 
     by_place: dict[object, list[EditVerdict]] = {}
     for edit in (edit for account in accounts for edit in account):
@@ -21,9 +25,9 @@ def edits(accounts: Iterable[Sequence[EditVerdict]]) -> list[EditVerdict]:
     return [min(alike, key=rank) for alike in by_place.values()]
 
 
-def add(result: Comparison, other: Comparison) -> None:
+def add(result: Comparison, other: Comparison, mending: bool = False) -> None:
     """All but the other's cases and work, which each caller joins in its own way."""
-    result.edits = edits([result.edits, other.edits])
+    result.edits = edits([result.edits, other.edits], mending)
     result.notes = list(dict.fromkeys([*result.notes, *other.notes]))
     for activity, seconds in other.phases.items():
         result.phases[activity] = result.phases.get(activity, 0) + seconds

@@ -58,18 +58,31 @@ class Results:
         """A test's rows give way to those of the grown calls that run the same edited lines."""
         for judged in rows:
             row, calls = judged.row, self._triage.at_size(judged.whole)
-            at_size = [other.row for other in rows if other.whole in calls]
+            at_size = [other for other in rows if other.whole in calls]
             if not at_size or _is_at_import(row) or verdict.hangs(judged.whole):
                 yield judged
             elif not _is_of_speed(row):
-                if not any(other.worse for other in at_size):
+                if not any(other.row.worse for other in at_size):
                     yield judged
-            elif row.verdict != "inconclusive" or (row.ratio or 1) >= grown.FAR_SLOWER:
-                if _is_worse(row) and (
-                    cause := grown.excuse(row, [*filter(_is_of_speed, at_size)])
-                ):
+            elif (
+                row.verdict != "inconclusive"
+                or (row.ratio or 1) >= grown.FAR_SLOWER
+                or (row.suspect and self._change.edits_outside_functions)
+            ):
+                if _is_worse(row) and (cause := self._excuse(row, at_size)):
                     row.excused, row.suspect = cause, False
                 yield judged
+
+    def _excuse(self, row: CaseVerdict, at_size: Sequence[Judged]) -> str | None:
+        """A function's clock answers only to the calls that run that function."""
+        triage, function = self._triage, self._triage.clocks.get(row.clock or "")
+        speeds = [
+            call.row
+            for call in at_size
+            if _is_of_speed(call.row)
+            if not function or function in self._change.run_by(triage.footprints[call.whole])
+        ]
+        return grown.excuse(row, speeds, self._change.edits_outside_functions)
 
     def _rows_of(self, whole: Measurement) -> list[Judged]:
         scheduler = self._scheduler
@@ -157,6 +170,7 @@ class Results:
                     cause=standing.cause,
                     cases=list(standing.cases),
                     cut_short=standing.cut_short,
+                    firm=standing.firm,
                     size=standing.size,
                     not_grown=standing.not_grown,
                 )

@@ -73,7 +73,11 @@ class Scheduler:
             return None
         # Its grown calls decide, unless it is far slower.
         is_minor = part is whole and len(pairs) > 1 and finding.ratio < _NOT_FAR_SLOWER
-        if is_minor and self._triage.at_size(whole):
+        if (
+            is_minor
+            and self._triage.at_size(whole)
+            and not self._triage.change.edits_outside_functions
+        ):
             return None
         screened = self._bases.get(whole) == "screened"
         lacks_long_pair = not screened and self._lacks_long_pair(part, finding)
@@ -143,7 +147,8 @@ class Scheduler:
             row.basis = basis
         elif part.untimed and part.timed and part.is_compared and not part.rounds:
             row = verdict.unmeasured(part.case, None, None)
-            row.verdict, row.basis = "same", "counted"
+            row.verdict, row.basis = "inconclusive" if part.uncounted else "same", "counted"
+            row.reason = part.uncounted
         elif verdict.hangs(part):
             row = verdict.of_hang(part)
         else:

@@ -16,6 +16,7 @@ def _subject(part: Comparison) -> dict[str, object]:
         # One shard's output file is enough to make the next shard's working tree another commit.
         "head": (part.head.label.startswith(WORKING_TREE) or part.head.commit, part.head.label),
         "size": part.size,
+        "--no-timing or --gpu": (part.timed, part.gpu),
         "allocator": part.allocator,
         "threshold or floor": (part.rule.threshold, part.rule.floor),
         "selection of cases": part.selection,

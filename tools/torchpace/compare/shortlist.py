@@ -36,7 +36,7 @@ class Shortlist:
             self._cover(code, tests, chosen)
         for runners in self._of_deleted_functions(tests):
             chosen += [] if any(test in chosen for test in runners) else runners[:1]
-        if self._change.has_unknown_reach or not all(code.function for code in self._code):
+        if self._change.has_unknown_reach or self._change.edits_outside_functions:
             clocks = [*self._clocked.names.values(), PROJECT_CLOCK]
             chosen += (test for clock in clocks for test in self._by_share(tests, clock)[:1])
             chosen += [] if chosen else tests[:1]

@@ -19,7 +19,7 @@ from torchpace.compare.options import Options
 from torchpace.compare.screening import Candidate, Clocked, Screened, Screening, line_groups
 from torchpace.compare.shortlist import Shortlist
 from torchpace.compare.surveyed_account import SurveyedAccount
-from torchpace.compare.triage import Standing, Triage
+from torchpace.compare.triage import CUT_SHORT, Standing, Triage, beyond_forecast
 from torchpace.impact.cache import CaseRecord
 from torchpace.impact.change import Change
 from torchpace.impact.coverage import Coverage
@@ -302,18 +302,16 @@ class SurveyedTriage(Triage):
 
     def standing(self, code: EditedCode) -> Standing:
         standing = self._account.standing(code)
-        size, not_grown = self._calls.size_of(code)
+        calls = [call for call in self._calls.reaching(code) if not call.stopped]
         # Under a simulated GPU, a grown call's tensors are on it even where its test's are not.
-        is_moved = size or (
-            not code.function and any(g.measurement.is_compared for g in self._calls.grown)
-        )
-        if is_moved and standing.on_host:
+        if standing.on_host and any(call.is_compared for call in calls):
             standing = Standing("judged")
-        return (
-            standing._replace(size=size, not_grown=not_grown)
-            if standing.state == "judged"
-            else standing
-        )
+        if standing.state != "judged" or self.options.listing:
+            return standing
+        if not all(call.is_compared for call in calls):
+            return CUT_SHORT
+        size, not_grown = self._calls.size_of(code)
+        return beyond_forecast(calls) or standing._replace(size=size, not_grown=not_grown)
 
     def at_size(self, measurement: Measurement) -> list[Measurement]:
         return self._calls.standing_for(measurement)

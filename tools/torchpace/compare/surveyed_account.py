@@ -51,7 +51,7 @@ class SurveyedAccount:
             return Standing("judged" if is_run else "not run")
         if self._hangs_in(code):
             return Standing("judged")
-        standing = self._of_function(code) if code.function else self._of_file()
+        standing = self._of_function(code) if code.function else self._of_file(code.file)
         needs_all = standing.state != "judged" or not code.function
         if needs_all and self.screening and not self.screening.complete:
             return Standing("not judged", "the tests were stopped at one that is far slower")
@@ -67,8 +67,14 @@ class SurveyedAccount:
         function = code.file, code.function
         return {case for case in self.chosen if function in coverage.of(case).footprint.functions}
 
-    def _of_file(self) -> Standing:
-        standing = standing_of([case for case in self.measured if case.is_compared])
+    def _of_file(self, file: str) -> Standing:
+        """An edited constant acts through the functions that read it."""
+        for reader in sorted(f for f in self.change.readers_of_constants() if f[0] == file):
+            ran_on_base = self._ran_on_base(EditedCode(file, 0, reader[1]))
+            runners = [test for test in self._screened if test.case in ran_on_base]
+            if not any(test.passed for test in runners) and (lost := self._lost(runners)):
+                return lost
+        standing = _in_fresh_processes([case for case in self.measured if case.is_compared])
         return standing or self._lost(self._screened) or self._lost_on_base() or Standing("not run")
 
     def _of_function(self, code: EditedCode) -> Standing:
@@ -126,7 +132,7 @@ class SurveyedAccount:
         if stopped:
             label, head = stopped[0].case.label, stopped[0].head
             cause = f"{label} {head.status} on the head: {head.reason}"
-            return Standing("not judged", cause, [test.case.label for test in stopped])
+            return Standing("not judged", cause, [test.case.label for test in stopped], firm=True)
         if not self.coverage:
             new = any(test.head.status == "passed" != test.base.status for test in tests)
             return (

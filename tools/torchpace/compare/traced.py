@@ -245,6 +245,8 @@ class TracedTriage(Triage):
         hidden = standing_of([case for case in unseen if self._may_hide(case, code.file)])
         if hidden and hidden.state == "judged":
             return Standing("judged", HIDDEN)
+        if hidden and hidden.state == "not judged":
+            return hidden
         return Standing("not run", self._others_may_run(code))
 
     def _may_hide(self, measurement: Measurement, file: str) -> bool:

@@ -15,6 +15,7 @@ from torchpace.measure.launcher import Launcher
 from torchpace.measure.measurement import Measurement, NextRound
 from torchpace.measure.workers import Workers
 from torchpace.records import Basis, Comparison, EditState
+from torchpace.records.comparison import UNFINISHED
 from torchpace.worker.protocol import FIRST_CALL, START_UP
 
 
@@ -26,6 +27,7 @@ class Standing(NamedTuple):
     # The labels of the cases that the cause is about.
     cases: Sequence[str] = ()
     cut_short: bool = False
+    firm: bool = False
     # Whether the cause is that its cases leave the simulated GPU idle.
     on_host: bool = False
     # As in `EditVerdict`.
@@ -33,7 +35,7 @@ class Standing(NamedTuple):
     not_grown: str | None = None
 
 
-CUT_SHORT = Standing("not judged", "the comparison ended before it was complete", cut_short=True)
+CUT_SHORT = Standing("not judged", UNFINISHED, cut_short=True)
 # The most that Python takes around a simulated operator, and the least that is no noise.
 _SECONDS_AN_OPERATOR, _LEAST_SECONDS = 5e-4, 0.02
 # These qualify "judged".
@@ -140,14 +142,11 @@ class Triage:
 
 def standing_of(runners: Sequence[Measurement]) -> Standing | None:
     """Of code that these cases run. None if there are none."""
-    compared = [case for case in runners if case.is_compared]
-    for case in compared:
-        if seconds := _added_outside_torch(case):
-            cause = (
-                f"{case.case.label} takes {units.quantity(seconds, 'seconds')} more outside torch's"
-                " operators, which a forecast leaves out. Compare it without --gpu"
-            )
-            return Standing("not judged", cause)
+    # A test that stops in a later round loses its rows too.
+    kept = (case for case in runners if case.case.policy.must_run or not case.stopped)
+    compared = [case for case in kept if case.is_compared]
+    if beyond := beyond_forecast(compared):
+        return beyond
     if any(not (case.uncounted or _stays_on_host(case)) for case in compared):
         return Standing("judged")
     for case in filter(_stays_on_host, compared):
@@ -163,6 +162,18 @@ def standing_of(runners: Sequence[Measurement]) -> Standing | None:
     if any(not case.stopped for case in runners):
         return CUT_SHORT
     return Standing("new", "only cases that the base cannot run come to it") if runners else None
+
+
+def beyond_forecast(runners: Sequence[Measurement]) -> Standing | None:
+    """Of code that these cases run, if one of them has gained time that a forecast cannot see."""
+    for case in runners:
+        if seconds := _added_outside_torch(case):
+            cause = (
+                f"{case.case.label} takes {units.quantity(seconds, 'seconds')} more outside torch's"
+                " operators, which a forecast leaves out. Compare it without --gpu"
+            )
+            return Standing("not judged", cause, firm=True)
+    return None
 
 
 def _added_outside_torch(measurement: Measurement) -> float:

@@ -213,7 +213,8 @@ class SuiteVersions:
                 edit.cause = _REPLACED.format(units.some(edit.cases, 3))
             else:
                 edit.state, edit.cause = "not run", "but by cases that the change deletes"
-        joining.add(result, other)
+                edit.firm = False
+        joining.add(result, other, mending=True)
         result.work = edited.joined(result.work, other.work)
 
     def _each_its_own(
@@ -236,7 +237,7 @@ class SuiteVersions:
             of_base, self.of_head, closely, lambda c: c.label in stops, stage
         )
         if own:
-            result.edits = joining.edits([result.edits, own.edits])
+            result.edits = joining.edits([result.edits, own.edits], mending=True)
             for row in (row for row in own.cases if row.label in stops):
                 why = f"each side ran its own benchmark; the base's stops: {stops[row.label]}"
                 row.reason = "; ".join(filter(None, [row.reason, why]))

@@ -190,6 +190,10 @@ class Change:
         unknown = (changes.has_unknown_reach for changes in self._diffs.values())
         return bool(self.everything) or any(unknown)
 
+    @property
+    def edits_outside_functions(self) -> bool:
+        return not all(code.function for code in self.edited_code())
+
     def readers_of_constants(self) -> set[Named]:
         """The functions of the changed files that read a constant whose statement is edited."""
         return {

@@ -129,6 +129,7 @@ class _Search:
             raise NotGrown("it takes long already")
         accepted: list[Dimension] = []
         self._seconds, self._trials = 0.0, 0
+        self._refusal = "it refuses or ignores larger tensors"
         # Of each side, with the accepted dimensions doubled.
         self._costs = [trial["counts"]["cost"] for trial in self._tested]
         for shape, axis in _axes(self._shapes):
@@ -142,26 +143,28 @@ class _Search:
                 way = Dimension(size=number, axes=[], only=None, numbers=True)
                 accepted += [way] if self._takes(accepted, way) else []
         if not accepted:
-            raise NotGrown(
-                "it refuses or ignores larger tensors" if self._shapes else "it takes no tensor"
-            )
+            raise NotGrown(self._refusal if self._shapes else "it takes no tensor")
         return accepted
 
     def _takes(self, accepted: Sequence[Dimension], way: Dimension) -> bool:
         """Sides that agree on the test's input and not on this were not meant for it."""
         self._trials += 1
         if self._trials > _MOST_TRIALS or self._seconds > _SEARCH_SECONDS:
+            self._refusal = "no way to grow it was found in the tries that a call gets"
             return False
         self._seconds += 2 * max(trial["seconds"] for trial in self._tested)
         try:
             trials = self._try(Growth(dimensions=[*accepted, way], factor=2))
-        except NotGrown:
+        except NotGrown as cause:
+            self._refusal = str(cause) if self.workers.stopped else self._refusal
             return False
         costs = [trial["counts"]["cost"] for trial in trials]
         # A call may never look at one of its arguments.
         does_more = any(now > before for now, before in zip(costs, self._costs, strict=True))
         if is_taken := does_more and (_agree(trials) or not _agree(self._tested)):
             self._costs = costs
+        elif does_more:
+            self._refusal = "the sides give different answers for larger tensors"
         return is_taken
 
     def largest(self, dimensions: list[Dimension], until: str | None) -> Growth:

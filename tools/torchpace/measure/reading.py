@@ -20,6 +20,7 @@ _ROUGH = 0.03
 # A case that failed and then ran may be flaky. To show it, it gets this many more rounds, and three
 # for each that it took to fail.
 _ROUNDS_AFTER_MISHAP = 8
+_ONLY_TIMED = "no operator of torch can be seen in it, so it can only be timed"
 
 
 @dataclasses.dataclass
@@ -114,6 +115,8 @@ class _Attempt:
             if "profile" in work and side.simulates_gpu:
                 measurement.profiles[side_case] = parse(work["profile"], side)
             measurement.uncounted = measurement.uncounted or work.get("problem")
+            if measurement.untimed and not work["counts"].keys() & {"cost", "gpu_nanoseconds"}:
+                measurement.uncounted = measurement.uncounted or _ONLY_TIMED
 
 
 def take(

@@ -43,6 +43,8 @@ class Sampler:
     most_turns: int | None = None
     # Its very first calls, where those count.
     first: Sample | None = None
+    # Whether its calls differ, as a script's steps do, so that it needs all of its most turns.
+    every_turn: bool = False
 
 
 def alternate(
@@ -66,6 +68,8 @@ def alternate(
     most = min(sampler.most_turns or MOST_TURNS for sampler in samplers.values())
     long_calls = max(FEWEST_LONG_CALLS, min(LONG_CALLS, LONG_SECONDS / slowest))
     long_turns = min(most, math.ceil(long_calls / min(numbers.values())))
+    if any(sampler.every_turn for sampler in samplers.values()):
+        long, long_turns = True, most
     due, start, turns = LEAST_SECONDS, time.perf_counter(), int(all_cold)
     while turns < most and samples:
         turns += 1

@@ -48,13 +48,15 @@ def take_turns(
         let(side_case, signal.SIGSTOP)
         return read(reply)
 
+    stepped = any(side_case.case.policy.stepped for side_case in warm)
     samplers = {
         side_case: Sampler(
             functools.partial(sample, side_case),
             wall=reply["wall"],
             number=reply["number"],
-            most_turns=1 if brief else reply["most_turns"],
+            most_turns=1 if brief and not stepped else reply["most_turns"],
             first=read(reply["first"]),
+            every_turn=stepped,
         )
         for side_case, reply in warm.items()
     }
@@ -65,7 +67,7 @@ def take_turns(
     for side_case in warm:
         let(side_case, signal.SIGCONT)
     for side_case, reading in readings.items():
-        if not side_case.case.policy.repeatable:
+        if not (side_case.case.policy.repeatable or stepped):
             # Its runs are all alike, so one that is slower than the rest has only been disturbed.
             readings[side_case] = Reading(reading.value, reading.value, True)
     return readings, solitary

@@ -72,7 +72,10 @@ class Stepping(Common):
     """For the commands in which `--steps` is about a script. In `run`, it is about commits."""
 
     steps: Annotated[
-        int | None, Flag("Stop a script after N steps, and judge a warm one.", "N", least=2)
+        int | None,
+        Flag(
+            "Stop a script after N steps, and judge the warm ones. 0 runs it whole.", "N", least=0
+        ),
     ] = None
 
     @property

@@ -72,6 +72,7 @@ def _compare(workspace: Workspace, request: Compare, start: float) -> Comparison
     result.notes += _notes(workspace, targets, result)
     result.command = _arguments(request, targets)
     result.fail_on = [] if request.list else fail_on
+    result.notes += acceptance.cannot_fail(result)
     result.accept = trailers.trailers(workspace.source, targets[0].commit, targets[1].commit)
     result.accept += accept
     result.commit_url = web_address(workspace.conf.show_commit_url) or workspace.commit_url()

@@ -40,6 +40,7 @@ REVIEW = "Review it."
 # An edit is "not run" in these senses too: `-b` has left out cases that may run it, or cases run
 # its function, but not its lines.
 CHOSEN_ONLY, EDITED_LINES = "among those chosen", "in the lines that were edited"
+UNFINISHED = "the comparison ended before it was complete"
 
 
 class Rule(Record):
@@ -231,6 +232,8 @@ class EditVerdict(Record):
     not_grown: str | None = None
     # Whether the comparison ended before all that reaches it had been measured.
     cut_short: bool = False
+    # Whether it stays not judged, even if another shard or suite has judged some of it.
+    firm: bool = False
     # Whether it passes although it was not judged, as in `CaseVerdict`.
     accepted: bool = False
     accepted_by: str | None = pydantic.Field(default=None, pattern="^[0-9a-f]+$")
@@ -241,8 +244,8 @@ class EditVerdict(Record):
         return f"{self.function} ({place})" if self.function else place
 
     def left_unfinished(self) -> "EditVerdict":
-        cause = "the comparison ended before it was complete"
-        return self.model_copy(update={"state": "not judged", "cause": cause, "cut_short": True})
+        update = {"state": "not judged", "cause": UNFINISHED, "cut_short": True}
+        return self.model_copy(update=update)
 
 
 class TestsRun(Record):
@@ -402,7 +405,7 @@ class Comparison(Result):
     def unjudged(self) -> list[EditVerdict]:
         """The edits that keep it from passing. Another shard may judge what one could not."""
         lost = (edit for edit in self.edits if edit.state == "not judged" and not edit.accepted)
-        return [edit for edit in lost if edit.cut_short or not self.shard]
+        return [edit for edit in lost if edit.cut_short or edit.firm or not self.shard]
 
     @property
     def unfinished(self) -> bool:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from torchpace.compare.counters import is_of_growth
 from torchpace.compare.verdict import ordered
 from torchpace.records import CaseVerdict, Comparison
 from torchpace.records.findings import Finding, Severity
 from torchpace.report import case_words, work
-from torchpace.worker.protocol import GROWTH
 
 _ORDER = "error", "warning", "note"
 
@@ -32,7 +32,7 @@ def _kind(case: CaseVerdict) -> str:
     counter = case.counter or ""
     if not case.changed:
         return "undecided" if case.verdict == "inconclusive" else case.verdict
-    if counter.endswith(GROWTH) or counter.startswith("rising_"):
+    if is_of_growth(counter):
         return "growth"
     return counter or ("time" if case.metric == "time" else case.metric)
 

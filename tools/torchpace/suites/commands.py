@@ -34,7 +34,8 @@ class Commands(Suite):
 
     @staticmethod
     def steps_in(naming: Naming) -> int | None:
-        return naming.settings.script_steps or naming.conf.steps or None
+        given = naming.settings.script_steps
+        return (naming.conf.steps if given is None else given) or None
 
     @staticmethod
     def listed(naming: Naming) -> "Commands | None":

@@ -13,14 +13,18 @@ from torchpace.suites.commands import Commands
 _VARIABLE = re.compile(r"\w+=")
 # These are read as Python or torch starts, which is before a script's own process does.
 _READ_EARLY = re.compile(r"PYTHON|TORCH|PYTORCH|MALLOC|LD_|\w+_NUM_THREADS")
-_WITHOUT = "Leave --steps out to run it in a shell"
+_WITHOUT = "--steps 0 runs it whole, in a shell"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Steps(Commands):
     kind = "steps"
     policy = dataclasses.replace(
-        Commands.policy, counters=("peak_bytes", "kept_bytes"), floor=0.1, resident_floor=0.05
+        Commands.policy,
+        stepped=True,
+        counters=("peak_bytes", "kept_bytes"),
+        floor=0.1,
+        resident_floor=0.05,
     )
 
     # A pool of threads makes a short step's time too noisy to judge on a shared machine.
@@ -33,6 +37,8 @@ class Steps(Commands):
         steps, whole = cls.steps_in(naming), Commands.listed(naming)
         if not (steps and whole):
             return None
+        if steps < 2:
+            raise UsageError("--steps must be at least 2, since the first is a part of start-up")
         for command in whole.commands:
             _program(command)
         return cls(**vars(whole), steps=steps)

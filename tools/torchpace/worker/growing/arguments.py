@@ -106,7 +106,24 @@ def _tiled(tensor: Any, growth: Growth) -> Any:
         blocks = torch.loaded().eye(times[-1], dtype=tensor.dtype, device=tensor.device)
         size = tensor.shape[-1]
         grown *= blocks.repeat_interleave(size, 0).repeat_interleave(size, 1)
-    return grown.sort().values if _is_sorted_index(tensor) else grown
+    grown = grown.sort().values if _is_sorted_index(tensor) else grown
+    return grown if tensor.is_contiguous() else _laid_out_like(tensor, grown)
+
+
+def _laid_out_like(tensor: Any, grown: Any) -> Any:
+    """What is transposed, expanded or sliced stays so, since that decides what a copy costs."""
+    layout = list(zip(tensor.shape, tensor.stride(), strict=True))
+    stored = [axis for axis, (size, stride) in enumerate(layout) if stride or size == 1]
+    strides, end, step = [0] * len(layout), 1, 1
+    for axis in sorted(stored, key=lambda axis: (layout[axis][0] == 1, layout[axis][1])):
+        size, stride = layout[axis]
+        has_gap = size > 1 and stride > end
+        strides[axis] = step + has_gap
+        end, step = size * stride, strides[axis] * grown.shape[axis]
+    laid_out = grown.new_empty_strided(grown.shape, strides)
+    once = tuple(slice(None if stride else 1) for stride in strides)
+    laid_out[once] = grown[once]
+    return laid_out
 
 
 def _is_sorted_index(tensor: Any) -> bool:

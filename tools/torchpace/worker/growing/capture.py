@@ -105,11 +105,8 @@ class Calls:
             sys.settrace(None)
             sys.call_tracing(self._then, (_captured(frame),))
             raise Served
-        if (
-            self._wanted
-            or not (key[1] or is_watched or self._lists_all)
-            or len(self.listed) >= _MOST_LISTED
-        ):
+        has_room = (is_watched or self._lists_all) and len(self.listed) < _MOST_LISTED
+        if self._wanted or not (identity["outermost"] or has_room):
             return None
         # A few calls of one function are enough to choose from.
         if identity["number"] >= 8:
