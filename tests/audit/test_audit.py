@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from libraries import OPTIONS, library
 from scratch import strict_json
 
@@ -42,6 +44,7 @@ TESTS = """
 """
 
 
+@pytest.mark.slow
 def test_the_findings_are_the_same_in_json_and_in_sarif(tmp_path):
     project = library(tmp_path / "lib", {"my lib.py": "", "lib.py": LIB, "tests/test_it.py": TESTS})
     files = "--json", tmp_path / "audit.json", "--sarif", tmp_path / "audit.sarif"

@@ -1,5 +1,7 @@
 """Whatever a case imports, reads or runs from the repository is its side's own."""
 
+import pytest
+
 from torchpace.checkout import syntax
 
 SUITE = """
@@ -38,6 +40,7 @@ def test_each_side_has_its_own_files_and_the_working_trees_are_refused(project):
     assert "notes.md from the working tree" in found["track_working_tree"]["reason"]
 
 
+@pytest.mark.slow
 def test_a_generated_version_file_is_no_change(project):
     stamp = "open('_version.py', 'w').write('__version__ = version = %r' % '{commit}')"
     project.configure(build_command=[f'python -c "{stamp}"'], environment_type="virtualenv")

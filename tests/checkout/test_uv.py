@@ -81,6 +81,7 @@ def values(project):
     return [row["value"] for row in project.stored().values()]
 
 
+@pytest.mark.slow
 def test_sources_default_groups_and_the_configs_own_choice_are_installed_by_uv(library):
     """The last value shows that a pin in the matrix is not hidden by a newer release."""
     library.torchpace("run")
@@ -90,6 +91,7 @@ def test_sources_default_groups_and_the_configs_own_choice_are_installed_by_uv(l
     assert values(library) == [3, 2, 1, 1, 2, 1]
 
 
+@pytest.mark.slow
 def test_a_change_to_the_lock_file_alone_is_judged(library):
     for version in (1, 2):
         lock = "uv", "lock", "--python", sys.executable, "--upgrade-package", f"tp-dep=={version}"

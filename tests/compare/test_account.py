@@ -155,6 +155,7 @@ def test_what_can_only_be_timed_gets_no_verdict_from_counts(tmp_path, command):
     _, report, data = compare(project, *options, status=3)
     assert states(data) == {"work": "not judged"}
     assert "it can only be timed" in report
+    assert "not reached" not in report
 
 
 def test_an_unrelated_test_does_not_judge_a_constant_whose_own_test_fails(tmp_path):

@@ -40,6 +40,7 @@ def test_three_dots_compare_from_the_merge_base(project):
     assert project.compare("topic", "main", "-b", "'a'")[0]["verdict"] == "faster"
 
 
+@pytest.mark.slow
 def test_under_a_budget_a_suspect_leads_and_comes_with_the_command_that_settles_it(project):
     project.write(costs(a=1.01, b=1.2))
     report = project.torchpace("compare", "--budget", "0").stdout

@@ -1,5 +1,7 @@
 """No case leaves a comparison in silence."""
 
+import pytest
+
 from scratch import counter
 from torchpace import cases
 
@@ -114,6 +116,7 @@ def test_sides_that_clash_are_measured_one_after_the_other(project, tmp_path):
     assert ["one after the other" in note for note in data["notes"]] == [True] * 3
 
 
+@pytest.mark.slow
 def test_sides_that_clash_when_they_are_imported_are_too(project, tmp_path):
     lock = f"import fcntl\nlock = open({str(tmp_path / 'lock')!r}, 'a')\n"
     lock += "fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)\n"

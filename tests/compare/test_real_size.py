@@ -60,6 +60,7 @@ def project(tmp_path):
     return library(tmp_path / "lib", {"lib.py": LIB, "tests/test_it.py": TESTS})
 
 
+@pytest.mark.slow
 def test_each_way_of_costing_more_at_size_fails_with_its_function_and_its_reason(project):
     project.write(
         edited(
@@ -184,6 +185,7 @@ def test_leaks_and_a_promotion_fail_and_an_ignored_argument_is_not_grown(tmp_pat
     )
 
 
+@pytest.mark.slow
 def test_a_package_that_now_imports_torch_fails_although_its_tests_import_it_anyway(tmp_path):
     files = {
         "kit/__init__.py": "def width():\n    return 8",

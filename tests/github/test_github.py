@@ -204,6 +204,7 @@ def test_users_text_stays_text_in_markdown():
         assert page.count("<td") == len(re.findall("<th[ >]", page))
 
 
+@pytest.mark.slow
 def test_runs_that_race_to_the_results_branch_lose_nothing(project, tmp_path):
     run(["git", "clone", "--bare", project.path, "remote.git"], tmp_path)
     # The hook holds each push long enough for the other to start from the same tip.

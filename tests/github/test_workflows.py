@@ -183,6 +183,7 @@ def test_a_fork_cannot_loosen_its_own_check_and_gets_its_comment_afterwards(host
     assert "1 regression" in hosted.comment
 
 
+@pytest.mark.slow
 def test_a_merge_queue_is_judged_and_nothing_passes_unmeasured(hosted, tmp_path):
     base = hosted.adopt()
     hosted.branch()

@@ -31,6 +31,7 @@ def row(project):
     return call
 
 
+@pytest.mark.slow
 def test_a_commit_with_the_same_code_is_carried_over(project, torchpace_run, row):
     imports = project.path.parent / "imports"
     suite = SUITE.replace('["a", "b"]', '["a"]') + f"\n    open({str(imports)!r}, 'a').write('.')"
@@ -91,6 +92,7 @@ def test_nothing_is_carried_across_an_edit_of_a_file_that_the_suite_reads(
     assert row("HEAD")["value"] == 2
 
 
+@pytest.mark.slow
 def test_new_tries_a_failed_build_again(project, torchpace_run, row):
     offline = project.path.parent / "offline"
     offline.touch()

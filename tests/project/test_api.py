@@ -36,6 +36,7 @@ def test_a_regression_is_a_result_with_the_fields_of_the_json(api, project):
     assert torchpace.Progress("round 2", 0, 1, "suite.Work.time_it(a)") in seen
 
 
+@pytest.mark.slow
 def test_the_manuals_script_runs(api, project, monkeypatch, tmp_path, capfd):
     project.git("tag", "v1.0")
     project.commit("Slower", costs(a=2))

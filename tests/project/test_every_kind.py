@@ -26,6 +26,7 @@ def grown(tmp_path_factory):
     return project
 
 
+@pytest.mark.slow
 def test_run_stores_each_modules_counts_and_the_record_that_a_comparison_needs(grown):
     grown.torchpace("run", "ALL", *OPTIONS)
     counts = [grown.stored(commit, *OPTIONS[:2]) for commit in ("HEAD^", "HEAD")]

@@ -12,6 +12,7 @@ from torchpace.asvlib import config
 from torchpace.asvlib.matrix import choose_environments
 
 
+@pytest.mark.slow
 def test_any_asv_suite_works(project):
     suite = """
         import os, clock, lib

@@ -95,6 +95,7 @@ def test_a_function_that_is_a_small_part_of_its_test_has_a_row_of_its_own(slowed
     ],
     ids=["import", "alias", "override"],
 )
+@pytest.mark.slow
 def test_an_edit_of_unknown_effect_reaches_the_tests_that_import_it(tmp_path, base, head):
     parts = """
         import time
@@ -123,6 +124,7 @@ def test_an_edit_of_unknown_effect_reaches_the_tests_that_import_it(tmp_path, ba
     ],
     ids=["function", "module"],
 )
+@pytest.mark.slow
 def test_what_is_slower_as_the_tests_are_imported_fails_the_check(tmp_path, head, row):
     files = {
         "lib.py": "import time\ndef table():\n    pass",
@@ -137,6 +139,7 @@ def test_what_is_slower_as_the_tests_are_imported_fails_the_check(tmp_path, head
     assert "lib.py:" in cases[row]["why"][0]
 
 
+@pytest.mark.slow
 def test_the_clocks_own_cost_for_more_python_calls_is_no_regression(tmp_path):
     lib = "def work():\n    return sum({})"
     test = "import lib, time\ndef test_it():\n    time.sleep(0.03), lib.work()"

@@ -122,9 +122,9 @@ def trial(library: Library, commit: str, undone: bool, python: str) -> str:
         print(f"    {finding.function}: {finding.message[:300]}")
     if status == 3 and result.tests:
         print(f"    {next(iter(result.tests.left_out.values()), '')[:200]}")
-    if undone and not errors:
-        for case in (case for case in result.cases if case.grown_from):
-            print(f"    {case.label}: {case.verdict} {case.ratio or 0:.2f}")
+    for case in (case for case in result.cases if case.grown_from and not errors):
+        print(f"    {case.label}: {case.verdict} {case.ratio or 0:.2f}")
+    if status == 3 or (undone and not errors):
         for edit in result.edits[:4]:
             print(f"    {edit}: {edit.state} {edit.cause or edit.not_grown or ''}")
     sys.stdout.flush()

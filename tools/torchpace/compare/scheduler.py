@@ -147,7 +147,7 @@ class Scheduler:
             row.basis = basis
         elif part.untimed and part.timed and part.is_compared and not part.rounds:
             row = verdict.unmeasured(part.case, None, None)
-            row.verdict, row.basis = "inconclusive" if part.uncounted else "same", "counted"
+            row.verdict, row.basis = "skipped" if part.uncounted else "same", "counted"
             row.reason = part.uncounted
         elif verdict.hangs(part):
             row = verdict.of_hang(part)

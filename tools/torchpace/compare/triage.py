@@ -145,6 +145,8 @@ def standing_of(runners: Sequence[Measurement]) -> Standing | None:
     # A test that stops in a later round loses its rows too.
     kept = (case for case in runners if case.case.policy.must_run or not case.stopped)
     compared = [case for case in kept if case.is_compared]
+    # Its memory says nothing of its speed.
+    compared = [case for case in compared if case.timed] or compared
     if beyond := beyond_forecast(compared):
         return beyond
     if any(not (case.uncounted or _stays_on_host(case)) for case in compared):
