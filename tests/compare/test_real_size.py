@@ -257,3 +257,14 @@ def test_a_deadline_that_comes_before_a_grown_call_is_read_is_no_pass(tmp_path):
     project.write({"lib.py": source.replace("sum(1)", "sum(-1)")})
     data, _ = project.compare(*OPTIONS, "--deadline=20", status=3)
     assert data["edits"][0]["cut_short"]
+
+
+@pytest.mark.slow
+def test_a_call_with_the_same_counts_that_is_slower_only_at_size_fails(tmp_path):
+    lib = "import time\ndef total(x):\n    time.sleep({} * (x.numel() > 50))\n    return x.sum(1)"
+    test = "import lib, torch\ndef test_it():\n    lib.total(torch.ones(2, 3))"
+    project = library(tmp_path / "lib", {"lib.py": lib.format(0), "tests/test_it.py": test})
+    project.write({"lib.py": lib.format(0.05)})
+    data, _ = project.compare(*OPTIONS, status=1)
+    (call,) = (case for case in data["cases"] if case["regression"])
+    assert (call["tested_size"], call["basis"]) == ("2×3", "measured")

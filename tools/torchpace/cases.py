@@ -66,7 +66,7 @@ class Case:
     benchmark: Benchmark = dataclasses.field(compare=False, repr=False)
     policy: Policy = dataclasses.field(default=Policy(), compare=False, repr=False)
 
-    @property
+    @functools.cached_property
     def key(self) -> str:
         """The text that asv's `-b` searches."""
         return key(self.name, self.values)
@@ -95,7 +95,7 @@ class Case:
         """The file that holds it, where the cases of one file can share a process."""
         return str(self.benchmark.get("module", self.workload))
 
-    @property
+    @functools.cached_property
     def label(self) -> str:
         return label(self.name, self.params)
 

@@ -1,5 +1,6 @@
 """The command line. Commands import their work when they run, which keeps start-up quick."""
 
+import gc
 import io
 import os
 import signal
@@ -11,6 +12,8 @@ from torchpace.errors import Exit, UsageError
 def main() -> None:
     # A cancelled CI job cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A large suite's record is a million objects, which Python would search again and again.
+    gc.set_threshold(100_000)
     try:
         _run()
     except KeyboardInterrupt:

@@ -96,6 +96,8 @@ class SuiteComparison:
         def needs(done: Sequence[Measurement]) -> dict[Measurement, NextRound]:
             promoted = triage.after_round()
             more = {} if options.listing else {**scheduler.needs(done), **promoted}
+            if more:
+                launcher.share_imports()
             ended = (case for case in triage.measurements if case not in more and case.rounds)
             outlook.after_round(
                 (scheduler.verdict(case, case).verdict for case in ended),
@@ -109,7 +111,8 @@ class SuiteComparison:
             stage, left = f"{self._stage}round {number}", outlook.now(done, total)
             self._workspace.step(stage, done, total, measurement.case.label, left)
 
-        if waiting:
+        # Counts seldom need a second round.
+        if waiting and options.timed:
             launcher.share_imports()
         _name_ignored([measurement.case for measurement in waiting], self._workspace.note)
         policy = self._sides[1].suite.policy

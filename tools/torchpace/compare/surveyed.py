@@ -263,6 +263,7 @@ class SurveyedTriage(Triage):
 
     def after_round(self) -> Mapping[Measurement, NextRound]:
         """Time those whose work has grown most, and others in the place of any that has stopped."""
+        self._screen_like_calls()
         alive = {self._test(case).case: case for case in self._tests if not case.stopped}
         counted = list(filter(_is_counted, self._tests))
         leading = self._work.leading(counted)
@@ -274,6 +275,14 @@ class SurveyedTriage(Triage):
         self._timed |= wanted
         need = NextRound(urgent=True, ignore_budget=True)
         return {alive[case]: need for case in promoted if self.options.timed}
+
+    def _screen_like_calls(self) -> None:
+        """A grown call whose counts are all the same is measured only at a sign of a change."""
+        if self.options.measure_all or not self.options.timed:
+            return
+        for call in (grown.measurement for grown in self._calls.grown):
+            if _is_counted(call) and not work.differ(*(own[0] for own in call.counts.values())):
+                self.bases.setdefault(call, "screened")
 
     def confirms(self, measurement: Measurement) -> bool:
         return measurement in self._leading

@@ -74,6 +74,7 @@ class _File(Document):
 class RecordCache:
     def __init__(self, side: Side) -> None:
         self._side, self._stamp = side, functools.cache(self._stamp_now)
+        self._inputs = functools.cache(self._inputs_now)
         suite = side.suite
         sources = (*Path(worker.__file__).parent.rglob("*.py"), *suite.files())
         key = (
@@ -133,7 +134,7 @@ class RecordCache:
             ]:
                 old.unlink(missing_ok=True)
 
-    def _inputs(self, footprint: Footprint) -> str:
+    def _inputs_now(self, footprint: Footprint) -> str:
         """A digest of all that it used beside the installed files and the suite's."""
         names = footprint.files - self._side.contents.files.keys()
         top = self._side.repository.path

@@ -134,6 +134,6 @@ def meanings(comparison: Comparison) -> dict[str, str]:
     return {
         "same": f"{'measured closely, and' if comparison.timed else untimed} within {margin}",
         "counted": "not timed, so only their counts were compared",
-        "screened": "seemingly out of the change's reach, and checked only for a change of 25%",
+        "screened": "with no sign of a change in their work, so checked only for one of 25%",
         "identical": "running none of the change, and so not timed",
     }

@@ -24,7 +24,7 @@ _ONE_THREAD = (
     ' Unless those are what you measure, set "threads": 1 in the config, or OMP_NUM_THREADS=1.'
 )
 _BASES = {
-    "screened": "Screened cases seem out of the change's reach, and had a short look",
+    "screened": "Screened cases do the same work on both sides, and had a short look",
     "identical": "Identical cases run none of the change, and were not timed",
 }
 
