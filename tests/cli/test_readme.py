@@ -48,6 +48,6 @@ def test_it_finds_a_regression_and_leaves_the_checkout_as_it_was(tmp_path):
     project.write({"fitting/__init__.py": LIB.format(40)})
     report = project.torchpace(*command[1:], status=1).stdout
     assert report.startswith("Fails")
-    assert "fit takes" in report
+    assert "operators at fitting/__init__.py:6" in report
     assert (project.path / "checkpoints/best.pt").read_text() == "A week of training"
     assert project.git("status", "--short") == "M fitting/__init__.py"

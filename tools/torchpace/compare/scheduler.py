@@ -86,8 +86,12 @@ class Scheduler:
         # A value that has never varied needs only a few more rounds.
         exact = not part.timed and finding.suspect and verdict.is_constant(pairs)
         far_worse = verdict.looks_far_worse(finding, self._rule_for(part.case))
+        brief = far_worse and not part.case.policy.repeatable
+        # No clock can add to the failure of a test that no grown call may excuse.
+        is_enough = brief and part is whole and not self._triage.at_size(whole)
         return NextRound(
-            brief=far_worse and not part.case.policy.repeatable,
+            brief=brief,
+            clocked=not is_enough or bool(self._options.clocks),
             long_pair=lacks_long_pair or finding.of_total,
             rough=screened or "grown" in part.case.benchmark,
             urgent=finding.suspect,

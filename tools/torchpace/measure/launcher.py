@@ -182,6 +182,7 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
         stopped: dict[SideCase, Stopped],
         tracing: Tracing = "off",
         tripwire: bool = False,
+        clocked: bool = True,
     ) -> Iterator[Workers]:
         """A fresh worker for each case, set up. Those that stop are entered in `stopped`.
 
@@ -210,7 +211,7 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
                 with workers.noting(side_case):
                     child.attach()
                     workers.children[side_case] = child
-                    child.send(self._set_up(side_case, folder, tracing, tripwire))
+                    child.send(self._set_up(side_case, folder, tracing, tripwire, clocked))
             with self.phase("setup, checks and compiling"):
                 workers.readiness = workers.gather(protocol.SetUp)
             yield workers
@@ -247,14 +248,14 @@ class Launcher(contextlib.AbstractContextManager["Launcher"]):
                 self._skipping[side_case.family] = stop
 
     def _set_up(
-        self, side_case: SideCase, folder: Path, tracing: Tracing, tripwire: bool
+        self, side_case: SideCase, folder: Path, tracing: Tracing, tripwire: bool, clocked: bool
     ) -> protocol.SetUp:
         case = side_case.case
         return protocol.SetUp(
             case=case.id,
             folder=str(folder),
             tracing=tracing,
-            watchlist=self.watchlists.get(side_case.side),
+            watchlist=self.watchlists.get(side_case.side) if clocked else None,
             # A heap that never shrinks would change what the memory benchmarks read. And a run in
             # a fresh process is over before the allocator has drifted.
             steady=self.steady and case.metric == "time" and case.policy.repeatable,

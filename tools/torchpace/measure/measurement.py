@@ -90,6 +90,8 @@ class NextRound(NamedTuple):
     rough: bool = False
     # Whether one call of each side will do, since the rounds so far read far beyond any noise.
     brief: bool = False
+    # Whether the edited functions' clocks are read, which takes runs of their own.
+    clocked: bool = True
     # Whether it goes before all others where time is short.
     urgent: bool = False
     ignore_budget: bool = False

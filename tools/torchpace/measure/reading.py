@@ -42,7 +42,7 @@ class _Attempt:
         tracing: Tracing = "off",
         tripwire: bool = False,
     ) -> Workers:
-        with self.launcher.workers(group, self.stopped, tracing, tripwire) as workers:
+        with self.launcher.workers(group, self.stopped, tracing, tripwire, need.clocked) as workers:
             if not self.measurement.timed:
                 self._read(workers, need)
                 return workers

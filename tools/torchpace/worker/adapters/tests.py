@@ -137,7 +137,7 @@ class WholeTest(WholeRun):
         run = self._fresh(functools.partial(self._timed, clocked=not self._forks))
         self.alone = run["elsewhere"] < _IDLE * run["seconds"]
         clocked = run
-        if self._forks and self._clocked_seconds < _CLOCKED_SECONDS:
+        if self._forks and self._watchlist and self._clocked_seconds < _CLOCKED_SECONDS:
             clocked = self._fresh(functools.partial(self._timed, clocked=True))
             self._clocked_seconds += clocked["seconds"]
         for name, seconds in clocked["clocks"].items():
