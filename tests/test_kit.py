@@ -251,6 +251,7 @@ def manual(tmp_path_factory):
     return project
 
 
+@pytest.mark.slow
 def test_the_manuals_examples_run(manual):
     assert len(EXAMPLES[0].splitlines()) <= 20
     manual.torchpace("run", "-b", WITHOUT_INDUCTOR)

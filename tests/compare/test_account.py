@@ -60,6 +60,7 @@ def test_new_code_with_new_tests_has_nothing_to_be_compared_with(tmp_path):
     assert headline == "Passes, but the new code has nothing to be compared with"
 
 
+@pytest.mark.slow
 def test_where_no_version_of_a_test_runs_on_both_sides_each_runs_its_own(tmp_path):
     lib = "import time\ndef {}():\n    time.sleep({})"
     files = {"lib.py": lib.format("old", 0), "tests/test_it.py": TEST.format("lib.old()")}
@@ -109,6 +110,7 @@ def test_a_test_that_hangs_only_on_the_head_fails_the_check(tmp_path):
     assert states(data) == {"work": "judged"}
 
 
+@pytest.mark.slow
 def test_a_far_slower_test_fails_the_check_in_two_rounds(tmp_path):
     project = library(
         tmp_path / "lib", {"lib.py": BASE, "tests/test_it.py": TEST.format("lib.work()")}

@@ -28,6 +28,7 @@ def crowded_core():
     os.sched_setaffinity(0, cores)
 
 
+@pytest.mark.slow
 def test_waiting_for_the_core_is_left_out_and_sleeping_is_not(project, crowded_core, tmp_path):
     suite = f"""
         import time

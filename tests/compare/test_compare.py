@@ -176,6 +176,7 @@ MISHAPS = {
 }
 
 
+@pytest.mark.slow
 def test_mishaps_break_their_own_case_and_only_on_the_head(project):
     suite = (
         SUITE

@@ -43,6 +43,7 @@ def test_cases_that_print_alike_keep_their_own_verdicts(project):
     assert len({case.label for case in cases.expand([{"name": "n", "params": axes}])}) == 4
 
 
+@pytest.mark.slow
 def test_the_bases_benchmarks_judge_what_a_change_breaks_deletes_or_edits(project):
     module = "import lib\nbetter = 'lower'\ndef track_{}(): return {}\n".format
     names = "broken", "deleted", "edited"

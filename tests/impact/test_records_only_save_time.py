@@ -83,15 +83,13 @@ class History:
         return done.returncode, states(data), failing
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", SUITES)
-@pytest.mark.parametrize(
-    ("seed", "steps"),
-    [(0, 3), *(pytest.param(seed, 10, marks=pytest.mark.slow) for seed in (1, 2))],
-)
-def test_a_record_changes_no_verdict(tmp_path, monkeypatch, kind, seed, steps):
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_record_changes_no_verdict(tmp_path, monkeypatch, kind, seed):
     files, options = SUITES[kind]
     history, seen = History(tmp_path / "lib", files, seed, monkeypatch), set()
-    for step in range(steps):
+    for step in range(10):
         history.step()
         with_records = history.verdict(options, tmp_path / "kept")
         assert with_records == history.verdict(options, tmp_path / f"fresh{step}"), history.code

@@ -78,6 +78,7 @@ def test_a_command_that_fails_is_broken_with_its_last_output(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_commands_of_the_config_join_the_suite_and_the_history(project):
     project.configure(commands=["sh scripts/run.sh"])
     project.commit("Script", {"scripts/run.sh": "true"})

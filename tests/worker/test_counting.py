@@ -8,6 +8,7 @@ from libraries import LAX, OPTIONS, library, states
 from torchpace.worker.probes import chunks, work
 
 
+@pytest.mark.slow
 def test_counts_do_not_depend_on_where_the_profilers_chunks_end(monkeypatch):
     def call():
         x = torch.ones(8, requires_grad=True)
@@ -28,6 +29,7 @@ def test_counts_do_not_depend_on_where_the_profilers_chunks_end(monkeypatch):
     assert len(digested) > 2
 
 
+@pytest.mark.slow
 def test_nothing_passes_for_want_of_one_of_torchs_private_interfaces(tmp_path):
     lib = "import torch\ndef work():\n    return torch.ones({})"
     files = {

@@ -24,6 +24,7 @@ AS_MACOS = """if True:
 """
 
 
+@pytest.mark.slow
 def test_without_linuxs_protections_a_changed_data_file_fails_and_the_report_says_so(project):
     suite = """
         import os, lib
