@@ -209,3 +209,14 @@ def test_the_config_sets_the_threads(project):
     project.commit("Threads", {"benchmarks/suite.py": suite})
     project.torchpace("run")
     assert project.stored()["track_threads"]["value"] == 3
+
+
+@pytest.mark.parametrize(("bound", "leaks"), [(7600, False), (None, True)])
+def test_a_larger_buffer_is_no_leak_and_an_unbounded_one_is(project, bound, leaks):
+    lib = "import collections\nitems = collections.deque(maxlen={})\n"
+    lib += "def add():\n    items.append(bytearray(2048))"
+    suite = "import lib\ndef time_add(): lib.add()"
+    project.commit("A buffer", {"lib.py": lib.format(4000), "benchmarks/suite.py": suite})
+    project.write({"lib.py": lib.format(bound)})
+    _, found = project.compare("--floor=1000%", status=int(leaks))
+    assert ("time_add:retained_bytes" in found) == leaks

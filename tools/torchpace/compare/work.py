@@ -32,8 +32,9 @@ _LEAST_LEAK = 1024
 _MOST_CALLS, _MOST_SECONDS, _MOST_BYTES = 4096, 10.0, 1 << 30
 _LARGER_BUFFER = 4
 _FIRST_CALLS, _FIRST_SECONDS, _FEWEST_LOOKS = 16, 0.1, 3
-# Looks grow no longer than this, so that they end soon after a cache has filled.
-_CALLS_A_LOOK = 128
+# Each look collects garbage, so they grow longer. But a cache may fill within a long one, so only
+# one of so few calls can show a leak.
+_LAST_CALLS = 128
 
 
 def differ(*counts: Mapping[str, int]) -> bool:
@@ -62,9 +63,11 @@ def retained(workers: Workers, patient: bool) -> dict[SideCase, int]:
         elif filling and any(leaks.values()):
             most_calls = max(most_calls, _LARGER_BUFFER * filling)
         spent = made >= most_calls or total >= most // 2 or time.monotonic() > end
-        if not (patient and any(leaks.values())) or (spent and looks >= _FEWEST_LOOKS):
+        is_last = spent and looks >= _FEWEST_LOOKS and calls <= _LAST_CALLS
+        if is_last or not (patient and any(leaks.values())):
             return leaks
-        calls, seconds = min(2 * calls, _CALLS_A_LOOK), 2 * seconds
+        longest = _LAST_CALLS if spent else max(_LAST_CALLS, made // 2)
+        calls, seconds = min(2 * calls, longest), 2 * seconds
 
 
 def _series(measurement: Measurement) -> Iterator[tuple[str, list[int], list[int]]]:
