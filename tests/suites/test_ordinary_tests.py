@@ -218,6 +218,22 @@ def test_the_heads_version_of_a_test_stands_in_if_only_it_runs_on_both(tmp_path)
     assert (data["tests"]["counted"], data["tests"]["left_out"]) == (1, {})
 
 
+@pytest.mark.slow
+def test_hypothesis_draws_alike_on_both_sides_although_a_change_adds_numbers(tmp_path):
+    lib = "import torch\ndef fill(n):\n    {}\n    return torch.ones(int(n)) + 1"
+    test = """
+        import lib
+        from hypothesis import given, strategies
+        @given(strategies.integers(1, 5000))
+        def test_fill(n): lib.fill(str(n))
+    """
+    files = {"lib.py": lib.format("pass"), "tests/test_it.py": test}
+    project = libraries.library(tmp_path / "lib", files)
+    project.write({"lib.py": lib.format("unused = 4321, 4444, 4999")})
+    data, _ = project.compare(*OPTIONS, "--no-timing")
+    assert (data["tests"]["counted"], data["work"]) == (1, [])
+
+
 def test_if_nothing_could_be_counted_that_is_no_pass(tmp_path):
     test = "import lib\ndef test_it():\n    assert lib.work() == 1"
     project = library(tmp_path / "lib", {"lib.py": PLAIN.format(""), "tests/test_it.py": test})

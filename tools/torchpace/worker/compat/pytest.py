@@ -40,7 +40,9 @@ def steady_hypothesis() -> None:
     """
     providers: Any = sys.modules.get("hypothesis.internal.conjecture.providers")
     if hasattr(providers, "_get_local_constants"):
-        providers._get_local_constants = lambda: providers._local_constants
+        # Its plugin has already gathered some, as the tests were collected.
+        none = type(providers._local_constants)()
+        providers._get_local_constants = lambda: none
     core: Any = sys.modules.get("hypothesis")
     if core:
         # The class refuses to be assigned to.
