@@ -220,18 +220,22 @@ def test_the_heads_version_of_a_test_stands_in_if_only_it_runs_on_both(tmp_path)
 
 @pytest.mark.slow
 def test_hypothesis_draws_alike_on_both_sides_although_a_change_adds_numbers(tmp_path):
-    lib = "import torch\ndef fill(n):\n    {}\n    return torch.ones(int(n)) + 1"
+    lib = "def check(text):\n    {}"
     test = """
         import lib
-        from hypothesis import given, strategies
-        @given(strategies.integers(1, 5000))
-        def test_fill(n): lib.fill(str(n))
+        from hypothesis import given, settings, strategies
+        @settings(max_examples=300)
+        @given(strategies.integers(1, 1_000_000))
+        def test_check(n):
+            lib.check(str(n))
+            assert n != 987_654
     """
-    files = {"lib.py": lib.format("pass"), "tests/test_it.py": test}
+    # With plugins, since Hypothesis's own gathers the numbers.
+    files = {"lib.py": lib.format("pass"), "tests/test_it.py": test, "pytest.ini": "[pytest]"}
     project = libraries.library(tmp_path / "lib", files)
-    project.write({"lib.py": lib.format("unused = 4321, 4444, 4999")})
-    data, _ = project.compare(*OPTIONS, "--no-timing")
-    assert (data["tests"]["counted"], data["work"]) == (1, [])
+    project.write({"lib.py": lib.format("unused = 987_654")})
+    data, _ = project.compare(*OPTIONS, *LAX)
+    assert data["tests"]["left_out"] == {}
 
 
 def test_if_nothing_could_be_counted_that_is_no_pass(tmp_path):

@@ -108,25 +108,25 @@ class _Search:
     scale: int
 
     def __post_init__(self) -> None:
-        # The first call may import, or fill a cache.
-        self._try(_AS_TESTED)
+        # The first call may import, or fill a cache. A long one would take far longer to count.
+        plain = (self._try(_AS_TESTED, counted=False) for _ in range(2))
+        if all(max(trial["seconds"] for trial in trials) > _MOST_SECONDS / 2 for trials in plain):
+            raise NotGrown("it takes long already")
         self._tested = self._try(_AS_TESTED)
         first = self._tested[0]
         self._shapes, self._numbers = sizes.by_size(first["shapes"]), first["numbers"]
         if any(sizes.by_size(trial["shapes"])[:1] != self._shapes[:1] for trial in self._tested):
             raise NotGrown("the sides give it different tensors")
 
-    def _try(self, growth: Growth) -> list[Trial]:
-        trials = list(self.workers.ask_all(protocol.TrySize(growth)).values())
+    def _try(self, growth: Growth, counted: bool = True) -> list[Trial]:
+        trials = list(self.workers.ask_all(protocol.TrySize(growth, counted)).values())
         problems = [stop.reason for stop in self.workers.stopped.values()]
         problems += (trial["error"] for trial in trials if trial["error"])
-        if problems or not all(trial["counts"] for trial in trials):
+        if problems or (counted and not all(trial["counts"] for trial in trials)):
             raise NotGrown(f"it cannot be run again: {problems[0] if problems else 'no counts'}")
         return trials
 
     def dimensions(self, call: SeenCall) -> list[Dimension]:
-        if max(trial["seconds"] for trial in self._tested) > _MOST_SECONDS / 2:
-            raise NotGrown("it takes long already")
         accepted: list[Dimension] = []
         self._seconds, self._trials = 0.0, 0
         self._refusal = "it refuses or ignores larger tensors"

@@ -408,6 +408,7 @@ class ListCalls(Request[SeenCalls]):
 @dataclasses.dataclass
 class TrySize(Request[Trial]):
     growth: Growth
+    counted: bool = True
 
 
 @dataclasses.dataclass

@@ -56,8 +56,9 @@ class GrownCall(Runnable):
             trial["seconds"] = seconds["seconds"] - seconds["waited"]
             trial["answer"] = self._fingerprint(result)
             del call, result
-            recorded = work.record(self._fresh(request.growth))
-            trial["counts"], trial["error"] = recorded["counts"], recorded.get("problem", "")
+            if request.counted:
+                recorded = work.record(self._fresh(request.growth))
+                trial["counts"], trial["error"] = recorded["counts"], recorded.get("problem", "")
         except Exception as error:
             trial["error"] = in_words(error)
         return trial
