@@ -5,28 +5,42 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from libraries import LAX, OPTIONS, library, states
+from scratch import ROOT, as_side
 from torchpace.worker.probes import chunks, work
+from torchpace.worker.probes.places import Places
 
 
-@pytest.mark.slow
-def test_counts_do_not_depend_on_where_the_profilers_chunks_end(monkeypatch):
-    def call():
-        x = torch.ones(8, requires_grad=True)
-        for _ in range(3000):
-            (x * 2).sum().backward()
-            x.grad[0].item()
+def test_neither_counts_nor_lines_depend_on_where_the_profilers_chunks_end(monkeypatch, tmp_path):
+    def recorded(seconds):
+        def call():
+            x = torch.ones(8, requires_grad=True)
+            kept.append(x * 3)
+            for _ in range(100):
+                square = torch.ones(150, 150)
+                (x * (square @ square)[0, 0]).sum().backward()
+                on_host = x.grad.cpu()
+                sum(range(10_000))
+                on_host.numpy()
 
-    monkeypatch.setattr(chunks, "_FIRST_CHUNK", 600)
-    whole = work.record(call)["counts"]
+        kept = []
+        monkeypatch.setattr(chunks, "_LONGEST_CHUNK", seconds)
+        done = work.record(call, Places(str(ROOT / "tests")))
+        profile = done["profile"]
+        rows = [row | {"seconds": 0} for row in profile["operators"]]
+        parts = ("kept", "at_peak", "peak_at", "synchronisations", "places")
+        return done["counts"], rows, *(profile[part] for part in parts)
+
+    as_side(monkeypatch, tmp_path)
     digested, digest = [], work._Recorder._digest
-    monkeypatch.setattr(chunks, "_FIRST_CHUNK", 0.01)
-    monkeypatch.setattr(chunks, "_LONGEST_CHUNK", 0.01)
     monkeypatch.setattr(
         work._Recorder, "_digest", lambda *given: digested.append(1) or digest(*given)
     )
-    assert work.record(call)["counts"] == whole
-    assert whole["synchronisations"] == 3000
-    assert len(digested) > 2
+    whole = recorded(600)
+    assert len(digested) == 1
+    assert recorded(0.001) == whole
+    assert len(digested) > 3
+    assert whole[0]["synchronisations"] == 100
+    assert "aten::mul" in [block["operator"] for block in whole[2]]
 
 
 @pytest.mark.slow

@@ -152,8 +152,9 @@ def test_operators_weigh_what_their_kernels_do_and_only_the_codes_waits_count(
 
     as_side(monkeypatch, tmp_path)
     marked = operators.LineMarks(Places(str(ROOT / "tests")), Modules())
-    recording = operators.Recording(record(lambda: marked.run(call)), marked)
-    outermost = kit.outermost(recording.events)
-    seconds = {row["name"]: round(row["seconds"]) for row in recording.grouped(outermost)}
+    totals = operators.Totals(marked)
+    totals.add(record(lambda: marked.run(call)), [], "cuda")
+    profile = totals.profile()
+    seconds = {row["name"]: round(row["seconds"]) for row in profile["operators"]}
     assert seconds == {"aten::matmul": 3, "aten::sum": 1, "aten::item": 0, "triton_poi_0": 2}
-    assert [one["amount"] for one in recording.synchronisations(outermost, "cuda")] == [1]
+    assert [one["amount"] for one in profile["synchronisations"]] == [1]

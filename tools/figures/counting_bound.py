@@ -1,6 +1,6 @@
 """What it costs to count a test of a million operators.
 
-Usage: python -m figures.counting_bound FOLDER. It needs Linux.
+Usage: python -m figures.counting_bound FOLDER EXPRESSION, such as "x + x". It needs Linux.
 """
 
 import contextlib
@@ -21,7 +21,7 @@ import torch
 def work():
     x = torch.ones({})
     for _ in range(1_000_000):
-        x + 1
+        {}
 """
 
 
@@ -37,14 +37,14 @@ def largest_process(folder: Path, *arguments: str) -> float:
     return peak / 2**20
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, expression: str) -> None:
     (folder / "tests").mkdir(parents=True)
-    (folder / "lib.py").write_text(LIB.format("8"))
+    (folder / "lib.py").write_text(LIB.format("8", expression))
     (folder / "tests/test_it.py").write_text("import lib\ndef test_it():\n    lib.work()\n")
     Repository(folder).git("init", "--initial-branch=main")
     shell.commit(folder, "Start")
     own = largest_process(folder, "pytest", "-pno:cacheprovider", "tests")
-    (folder / "lib.py").write_text(LIB.format("(8,)"))
+    (folder / "lib.py").write_text(LIB.format("(8,)", expression))
     options = "--tests=tests", "--python=same", "--budget=0", "--json=result.json"
     counted = largest_process(folder, "torchpace", "compare", *options)
     result = files.load(folder / "result.json", Comparison)
@@ -55,4 +55,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).absolute())
+    main(Path(sys.argv[1]).absolute(), sys.argv[2])

@@ -417,21 +417,23 @@ def quietly(call: Call) -> None:
 
 
 _ON_CPU = torch._C._autograd.DeviceType.CPU
+_OPERATOR = re.compile(r"\w+::\w+")
 
 
 def outermost(events: list[Any]) -> list[list[Any]]:
     """For each outermost operator, its own event and then the host's events within it."""
     operators: list[list[Any]] = []
-    running: dict[int, list[Any]] = {}
+    # By thread, its last operator and when that ended.
+    running: dict[int, tuple[list[Any], int]] = {}
     for event in events:
         if event.device_type() != _ON_CPU and event.name() != "[memory]":
             continue
-        outer = running.get(event.start_thread_id())
-        if outer and event.start_ns() < outer[0].end_ns():
-            outer.append(event)
-        elif re.fullmatch(r"\w+::\w+", event.name()):
+        thread = event.start_thread_id()
+        if thread in running and event.start_ns() < running[thread][1]:
+            running[thread][0].append(event)
+        elif _OPERATOR.fullmatch(event.name()):
             operators.append([event])
-            running[event.start_thread_id()] = operators[-1]
+            running[thread] = operators[-1], event.end_ns()
     return operators
 
 

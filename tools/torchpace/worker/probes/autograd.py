@@ -9,8 +9,8 @@ _EVALUATING = "autograd::engine::evaluate_function: "
 
 
 class Passes:
-    def __init__(self, events: list[Any], unused: int | None) -> None:
-        """`unused` is the number of the first node that the call did not make, if it has ended."""
+    def __init__(self, events: list[Any], unused: int) -> None:
+        """`unused` is the number of the first node that these events did not make."""
         # Operators bear the next node's number until one of them makes that node.
         self.makers: dict[int, Any] = {}
         self._starts: list[int] = []
@@ -26,7 +26,7 @@ class Passes:
                 self._nodes.append((event.end_ns(), node))
             elif number >= 0 and not event.fwd_thread_id():
                 self.makers[number] = event
-        self.makers.pop(max(self.makers, default=0) if unused is None else unused, None)
+        self.makers.pop(unused, None)
         self._making = {id(event) for event in self.makers.values()}
 
     def records(self, operator: list[Any]) -> bool:

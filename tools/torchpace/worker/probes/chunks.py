@@ -1,8 +1,8 @@
 """Runs torch's profiler over a call of any length in bounded memory.
 
 The profiler keeps every event until it stops, and then needs kilobytes for each. So a long call is
-profiled in chunks, each of which is digested and dropped. The counts do not depend on where the
-chunks end.
+profiled in chunks, each of which is digested and dropped. Neither the counts nor their lines
+depend on where the chunks end.
 """
 
 from __future__ import annotations
@@ -17,24 +17,34 @@ from typing import Any
 
 from ..compat import torch
 
-# In seconds of this process's own computing: a chunk's length, and how often to try to end one.
-_FIRST_CHUNK, _LONGEST_CHUNK, _TICK = 0.15, 0.4, 0.01
-_EVENTS_A_CHUNK = 40_000
+# A chunk's length, in seconds of this process's own computing. The longest holds 200 MiB of the
+# quickest operators' events. A GPU's profiler is slow to start, so its chunks are longer.
+_SHORTEST_CHUNK, _LONGEST_CHUNK, _LONGEST_ON_GPU = 0.001, 0.02, 0.4
+# So few stay in the processor's cache, which halves what each costs.
+_EVENTS_A_CHUNK = 2000
 
 
 class ChunkedProfiler:
-    """`digest` gets each chunk's results, and gives the number of its events."""
+    """`digest` gets each chunk's results, and gives the number of its events.
 
-    def __init__(self, digest: Callable[[Any], int], placing: bool, cuda: bool) -> None:
-        self._digest, self._cuda = digest, cuda
+    One chunk gives way to the next within `interrupted`.
+    """
+
+    def __init__(
+        self,
+        digest: Callable[[Any], int],
+        interrupted: Callable[[], contextlib.AbstractContextManager[None]],
+        placing: bool,
+        cuda: bool,
+    ) -> None:
+        self._digest, self._interrupted, self._cuda = digest, interrupted, cuda
         # These may be changed while the call runs.
         self.placing, self.may_end_chunk = placing, True
-        self.chunks = 1
         # What went wrong with the profiler or its results, which is not the call's fault.
         self.error: Exception | None = None
         self._profiler: Any = None
         self._scopes: set[int] = set()
-        self._seconds = _FIRST_CHUNK
+        self._seconds = _LONGEST_ON_GPU if cuda else _LONGEST_CHUNK
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -54,7 +64,7 @@ class ChunkedProfiler:
         torch.hide_from_dynamo(self._tick.__code__)
         earlier = signal.signal(signal.SIGVTALRM, self._tick)
         signal.siginterrupt(signal.SIGVTALRM, False)
-        signal.setitimer(signal.ITIMER_VIRTUAL, self._seconds, _TICK)
+        signal.setitimer(signal.ITIMER_VIRTUAL, self._seconds, _SHORTEST_CHUNK)
         try:
             yield
         finally:
@@ -69,13 +79,15 @@ class ChunkedProfiler:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         tracer = sys.gettrace()
         sys.settrace(None)
-        events = self._stop()
-        self._seconds = min(_LONGEST_CHUNK, self._seconds * _EVENTS_A_CHUNK / max(1, events))
-        self.chunks += 1
-        self._start()
+        with self._interrupted():
+            events = self._stop()
+            self._start()
+        if not self._cuda:
+            fitting = self._seconds * _EVENTS_A_CHUNK / max(1, events)
+            self._seconds = max(_SHORTEST_CHUNK, min(_LONGEST_CHUNK, fitting))
         # Following lines is of no use once operators are no longer placed.
         sys.settrace(tracer if self.placing else None)
-        signal.setitimer(signal.ITIMER_VIRTUAL, max(_TICK, self._seconds), _TICK)
+        signal.setitimer(signal.ITIMER_VIRTUAL, self._seconds, _SHORTEST_CHUNK)
 
     def _start(self) -> None:
         try:

@@ -14,7 +14,7 @@ import traceback
 import types
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Optional
+from typing import Any, NamedTuple, Optional
 
 from ..compat import torch
 from .modules import Modules, SeenModule
@@ -50,15 +50,21 @@ class CallSite:
 Position = Optional[CallSite]
 
 
+class Following(NamedTuple):
+    sites: Iterable[CallSite]
+    # Ends the current step. The time within it is no step's.
+    interrupted: Callable[[], contextlib.AbstractContextManager[None]]
+
+
 def follow(
     call: Callable[[], object],
     places: Places,
     ended: Callable[[Position], None],
     modules: Modules | None = None,
 ) -> list[CallSite]:
-    with following(places, ended, modules) as sites:
+    with following(places, ended, modules) as followed:
         call()
-    return list(sites)
+    return list(followed.sites)
 
 
 @contextlib.contextmanager
@@ -67,7 +73,7 @@ def following(
     ended: Callable[[Position], None],
     modules: Modules | None = None,
     midway: bool = False,
-) -> Iterator[Iterable[CallSite]]:
+) -> Iterator[Following]:
     """Tell `ended` of each step that may have done work, as it is left.
 
     Without `modules`, the only steps are the project's and the suite's lines. With `midway`, the
@@ -126,6 +132,14 @@ def following(
 
         return step(frame, event, None)
 
+    @contextlib.contextmanager
+    def interrupted() -> Iterator[None]:
+        nonlocal since
+        ended(position)
+        start = clock()
+        yield
+        since += clock() - start
+
     torch.hide_from_dynamo(enter.__code__)
     previous = sys.gettrace()
     running = [frame for frame, _ in traceback.walk_stack(sys._getframe())] if midway else []
@@ -134,7 +148,7 @@ def following(
             frame.f_trace = enter(frame, "call", None)
     sys.settrace(enter)
     try:
-        yield known.values()
+        yield Following(known.values(), interrupted)
     finally:
         sys.settrace(previous)
 

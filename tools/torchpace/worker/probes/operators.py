@@ -6,9 +6,8 @@ import bisect
 import collections
 import contextlib
 import gc
-import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ..compat import torch
@@ -31,6 +30,12 @@ class Origin(NamedTuple):
     backward: bool
 
 
+class Block(NamedTuple):
+    origin: Origin
+    operator: str
+    size: int
+
+
 class LineMarks:
     """Puts a mark among the profiler's events at the end of each line of a call.
 
@@ -48,8 +53,9 @@ class LineMarks:
         # By its number, where each mark was made.
         self.positions: list[lines.Position] = []
         self.steps: list[lines.CallSite] = []
-        # Once the call has ended, the number of the first node that autograd did not make.
-        self.unused_node: int | None = None
+        # Once the call or a chunk of it has ended, the first node that autograd did not make.
+        self.unused_node = 0
+        self._following: lines.Following | None = None
 
     @contextlib.contextmanager
     def running(self, midway: bool = False) -> Iterator[None]:
@@ -62,15 +68,22 @@ class LineMarks:
                     positions.append(position)
                 marking(False)
 
-        with lines.following(self._places, mark, self._modules, midway) as sites:
+        with lines.following(self._places, mark, self._modules, midway) as self._following:
             yield
-        self.steps = list(sites)
+        self.steps = list(self._following.sites)
         marking(True)
         self.unused_node = torch.next_node_number()
         # Tensors in a young cycle are not kept, only not yet freed.
         gc.collect(1)
         with marker(_END):
             pass
+
+    @contextlib.contextmanager
+    def interrupted(self) -> Iterator[None]:
+        """A chunk may end in the middle of a line, whose operators need their mark."""
+        self.unused_node = torch.next_node_number()
+        with self._following.interrupted() if self._following else contextlib.nullcontext():
+            yield
 
     def run(self, call: Callable[[], object]) -> None:
         with waits.marking(), self.running():
@@ -98,16 +111,13 @@ class LineMarks:
 class Recording:
     """The profiler's events for a marked call, or for one chunk of it.
 
-    `earlier_nodes` has the position that made each of the autograd nodes of earlier chunks.
+    `nodes` has the position that made each autograd node. This chunk's are added to it.
     """
 
     def __init__(
-        self,
-        everything: list[Any],
-        call: LineMarks,
-        earlier_nodes: Mapping[int, lines.Position] | None = None,
+        self, everything: list[Any], call: LineMarks, nodes: dict[int, lines.Position]
     ) -> None:
-        self.stack, self._earlier_nodes = call.stack, earlier_nodes or {}
+        self.stack, self._nodes = call.stack, nodes
         # The host's events.
         self.events: list[Any] = []
         self._times: list[int] = []
@@ -124,28 +134,10 @@ class Recording:
                 self.events.append(event)
         self._kernels = kernels.Kernels(everything)
         self._passes = autograd.Passes(self.events, call.unused_node)
-
-    def nodes(self) -> dict[int, lines.Position]:
-        """For the next chunk."""
-        own = {number: self._position(event) for number, event in self._passes.makers.items()}
-        return {**self._earlier_nodes, **own}
-
-    def profile(
-        self, operators: list[list[Any]], results: list[Any], device: str
-    ) -> dict[str, Any]:
-        """The parts of a profile that the events give. `results` are their profiler's."""
-        changes = [event for event in self.events if event.name() == "[memory]"]
-        at_peak, kept = blocks.alive(changes, torch.addresses_of(results))
-        names = (event.name() for event in self.events)
-        return {
-            "operators": self.grouped(operators),
-            "synchronisations": self.synchronisations(operators, device),
-            "allocated": allocated(changes),
-            "peak_at": self._peak_at(changes),
-            "at_peak": self._held(at_peak, operators),
-            "kept": self._held(kept, operators),
-            "compiled_regions": sum(name.startswith("Torch-Compiled Region") for name in names),
-        }
+        nodes.update({node: self._position(event) for node, event in self._passes.makers.items()})
+        # Each is its own event, then those within it.
+        self.operators: list[list[Any]] = torch.kit().outermost(self.events)
+        self._starts = [events[0].start_ns() for events in self.operators]
 
     def _position(self, event: Any) -> lines.Position:
         following = bisect.bisect_left(self._times, event.start_ns())
@@ -155,23 +147,21 @@ class Recording:
         """A module that runs within a backward pass, as a checkpointed one does, is its own."""
         position, node = self._position(event), self._passes.node_at(event.start_ns())
         if node is not None and not (position and position.module):
-            maker = self._passes.makers.get(node)
-            position = self._position(maker) if maker else self._earlier_nodes.get(node, position)
+            position = self._nodes.get(node, position)
         return position, node is not None
 
-    def _origin(self, event: Any) -> Origin:
+    def origin(self, event: Any) -> Origin:
         position, backward = self._source(event)
         module = position.module.path if position and position.module else ""
         return Origin(self.stack(position), module, backward)
 
-    def _timed(self, operators: list[list[Any]]) -> list[tuple[str, list[Any], float]]:
-        timed = [(events[0].name(), events, self._kernels.seconds(events)) for events in operators]
-        return [*timed, *self._kernels.outside(operators, self.events)]
+    def _timed(self) -> list[tuple[str, list[Any], float]]:
+        timed = [(each[0].name(), each, self._kernels.seconds(each)) for each in self.operators]
+        return [*timed, *self._kernels.outside(self.operators, self.events)]
 
-    def grouped(self, operators: list[list[Any]]) -> list[dict[str, Any]]:
-        """Each operator is its own event, then those within it."""
-        rows: dict[tuple[object, ...], dict[str, Any]] = {}
-        for name, events, seconds in self._timed(operators):
+    def add_operators(self, rows: dict[tuple[object, ...], dict[str, Any]]) -> None:
+        """Calls that differ only in their amounts share a row."""
+        for name, events, seconds in self._timed():
             own = events[0]
             tensors = [
                 (shape, amounts.dtype_name(dtype))
@@ -184,7 +174,7 @@ class Recording:
                 "name": name,
                 "shapes": ", ".join("×".join(map(str, shape)) or "()" for shape, _ in tensors),
                 "dtypes": ", ".join(dtype for _, dtype in tensors),
-                **self._origin(own)._asdict(),
+                **self.origin(own)._asdict(),
                 "recorded": self._passes.records(events),
                 "takes": _floats(again or [own]),
                 "touches": _floats(events),
@@ -194,35 +184,18 @@ class Recording:
             added = 1, work.is_launch, seconds, work.allocated, work.flops, work.moved
             for amount, more in zip(_AMOUNTS, added):
                 row[amount] += more
-        return list(rows.values())
 
-    def _peak_at(self, changes: list[Any]) -> dict[str, Any] | None:
-        held = list(itertools.accumulate(event.nbytes() for event in changes))
-        return self._origin(changes[held.index(max(held))])._asdict() if held else None
+    def block(self, allocation: Any) -> Block:
+        last = bisect.bisect_right(self._starts, allocation.start_ns()) - 1
+        within = last >= 0 and allocation.start_ns() <= self.operators[last][0].end_ns()
+        name = self.operators[last][0].name() if within else ""
+        return Block(self.origin(allocation), name, allocation.nbytes())
 
-    def _held(self, allocations: list[Any], operators: list[list[Any]]) -> list[dict[str, Any]]:
-        """These allocations' bytes, by what made them."""
-        starts = [events[0].start_ns() for events in operators]
-        sizes: collections.Counter[tuple[Origin, str]] = collections.Counter()
-        for event in allocations:
-            last = bisect.bisect_right(starts, event.start_ns()) - 1
-            within = last >= 0 and event.start_ns() <= operators[last][0].end_ns()
-            name = operators[last][0].name() if within else ""
-            sizes[self._origin(event), name] += event.nbytes()
-        return [
-            {**origin._asdict(), "operator": name, "amount": size}
-            for (origin, name), size in sizes.items()
-        ]
-
-    def synchronisations(self, operators: list[list[Any]], device: str) -> list[dict[str, Any]]:
-        counts = collections.Counter(map(self._origin, waits.among(self.events, operators, device)))
-        return [{**origin._asdict(), "amount": count} for origin, count in counts.items()]
-
-    def add_stacks(self, stacks: Stacks, operators: list[list[Any]]) -> None:
+    def add_stacks(self, stacks: Stacks) -> None:
         """A backward operator goes under the line that started the pass, by its forward modules."""
-        for events in operators:
+        for events in self.operators:
             stacks.in_operators[self._position(events[0])] += events[0].duration_ns() / 1e9
-        for name, events, seconds in self._timed(operators):
+        for name, events, seconds in self._timed():
             if position := self._position(events[0]):
                 source, backward = self._source(events[0])
                 frames = stacks.of(position)
@@ -233,6 +206,57 @@ class Recording:
                 stacks.sizes[(*frames, name)] += size
 
 
+class Totals:
+    """The parts of a profile that the events give, added up over a marked call's chunks."""
+
+    def __init__(self, call: LineMarks) -> None:
+        self._call = call
+        self._nodes: dict[int, lines.Position] = {}
+        self._rows: dict[tuple[object, ...], dict[str, Any]] = {}
+        self._waits, self._waited = waits.Waits(), collections.Counter[Origin]()
+        self._blocks = blocks.Blocks[Block]()
+        self._allocated = self._compiled_regions = 0
+        self.stacks = Stacks()
+
+    def add(self, everything: list[Any], addresses: list[int], device: str) -> Recording:
+        recording = Recording(everything, self._call, self._nodes)
+        events = recording.events
+        recording.add_operators(self._rows)
+        recording.add_stacks(self.stacks)
+        waited = self._waits.among(events, recording.operators, device)
+        self._waited.update(map(recording.origin, waited))
+        changes = [event for event in events if event.name() == "[memory]"]
+        self._blocks.add(changes, addresses, recording.block)
+        self._allocated += allocated(changes)
+        self._compiled_regions += sum(e.name().startswith("Torch-Compiled Region") for e in events)
+        return recording
+
+    def profile(self) -> dict[str, Any]:
+        at_peak = self._blocks.at_peak
+        return {
+            "operators": list(self._rows.values()),
+            "synchronisations": [
+                {**origin._asdict(), "amount": count} for origin, count in self._waited.items()
+            ],
+            "allocated": self._allocated,
+            "peak_at": at_peak[-1].origin._asdict() if at_peak else None,
+            "at_peak": _by_maker(at_peak),
+            "kept": _by_maker(self._blocks.alive.values()),
+            "compiled_regions": self._compiled_regions,
+            **self._call.profile(),
+        }
+
+
+def _by_maker(held: Iterable[Block]) -> list[dict[str, Any]]:
+    sizes: collections.Counter[tuple[Origin, str]] = collections.Counter()
+    for block in held:
+        sizes[block.origin, block.operator] += block.size
+    return [
+        {**origin._asdict(), "operator": name, "amount": size}
+        for (origin, name), size in sizes.items()
+    ]
+
+
 def on_host(everything: list[Any], cuda: bool) -> list[Any]:
     """Of an unmarked call's events. The profiler itself waits for the GPU as it stops."""
     if not cuda:
@@ -240,16 +264,6 @@ def on_host(everything: list[Any], cuda: bool) -> list[Any]:
     events = list(filter(kernels.on_host, everything))
     own_waits = [event for event in events if event.name() in kernels.WAITS][-1:]
     return [event for event in events if event not in own_waits]
-
-
-def merged(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Rows of `Recording.grouped`, with those that differ only in their amounts added up."""
-    by_key: dict[tuple[object, ...], dict[str, Any]] = {}
-    for row in rows:
-        key = tuple(value for name, value in row.items() if name not in _AMOUNTS)
-        if (first := by_key.setdefault(key, row)) is not row:
-            first.update({name: first[name] + row[name] for name in _AMOUNTS})
-    return list(by_key.values())
 
 
 def allocated(events: list[Any]) -> int:

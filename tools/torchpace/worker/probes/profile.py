@@ -83,14 +83,12 @@ def _torch(
                 call.run(unmarked)
             else:
                 kit.events(functools.partial(call.run, unmarked), **options)
-        recording = operators.Recording(torch.events_of(results), call)
-        outermost = kit.outermost(recording.events)
-        runs.append(stacks.Stacks())
-        recording.add_stacks(runs[-1], outermost)
+        totals = operators.Totals(call)
+        recording = totals.add(torch.events_of(results), torch.addresses_of(results), device)
+        runs.append(totals.stacks)
         runs[-1].add_python(call.steps)
     profile = {
-        **recording.profile(outermost, results, device),
-        **call.profile(),
+        **totals.profile(),
         "peak_bytes": kit.peak_of(recording.events) if peak is None else peak,
         "stacks": stacks.least(runs) if timed else [],
         "fallbacks": kit.fallbacks(),

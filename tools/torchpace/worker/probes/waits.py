@@ -16,7 +16,7 @@ from . import kernels
 
 # Scopes that stand for one wait, for one after which the values are on the host, and for none.
 _WAIT, _FETCH, _HOST = "torchpace wait", "torchpace fetch", "torchpace host"
-_LOADING = "enumerate(DataLoader)"
+_SCOPES = _WAIT, _FETCH, _HOST, "enumerate(DataLoader)"
 # All that the profiler shows of `tolist` and `numpy` is `resolve_conj` and `resolve_neg`.
 _READS = {f"aten::{name}" for name in ("item", "_local_scalar_dense", "is_nonzero", "resolve_neg")}
 # The shape of their result depends on values, or they check a value on the host.
@@ -57,28 +57,35 @@ def _scoped(function: Callable[..., object], scope: str) -> Callable[..., object
     return scoped
 
 
-def among(events: list[Any], operators: list[list[Any]], device: str) -> list[Any]:
-    """The events at which the host waits. A real GPU's runtime says so itself."""
-    if device == "cuda":
-        return [event for event in events if event.name() in kernels.WAITS]
-    scopes = [[e] for e in events if e.name().startswith((_WAIT, _FETCH, _HOST, _LOADING))]
-    waits, scope_ends, fetched, previous = [], 0, False, ""
-    for operator in sorted([*scopes, *operators], key=lambda within: within[0].start_ns()):
-        first = operator[0]
-        name = first.name()
-        if first.start_ns() < scope_ends:
-            continue
-        if not name.startswith("aten::") and operator in scopes:
-            if name == _FETCH or (name == _WAIT and not fetched):
-                waits.append(first)
-            scope_ends, fetched = first.end_ns(), name == _FETCH
-        elif name in _READS:
-            waits += [] if fetched else [first]
-        elif len(operator) > 1 or name in _WAITING:
-            waits += [first] if _waits_within(operator, previous) else []
-            fetched &= torch.may_give_view(name.removeprefix("aten::"))
-        previous = name
-    return waits
+class Waits:
+    """What it has seen carries over from one of the profiler's chunks to the next."""
+
+    def __init__(self) -> None:
+        # Whether the last values that were worked on are on the host, and the last operator.
+        self._fetched, self._previous = False, ""
+
+    def among(self, events: list[Any], operators: list[list[Any]], device: str) -> list[Any]:
+        """The events at which the host waits. A real GPU's runtime says so itself."""
+        if device == "cuda":
+            return [event for event in events if event.name() in kernels.WAITS]
+        scopes = [[event] for event in events if event.name().startswith(_SCOPES)]
+        waits, scope_ends = [], 0
+        for operator in sorted([*scopes, *operators], key=lambda within: within[0].start_ns()):
+            first = operator[0]
+            name = first.name()
+            if scope_ends and first.start_ns() < scope_ends:
+                continue
+            if name.startswith(_SCOPES):
+                if name == _FETCH or (name == _WAIT and not self._fetched):
+                    waits.append(first)
+                scope_ends, self._fetched = first.end_ns(), name == _FETCH
+            elif name in _READS:
+                waits += [] if self._fetched else [first]
+            elif len(operator) > 1 or name in _WAITING:
+                waits += [first] if _waits_within(operator, self._previous) else []
+                self._fetched &= torch.may_give_view(name.removeprefix("aten::"))
+            self._previous = name
+        return waits
 
 
 def _waits_within(operator: list[Any], previous: str) -> bool:

@@ -12,8 +12,8 @@ from typing import Any
 from .. import formulas, gpu, seeding, system, timing
 from ..compat import torch
 from ..failures import in_words
-from ..protocol import ProfileData, Retained, Work
-from . import amounts, dynamo, lines, operators, stacks, tracing, waits
+from ..protocol import Retained, Work
+from . import amounts, dynamo, operators, stacks, tracing, waits
 from .chunks import ChunkedProfiler
 from .modules import Modules
 from .places import Places
@@ -112,14 +112,14 @@ def _compiled() -> dict[str, int]:
 
 class _Recorder:
     def __init__(self, places: Places | None, cuda: bool, midway: bool) -> None:
-        self._profiler = ChunkedProfiler(self._digest, placing=bool(places), cuda=cuda)
         self._cuda, self._midway = cuda, midway
         self._marked = operators.LineMarks(places, Modules(), self._hold) if places else None
+        self._totals = operators.Totals(self._marked) if self._marked else None
+        interrupted = self._marked.interrupted if self._marked else contextlib.nullcontext
+        self._profiler = ChunkedProfiler(self._digest, interrupted, bool(places), cuda)
         self._counts = dict.fromkeys(_SUMS, 0)
         self._held = self._peak = self._calls = 0
-        self._profile: ProfileData = {}
-        self._stacks = stacks.Stacks()
-        self._nodes: dict[int, lines.Position] = {}
+        self._waits = waits.Waits()
 
     def _hold(self, marking: bool) -> None:
         self._profiler.may_end_chunk = not marking
@@ -132,18 +132,17 @@ class _Recorder:
 
     def _digest(self, results: Any) -> int:
         everything, device = torch.events_of([results]), torch.kit().device_in_use()
-        recording = None
-        if self._marked and self._profiler.placing:
-            recording = operators.Recording(everything, self._marked, self._nodes)
-        events = recording.events if recording else operators.on_host(everything, self._cuda)
-        outermost = torch.kit().outermost(events)
+        if self._totals and self._profiler.placing:
+            recording = self._totals.add(everything, torch.addresses_of([results]), device)
+            events, outermost = recording.events, recording.operators
+        else:
+            events = operators.on_host(everything, self._cuda)
+            outermost = torch.kit().outermost(events)
         sizes = [event.nbytes() for event in events if event.name() == "[memory]"]
         held = list(itertools.accumulate(sizes, initial=self._held))
-        if recording:
-            self._place(recording, outermost, [results], device, new_peak=max(held) > self._peak)
         self._held, self._peak = held[-1], max(self._peak, *held)
         self._counts["allocated_bytes"] += sum(size for size in sizes if size > 0)
-        self._counts["synchronisations"] += len(waits.among(events, outermost, device))
+        self._counts["synchronisations"] += len(self._waits.among(events, outermost, device))
         for work in map(amounts.of, outermost):
             self._counts["operators"] += work.is_launch
             self._counts["flops"] += work.flops
@@ -153,26 +152,6 @@ class _Recorder:
         if self._held > _MOST_UNCOLLECTED:
             gc.collect(0)
         return len(everything)
-
-    def _place(
-        self,
-        recording: operators.Recording,
-        outermost: list[list[Any]],
-        results: list[Any],
-        device: str,
-        new_peak: bool,
-    ) -> None:
-        part, whole = recording.profile(outermost, results, device), self._profile
-        if whole:
-            part["operators"] = operators.merged([*whole["operators"], *part["operators"]])
-            for name in ("synchronisations", "allocated", "compiled_regions"):
-                part[name] = whole[name] + part[name]
-            # What an earlier chunk allocated is not known by its address.
-            part["kept"] = []
-            if not new_peak:
-                part["peak_at"], part["at_peak"] = whole["peak_at"], whole["at_peak"]
-        recording.add_stacks(self._stacks, outermost)
-        self._profile, self._nodes = part, recording.nodes()
 
     def result(self) -> Work:
         if error := self._profiler.error:
@@ -185,14 +164,16 @@ class _Recorder:
         work["counts"]["cost"] = formulas.cost(
             *(self._counts[name] for name in ("operators", "flops", "moved_bytes"))
         )
-        if self._marked:
-            self._stacks.add_python(self._marked.steps)
+        if self._marked and self._totals:
+            self._totals.stacks.add_python(self._marked.steps)
             work["profile"] = {
-                **self._profile,
-                **self._marked.profile(),
+                **self._totals.profile(),
                 "peak_bytes": self._peak,
-                "stacks": stacks.least([self._stacks]),
+                "stacks": stacks.least([self._totals.stacks]),
             }
+            if not self._profiler.placing:
+                # What was alive when the placing ended may have been freed since.
+                work["profile"]["kept"] = []
         return work
 
 
