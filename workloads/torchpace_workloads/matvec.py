@@ -10,8 +10,8 @@ Multiply = Callable[[Tensor, Tensor], Tensor]
 
 _BLOCK = 128
 _BAGS_PER_CHUNK = 256
-# Rows of up to so many bytes stay in the cache, where copies cost less than calls.
-_SMALL = 4 << 20
+# In bytes. While all stays in the cache, a row times so small a matrix costs less than sorting it.
+_SMALL_MATRIX, _CACHE = 16 << 10, 4 << 20
 
 
 def _layer(weight: Tensor) -> nn.Linear:
@@ -27,6 +27,13 @@ def _sort(group: Tensor, groups: int) -> tuple[Tensor, Tensor]:
 
 def _unsort(rows: Tensor, order: Tensor) -> Tensor:
     return torch.empty_like(rows).index_copy_(0, order, rows)
+
+
+def _columns(weight: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """All the matrices' columns as the rows of one table, and each group's places in it."""
+    columns = weight.mT.flatten(0, 1).contiguous()
+    places = torch.arange(len(columns), dtype=dtype, device=weight.device)
+    return columns, places.view(len(weight), weight.shape[2])
 
 
 def linear(weight: Tensor) -> Multiply:
@@ -86,13 +93,12 @@ def grouped_mm(weight: Tensor, x: Tensor, group: Tensor) -> Tensor:
 
 
 def tuned(weight: Tensor, x: Tensor, group: Tensor) -> Tensor:
-    """Few rows are gathered all at once. Many go a group at a time, and get no sorted copy."""
+    """Small matrices need no sort. Larger ones go a group at a time, with no sorted copy."""
+    if weight[0].nbytes <= _SMALL_MATRIX and weight.nbytes + x.nbytes <= _CACHE:
+        columns, columns_of = _columns(weight, torch.int32)
+        bags = columns_of.index_select(0, group)
+        return nn.functional.embedding_bag(bags, columns, mode="sum", per_sample_weights=x)
     order, sizes = group.argsort(), group.bincount(minlength=len(weight)).tolist()
-    if x.nbytes <= _SMALL:
-        products = map(torch.mm, x.index_select(0, order).split_with_sizes(sizes), weight.mT)
-        places = _unsort(torch.arange(len(x), device=x.device), order)
-        # Autocast may have narrowed the products.
-        return torch.cat(list(products)).index_select(0, places).to(x.dtype)
     out = x.new_empty(len(x), weight.shape[1])
     for rows, matrix in zip(order.split_with_sizes(sizes), weight.mT, strict=True):
         out.index_copy_(0, rows, (x.index_select(0, rows) @ matrix).to(x.dtype))
@@ -104,12 +110,10 @@ def embedding_bag(weight: Tensor) -> Multiply:
 
     It keeps a transposed copy of the weights, so build it again after changing them.
     """
-    groups, outputs, inputs = weight.shape
-    columns = weight.detach().mT.flatten(0, 1).contiguous()
-    columns_of = torch.arange(len(columns), device=weight.device).view(groups, inputs)
+    columns, columns_of = _columns(weight.detach(), torch.long)
 
     def multiply(x: Tensor, group: Tensor) -> Tensor:
-        out = x.new_empty(len(x), outputs)
+        out = x.new_empty(len(x), weight.shape[1])
         # The indices of all rows at once would take more memory than `x`.
         for start in range(0, len(x), _BAGS_PER_CHUNK):
             rows = slice(start, start + _BAGS_PER_CHUNK)
