@@ -21,7 +21,7 @@ from torchpace.asvlib.environments import Environment
 from torchpace.basics import files, scratch
 from torchpace.basics.variables import choosing_releases
 from torchpace.basics.version import VERSION
-from torchpace.checkout import dependencies, layers, requirements, uv, wheels
+from torchpace.checkout import dependencies, layers, patching, requirements, uv, wheels
 from torchpace.checkout.commands import BuildCommands, literal
 from torchpace.checkout.contents import Contents
 from torchpace.checkout.install_plan import InstallPlan
@@ -57,7 +57,7 @@ def foundation(environment: Environment) -> Interpreter:
 class Builder:
     """Builds one commit, perhaps with one package pinned to another release.
 
-    Call `make`, `provide` and `finish`, in that order.
+    Call `make` unless it `is_made`, then `provide`, then `finish`.
     """
 
     def __init__(
@@ -97,10 +97,11 @@ class Builder:
         )
         self.plan = InstallPlan(workspace, self.commands, self.checkout, self._pinned)
 
-    def make(self) -> None:
-        """Check out and build. This shares nothing, so two builders may do it at once."""
-        if self._is_made():
-            return
+    def make(self, made: Sequence["Builder"]) -> None:
+        """Check out and build. This changes nothing shared, so two builders may do it at once.
+
+        The wheel of one that is `made` already may save the build.
+        """
         with self.layer.making():
             self.workspace.source.check_out(self.commands.commit, self.checkout)
             self._cache.mkdir()
@@ -108,7 +109,8 @@ class Builder:
             # `pip wheel` would build the dependencies' wheels too, which few configs install.
             installs_all_wheels = "build_cache_dir" in str(self._conf.install_command)
             no_deps_for = None if installs_all_wheels else "wheel"
-            self.commands.run(self.layer, self._build_commands(), no_deps_for)
+            if not any(map(self._patch_wheel_of, made)):
+                self.commands.run(self.layer, self._build_commands(), no_deps_for)
             wheel = wheels.project_in(self._cache)
             if self._pinned == (wheel.name if wheel else canonicalize_name(self._conf.project)):
                 # A release of the project itself takes the place of the commit's build.
@@ -119,7 +121,20 @@ class Builder:
                 self._tools_stamp.touch()
         _fresh_layers.add(self.layer.folder)
 
-    def _is_made(self) -> bool:
+    def _patch_wheel_of(self, other: "Builder") -> bool:
+        suites = self.workspace.suites
+        # A suite that can find the checkout would miss what a build leaves there.
+        if self._conf.build_command != config.BUILD or any(map(_can_find_the_checkout, suites)):
+            return False
+        wheel = None if self._pin or other._pin else other.plan.wheel
+        places = [suite.places[0] for suite in suites if suite.places]
+        # A suite that is the whole project has the build's own scripts in it.
+        places = [p for p in places if not self._source.is_relative_to(self.checkout / p)]
+        return wheel is not None and patching.patch(
+            wheel.path, other.checkout, self.checkout, places, self._cache
+        )
+
+    def is_made(self) -> bool:
         if not self.layer.complete:
             return False
         stamp = self._installed_stamp

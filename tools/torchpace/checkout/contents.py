@@ -68,10 +68,7 @@ class Contents:
 
     @functools.cached_property
     def tracked(self) -> dict[str, str]:
-        """git's hash of each file of the commit, by its path in the repository."""
-        listing = Repository(self.checkout).git("ls-files", "--stage", "--recurse-submodules", "-z")
-        entries = (entry.partition("\t") for entry in listing.split("\0") if entry)
-        return {path: fields.split()[1] for fields, _, path in entries}
+        return Repository(self.checkout).tracked()
 
     def name(self, path: str) -> str:
         """What a file of the repository is called among `files`, whether or not it is one."""

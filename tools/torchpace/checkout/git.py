@@ -99,6 +99,12 @@ class Repository:
         """The checkout, and git's own folder, which lies elsewhere for a linked worktree."""
         return [self.path, self.path / self.git("rev-parse", "--git-common-dir")]
 
+    def tracked(self) -> dict[str, str]:
+        """git's hash of each file in the index, by its path in the repository."""
+        listing = self.git("ls-files", "--stage", "--recurse-submodules", "-z")
+        entries = (entry.partition("\t") for entry in listing.split("\0") if entry)
+        return {path: fields.split()[1] for fields, _, path in entries}
+
     def ignored_and_links(self) -> tuple[list[str], list[str]]:
         """The files and whole folders that git ignores, and the symbolic links that it tracks."""
         if self.bare:

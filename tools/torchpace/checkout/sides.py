@@ -215,7 +215,9 @@ def build(workspace: Workspace, environment: Environment, *wanted: Target) -> li
 def _install(builders: Sequence[Builder]) -> list[Contents]:
     with ThreadPoolExecutor() as pool:
         try:
-            list(pool.map(Builder.make, builders))
+            made = [builder for builder in builders if builder.is_made()]
+            wanted = [builder for builder in builders if builder not in made]
+            list(pool.map(lambda builder: builder.make(made), wanted))
             for builder in builders:
                 builder.provide()
             return list(pool.map(Builder.finish, builders))

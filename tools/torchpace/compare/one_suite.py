@@ -96,7 +96,7 @@ class SuiteComparison:
         def needs(done: Sequence[Measurement]) -> dict[Measurement, NextRound]:
             promoted = triage.after_round()
             more = {} if options.listing else {**scheduler.needs(done), **promoted}
-            if more:
+            if more and not options.timed:
                 launcher.share_imports()
             ended = (case for case in triage.measurements if case not in more and case.rounds)
             outlook.after_round(

@@ -190,7 +190,7 @@ class Change:
         unknown = (changes.has_unknown_reach for changes in self._diffs.values())
         return bool(self.everything) or any(unknown)
 
-    @property
+    @functools.cached_property
     def edits_outside_functions(self) -> bool:
         return not all(code.function for code in self.edited_code())
 

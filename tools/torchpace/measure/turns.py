@@ -43,17 +43,18 @@ class Sampler:
     most_turns: int | None = None
     # Its very first calls, where those count.
     first: Sample | None = None
-    # Whether its calls differ, as a script's steps do, so that it needs all of its most turns.
-    every_turn: bool = False
 
 
 def alternate(
-    samplers: Mapping[_Key, Sampler], error: float = math.inf, long: bool = False
+    samplers: Mapping[_Key, Sampler],
+    error: float = math.inf,
+    long: bool = False,
+    every_turn: bool = False,
 ) -> dict[_Key, Reading]:
     """Each sampler's seconds a call, from turns that go on until the ratios are known to `error`.
 
     In a noisy moment, more turns are cheaper than more processes. Only the turns' spread decides
-    when to stop, never the ratio.
+    when to stop, never the ratio. Calls that differ, as a script's steps do, need `every_turn`.
 
     The order stays fixed, so that every sample follows another's and finds the caches equally
     cold. The caller draws it anew each time.
@@ -68,7 +69,7 @@ def alternate(
     most = min(sampler.most_turns or MOST_TURNS for sampler in samplers.values())
     long_calls = max(FEWEST_LONG_CALLS, min(LONG_CALLS, LONG_SECONDS / slowest))
     long_turns = min(most, math.ceil(long_calls / min(numbers.values())))
-    if any(sampler.every_turn for sampler in samplers.values()):
+    if every_turn:
         long, long_turns = True, most
     due, start, turns = LEAST_SECONDS, time.perf_counter(), int(all_cold)
     while turns < most and samples:

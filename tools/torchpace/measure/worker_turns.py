@@ -56,14 +56,13 @@ def take_turns(
             number=reply["number"],
             most_turns=1 if brief and not stepped else reply["most_turns"],
             first=read(reply["first"]),
-            every_turn=stepped,
         )
         for side_case, reply in warm.items()
     }
     for side_case in warm:
         let(side_case, signal.SIGSTOP)
     with launcher.phase("timed calls"):
-        readings = alternate(samplers, error, long)
+        readings = alternate(samplers, error, long, every_turn=stepped)
     for side_case in warm:
         let(side_case, signal.SIGCONT)
     for side_case, reading in readings.items():
