@@ -83,6 +83,7 @@ def run_by_tests(clone: Path, package: str, tests: str, python: str) -> list[Fun
     return [
         function
         for path in sorted((clone / package).rglob("*.py"))
+        if not path.is_relative_to(clone / tests)
         for line, function in functions_in(path)
         if calls.get((path, line), 0) > at_import.get((path, line), 0)
     ]

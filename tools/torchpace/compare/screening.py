@@ -195,7 +195,9 @@ class Screening:
             side_cases = self._on_both_sides(launcher, wave)
             with launcher.phase("running the tests that reach the change"):
                 self._run_wave(launcher, side_cases, is_first=seconds == first)
-            launcher.share_imports()
+            # Counts alone seldom need the suite to be imported again.
+            if timed or not self._has_seen_enough:
+                launcher.share_imports()
             seconds *= 4
 
     @property
