@@ -10,6 +10,7 @@ import pytest
 from packaging.requirements import Requirement
 
 import wheels
+from libraries import LAX, OPTIONS, library
 from scratch import CLOCK, Scratch, strict_json
 
 # A conftest at the top makes pytest put the working tree first on Python's path.
@@ -466,3 +467,20 @@ def test_beside_pytest_benchmark_and_xdist_a_test_has_its_peak_tensor_bytes(tmp_
     for name in ("test_call", "test_once"):
         assert cases[name]["ratio"] == pytest.approx(1, abs=0.02)
         assert [cases[f"{name}:peak_bytes"][side] for side in ("base", "head")] == [16384, 32768]
+
+
+@pytest.mark.slow
+def test_a_folder_of_tests_may_be_named_after_its_package(tmp_path):
+    lib = "import torch\ndef work():\n    return [torch.ones(1) for _ in range({})]"
+    files = {
+        **PACKAGED,
+        **dict.fromkeys(("pkg/__init__.py", "tests/__init__.py", "tests/pkg/__init__.py"), ""),
+        "pkg/core.py": lib.format(1),
+        "tests/pkg/test_core.py": "import pkg.core\ndef test_work():\n    pkg.core.work()",
+    }
+    project = library(tmp_path / "lib", files)
+    project.write({"pkg/core.py": lib.format(2)})
+    data, _ = project.compare(*OPTIONS, *LAX)
+    assert [(edit["path"], edit["state"]) for edit in data["edits"]] == [("pkg/core.py", "judged")]
+    refused = project.torchpace("compare", "--tests=pkg", *OPTIONS[2:], status=2)
+    assert "holds the package pkg" in " ".join(refused.stderr.split())

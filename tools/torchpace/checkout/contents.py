@@ -81,8 +81,23 @@ class Contents:
             return in_checkout
         # The shortest path that ends in the name, as src/lib/a.py does in lib/a.py.
         namesakes = self._tracked_by_basename[os.path.basename(name)]
-        matching = (path for path in namesakes if f"/{path}".endswith(f"/{name}"))
-        return min(matching, key=len, default=name)
+        matching = [path for path in namesakes if f"/{path}".endswith(f"/{name}")]
+        # Folders of tests may be named after the packages that they test.
+        outside_suite = [path for path in matching if not self._is_in_suite(path)]
+        return min(outside_suite or matching, key=len, default=name)
+
+    def _is_in_suite(self, path: str) -> bool:
+        folders = Path(path).parents[:-1]
+        return any(str(self.checkout / folder) in self.leave_out for folder in folders)
+
+    @functools.cached_property
+    def package_sources(self) -> set[Path]:
+        """The repository's folders from which the outermost packages were installed."""
+        tops = tuple(f"{module}/" for module in self.modules)
+        names = (name for name in self.files if name.startswith(tops))
+        return {
+            Path(self.source(name).removesuffix(name), name.partition("/")[0]) for name in names
+        }
 
     @functools.cached_property
     def _tracked_by_basename(self) -> collections.defaultdict[str, list[str]]:

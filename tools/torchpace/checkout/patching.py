@@ -45,7 +45,7 @@ def patch(wheel: Path, old: Path, new: Path, suite_places: Sequence[str], folder
 def _sources(
     members: dict[str, bytes], checkout: Path, tracked: list[str]
 ) -> dict[str, str] | None:
-    """The member that each path was copied to. None if any is not the copy of just one file."""
+    """The member that each path was copied to, where that is sure. None if any is no copy."""
     namesakes: dict[str, list[str]] = {}
     for path in tracked:
         namesakes.setdefault(path.rpartition("/")[2], []).append(path)
@@ -55,12 +55,16 @@ def _sources(
             continue
         candidates = namesakes.get(name.rpartition("/")[2], ())
         paths = [path for path in candidates if f"/{path}".endswith(f"/{name}")]
-        if len(paths) != 1 or (source := checkout / paths[0]).is_symlink():
+        paths = [path for path in paths if _holds(checkout / path, data)]
+        if not paths:
             return None
-        if source.read_bytes() != data:
-            return None
-        sources[paths[0]] = name
+        if len(paths) == 1:
+            sources[paths[0]] = name
     return sources
+
+
+def _holds(file: Path, data: bytes) -> bool:
+    return not file.is_symlink() and file.read_bytes() == data
 
 
 def _differs_only_in_functions(old: Path, new: Path) -> bool:

@@ -233,7 +233,7 @@ def _side(target: Target, builder: Builder, contents: Contents) -> Side:
     if target.pin:
         _check_pin(target, installed, own.keys(), contents)
     for suite in workspace.suites:
-        suite.require_apart(() if contents.is_checkout else contents.modules)
+        suite.require_apart(() if contents.is_checkout else contents.package_sources)
     origins = {
         name: (version(package), package.read_text("direct_url.json"))
         for name, package in installed.items()

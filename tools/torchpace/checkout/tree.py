@@ -33,14 +33,14 @@ def lay(
     """
     tree = copy / contents.checkout.name
     sources = dict(_files(contents.checkout, [contents.checkout / ".git"]))
-    installed = _installed(contents, list(sources))
     replaced = tuple(f"{place}/" for place in suite)
+    sources = {name: path for name, path in sources.items() if not f"{name}/".startswith(replaced)}
+    installed = _installed(contents, list(sources))
     links = {
         name: copy / path.relative_to(contents.folder)
         for name, path in installed.items()
         if not f"{name}/".startswith(replaced)
     }
-    sources = {name: path for name, path in sources.items() if not f"{name}/".startswith(replaced)}
     for place, source in suite.items():
         if source.is_dir():
             sources |= {f"{place}/{name}": path for name, path in _files(source, ignored)}

@@ -72,8 +72,8 @@ class Suite(abc.ABC):
     def require(self) -> None:  # noqa: B027 - a suite with no files is always there
         """Raises a `UsageError` unless it exists."""
 
-    def require_apart(self, modules: Iterable[str]) -> None:  # noqa: B027
-        """The same, if it holds one of the project's modules, of which each side has its own."""
+    def require_apart(self, packages: Iterable[Path]) -> None:  # noqa: B027
+        """The same, if it holds one of the project's packages, given their places in the tree."""
 
     def requirements(self, note: Callable[[str], None]) -> list[str | Path]:
         """What it says that it needs. The config's `requirements` replace that."""

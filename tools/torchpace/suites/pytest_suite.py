@@ -107,12 +107,11 @@ class PytestSuite(Suite):
         if not self.exists:
             raise UsageError(f"there is no {self.path} for pytest to collect")
 
-    def require_apart(self, modules: Iterable[str]) -> None:
-        folder = self.located(self.folder)
-        for name in modules:
-            inner = folder if folder.name == name else folder / name
-            if (inner / "__init__.py").is_file() and not _OF_TESTS.match(name):
-                raise UsageError(f"{self.folder} holds the package {name}, {_NOT_APART}")
+    def require_apart(self, packages: Iterable[Path]) -> None:
+        for package in packages:
+            is_held = any(Path(own) in (package, package.parent) for own in self.places[:1])
+            if is_held and not _OF_TESTS.match(package.name):
+                raise UsageError(f"{self.folder} holds the package {package.name}, {_NOT_APART}")
 
     def requirements(self, note: Callable[[str], None]) -> list[str | Path]:
         return [*self.own_requirements]
