@@ -27,7 +27,7 @@ from torchpace.records import Comparison
 PLANTS = {
     "sleep": "__import__('time').sleep(0.03)",
     "busy loop": "sum(number * number for number in range(500_000))",
-    "operators": "[__import__('torch').ones(8).add_(1) for _ in range(5_000)]",
+    "operators": "[__import__('torch').ones(100_000).add_(1) for _ in range(500)]",
 }
 HARMLESS = {
     "a local": "unused = None",

@@ -97,8 +97,9 @@ class Shortlist:
         ]
         chosen = dict.fromkeys((test.case for turn in turns[:1] for test in turn), 0.0)
         for test in itertools.chain.from_iterable(turns[1:]):
-            # Load only ever adds to a reading.
-            seconds = _SECONDS_A_COUNT + _SLOWING * min(test.base.seconds, test.head.seconds)
+            # Load only ever adds to a reading, but not so much.
+            trusted = max if test.ratio > _BEYOND_NOISE else min
+            seconds = _SECONDS_A_COUNT + _SLOWING * trusted(test.base.seconds, test.head.seconds)
             if sum(chosen.values()) + seconds < _COUNTING_SECONDS:
                 chosen.setdefault(test.case, seconds)
         return list(chosen)
