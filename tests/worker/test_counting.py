@@ -43,6 +43,59 @@ def test_neither_counts_nor_lines_depend_on_where_the_profilers_chunks_end(monke
     assert "aten::mul" in [block["operator"] for block in whole[2]]
 
 
+@torch.jit.ignore
+def in_python(x):
+    sum(range(20_000))
+    return x.cos()
+
+
+def calling_python(x):
+    for _ in range(100):
+        x = in_python(x).sin()
+    return x
+
+
+def with_hooks(x):
+    with torch.autograd.graph.saved_tensors_hooks(in_python, torch.clone):
+        for _ in range(100):
+            x = x.sin()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.parametrize("scripted", [False, True])
+def test_no_chunk_ends_within_an_operator_that_calls_python(monkeypatch, scripted):
+    function = torch.jit.script(calling_python) if scripted else with_hooks
+    counts = []
+    for seconds in (600, 600, 600, 0.001):
+        monkeypatch.setattr(chunks, "_LONGEST_CHUNK", seconds)
+        counts.append(work.record(lambda: function(torch.ones(8, requires_grad=True)))["counts"])
+    assert counts[-1] == counts[-2]
+
+
+def test_a_backward_pass_written_in_python_has_its_own_lines(monkeypatch, tmp_path):
+    class Scale(torch.autograd.Function):
+        @staticmethod
+        def forward(_, x):
+            return x * 2
+
+        @staticmethod
+        def backward(_, gradient):
+            return gradient * gradient.sum().item()
+
+    def call():
+        y = Scale.apply(torch.ones(3, requires_grad=True))
+        total = y.sin().sum()
+        total.backward()
+
+    as_side(monkeypatch, tmp_path)
+    profile = work.record(call, Places(str(ROOT / "tests")))["profile"]
+    (wait,) = profile["synchronisations"]
+    (cosine,) = (row for row in profile["operators"] if row["name"] == "aten::cos")
+    lines = [profile["places"][row["stack"][0]]["line"] for row in (wait, cosine)]
+    first = Scale.backward.__code__.co_firstlineno, call.__code__.co_firstlineno
+    assert lines == [first[0] + 2, first[1] + 2]
+
+
 @pytest.mark.slow
 def test_nothing_passes_for_want_of_one_of_torchs_private_interfaces(tmp_path):
     lib = "import torch\ndef work():\n    return torch.ones({})"

@@ -53,10 +53,13 @@ def audit(workspace: Workspace, request: Request) -> Audit:
 
 def _ranked(found: Sequence[Waste]) -> list[Waste]:
     """Of several findings of one kind in one function, the dearest."""
+    copying = {(w.finding.path, w.finding.line) for w in found if w.finding.kind == "host_copies"}
     dearest: dict[object, Waste] = {}
     for waste in sorted(found, key=lambda waste: -waste.seconds):
         finding = waste.finding
-        dearest.setdefault((finding.path, finding.function, finding.kind), waste)
+        # A copy waits too, and says more of its cause.
+        if finding.kind != "waits" or (finding.path, finding.line) not in copying:
+            dearest.setdefault((finding.path, finding.function, finding.kind), waste)
     return list(dearest.values())
 
 
@@ -102,6 +105,9 @@ class _Auditor:
             yield _record(launcher, whole)
             return
         for call in growing.calls_of(launcher, [whole])[0]:
+            if self.recorded and time.monotonic() > self._end:
+                self.not_reached += 1
+                return
             # Many classes may share one `__call__`.
             function = call["id"]["function"], call["owner"]
             # A constructor's time is paid once.

@@ -12,9 +12,11 @@ from torchpace.records.profiles import Operator, Place, Placed, Profile
 from torchpace.worker import formulas, protocol
 
 _REMEDIES = {
-    "waits": "Keep the values on the device, and read them together at the end.",
+    "waits": "Keep the values on the device. Read them together at the end, or in a loop that they"
+    " steer, only every few steps.",
     "launches": "Replace the Python loop with one operator on the whole batch.",
-    "host_copies": "Keep a constant in a buffer. Pin a batch, and pass non_blocking=True.",
+    "host_copies": "Make the tensor on the device where it is used, or keep it in a buffer. Pin a"
+    " batch, and pass non_blocking=True.",
     "kept_memory": "Store detach()ed tensors or plain numbers, and bound what is stored.",
     "recompiles": "Mark the sizes that vary as dynamic, or pass changing numbers as tensors.",
     "graph_break": "Move that code out of the compiled function, or write it with tensors.",
@@ -56,11 +58,12 @@ def in_record(recorded: Recorded, suite: Sequence[str]) -> Iterator[Waste]:
     """What lies in a test's own lines, under the paths `suite`, is not the project's waste."""
     case, profile = recorded.case, recorded.profile
     grown = case.benchmark.get("grown")
-    where = f"at {grown['size']}, from {grown['test']}" if grown else f"in {case.shown}"
+    where = f"at size {grown['size']}, from {grown['test']}" if grown else f"in {case.shown}"
     for sign in (sign for reader in _READERS for sign in reader(recorded)):
         place = profile.places[sign.stack[0]] if sign.stack else None
         if place and not (grown and place.path.startswith(tuple(f"{path}/" for path in suite))):
-            callers = [str(profile.places[number]) for number in sign.stack[1:3]]
+            # A function that calls itself would repeat its line.
+            callers = [*dict.fromkeys(str(profile.places[n]) for n in sign.stack)][1:3]
             chain = f", called from {' from '.join(callers)}" if callers else ""
             message = f"{sign.words}{chain} ({where}). {_REMEDIES[sign.kind]}"
             yield Waste(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import glob
 import mmap
 import os
@@ -15,6 +16,7 @@ import time
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _MADV_HUGEPAGE, _HUGE_PAGE, _HEAP_AHEAD = 14, 2 << 20, 1 << 30
+_MOST_FRAMES = 2048
 
 
 def seconds_elsewhere() -> float:
@@ -76,6 +78,25 @@ def heap_bytes() -> int:
     ask.restype = _Heap
     heap = ask()
     return int(heap.mapped + heap.used)
+
+
+class _Symbol(ctypes.Structure):
+    """`Dl_info`."""
+
+    _fields_ = [("file", ctypes.c_char_p), *((name, ctypes.c_void_p) for name in "abc")]
+
+
+def libraries_on_stack() -> set[str]:
+    """The files of the native functions that this thread is within."""
+    addresses = (ctypes.c_void_p * _MOST_FRAMES)()
+    depth = ctypes.CDLL(None).backtrace(addresses, _MOST_FRAMES)
+    return set(map(_library_at, addresses[:depth]))
+
+
+@functools.cache
+def _library_at(address: int) -> str:
+    ctypes.CDLL(None).dladdr(ctypes.c_void_p(address), ctypes.byref(symbol := _Symbol()))
+    return os.path.basename(os.fsdecode(symbol.file or b""))
 
 
 _ballast: list[bytes] = []

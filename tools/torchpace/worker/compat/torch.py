@@ -13,6 +13,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from .. import system
 from ..failures import Refused
 from ..protocol import GPU_VARIABLE
 
@@ -212,10 +213,9 @@ def is_between_operators(frame: types.FrameType | None) -> bool:
         file = frame.f_code.co_filename
         if "/torch/" in file and not _PLAIN_CALLERS.search(file):
             return False
-        if frame.f_code.co_name == "__torch_dispatch__":
-            return False
         frame = frame.f_back
-    return bool(loaded()._C._current_graph_task_id() == -1)
+    # An operator may call Python with no frame of torch's between, as with a hook or TorchScript.
+    return not any(library.startswith("libtorch") for library in system.libraries_on_stack())
 
 
 # Autograd, modules and compilers.

@@ -144,11 +144,14 @@ class Recording:
         return self._positions[following] if following < len(self._times) else None
 
     def _source(self, event: Any) -> tuple[lines.Position, bool]:
-        """A module that runs within a backward pass, as a checkpointed one does, is its own."""
+        """What Python runs within a backward pass, as a checkpoint or a hook does, is its own."""
         position, node = self._position(event), self._passes.node_at(event.start_ns())
-        if node is not None and not (position and position.module):
-            position = self._nodes.get(node, position)
-        return position, node is not None
+        if node is None:
+            return position, False
+        following = bisect.bisect_left(self._times, event.start_ns())
+        ends_within = position and self._passes.node_at(self._times[following]) == node
+        is_own = position and (position.module or (position.line and ends_within))
+        return position if is_own else self._nodes.get(node, position), True
 
     def origin(self, event: Any) -> Origin:
         position, backward = self._source(event)
