@@ -9,6 +9,7 @@ working tree is reset before each trial.
 
 import ast
 import contextlib
+import itertools
 import pstats
 import random
 import subprocess
@@ -104,7 +105,10 @@ def sweep(
     clone: Path, functions: list[Function], edits: dict[str, str], count: int, arguments: list[str]
 ) -> None:
     outcomes: list[bool] = []
-    for function in random.Random(repr(edits)).sample(functions, len(functions)):
+    # In a small library, a function is drawn again once all have been.
+    chance = random.Random(repr(edits))
+    passes = (chance.sample(functions, len(functions)) for _ in range(count))
+    for function in itertools.chain.from_iterable(passes):
         if len(outcomes) == count:
             break
         kind = list(edits)[len(outcomes) % len(edits)]
