@@ -149,6 +149,15 @@ def test_the_clocks_own_cost_for_more_python_calls_is_no_regression(tmp_path):
     assert list(project.compare(*OPTIONS)[1]) == ["test_it"]
 
 
+@pytest.mark.slow
+def test_the_allowance_for_the_clock_hides_no_loop_of_python_calls(tmp_path):
+    lib = "def work():\n    return sum(n for n in range({}))"
+    test = "import lib, time\ndef test_it():\n    time.sleep(0.3), lib.work()"
+    project = library(tmp_path / "lib", {"lib.py": lib.format(1), "tests/test_it.py": test})
+    project.write({"lib.py": lib.format(100_000)})
+    assert project.compare(*OPTIONS, status=1)[1]["test_it:work"]["regression"]
+
+
 def test_a_test_that_ran_a_deleted_override_is_timed(tmp_path):
     lib = (
         "class Base:\n def run(self): pass\nclass Special(Base):\n {}\ndef big(): sum(range(10**5))"

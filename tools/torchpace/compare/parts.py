@@ -17,7 +17,14 @@ from torchpace.measure.process import Stopped
 from torchpace.measure.workers import SideCase
 from torchpace.records import CaseVerdict, WorkChange
 from torchpace.stats.estimate import Reading
-from torchpace.worker.protocol import AT_IMPORT, FIRST_CALL, OVERHEAD, PROJECT_CLOCK, START_UP
+from torchpace.worker.protocol import (
+    AT_IMPORT,
+    BARE_CALLS,
+    FIRST_CALL,
+    OVERHEAD,
+    PROJECT_CLOCK,
+    START_UP,
+)
 
 Values = Mapping[SideCase, Mapping[str, float]]
 
@@ -137,8 +144,13 @@ def _less_overhead(pair: Values, clock: str) -> Values:
     if len(pair) < 2 or not all(clock in values for values in pair.values()):
         return {}
     quicker, slower = sorted(pair, key=lambda side: pair[side][clock])
-    least, most = (pair[side].get(clock + OVERHEAD, 0) for side in (quicker, slower))
-    seconds = max(pair[quicker][clock], pair[slower][clock] - max(0, most - least))
+    overhead, bare = (
+        max(0, pair[slower].get(clock + bound, 0) - pair[quicker].get(clock + bound, 0))
+        for bound in (OVERHEAD, BARE_CALLS)
+    )
+    # The allowance is generous, and must not hide the calls themselves.
+    read = pair[slower][clock]
+    seconds = min(read, max(pair[quicker][clock] + bare, read - overhead))
     return {quicker: pair[quicker], slower: {clock: seconds}}
 
 

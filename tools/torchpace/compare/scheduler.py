@@ -23,7 +23,7 @@ _USUAL_ROUNDS = 6
 # A function's own clock fails the check only when that is far slower. It is read on a first call
 # with a test's few numbers, where one more cheap operator can add half.
 _CLOCK_FLOOR = 1.0
-_NOT_FAR_SLOWER = 1.6
+_CLEARLY_SLOWER, _NOT_FAR_SLOWER = 1.25, 1.6
 
 
 class Scheduler:
@@ -95,14 +95,15 @@ class Scheduler:
             long_pair=lacks_long_pair or finding.of_total,
             rough=screened or "grown" in part.case.benchmark,
             urgent=finding.suspect,
-            ignore_budget=exact or far_worse or self._has_only_read_worse(part, finding),
+            ignore_budget=exact or far_worse or self._keeps_reading_worse(part, finding),
         )
 
-    def _has_only_read_worse(self, part: Measurement, finding: Finding) -> bool:
+    def _keeps_reading_worse(self, part: Measurement, finding: Finding) -> bool:
         """A budget that the user has not chosen must not let such a case pass."""
         floor = math.log1p(self._rule_for(part.case).floor)
-        # A grown call has rounds enough to outvote a disturbed one.
-        is_early = "grown" in part.case.benchmark and len(finding.logs) < Rule().patience
+        # What matters most gets rounds enough to outvote a disturbed one.
+        matters = "grown" in part.case.benchmark or finding.ratio > _CLEARLY_SLOWER
+        is_early = matters and len(finding.logs) < Rule().patience
         is_steady = is_early or min(finding.logs) > floor
         return self._options.budget is None and finding.suspect and is_steady
 

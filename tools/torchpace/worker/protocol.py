@@ -29,6 +29,8 @@ GPU_VARIABLE = "TORCHPACE_GPU"
 AT_IMPORT = " at import"
 # After a clock's name: the most of its reading that is the cost of taking it.
 OVERHEAD = " overhead"
+# After a clock's name: the least that its Python calls would take without the hook.
+BARE_CALLS = " bare calls"
 # After one of these counts' names: what doubling a call's input multiplies it by, in per cent.
 GROWTH = "_growth"
 ORDERED = "operators", "synchronisations", "flops", "moved_bytes", "peak_bytes"

@@ -19,7 +19,7 @@ from typing import Any
 
 from .. import origins, timing
 from ..compat import torch
-from ..protocol import PROJECT_CLOCK, SUITE, WatchedFunction, Watchlist
+from ..protocol import BARE_CALLS, OVERHEAD, PROJECT_CLOCK, SUITE, WatchedFunction, Watchlist
 
 # To ask how long the thread has waited for a core takes microseconds, so a shorter gap is let be.
 _LEAST_WAIT = 2e-4
@@ -65,9 +65,11 @@ class Clocks:
         self._files: dict[str, list[WatchedFunction] | None] = {}
         self._thread = _Thread()
         self._on = False
-        # The calls that the hook has seen in this process, and by clock those within it.
-        self._calls = self._calls_charged = 0
-        self._calls_within = [0] * len(self._names)
+        # The calls that the hook has seen in this process. Some cost it as much as so many more.
+        self._calls = self._extra = 0
+        # Both, as far as they have been charged, and by clock.
+        self._charged = 0, 0
+        self._within = [(0, 0)] * len(self._names)
         self._included: list[tuple[Clocks, str]] = []
 
     def include(self, other: Clocks, suffix: str) -> None:
@@ -81,10 +83,15 @@ class Clocks:
                 seconds[name + suffix] = seconds.get(name + suffix, 0) + spent
         return seconds
 
-    def overheads(self) -> dict[str, float]:
-        """For each clock, a generous guess at how much of its reading is the hook's own time."""
-        each = 2 * _seconds_a_call()
-        return {name: each * calls for name, calls in zip(self._names, self._calls_within)}
+    def bounds(self) -> dict[str, float]:
+        """For each clock, a generous guess at the hook's own time, and the least of its calls'."""
+        bare, hooked = _seconds_a_call()
+        bounds = {}
+        for name, (calls, extra) in zip(self._names, self._within):
+            bounds[name + OVERHEAD] = 2 * hooked * (calls + extra)
+            # To resume a generator costs less than a call.
+            bounds[name + BARE_CALLS] = bare * calls / 2
+        return bounds
 
     def lines(self) -> list[tuple[str, int]]:
         own = [
@@ -130,7 +137,7 @@ class Clocks:
     def _enter(self, frame: types.FrameType, watched: list[WatchedFunction]) -> Any:
         code, thread = frame.f_code, self._thread
         # So far it has cost as much again as a call elsewhere.
-        self._calls += 2
+        self._extra += 2
         # A comprehension or a lambda that a watched function runs is on that one's clock.
         caller = frame.f_back
         if code.co_name[0] == "<" and thread.running and caller and caller.f_trace:
@@ -158,7 +165,7 @@ class Clocks:
                 return None
             return within
 
-        self._calls += _CALLS_AN_ENTRY
+        self._extra += _CALLS_AN_ENTRY
         entered = thread.now()
         thread.in_project |= enters_project
         if clock is not None:
@@ -174,20 +181,28 @@ class Clocks:
             thread.running.pop()
         if entered_project is not None:
             self._seconds[0] += max(0.0, now - entered_project)
-            self._calls_within[0] = self._calls
+            self._within[0] = self._calls, self._extra
             thread.in_project = False
 
     def _charge(self, now: float) -> None:
         thread = self._thread
         if thread.running:
-            self._seconds[thread.running[-1]] += max(0.0, now - thread.since)
-            self._calls_within[thread.running[-1]] += self._calls - self._calls_charged
-        thread.since, self._calls_charged = now, self._calls
+            clock, (calls, extra) = thread.running[-1], self._within[thread.running[-1]]
+            self._seconds[clock] += max(0.0, now - thread.since)
+            self._within[clock] = (
+                calls + self._calls - self._charged[0],
+                extra + self._extra - self._charged[1],
+            )
+        thread.since, self._charged = now, (self._calls, self._extra)
 
 
 @functools.cache
-def _seconds_a_call() -> float:
-    """What the hook adds to a call that is none of the project's."""
-    clocks = Clocks({"functions": [], "project_clock": True, "generators": False}, "")
-    with clocks:
+def _seconds_a_call() -> tuple[float, float]:
+    """Of an empty function that is none of the project's: without the hook, and with it."""
+
+    def seconds() -> float:
         return min(timeit.repeat(lambda: None, timer=timing.now, repeat=5, number=100)) / 100
+
+    bare = seconds()
+    with Clocks({"functions": [], "project_clock": True, "generators": False}, ""):
+        return bare, seconds()
