@@ -17,14 +17,8 @@ from torchpace.measure.process import Stopped
 from torchpace.measure.workers import SideCase
 from torchpace.records import CaseVerdict, WorkChange
 from torchpace.stats.estimate import Reading
-from torchpace.worker.protocol import (
-    AT_IMPORT,
-    BARE_CALLS,
-    FIRST_CALL,
-    OVERHEAD,
-    PROJECT_CLOCK,
-    START_UP,
-)
+from torchpace.worker import protocol
+from torchpace.worker.protocol import AT_IMPORT, FIRST_CALL, PROJECT_CLOCK, START_UP
 
 Values = Mapping[SideCase, Mapping[str, float]]
 
@@ -144,11 +138,15 @@ def _less_overhead(pair: Values, clock: str) -> Values:
     if len(pair) < 2 or not all(clock in values for values in pair.values()):
         return {}
     quicker, slower = sorted(pair, key=lambda side: pair[side][clock])
-    overhead, bare = (
-        max(0, pair[slower].get(clock + bound, 0) - pair[quicker].get(clock + bound, 0))
-        for bound in (OVERHEAD, BARE_CALLS)
-    )
-    # The allowance is generous, and must not hide the calls themselves.
+
+    def added(calls: str, each: str) -> float:
+        more = pair[slower].get(clock + calls, 0) - pair[quicker].get(clock + calls, 0)
+        return max(0, more) * pair[slower].get(each, 0)
+
+    # The allowance is generous, and must not hide the calls themselves, of which a generator's
+    # resume is the cheapest.
+    overhead = 2 * added(protocol.HOOKED_CALLS, protocol.A_HOOKED_CALL)
+    bare = added(protocol.CALLS, protocol.A_CALL) / 2
     read = pair[slower][clock]
     seconds = min(read, max(pair[quicker][clock] + bare, read - overhead))
     return {quicker: pair[quicker], slower: {clock: seconds}}

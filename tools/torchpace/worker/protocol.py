@@ -27,10 +27,10 @@ OVERLAPPED = "to the device, from pinned memory"
 GPU_VARIABLE = "TORCHPACE_GPU"
 # Ends the name of a clock that runs as a test's module is imported.
 AT_IMPORT = " at import"
-# After a clock's name: the most of its reading that is the cost of taking it.
-OVERHEAD = " overhead"
-# After a clock's name: the least that its Python calls would take without the hook.
-BARE_CALLS = " bare calls"
+# After a clock's name: the Python calls within it, and as how many plain ones they cost its hook.
+CALLS, HOOKED_CALLS = " calls", " hooked calls"
+# Beside the clocks: the seconds of an empty call, without the hook and with it.
+A_CALL, A_HOOKED_CALL = "a call", "a hooked call"
 # After one of these counts' names: what doubling a call's input multiplies it by, in per cent.
 GROWTH = "_growth"
 ORDERED = "operators", "synchronisations", "flops", "moved_bytes", "peak_bytes"

@@ -151,7 +151,7 @@ class WholeTest(WholeRun):
         elsewhere = system.seconds_elsewhere() - before + _end_children()
         readings = {}
         if clocked:
-            readings = clocks.bounds()
+            readings = clocks.calls()
             for earlier in self._plugin.at_import(self._item):
                 clocks.include(earlier, protocol.AT_IMPORT)
         return {**sample, "clocks": readings | clocks.seconds(), "elsewhere": elsewhere}

@@ -17,9 +17,9 @@ import timeit
 import types
 from typing import Any
 
-from .. import origins, timing
+from .. import origins, protocol, timing
 from ..compat import torch
-from ..protocol import BARE_CALLS, OVERHEAD, PROJECT_CLOCK, SUITE, WatchedFunction, Watchlist
+from ..protocol import PROJECT_CLOCK, SUITE, WatchedFunction, Watchlist
 
 # To ask how long the thread has waited for a core takes microseconds, so a shorter gap is let be.
 _LEAST_WAIT = 2e-4
@@ -83,15 +83,12 @@ class Clocks:
                 seconds[name + suffix] = seconds.get(name + suffix, 0) + spent
         return seconds
 
-    def bounds(self) -> dict[str, float]:
-        """For each clock, a generous guess at the hook's own time, and the least of its calls'."""
-        bare, hooked = _seconds_a_call()
-        bounds = {}
+    def calls(self) -> dict[str, float]:
+        """What is needed to tell the hook's own time from each clock's reading."""
+        known = dict(zip((protocol.A_CALL, protocol.A_HOOKED_CALL), _seconds_a_call()))
         for name, (calls, extra) in zip(self._names, self._within):
-            bounds[name + OVERHEAD] = 2 * hooked * (calls + extra)
-            # To resume a generator costs less than a call.
-            bounds[name + BARE_CALLS] = bare * calls / 2
-        return bounds
+            known |= {name + protocol.CALLS: calls, name + protocol.HOOKED_CALLS: calls + extra}
+        return known
 
     def lines(self) -> list[tuple[str, int]]:
         own = [
