@@ -19,7 +19,7 @@ LIB = """
     def caching(x):
         cache.append(x + {caching})
     def varying(x):
-        return [x[:1] + {varying} for _ in range(random.SystemRandom().randrange(1, 60))]
+        return [x[:1] + 1 for _ in range(random.SystemRandom().randrange({varying}, 80, 2))]
     def steady(x):
         return x + 1
     def model():

@@ -29,7 +29,7 @@ PLACED: dict[str, Callable[[Profile], Sequence[Placed]]] = {
 # Bytes a call. A list that gains a number is no leak worth a failure.
 _LEAST_LEAK = 1024
 # Memory that has not stopped growing by one of these is a leak, and no cache.
-_MOST_CALLS, _MOST_SECONDS, _MOST_BYTES = 4096, 10.0, 1 << 30
+_MOST_CALLS, _MOST_SECONDS, _MOST_BYTES = 16_384, 10.0, 1 << 30
 _LARGER_BUFFER = 4
 _FIRST_CALLS, _FIRST_SECONDS, _FEWEST_LOOKS = 16, 0.1, 3
 # Each look collects garbage, so they grow longer. But a cache may fill within a long one, so only
