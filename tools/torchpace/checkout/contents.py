@@ -6,7 +6,7 @@ import functools
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from torchpace.checkout import layers, syntax
@@ -28,6 +28,19 @@ _VERSION_FILE = re.compile(r"(.*/)?_*(version|build_info)_*\.py")
 # A word that may name a file or a folder, in a path or an import.
 _NAME_IN_CODE = re.compile(r"""(?:["'/]|import |from )\.*([\w-]+)""")
 _MODULE = re.compile(r"((?:\w+/)*\w+)(?:\.py|(?:\.[\w-]+)?\.so)")
+
+
+class Namesakes:
+    """Finds the repository's paths from which an installed file may have come."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._by_basename = collections.defaultdict(list)
+        for path in paths:
+            self._by_basename[os.path.basename(path)].append(path)
+
+    def ending_in(self, name: str) -> list[str]:
+        paths = self._by_basename[os.path.basename(name)]
+        return [path for path in paths if f"/{path}".endswith(f"/{name}")]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,8 +93,7 @@ class Contents:
         if not in_checkout.startswith("../"):
             return in_checkout
         # The shortest path that ends in the name, as src/lib/a.py does in lib/a.py.
-        namesakes = self._tracked_by_basename[os.path.basename(name)]
-        matching = [path for path in namesakes if f"/{path}".endswith(f"/{name}")]
+        matching = self._namesakes.ending_in(name)
         # Folders of tests may be named after the packages that they test.
         outside_suite = [path for path in matching if not self._is_in_suite(path)]
         return min(outside_suite or matching, key=len, default=name)
@@ -100,11 +112,8 @@ class Contents:
         }
 
     @functools.cached_property
-    def _tracked_by_basename(self) -> collections.defaultdict[str, list[str]]:
-        paths = collections.defaultdict(list)
-        for path in self.tracked:
-            paths[os.path.basename(path)].append(path)
-        return paths
+    def _namesakes(self) -> Namesakes:
+        return Namesakes(self.tracked)
 
     def _is_generated(self, name: str, content: bytes) -> bool:
         source = self.source(name)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchpace.checkout import syntax
+from torchpace.checkout.contents import Namesakes
 from torchpace.checkout.git import Repository
 
 
@@ -46,16 +47,11 @@ def _sources(
     members: dict[str, bytes], checkout: Path, tracked: list[str]
 ) -> dict[str, str] | None:
     """The member that each path was copied to, where that is sure. None if any is no copy."""
-    namesakes: dict[str, list[str]] = {}
-    for path in tracked:
-        namesakes.setdefault(path.rpartition("/")[2], []).append(path)
-    sources = {}
+    namesakes, sources = Namesakes(tracked), {}
     for name, data in members.items():
         if name.endswith("/") or name.partition("/")[0].endswith(".dist-info"):
             continue
-        candidates = namesakes.get(name.rpartition("/")[2], ())
-        paths = [path for path in candidates if f"/{path}".endswith(f"/{name}")]
-        paths = [path for path in paths if _holds(checkout / path, data)]
+        paths = [path for path in namesakes.ending_in(name) if _holds(checkout / path, data)]
         if not paths:
             return None
         if len(paths) == 1:
