@@ -164,7 +164,7 @@ def test_only_a_noisy_pair_takes_further_turns(project):
     project.compare("--budget=0", "--measure-all", "--floor=1000%")
     calm, noisy = ((project.path.parent / f"calls {noise}").stat().st_size for noise in (0, 1))
     # The calls that make the record are the same for both.
-    assert noisy > calm + 10
+    assert noisy > calm + 20
 
 
 MISHAPS = {
