@@ -12,6 +12,7 @@ from torch.autograd import DeviceType
 from scratch import ROOT, as_side, run
 from torchpace import kit
 from torchpace.worker.probes import operators
+from torchpace.worker.probes.counts import Counts
 from torchpace.worker.probes.modules import Modules
 from torchpace.worker.probes.places import Places
 
@@ -117,6 +118,7 @@ def event(name, device, start, seconds, launcher=None):
         "start_thread_id": 99,
         "correlation_id": 1,
         "sequence_nr": -1,
+        "nbytes": 0,
         "linked_correlation_id": launcher.correlation_id() if launcher else 0,
         "is_user_annotation": name == "region",
     }
@@ -152,8 +154,8 @@ def test_operators_weigh_what_their_kernels_do_and_only_the_codes_waits_count(
 
     as_side(monkeypatch, tmp_path)
     marked = operators.LineMarks(Places(str(ROOT / "tests")), Modules())
-    totals = operators.Totals(marked)
-    totals.add(record(lambda: marked.run(call)), [], "cuda")
+    totals = operators.Totals(Counts())
+    totals.add(operators.Recording(record(lambda: marked.run(call)), marked), [], "cuda")
     profile = totals.profile()
     seconds = {row["name"]: round(row["seconds"]) for row in profile["operators"]}
     assert seconds == {"aten::matmul": 3, "aten::sum": 1, "aten::item": 0, "triton_poi_0": 2}

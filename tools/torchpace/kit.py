@@ -284,7 +284,7 @@ def device_in_use(device: str | None = None) -> str:
 def peak_bytes(call: Call, device: str | None = None) -> int:
     """The most tensor memory that the call holds at once, its result included."""
     if (device := device_in_use(device)) == "cpu":
-        return peak_of(events(call))
+        return max(itertools.accumulate((event.nbytes() for event in events(call)), initial=0))
     if not has_peak(device):
         raise RuntimeError(f"torch keeps no peak of the memory on {device}")
     before = device_bytes()
@@ -416,18 +416,15 @@ def quietly(call: Call) -> None:
         os.close(kept)
 
 
-_ON_CPU = torch._C._autograd.DeviceType.CPU
 _OPERATOR = re.compile(r"\w+::\w+")
 
 
 def outermost(events: list[Any]) -> list[list[Any]]:
-    """For each outermost operator, its own event and then the host's events within it."""
+    """For each outermost operator, its own event and then those within it. All are the host's."""
     operators: list[list[Any]] = []
     # By thread, its last operator and when that ended.
     running: dict[int, tuple[list[Any], int]] = {}
     for event in events:
-        if event.device_type() != _ON_CPU and event.name() != "[memory]":
-            continue
         thread = event.start_thread_id()
         if thread in running and event.start_ns() < running[thread][1]:
             running[thread][0].append(event)
@@ -435,11 +432,6 @@ def outermost(events: list[Any]) -> list[list[Any]]:
             operators.append([event])
             running[thread] = operators[-1], event.end_ns()
     return operators
-
-
-def peak_of(events: list[Any]) -> int:
-    sizes = (event.nbytes() for event in events if event.name() == "[memory]")
-    return max(itertools.accumulate(sizes, initial=0))
 
 
 # Skipping.

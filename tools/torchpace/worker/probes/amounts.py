@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -31,6 +32,8 @@ _MAY_DO_NOTHING = frozenset({
     "squeeze_", "_unsafe_view", "is_floating_point", "_has_compatible_shallow_copy_type",
 })  # fmt: skip
 _FORMULAS = {f"aten::{name}" for name in formulas.FLOPS}
+# The elements of each tensor argument, and the bytes of one.
+_Tensors = tuple[tuple[int, int], ...]
 
 
 class Amounts(NamedTuple):
@@ -45,16 +48,20 @@ def of(operator: list[Any]) -> Amounts:
     """An operator is its own event, then those within it."""
     allocated, flops, counted_until = 0, 0, 0
     for event in operator:
-        name = event.name()
-        if name == "[memory]":
-            allocated += max(0, event.nbytes())
-        elif name in _FORMULAS and event.start_ns() >= counted_until:
+        if size := event.nbytes():
+            allocated += size if size > 0 else 0
+        elif (name := event.name()) in _FORMULAS and event.start_ns() >= counted_until:
             flops += formulas.flops(name[6:], event.shapes(), event.concrete_inputs())
             counted_until = event.end_ns()
     name = operator[0].name().removeprefix("aten::")
     if not allocated and (name in _MAY_DO_NOTHING or torch.may_give_view(name)):
         return Amounts(is_launch=False)
-    tensors = _tensors(operator[0])
+    return _of_launch(name, _tensors(operator[0]), allocated, flops)
+
+
+# A long call is a loop, whose operators repeat.
+@functools.lru_cache(maxsize=4096)
+def _of_launch(name: str, tensors: _Tensors, allocated: int, flops: int) -> Amounts:
     read = [count * width for count, width in tensors]
     if not (flops or name in formulas.COPIES or name in formulas.GATHERS) and tensors:
         # One for each element, which a broadcast may have more of than any argument.
@@ -64,8 +71,7 @@ def of(operator: list[Any]) -> Amounts:
     return Amounts(True, flops, formulas.moved_bytes(name, read, allocated), allocated)
 
 
-def _tensors(event: Any) -> list[tuple[int, int]]:
-    """The elements of each tensor argument, and the bytes of one."""
+def _tensors(event: Any) -> _Tensors:
     tensors = []
     for shape, strides, dtype in zip(*torch.layouts_of(event), event.dtypes()):
         if dtype in _DTYPES:
@@ -73,7 +79,7 @@ def _tensors(event: Any) -> list[tuple[int, int]]:
         elif dtype == "TensorList":
             # The profiler does not say what type a list has.
             tensors.append((sum(map(math.prod, shape)), 4))
-    return tensors
+    return tuple(tensors)
 
 
 def dtype_name(name: str) -> str:

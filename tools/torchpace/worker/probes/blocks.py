@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -16,22 +15,20 @@ class Blocks(Generic[Block]):
         self.alive: dict[int, Block] = {}
         # The last of these is the one that made the peak.
         self.at_peak: list[Block] = []
-        self._held = self._peak = 0
 
     def add(
-        self, changes: list[Any], addresses: list[int], described: Callable[[Any], Block]
+        self, changes: list[Any], addresses: list[int], peak: Any, described: Callable[[Any], Block]
     ) -> None:
-        """Of a chunk's memory events, only those that are still needed get `described`."""
-        sizes = [event.nbytes() for event in changes]
-        held = list(itertools.accumulate(sizes, initial=self._held))
-        peak = held.index(max(held)) - 1 if max(held) > self._peak else None
-        self._held, self._peak = held[-1], max(self._peak, *held)
+        """Of a chunk's memory events, only those that are still needed get `described`.
+
+        `peak` is the one among them that set a new peak, if any did.
+        """
         new: dict[int, Any] = {}
-        for number, (event, size, address) in enumerate(zip(changes, sizes, addresses)):
-            if size > 0:
+        for event, address in zip(changes, addresses):
+            if event.nbytes() > 0:
                 new[address] = event
             elif new.pop(address, None) is None:
                 self.alive.pop(address, None)
-            if number == peak:
+            if event is peak:
                 self.at_peak = [*self.alive.values(), *map(described, new.values())]
         self.alive.update({address: described(event) for address, event in new.items()})

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from ..compat import torch
 from . import amounts, autograd, blocks, kernels, lines, waits
+from .counts import Counts
 from .modules import Modules
 from .places import Places
 from .stacks import Frames, Stacks
@@ -55,6 +56,8 @@ class LineMarks:
         self.steps: list[lines.CallSite] = []
         # Once the call or a chunk of it has ended, the first node that autograd did not make.
         self.unused_node = 0
+        # By its number, the position that made each of autograd's nodes. Each chunk adds its own.
+        self.nodes: dict[int, lines.Position] = {}
         self._following: lines.Following | None = None
 
     @contextlib.contextmanager
@@ -109,15 +112,10 @@ class LineMarks:
 
 
 class Recording:
-    """The profiler's events for a marked call, or for one chunk of it.
+    """The profiler's events for a marked call, or for one chunk of it."""
 
-    `nodes` has the position that made each autograd node. This chunk's are added to it.
-    """
-
-    def __init__(
-        self, everything: list[Any], call: LineMarks, nodes: dict[int, lines.Position]
-    ) -> None:
-        self.stack, self._nodes = call.stack, nodes
+    def __init__(self, everything: list[Any], call: LineMarks) -> None:
+        self.stack, self._nodes = call.stack, call.nodes
         # The host's events.
         self.events: list[Any] = []
         self._times: list[int] = []
@@ -132,24 +130,31 @@ class Recording:
                 self._positions.append(call.positions[int(name[len(_MARK) :])])
             else:
                 self.events.append(event)
-        self._kernels = kernels.Kernels(everything)
         self._passes = autograd.Passes(self.events, call.unused_node)
-        nodes.update({node: self._position(event) for node, event in self._passes.makers.items()})
+        for node, event in self._passes.makers.items():
+            self._nodes[node] = self._position(event)
         # Each is its own event, then those within it.
         self.operators: list[list[Any]] = torch.kit().outermost(self.events)
         self._starts = [events[0].start_ns() for events in self.operators]
+        launched = kernels.Kernels(everything)
+        # The operators, and then the kernels that none launched: a name, events and seconds.
+        self._timed = [(each[0].name(), each, launched.seconds(each)) for each in self.operators]
+        self._timed += launched.outside(self.operators, self.events)
+
+    def _step(self, event: Any) -> tuple[lines.Position, int]:
+        """The position that was running as the event began, and when it was left."""
+        mark = bisect.bisect_left(self._times, event.start_ns())
+        return (self._positions[mark], self._times[mark]) if mark < len(self._times) else (None, 0)
 
     def _position(self, event: Any) -> lines.Position:
-        following = bisect.bisect_left(self._times, event.start_ns())
-        return self._positions[following] if following < len(self._times) else None
+        return self._step(event)[0]
 
     def _source(self, event: Any) -> tuple[lines.Position, bool]:
         """What Python runs within a backward pass, as a checkpoint or a hook does, is its own."""
-        position, node = self._position(event), self._passes.node_at(event.start_ns())
+        (position, left), node = self._step(event), self._passes.node_at(event.start_ns())
         if node is None:
             return position, False
-        following = bisect.bisect_left(self._times, event.start_ns())
-        ends_within = position and self._passes.node_at(self._times[following]) == node
+        ends_within = self._passes.node_at(left) == node
         is_own = position and (position.module or (position.line and ends_within))
         return position if is_own else self._nodes.get(node, position), True
 
@@ -158,13 +163,12 @@ class Recording:
         module = position.module.path if position and position.module else ""
         return Origin(self.stack(position), module, backward)
 
-    def _timed(self) -> list[tuple[str, list[Any], float]]:
-        timed = [(each[0].name(), each, self._kernels.seconds(each)) for each in self.operators]
-        return [*timed, *self._kernels.outside(self.operators, self.events)]
-
-    def add_operators(self, rows: dict[tuple[object, ...], dict[str, Any]]) -> None:
-        """Calls that differ only in their amounts share a row."""
-        for name, events, seconds in self._timed():
+    def add_operators(
+        self, rows: dict[tuple[object, ...], dict[str, Any]], counted: list[amounts.Amounts]
+    ) -> None:
+        """Calls that differ only in their amounts share a row. `counted` are the operators'."""
+        outside = (amounts.of(events) for _, events, _ in self._timed[len(counted) :])
+        for (name, events, seconds), work in zip(self._timed, [*counted, *outside]):
             own = events[0]
             tensors = [
                 (shape, amounts.dtype_name(dtype))
@@ -183,7 +187,6 @@ class Recording:
                 "touches": _floats(events),
             }
             row = rows.setdefault(tuple(key.values()), key | dict.fromkeys(_AMOUNTS, 0))
-            work = amounts.of(events)
             added = 1, work.is_launch, seconds, work.allocated, work.flops, work.moved
             for amount, more in zip(_AMOUNTS, added):
                 row[amount] += more
@@ -198,7 +201,7 @@ class Recording:
         """A backward operator goes under the line that started the pass, by its forward modules."""
         for events in self.operators:
             stacks.in_operators[self._position(events[0])] += events[0].duration_ns() / 1e9
-        for name, events, seconds in self._timed():
+        for name, events, seconds in self._timed:
             if position := self._position(events[0]):
                 source, backward = self._source(events[0])
                 frames = stacks.of(position)
@@ -210,29 +213,24 @@ class Recording:
 
 
 class Totals:
-    """The parts of a profile that the events give, added up over a marked call's chunks."""
+    """Counts a marked call's chunks, and adds up the parts of a profile that their events give."""
 
-    def __init__(self, call: LineMarks) -> None:
-        self._call = call
-        self._nodes: dict[int, lines.Position] = {}
+    def __init__(self, counts: Counts) -> None:
+        self._counts = counts
         self._rows: dict[tuple[object, ...], dict[str, Any]] = {}
-        self._waits, self._waited = waits.Waits(), collections.Counter[Origin]()
+        self._waited = collections.Counter[Origin]()
         self._blocks = blocks.Blocks[Block]()
         self._allocated = self._compiled_regions = 0
-        self.stacks = Stacks()
 
-    def add(self, everything: list[Any], addresses: list[int], device: str) -> Recording:
-        recording = Recording(everything, self._call, self._nodes)
+    def add(self, recording: Recording, addresses: list[int], device: str) -> None:
         events = recording.events
-        recording.add_operators(self._rows)
-        recording.add_stacks(self.stacks)
-        waited = self._waits.among(events, recording.operators, device)
-        self._waited.update(map(recording.origin, waited))
+        chunk = self._counts.add(events, recording.operators, device)
+        recording.add_operators(self._rows, chunk.amounts)
+        self._waited.update(map(recording.origin, chunk.waits))
         changes = [event for event in events if event.name() == "[memory]"]
-        self._blocks.add(changes, addresses, recording.block)
+        self._blocks.add(changes, addresses, chunk.peak, recording.block)
         self._allocated += allocated(changes)
         self._compiled_regions += sum(e.name().startswith("Torch-Compiled Region") for e in events)
-        return recording
 
     def profile(self) -> dict[str, Any]:
         at_peak = self._blocks.at_peak
@@ -242,11 +240,11 @@ class Totals:
                 {**origin._asdict(), "amount": count} for origin, count in self._waited.items()
             ],
             "allocated": self._allocated,
+            "peak_bytes": self._counts.peak,
             "peak_at": at_peak[-1].origin._asdict() if at_peak else None,
             "at_peak": _by_maker(at_peak),
             "kept": _by_maker(self._blocks.alive.values()),
             "compiled_regions": self._compiled_regions,
-            **self._call.profile(),
         }
 
 
@@ -270,7 +268,7 @@ def on_host(everything: list[Any], cuda: bool) -> list[Any]:
 
 
 def allocated(events: list[Any]) -> int:
-    return sum(max(0, event.nbytes()) for event in events if event.name() == "[memory]")
+    return sum(max(0, event.nbytes()) for event in events)
 
 
 def _floats(events: list[Any]) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from typing import Any
 from .. import gpu
 from ..compat import torch
 from . import dynamo, lines, memory, operators, python_calls, stacks, work
+from .counts import Counts
 from .modules import Modules
 from .places import Places
 from .work import Fresh
@@ -67,14 +68,14 @@ def _torch(
     torch.require_supported()
     kit, device = torch.kit(), torch.kit().device_in_use()
     options = {"record_shapes": True, "use_device": "cuda" if device == "cuda" else None}
-    peak = None
+    on_device = {}
     if not profiles_itself:
         # This run also pays for the profiler's start.
         counts = work.record(fresh()).get("counts", {})
         if counts.get("operators", 0) > work.MOST_PLACED:
             return work.record(fresh(), places).get("profile", {})
         if device != "cpu" and kit.has_peak(device):
-            peak = kit.peak_bytes(fresh())
+            on_device["peak_bytes"] = kit.peak_bytes(fresh())
     runs = []
     for _ in _repeats(_FLAMES if timed else 1, _FLAME_SECONDS):
         unmarked, call = fresh(), operators.LineMarks(places, Modules())
@@ -83,13 +84,16 @@ def _torch(
                 call.run(unmarked)
             else:
                 kit.events(functools.partial(call.run, unmarked), **options)
-        totals = operators.Totals(call)
-        recording = totals.add(torch.events_of(results), torch.addresses_of(results), device)
-        runs.append(totals.stacks)
+        recording = operators.Recording(torch.events_of(results), call)
+        runs.append(stacks.Stacks())
+        recording.add_stacks(runs[-1])
         runs[-1].add_python(call.steps)
+    totals = operators.Totals(Counts())
+    totals.add(recording, torch.addresses_of(results), device)
     profile = {
         **totals.profile(),
-        "peak_bytes": kit.peak_of(recording.events) if peak is None else peak,
+        **call.profile(),
+        **on_device,
         "stacks": stacks.least(runs) if timed else [],
         "fallbacks": kit.fallbacks(),
     }

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import itertools
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .. import formulas, gpu, seeding, system, timing
+from .. import gpu, seeding, system, timing
 from ..compat import torch
 from ..failures import in_words
 from ..protocol import Retained, Work
-from . import amounts, dynamo, operators, stacks, tracing, waits
+from . import dynamo, operators, stacks, tracing, waits
 from .chunks import ChunkedProfiler
+from .counts import Counts
 from .modules import Modules
 from .places import Places
 
@@ -23,7 +23,6 @@ Fresh = Callable[[], Callable[[], object]]
 
 # The operators of a longer call are all counted, but only so many get their lines and shapes.
 MOST_PLACED = 50_000
-_SUMS = "operators", "allocated_bytes", "synchronisations", "flops", "moved_bytes"
 # Past so many bytes of tensors, garbage is collected during the call too.
 _MOST_UNCOLLECTED = 1 << 30
 # A call that takes longer than this is warmed up less.
@@ -114,12 +113,10 @@ class _Recorder:
     def __init__(self, places: Places | None, cuda: bool, midway: bool) -> None:
         self._cuda, self._midway = cuda, midway
         self._marked = operators.LineMarks(places, Modules(), self._hold) if places else None
-        self._totals = operators.Totals(self._marked) if self._marked else None
+        self._counts, self._stacks = Counts(), stacks.Stacks()
+        self._totals = operators.Totals(self._counts)
         interrupted = self._marked.interrupted if self._marked else contextlib.nullcontext
         self._profiler = ChunkedProfiler(self._digest, interrupted, bool(places), cuda)
-        self._counts = dict.fromkeys(_SUMS, 0)
-        self._held = self._peak = self._calls = 0
-        self._waits = waits.Waits()
 
     def _hold(self, marking: bool) -> None:
         self._profiler.may_end_chunk = not marking
@@ -132,24 +129,15 @@ class _Recorder:
 
     def _digest(self, results: Any) -> int:
         everything, device = torch.events_of([results]), torch.kit().device_in_use()
-        if self._totals and self._profiler.placing:
-            recording = self._totals.add(everything, torch.addresses_of([results]), device)
-            events, outermost = recording.events, recording.operators
+        if self._marked and self._profiler.placing:
+            recording = operators.Recording(everything, self._marked)
+            recording.add_stacks(self._stacks)
+            self._totals.add(recording, torch.addresses_of([results]), device)
         else:
             events = operators.on_host(everything, self._cuda)
-            outermost = torch.kit().outermost(events)
-        sizes = [event.nbytes() for event in events if event.name() == "[memory]"]
-        held = list(itertools.accumulate(sizes, initial=self._held))
-        self._held, self._peak = held[-1], max(self._peak, *held)
-        self._counts["allocated_bytes"] += sum(size for size in sizes if size > 0)
-        self._counts["synchronisations"] += len(self._waits.among(events, outermost, device))
-        for work in map(amounts.of, outermost):
-            self._counts["operators"] += work.is_launch
-            self._counts["flops"] += work.flops
-            self._counts["moved_bytes"] += work.moved
-        self._calls += len(outermost)
-        self._profiler.placing &= self._calls < MOST_PLACED
-        if self._held > _MOST_UNCOLLECTED:
+            self._counts.add(events, torch.kit().outermost(events), device)
+        self._profiler.placing &= self._counts.calls < MOST_PLACED
+        if self._counts.held > _MOST_UNCOLLECTED:
             gc.collect(0)
         return len(everything)
 
@@ -157,19 +145,15 @@ class _Recorder:
         if error := self._profiler.error:
             version = torch.loaded().__version__
             return {"counts": {}, "problem": f"torch {version}'s profiler: {in_words(error)}"}
-        work = Work(counts=dict(self._counts))
-        if torch.kit().device_in_use() == "cpu":
-            work["counts"]["peak_bytes"] = self._peak
-        work["counts"]["kept_bytes"] = max(0, self._held)
-        work["counts"]["cost"] = formulas.cost(
-            *(self._counts[name] for name in ("operators", "flops", "moved_bytes"))
-        )
-        if self._marked and self._totals:
-            self._totals.stacks.add_python(self._marked.steps)
+        work = Work(counts=self._counts.by_name())
+        if torch.kit().device_in_use() != "cpu":
+            del work["counts"]["peak_bytes"]
+        if self._marked:
+            self._stacks.add_python(self._marked.steps)
             work["profile"] = {
                 **self._totals.profile(),
-                "peak_bytes": self._peak,
-                "stacks": stacks.least([self._totals.stacks]),
+                **self._marked.profile(),
+                "stacks": stacks.least([self._stacks]),
             }
             if not self._profiler.placing:
                 # What was alive when the placing ended may have been freed since.
