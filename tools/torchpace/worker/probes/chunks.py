@@ -17,9 +17,9 @@ from typing import Any
 
 from ..compat import torch
 
-# A chunk's length, in seconds of this process's own computing. The longest holds 200 MiB of the
+# A chunk's length, in seconds of this process's own computing. The longest holds 100 MiB of the
 # quickest operators' events. A GPU's profiler is slow to start, so its chunks are longer.
-_SHORTEST_CHUNK, _LONGEST_CHUNK, _LONGEST_ON_GPU = 0.001, 0.02, 0.4
+_SHORTEST_CHUNK, _LONGEST_CHUNK, _LONGEST_ON_GPU = 0.001, 0.008, 0.4
 # So few stay in the processor's cache, which halves what each costs.
 _EVENTS_A_CHUNK = 2000
 
