@@ -1,11 +1,16 @@
 """The recorder of work: exact at any length, and never silent about what it could not count."""
 
+import functools
+import sys
+import types
+
 import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from libraries import LAX, OPTIONS, library, states
 from scratch import ROOT, as_side
+from torchpace import kit
 from torchpace.worker.probes import chunks, work
 from torchpace.worker.probes.places import Places
 
@@ -36,9 +41,10 @@ def test_neither_counts_nor_lines_depend_on_where_the_profilers_chunks_end(monke
         work._Recorder, "_digest", lambda *given: digested.append(1) or digest(*given)
     )
     whole = recorded(600)
-    assert len(digested) == 1
+    # The second has what the first held back.
+    assert len(digested) == 2
     assert recorded(0.001) == whole
-    assert len(digested) > 3
+    assert len(digested) > 6
     assert whole[0]["synchronisations"] == 100
     assert "aten::mul" in [block["operator"] for block in whole[2]]
 
@@ -70,6 +76,64 @@ def test_no_chunk_ends_within_an_operator_that_calls_python(monkeypatch, scripte
         monkeypatch.setattr(chunks, "_LONGEST_CHUNK", seconds)
         counts.append(work.record(lambda: function(torch.ones(8, requires_grad=True)))["counts"])
     assert counts[-1] == counts[-2]
+
+
+# Before Python 3.11, a code object does not say which class it is of.
+NAMED = sys.version_info >= (3, 11)
+
+
+def long(x):
+    for _ in range(60):
+        x = torch.nn.functional.relu(x + sum(range(100_000)) * 0.0)
+    return x.sum()
+
+
+def in_scope(name):
+    return lambda x: torch.autograd.profiler.record_function(name)(long)(x).item()
+
+
+def in_closure(x):
+    torch.optim.SGD([x]).step(lambda: long(x))
+
+
+def in_loader(x):
+    next(iter(torch.utils.data.DataLoader([0], collate_fn=lambda _: long(x).item())))
+
+
+def in_package_named_torch(x):
+    types.FunctionType(long.__code__.replace(co_filename="/lib/torch/cells/long.py"), globals())(x)
+
+
+@pytest.mark.parametrize(
+    ("call", "is_split"),
+    [
+        (lambda x: torch.autograd.gradcheck(long, x), True),
+        (torch.func.vmap(torch.func.grad(long)), True),
+        (lambda x: torch.utils.checkpoint.checkpoint(long, x, use_reentrant=False), NAMED),
+        (in_scope("training"), True),
+        (in_scope("mine::fused"), False),
+        (in_closure, True),
+        (in_loader, True),
+        (in_package_named_torch, True),
+    ],
+)
+def test_chunks_end_within_torchs_helpers_and_scopes_and_change_no_count(
+    monkeypatch, call, is_split
+):
+    def counted(seconds):
+        x = torch.ones(1, dtype=torch.float64, requires_grad=True)
+        monkeypatch.setattr(chunks, "_LONGEST_CHUNK", seconds)
+        sizes.clear()
+        return work.of_fresh(lambda: lambda: call(x))["counts"]
+
+    sizes, digest = [], work._Recorder._digest
+    monkeypatch.setattr(
+        work._Recorder, "_digest", lambda *given: sizes.append(digest(*given)) or sizes[-1]
+    )
+    counted(600)
+    whole, longest = counted(600), max(sizes)
+    assert counted(0.001) == whole
+    assert (max(sizes) < 0.8 * longest) == is_split
 
 
 def test_a_backward_pass_written_in_python_has_its_own_lines(monkeypatch, tmp_path):
@@ -162,3 +226,60 @@ def test_what_outlives_a_call_is_counted_and_what_only_awaits_the_collector_is_n
         kept.append(torch.ones(100))
 
     assert work.record(call)["counts"]["kept_bytes"] == 400
+
+
+def halved(x):
+    for _ in range(10):
+        x = x * 0.5
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize(
+    "call",
+    [
+        torch.func.vmap(lambda x: halved(x) or x),
+        torch.func.grad(lambda x: halved(x.detach()) or x.sum()),
+        torch.func.functionalize(halved),
+        lambda x: halved(x.to_sparse_csr()),
+    ],
+)
+def test_tensors_that_the_profiler_holds_back_are_neither_kept_nor_in_the_peak(call):
+    call = functools.partial(call, torch.ones(4, 1000))
+    call()
+    counts = work.of_fresh(lambda: call)["counts"]
+    assert counts["kept_bytes"] == 0
+    assert counts["peak_bytes"] == kit.peak_bytes(call) < counts["allocated_bytes"] / 2
+
+
+MAPPED = """
+    import torch
+    def steps(row):
+        seen = []
+        for _ in range(10):
+            row = row.sin()
+            seen = [row]
+        return seen[-1]
+    def work(x):
+        return torch.vmap(steps)(x)
+"""
+USERS = {
+    "tests/test_it.py": "import lib, torch\ndef test_it():\n    lib.work(torch.ones(8, 8192))",
+    "train.py": """
+        import lib, torch
+        weight = torch.ones(1, requires_grad=True)
+        optimiser = torch.optim.SGD([weight])
+        for _ in range(3):
+            lib.work(torch.ones(8, 8192))
+            optimiser.step()
+    """,
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suite", [["--tests=tests"], ["--command=python train.py", "--steps=3"]])
+def test_tensors_that_are_held_under_vmap_fail_the_check(tmp_path, suite):
+    project = library(tmp_path / "lib", {"lib.py": MAPPED, **USERS})
+    project.write({"lib.py": MAPPED.replace("seen = [row]", "seen += [row]")})
+    data, _ = project.compare(*suite, "--python", sys.executable, "--no-timing", status=1)
+    peaks = {(row["base"], row["head"]) for row in data["work"] if row["counter"] == "peak_bytes"}
+    assert (3 << 18, 11 << 18) in peaks

@@ -246,6 +246,8 @@ class Work(Traced, total=False):
     profile: ProfileData
     # Why torch's work could not be counted, if that is torchpace's failing.
     problem: str
+    # Whether the profiler held tensors back, so that the peak takes a run of its own.
+    held_back: bool
     # The functions that were run in another process, beyond the worker's own trace.
     ran: list[tuple[str, int]]
     # Whether those are all: the program started no thread or process of its own.

@@ -13,7 +13,7 @@ import socket
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from asv_runner.benchmarks._maxrss import get_maxrss
 
@@ -215,6 +215,14 @@ class _Script(Runnable):
         return {"places": [], **seen.get("profile", {}), "functions": seen["functions"]}
 
     def _observe(self, placed: bool) -> dict[str, Any]:
+        seen = self._run_observed(placed)
+        work.with_peak(
+            cast(protocol.Work, seen), lambda: self._run_observed(False, bytes_only=True)["counts"]
+        )
+        self._seen = seen if placed else self._seen
+        return seen
+
+    def _run_observed(self, placed: bool, bytes_only: bool = False) -> dict[str, Any]:
         """One run gives the functions that it runs, a step's calls, and the warm steps' work."""
         # A simulation's Python calls are mostly its own.
         is_real = not gpu.is_simulated()
@@ -245,15 +253,15 @@ class _Script(Runnable):
                 run.send({**python, **gpu.with_highest_peak(_mean_step(recorded))})
                 run.receive()
             if step >= unrecorded:
-                recording = work.recording(places if placed else None, cold=True, midway=True)
+                recording = work.recording(
+                    places if placed else None, cold=True, midway=True, bytes_only=bytes_only
+                )
                 recorded.append(this_step.enter_context(recording))
             if placed:
                 profiler.enable()
 
         with contextlib.closing(_Run(start, at_step)) as run:
-            seen = run.receive()
-        self._seen = seen if placed else self._seen
-        return seen
+            return run.receive()
 
 
 def _mean_step(steps: Sequence[protocol.Work]) -> protocol.Work:
@@ -262,6 +270,7 @@ def _mean_step(steps: Sequence[protocol.Work]) -> protocol.Work:
         return step
     mean = max(steps, key=lambda step: step["counts"].get("cost", 0)).copy()
     mean["counts"] = counts = dict(steps[-1]["counts"])
+    mean["held_back"] = any(step.get("held_back") for step in steps)
     for name in counts.keys() - _OF_THE_LAST:
         values = [step["counts"].get(name, 0) for step in steps]
         counts[name] = max(values) if name in _PEAKS else math.ceil(sum(values) / len(values))

@@ -9,6 +9,7 @@ from typing import Any
 from .. import protocol, timing
 from ..failures import Failed
 from ..probes.once import Probe
+from ..probes.work import with_peak
 from .base import Runnable
 
 # A worker times a longer run only once. Another round is then worth more than another turn.
@@ -58,14 +59,14 @@ class WholeRun(Runnable):
 
     def record(self, placed: bool) -> protocol.Work:
         seen = self.observe("placed" if placed else "counts")
-        work = protocol.Work(counts=seen.get("counts", {}))
+        work = protocol.Work(counts=seen.get("counts", {}), held_back=seen.get("held_back", False))
         if "profile" in seen:
             work["profile"] = seen["profile"]
         if "problem" in seen:
             work["problem"] = seen["problem"]
         if placed:
             self._placed = work
-        return work
+        return with_peak(work, lambda: self.observe("bytes").get("counts", {}))
 
     def profile(self, request: protocol.TakeProfile) -> protocol.ProfileData:
         python = {name: self.calls().get(name, []) for name in ("functions", "imports")}

@@ -9,6 +9,7 @@ import os
 import re
 import runpy
 import sys
+import threading
 import types
 from collections.abc import Iterator
 from typing import Any
@@ -26,8 +27,10 @@ WRAPPED = {"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
 GRAPH_BREAK_LOGS = [
     f"torch._dynamo.{name}.__graph_breaks" for name in ("symbolic_convert", "convert_frame")
 ]
-# These of torch's files call the user's code with no operator or profiled scope open around it.
-_PLAIN_CALLERS = re.compile(r"/torch/(nn/modules/\w+|utils/_contextlib)\.py$")
+# torch's eager code. The rest, such as its compilers, may hold an event open where none can see it.
+_EAGER = re.compile(
+    r"(\w+|(amp|distributions|nn|optim|testing|utils)/.+|(_functorch|autograd)/(?!profiler)\w+)\.py"
+)
 
 
 def loaded() -> Any:
@@ -95,12 +98,12 @@ def backward_on_this_thread() -> None:
 # The profiler.
 
 
-def start_profiler(cuda: bool) -> Any:
+def start_profiler(cuda: bool, shapes: bool) -> Any:
     # torch.profiler wraps this class, and imports Inductor to do it, which takes seconds.
     profiler = loaded().autograd.profiler.profile(
         profile_memory=True,
         use_kineto=True,
-        record_shapes=True,
+        record_shapes=shapes,
         use_device="cuda" if cuda else None,
     )
     kit().quietly(profiler.__enter__)
@@ -186,19 +189,22 @@ def overheard() -> Iterator[list[Any]]:
 
 
 @contextlib.contextmanager
-def open_scopes() -> Iterator[set[int]]:
-    """The `record_function` blocks that have been entered and not yet left."""
-    scopes: set[int] = set()
-    kind = loaded().autograd.profiler.record_function
+def open_scopes() -> Iterator[list[Any]]:
+    """The `record_function` blocks that this thread has entered and not yet left, in order."""
+    scopes: list[Any] = []
+    kind, thread = loaded().autograd.profiler.record_function, threading.get_ident()
     enter, leave = kind.__enter__, kind.__exit__
 
     def entering(self: Any) -> Any:
-        scopes.add(id(self))
-        return enter(self)
+        entered = enter(self)
+        if threading.get_ident() == thread:
+            scopes.append(self)
+        return entered
 
     def leaving(self: Any, *error: object) -> Any:
+        if self in scopes:
+            scopes.remove(self)
         leave(self, *error)
-        scopes.discard(id(self))
 
     kind.__enter__, kind.__exit__ = entering, leaving
     try:
@@ -210,12 +216,21 @@ def open_scopes() -> Iterator[set[int]]:
 def is_between_operators(frame: types.FrameType | None) -> bool:
     """An event that ends after its profiler has been replaced writes to memory that is freed."""
     while frame:
-        file = frame.f_code.co_filename
-        if "/torch/" in file and not _PLAIN_CALLERS.search(file):
+        if _may_hold_event(frame.f_code):
             return False
         frame = frame.f_back
     # An operator may call Python with no frame of torch's between, as with a hook or TorchScript.
     return not any(library.startswith("libtorch") for library in system.libraries_on_stack())
+
+
+def _may_hold_event(code: types.CodeType) -> bool:
+    file, package = code.co_filename, os.path.join(os.path.dirname(loaded().__file__), "")
+    if not file.startswith(package):
+        # `open_scopes` may be halfway through listing one.
+        return file == __file__
+    # torch's eager code calls through this wrapper, to keep Dynamo out.
+    turns_dynamo_off = getattr(code, "co_qualname", "").startswith("DisableContext.")
+    return not (turns_dynamo_off or _EAGER.fullmatch(file, len(package)))
 
 
 # Autograd, modules and compilers.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import inspect
 from collections.abc import Callable
@@ -57,7 +58,7 @@ class GrownCall(Runnable):
             trial["answer"] = self._fingerprint(result)
             del call, result
             if request.counted:
-                recorded = work.record(self._fresh(request.growth))
+                recorded = work.of_fresh(lambda: self._fresh(request.growth))
                 trial["counts"], trial["error"] = recorded["counts"], recorded.get("problem", "")
         except Exception as error:
             trial["error"] = in_words(error)
@@ -97,10 +98,8 @@ class GrownCall(Runnable):
         self._fresh()()
 
     def record(self, placed: bool) -> protocol.Work:
-        call = self._fresh()
-        first = work.record(call, Places(self._suite) if placed else None)
+        first = work.of_fresh(self._fresh, Places(self._suite) if placed else None)
         if (counts := first["counts"]) and "problem" not in first:
-            del call
             counts |= self._from_call_to_call()
             results = arguments.tensors_in(self._fresh()(), self._suite)
             counts["result_bytes"] = sum(each.numel() * each.element_size() for each in results)
@@ -138,8 +137,9 @@ class GrownCall(Runnable):
         series = [largest]
         for factor in filter(None, (self._growth["factor"] // 2, self._growth["factor"] // 4)):
             smaller: protocol.Growth = {**self._growth, "factor": factor}
-            self._fresh(smaller)()
-            series.insert(0, work.record(self._fresh(smaller))["counts"])
+            fresh = functools.partial(self._fresh, smaller)
+            fresh()()
+            series.insert(0, work.of_fresh(fresh)["counts"])
         if len(series) < 2:
             return {}
         return {
@@ -152,7 +152,7 @@ class GrownCall(Runnable):
         if request.folder or request.quantity == "time":
             return profile.take(self._fresh, self._suite, request.quantity, request.folder)
         self.first_call()
-        return work.record(self._fresh(), Places(self._suite)).get("profile", {"places": []})
+        return work.of_fresh(self._fresh, Places(self._suite)).get("profile", {"places": []})
 
     def value(self, attributes: dict[str, float]) -> protocol.Value:
         return {"value": self.sample(1)["seconds"]}

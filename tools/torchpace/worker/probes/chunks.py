@@ -3,6 +3,10 @@
 The profiler keeps every event until it stops, and then needs kilobytes for each. So a long call is
 profiled in chunks, each of which is digested and dropped. Neither the counts nor their lines
 depend on where the chunks end.
+
+To record shapes, the profiler keeps a weak reference to each argument. That holds back the memory
+of a tensor that wraps others, as those of `torch.func` and the compressed sparse ones do, until the
+chunk is dropped. Those releases are digested too, but the peak must come from a run with no shapes.
 """
 
 from __future__ import annotations
@@ -16,6 +20,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..compat import torch
+from . import waits
 
 # A chunk's length, in seconds of this process's own computing. The longest holds 100 MiB of the
 # quickest operators' events. A GPU's profiler is slow to start, so its chunks are longer.
@@ -36,14 +41,18 @@ class ChunkedProfiler:
         interrupted: Callable[[], contextlib.AbstractContextManager[None]],
         placing: bool,
         cuda: bool,
+        shapes: bool,
     ) -> None:
         self._digest, self._interrupted, self._cuda = digest, interrupted, cuda
+        self._shapes = shapes
+        # Whether some tensor outlived its last use only because of the profiler.
+        self.held_back = False
         # These may be changed while the call runs.
         self.placing, self.may_end_chunk = placing, True
         # What went wrong with the profiler or its results, which is not the call's fault.
         self.error: Exception | None = None
         self._profiler: Any = None
-        self._scopes: set[int] = set()
+        self._scopes: list[Any] = []
         self._seconds = _LONGEST_ON_GPU if cuda else _LONGEST_CHUNK
 
     @contextlib.contextmanager
@@ -72,14 +81,14 @@ class ChunkedProfiler:
             signal.signal(signal.SIGVTALRM, earlier or signal.SIG_IGN)
 
     def _tick(self, _: int, frame: types.FrameType | None) -> None:
-        if not (self._profiler and self.may_end_chunk) or self._scopes:
+        if not (self._profiler and self.may_end_chunk) or any(map(_is_counted, self._scopes)):
             return
         if not torch.is_between_operators(frame):
             return
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         tracer = sys.gettrace()
         sys.settrace(None)
-        with self._interrupted():
+        with self._interrupted(), self._outside_scopes():
             events = self._stop()
             self._start()
         if not self._cuda:
@@ -89,16 +98,42 @@ class ChunkedProfiler:
         sys.settrace(tracer if self.placing else None)
         signal.setitimer(signal.ITIMER_VIRTUAL, self._seconds, _SHORTEST_CHUNK)
 
+    @contextlib.contextmanager
+    def _outside_scopes(self) -> Iterator[None]:
+        """A scope cannot outlive its profiler, so each chunk gets a part of it."""
+        scopes = list(self._scopes)
+        for scope in reversed(scopes):
+            scope.__exit__(None, None, None)
+        yield
+        for scope in scopes:
+            scope.__enter__()
+
     def _start(self) -> None:
         try:
-            self._profiler = None if self.error else torch.start_profiler(self._cuda)
+            if not self.error:
+                self._profiler = torch.start_profiler(self._cuda, self._shapes)
         except Exception as error:
             self.error = error
 
     def _stop(self) -> int:
         profiler, self._profiler = self._profiler, None
+        if not profiler:
+            return 0
         try:
-            return self._digest(torch.stop_profiler(profiler)) if profiler else 0
+            results = torch.stop_profiler(profiler)
+            releasing = torch.start_profiler(cuda=False, shapes=False)
+            try:
+                events = self._digest(results)
+                del profiler, results
+            finally:
+                released = torch.stop_profiler(releasing)
+            self.held_back |= self._digest(released) > 0
+            return events
         except Exception as error:
             self.error = error
             return 0
+
+
+def _is_counted(scope: Any) -> bool:
+    """Whether it stands for a wait or is named as an operator is, so that two parts count twice."""
+    return scope.name in waits.COUNTED_SCOPES or "::" in scope.name

@@ -20,14 +20,15 @@ from ..failures import Failed, Refused
 from . import imports, python_calls, tracing, work
 from .places import Places
 
-# Its imports; those and its Python calls; its counts; or those, each with its lines.
-Probe = Literal["imports", "calls", "counts", "placed"]
+# Its imports; those and its Python calls; its counts; those, each with its lines; or its bytes.
+Probe = Literal["imports", "calls", "counts", "placed", "bytes"]
 
 
 def observe(probe: Probe, call: Callable[[], object], suite: str) -> dict[str, Any]:
     if probe == "calls":
         return calls(lambda profiler: profiler.runcall(call), suite)
-    return {**work.record(call, Places(suite) if probe == "placed" else None, cold=True)}
+    places = Places(suite) if probe == "placed" else None
+    return {**work.record(call, places, cold=True, bytes_only=probe == "bytes")}
 
 
 def of_program(probe: Probe, call: Callable[[], object], suite: str) -> dict[str, Any]:

@@ -68,14 +68,17 @@ def _torch(
     torch.require_supported()
     kit, device = torch.kit(), torch.kit().device_in_use()
     options = {"record_shapes": True, "use_device": "cuda" if device == "cuda" else None}
-    on_device = {}
+    held: dict[str, Any] = {}
     if not profiles_itself:
         # This run also pays for the profiler's start.
-        counts = work.record(fresh()).get("counts", {})
-        if counts.get("operators", 0) > work.MOST_PLACED:
-            return work.record(fresh(), places).get("profile", {})
+        counted = work.record(fresh())
+        if counted["counts"].get("operators", 0) > work.MOST_PLACED:
+            return work.of_fresh(fresh, places).get("profile", {})
+        if counted.get("held_back"):
+            exact = work.of_fresh(fresh, places)["profile"]
+            held = {part: exact[part] for part in ("peak_bytes", "peak_at", "at_peak", "kept")}
         if device != "cpu" and kit.has_peak(device):
-            on_device["peak_bytes"] = kit.peak_bytes(fresh())
+            held["peak_bytes"] = kit.peak_bytes(fresh())
     runs = []
     for _ in _repeats(_FLAMES if timed else 1, _FLAME_SECONDS):
         unmarked, call = fresh(), operators.LineMarks(places, Modules())
@@ -93,7 +96,7 @@ def _torch(
     profile = {
         **totals.profile(),
         **call.profile(),
-        **on_device,
+        **held,
         "stacks": stacks.least(runs) if timed else [],
         "fallbacks": kit.fallbacks(),
     }

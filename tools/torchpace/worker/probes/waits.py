@@ -16,7 +16,8 @@ from . import kernels
 
 # Scopes that stand for one wait, for one after which the values are on the host, and for none.
 _WAIT, _FETCH, _HOST = "torchpace wait", "torchpace fetch", "torchpace host"
-_SCOPES = _WAIT, _FETCH, _HOST, "enumerate(DataLoader)"
+COUNTED_SCOPES = _WAIT, _FETCH
+_SCOPES = *COUNTED_SCOPES, _HOST, "enumerate(DataLoader)"
 # All that the profiler shows of `tolist` and `numpy` is `resolve_conj` and `resolve_neg`.
 _READS = {f"aten::{name}" for name in ("item", "_local_scalar_dense", "is_nonzero", "resolve_neg")}
 # The shape of their result depends on values, or they check a value on the host.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from .. import gpu, seeding, system, timing
@@ -31,16 +31,33 @@ _SLOW_SECONDS = 0.5
 _SMALL_OBJECT_BYTES = 48
 
 
-def record(call: Callable[[], object], places: Places | None = None, cold: bool = False) -> Work:
+def record(
+    call: Callable[[], object],
+    places: Places | None = None,
+    cold: bool = False,
+    bytes_only: bool = False,
+) -> Work:
     """With `places`, it also gives a profile. A `cold` call may be the first to use the GPU."""
-    with recording(places, cold) as work:
+    with recording(places, cold, bytes_only=bytes_only) as work:
         call()
+    return work
+
+
+def of_fresh(fresh: Fresh, places: Places | None = None) -> Work:
+    """Of a call that can be made again."""
+    return with_peak(record(fresh(), places), lambda: record(fresh(), bytes_only=True)["counts"])
+
+
+def with_peak(work: Work, bytes_only: Callable[[], Mapping[str, int]]) -> Work:
+    """Where the work lacks its peak, takes that from the counts of another run."""
+    if work.get("held_back") and (peak := bytes_only().get("peak_bytes")) is not None:
+        work["counts"]["peak_bytes"] = work.get("profile", {})["peak_bytes"] = peak
     return work
 
 
 @contextlib.contextmanager
 def recording(
-    places: Places | None = None, cold: bool = False, midway: bool = False
+    places: Places | None = None, cold: bool = False, midway: bool = False, bytes_only: bool = False
 ) -> Iterator[Work]:
     """What this gives is filled in as the block ends. `midway`, running frames get lines too."""
     work = Work(counts={})
@@ -57,7 +74,7 @@ def recording(
             yield work
         return
     cuda = torch.loaded().cuda.is_available() if cold else torch.kit().device_in_use() == "cuda"
-    recorder = _Recorder(places, cuda, midway)
+    recorder = _Recorder(places, cuda, midway, bytes_only)
     with tracing.counting_processes() as started, _collecting_at_end(recorder.running):
         yield work
     work.update(recorder.result())
@@ -97,8 +114,12 @@ def of_warm_call(fresh: Fresh, places: Places | None) -> Work:
         fresh()()
     if profilers or torch.profiler_is_on():
         return {"counts": _compiled()}
-    seeding.seed()
-    work = record(fresh())
+
+    def seeded() -> Callable[[], object]:
+        seeding.seed()
+        return fresh()
+
+    work = of_fresh(seeded)
     if (device := torch.kit().device_in_use()) != "cpu" and torch.kit().has_peak(device):
         work["counts"]["peak_bytes"] = torch.kit().peak_bytes(fresh())
     seeding.part_ways()
@@ -110,13 +131,15 @@ def _compiled() -> dict[str, int]:
 
 
 class _Recorder:
-    def __init__(self, places: Places | None, cuda: bool, midway: bool) -> None:
-        self._cuda, self._midway = cuda, midway
+    def __init__(self, places: Places | None, cuda: bool, midway: bool, bytes_only: bool) -> None:
+        self._cuda, self._midway, self._bytes_only = cuda, midway, bytes_only
         self._marked = operators.LineMarks(places, Modules(), self._hold) if places else None
         self._counts, self._stacks = Counts(), stacks.Stacks()
         self._totals = operators.Totals(self._counts)
         interrupted = self._marked.interrupted if self._marked else contextlib.nullcontext
-        self._profiler = ChunkedProfiler(self._digest, interrupted, bool(places), cuda)
+        self._profiler = ChunkedProfiler(
+            self._digest, interrupted, bool(places), cuda, shapes=not bytes_only
+        )
 
     def _hold(self, marking: bool) -> None:
         self._profiler.may_end_chunk = not marking
@@ -135,7 +158,8 @@ class _Recorder:
             self._totals.add(recording, torch.addresses_of([results]), device)
         else:
             events = operators.on_host(everything, self._cuda)
-            self._counts.add(events, torch.kit().outermost(events), device)
+            outermost = [] if self._bytes_only else torch.kit().outermost(events)
+            self._counts.add(events, outermost, device)
         self._profiler.placing &= self._counts.calls < MOST_PLACED
         if self._counts.held > _MOST_UNCOLLECTED:
             gc.collect(0)
@@ -158,6 +182,10 @@ class _Recorder:
             if not self._profiler.placing:
                 # What was alive when the placing ended may have been freed since.
                 work["profile"]["kept"] = []
+        if self._profiler.held_back and not self._bytes_only and "peak_bytes" in work["counts"]:
+            work["held_back"] = True
+            del work["counts"]["peak_bytes"]
+            work.get("profile", {}).update(peak_bytes=0, peak_at=None, at_peak=[])
         return work
 
 
