@@ -268,3 +268,47 @@ def test_a_call_with_the_same_counts_that_is_slower_only_at_size_fails(tmp_path)
     data, _ = project.compare(*OPTIONS, status=1)
     (call,) = (case for case in data["cases"] if case["regression"])
     assert (call["tested_size"], call["basis"]) == ("2×3", "measured")
+
+
+CELL = """
+    import torch
+    class Cell(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(4, 4)
+        def forward(self, x):
+            for _ in range(8):
+                x = self.layer(x).tanh()
+            return x
+"""
+INFERENCE = "import lib, torch\ndef test_a(): lib.Cell()(torch.ones(2, 4))"
+
+
+@pytest.mark.slow
+def test_a_heavier_backward_pass_fails_although_quicker_tests_without_one_run_the_edit(tmp_path):
+    training = """
+import time, pytest
+@pytest.mark.parametrize("number", range(30))
+def test_b(number): test_a(), time.sleep(0.06)
+def test_c(): lib.Cell()(torch.ones(2, 4)).sum().backward(), time.sleep(0.1)
+"""
+    project = library(tmp_path / "lib", {"lib.py": CELL, "tests/test_it.py": INFERENCE + training})
+    hooked = "return x.register_hook(lambda g: g / (g @ g.T).diagonal()[:, None]) and x"
+    project.write({"lib.py": CELL.replace("return x", hooked)})
+    data, _ = project.compare(*COUNTS, status=1)
+    assert {case["grown_from"] for case in data["cases"] if case["verdict"] == "larger"} == {
+        "test_it.test_c"
+    }
+    assert {row["place"] for row in data["work"] if row["counter"] == "flops"} == {"lib.py:10"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("last", "status"), [("x", 1), ("x.detach().mean()", 0)])
+def test_a_graph_that_each_call_leaves_on_its_module_fails_and_a_number_does_not(
+    tmp_path, last, status
+):
+    project = library(tmp_path / "lib", {"lib.py": CELL, "tests/test_it.py": INFERENCE})
+    project.write({"lib.py": CELL.replace("return x", f"self.last = {last}; return x")})
+    _, cases = project.compare(*COUNTS, status=status)
+    reasons = [line for case in cases.values() for line in case["why"]]
+    assert any("kept after the call" in line for line in reasons) == bool(status)

@@ -136,6 +136,19 @@ def test_chunks_end_within_torchs_helpers_and_scopes_and_change_no_count(
     assert (max(sizes) < 0.8 * longest) == is_split
 
 
+def test_autograd_is_on_for_the_forward_of_a_custom_function(monkeypatch, tmp_path):
+    class Sine(torch.autograd.Function):
+        @staticmethod
+        def forward(_, x):
+            return x.sin()
+
+    as_side(monkeypatch, tmp_path)
+    x = torch.ones(3, requires_grad=True)
+    done = work.record(lambda: Sine.apply(x).detach().cos(), Places(str(ROOT / "tests")))
+    recorded = {row["name"]: row["recorded"] for row in done["profile"]["operators"]}
+    assert (recorded["aten::sin"], recorded["aten::cos"]) == (True, False)
+
+
 def test_a_backward_pass_written_in_python_has_its_own_lines(monkeypatch, tmp_path):
     class Scale(torch.autograd.Function):
         @staticmethod

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from torchpace.compare.screening import on_either_side
@@ -27,6 +27,8 @@ class Piece(NamedTuple):
 
 _MOST_GROWN, _MOST_TESTS, _MOST_ATTEMPTS = 6, 12, 16
 _MOST_A_FUNCTION, _ATTEMPTS_A_TEST = 3, 3
+# A test's backward pass need not go through the edit, so only so many are searched for one.
+_MOST_TRAINING = 2
 # An edit may act after its own call, as a constructor's does. So where the calls that reach it
 # take less than this share of the test's longest, that one is grown too.
 _SLIGHT = 0.25
@@ -41,6 +43,8 @@ class Grown:
     pieces: set[Piece]
     # Users' tensors are seldom float64, so such a call leaves room for another.
     doubles: bool
+    # One with no backward pass leaves room for one that has.
+    backward: bool
 
     @property
     def functions(self) -> set[Named]:
@@ -61,7 +65,7 @@ class GrownCalls:
         self.grown: list[Grown] = []
         # Why no call that reaches a function was grown.
         self._causes: dict[Named, str] = {}
-        self._tried: set[tuple[str, frozenset[Piece], bool]] = set()
+        self._tried: set[tuple[str, frozenset[Piece], bool, bool]] = set()
         self._attempts = 0
         self._tests: dict[Measurement, set[Piece]] = {}
 
@@ -70,11 +74,24 @@ class GrownCalls:
         keys = ((side, *place) for side, lines in enumerate(sides) for place in lines)
         return {piece for key in keys for piece in self._pieces.get(key, ())}
 
-    def grow(self, launcher: Launcher, tests: dict[Measurement, set[Piece]]) -> None:
-        """`tests` have the pieces that each runs, and come in the order in which to try them."""
+    def grow(
+        self,
+        launcher: Launcher,
+        tests: dict[Measurement, set[Piece]],
+        training: Collection[Measurement],
+    ) -> None:
+        """`tests` have the pieces that each runs, and come in the order in which to try them.
+
+        Those in `training` run a backward pass.
+        """
         self._tests, looked_at = tests, 0
+        searched = collections.Counter[Piece]()
         for test, pieces in tests.items():
             wanted = self._wanted(pieces)
+            if test in training:
+                unsearched = {piece for piece in pieces if searched[piece] < _MOST_TRAINING}
+                wanted |= self._wanted(unsearched, backward=True)
+                searched.update(pieces)
             acts_elsewhere = self._change.has_unknown_reach or not pieces
             if not (wanted or (acts_elsewhere and looked_at < 2)):
                 continue
@@ -88,11 +105,17 @@ class GrownCalls:
     def _is_full(self) -> bool:
         return len(self.grown) >= _MOST_GROWN or self._attempts >= _MOST_ATTEMPTS
 
-    def _wanted(self, pieces: set[Piece]) -> set[Piece]:
+    def _wanted(
+        self, pieces: set[Piece], doubles: bool = False, backward: bool = False
+    ) -> set[Piece]:
+        """Those for which a call of this kind would show what the grown ones do not."""
+
         def calls(function: Named) -> int:
             return sum(function in grown.functions for grown in self.grown)
 
-        missing = pieces.difference(*(grown.pieces for grown in self.grown if not grown.doubles))
+        missing = pieces.difference(*(g.pieces for g in self.grown if doubles or not g.doubles))
+        if backward:
+            missing |= pieces.difference(*(grown.pieces for grown in self.grown if grown.backward))
         return {piece for piece in missing if calls(piece.function) < _MOST_A_FUNCTION}
 
     def _note(self, pieces: Iterable[Piece], cause: str) -> None:
@@ -142,15 +165,12 @@ class GrownCalls:
         for call in sorted(calls, key=merit, reverse=True):
             if self._attempts >= last:
                 return
-            pieces = self._wanted(self._within[id(call)] & wanted)
-            if call["doubles"]:
-                pieces = pieces.difference(*(grown.pieces for grown in self.grown))
-            if pieces:
+            if self._wanted(self._within[id(call)] & wanted, call["doubles"], call["backward"]):
                 yield call
 
     def _attempt(self, launcher: Launcher, test: Measurement, call: SeenCall) -> bool:
         pieces = self._within[id(call)]
-        key = call["id"]["function"], frozenset(pieces), call["doubles"]
+        key = call["id"]["function"], frozenset(pieces), call["doubles"], call["backward"]
         if self._is_full or key in self._tried:
             return False
         self._attempts += 1
@@ -163,7 +183,7 @@ class GrownCalls:
         if any(grown.measurement.case == side_cases[1].case for grown in self.grown):
             return False
         measurement = Measurement(side_cases, untimed=test.untimed)
-        self.grown.append(Grown(measurement, test, pieces, call["doubles"]))
+        self.grown.append(Grown(measurement, test, pieces, call["doubles"], call["backward"]))
         return True
 
     def reaching(self, code: EditedCode) -> list[Measurement]:

@@ -52,6 +52,7 @@ class Candidate(NamedTuple):
     functions: frozenset[Named]
     cause: str
     compiles: bool = False
+    backward: bool = False
 
 
 @dataclasses.dataclass
@@ -61,6 +62,8 @@ class Screened:
     head: Outcome
     # The edited functions that it ran on the base, as recorded.
     functions: frozenset[Named]
+    # Whether it ran a backward pass there.
+    backward: bool = False
 
     @property
     def passed(self) -> bool:
@@ -155,7 +158,9 @@ class Screening:
     ) -> None:
         self._exhaustive, self._step, self._total = exhaustive, step, len(candidates)
         self._waiting = {candidate.case: candidate for candidate in _in_turns(candidates)}
-        self.compiling = _compiling(candidates)
+        # Only some tests can show graph breaks, or a heavier backward pass. One of each must run.
+        self.compiling = _quickest(test for test in candidates if test.compiles)
+        self._needed = self.compiling | _quickest(test for test in candidates if test.backward)
         self._unseen = [
             (code, side, lines)
             for code in change.edited_code()
@@ -207,14 +212,14 @@ class Screening:
     def _next_wave(self, seconds: float) -> list[Candidate]:
         wave: list[Candidate] = []
         modules = set()
-        for candidate in (c for c in self._waiting.values() if c.case not in self.compiling):
+        for candidate in (c for c in self._waiting.values() if c.case not in self._needed):
             cost = candidate.seconds + _SECONDS_A_TEST
             cost += 0 if candidate.case.module in modules else _SECONDS_A_MODULE
             if cost < seconds or not wave:
                 seconds -= cost
                 modules.add(candidate.case.module)
                 wave.append(candidate)
-        return [*wave, *(c for c in self._waiting.values() if c.case in self.compiling)]
+        return [*wave, *(c for c in self._waiting.values() if c.case in self._needed)]
 
     def _on_both_sides(self, launcher: Launcher, wave: Sequence[Candidate]) -> dict[SideCase, Case]:
         """Each side's own case for each candidate. A side that lacks one is settled here."""
@@ -260,8 +265,9 @@ class Screening:
         sides[outcome.side_case.side] = outcome
         if len(sides) < 2:
             return
-        functions = self._waiting.pop(case).functions
-        test = self.done[case] = Screened(case, sides[0], sides[1], functions)
+        recorded = self._waiting.pop(case)
+        test = Screened(case, sides[0], sides[1], recorded.functions, recorded.backward)
+        self.done[case] = test
         self._added += test.head.seconds - test.base.seconds
         self._has_culprit |= test.hangs or (test.passed and test.ratio > _CULPRIT)
         if test.passed and test.head.lines:
@@ -272,12 +278,11 @@ class Screening:
             ]
 
 
-def _compiling(candidates: Sequence[Candidate]) -> set[Case]:
-    """For each edited function, the quickest test that compiles it, to show graph breaks."""
+def _quickest(candidates: Iterable[Candidate]) -> set[Case]:
+    """For each edited function, the quickest of these tests that runs it."""
     quickest: dict[Named, Case] = {}
     for candidate in sorted(candidates, key=lambda candidate: -candidate.seconds):
-        if candidate.compiles:
-            quickest |= dict.fromkeys(candidate.functions, candidate.case)
+        quickest |= dict.fromkeys(candidate.functions, candidate.case)
     return set(quickest.values())
 
 

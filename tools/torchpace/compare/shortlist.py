@@ -84,7 +84,10 @@ class Shortlist:
         return sorted(runners, key=lambda test: self._merit(test, self._clock(code)))
 
     def to_count(self, everything: bool) -> list[Case]:
-        """One test of each edited function, and then in turns as many as can be counted soon."""
+        """One test of each edited function, and then in turns as many as can be counted soon.
+
+        Only a test with a backward pass shows what an edit does to that, so there is one such too.
+        """
         if everything:
             return [test.case for test in self._tests]
         runners = [varied(self._runners(c, self._tests)) for c in self._code if c.function]
@@ -102,6 +105,10 @@ class Shortlist:
             seconds = _SECONDS_A_COUNT + _SLOWING * trusted(test.base.seconds, test.head.seconds)
             if sum(chosen.values()) + seconds < _COUNTING_SECONDS:
                 chosen.setdefault(test.case, seconds)
+        for tests in runners:
+            training = [test.case for test in tests if test.backward and not test.is_far_slower]
+            if training and chosen.keys().isdisjoint(training):
+                chosen[training[0]] = 0.0
         return list(chosen)
 
     def _merit(self, test: Screened, clock: str) -> tuple[float, float]:

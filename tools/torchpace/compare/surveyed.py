@@ -115,6 +115,7 @@ class SurveyedTriage(Triage):
                 frozenset(self.change.run_by([record.footprint])),
                 cause,
                 record.compiles,
+                record.backward,
             )
             for case, record in passed.items()
             if case in chosen
@@ -234,6 +235,7 @@ class SurveyedTriage(Triage):
                 c: self._calls.pieces_in(screened[c].base.lines, screened[c].head.lines)
                 for c in usable
             },
+            {case for case in usable if screened[case].backward},
         )
         for grown in self._calls.grown:
             recorded, ran = self.footprints[grown.test]
@@ -330,10 +332,7 @@ class SurveyedTriage(Triage):
 
     def add_to(self, result: Comparison) -> None:
         counted = [case for case in self._tests if _is_counted(case)]
-        # Only a grown call shows what each call copies to a GPU, apart from what its test sets up.
-        grown = [
-            case for case in self.measurements if case not in self._tests and self.options.device
-        ]
+        grown = [case for case in self.measurements if case not in self._tests]
         result.work = self._work.rows([*counted, *filter(_is_counted, grown)])
         result.tests = self._account.tally(counted, self.sides[1].contents.source)
         if self.coverage:

@@ -178,7 +178,11 @@ class SurveyedAccount:
             counted_tests=[case.case.label for case in counted],
             passed_over=self.screening.passed_over if self.screening else 0,
             left_out=self._left_out_on_base() | self.left_out_later(),
-            varying=[case.case.label for case in counted if work.varying(case)],
+            varying=[
+                f"{case.case.label} ({', '.join(counters)})"
+                for case in counted
+                if (counters := work.varying(case))
+            ],
             lines_not_run={
                 f"{source(code.file)}:{lines.start}": code.function
                 for code in self.change.edited_code()

@@ -43,6 +43,7 @@ class CaseRecord:
     # Where it was run once: how long it took, and whether torch compiled a graph for it.
     seconds: float = 0.0
     compiles: bool = False
+    backward: bool = False
 
 
 @dataclasses.dataclass

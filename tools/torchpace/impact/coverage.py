@@ -125,6 +125,7 @@ class Coverage:
                     reason=outcome.reason,
                     seconds=round(outcome.seconds, 4),
                     compiles=outcome.compiled,
+                    backward=outcome.backward,
                 )
                 left = outlook.now(done, len(chosen))
                 self._workspace.step(

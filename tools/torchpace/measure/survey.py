@@ -34,6 +34,7 @@ class Outcome:
     clocks: dict[str, float] = dataclasses.field(default_factory=dict)
     lines: frozenset[tuple[str, int]] = frozenset()
     compiled: bool = False
+    backward: bool = False
 
 
 def run(
@@ -139,7 +140,7 @@ class _Runner(contextlib.ExitStack):
         outcome.status, outcome.reason = reply["status"], reply["reason"]
         outcome.seconds, outcome.clocks = reply["seconds"], reply["clocks"]
         outcome.lines = frozenset((file, line) for file, line in reply["lines"])
-        outcome.compiled = reply["compiled"]
+        outcome.compiled, outcome.backward = reply["compiled"], reply["backward"]
         outcome.trace |= trace_in(reply)
         # What was stopped halfway may have left the process in any state.
         self.ended = outcome.status == "timed out"

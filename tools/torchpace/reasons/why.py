@@ -78,7 +78,8 @@ def _lines(base: Profile, head: Profile, of: Quantity, edited: Sequence[Edit]) -
             return [*of_operators.synchronisations(base, head), *of_gpu.host_copies(base, head)]
         case "tensors":
             roles = [f"at the peak: {of_gpu.memory(base, head)}"] if head.forecast else []
-            return [*roles, *of_gpu.slow_calls(base, head), *of_memory.tensors(base, head, edited)]
+            held = of_memory.tensors(base, head, edited) or of_memory.kept(base, head, edited)
+            return [*roles, *of_gpu.slow_calls(base, head), *held]
         case "kept":
             return [*of_memory.kept(base, head, edited), *of_model.lines(base, head, edited)]
         case "resident":

@@ -263,7 +263,7 @@ class TestsRun(Record):
     counted_tests: list[str] = []
     # By label, why each test that gave no count gave none.
     left_out: dict[str, str] = {}
-    # The tests whose counts vary between identical runs.
+    # The tests with counts that vary between identical runs, each with their names.
     varying: list[str] = []
     # The function of each edited statement that no test ran, by its place.
     lines_not_run: dict[str, str] = {}

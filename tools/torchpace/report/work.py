@@ -158,11 +158,7 @@ def _on_head(case: CaseVerdict, counter: str) -> str:
 
 
 def varying(comparison: Comparison) -> list[str]:
-    names = [
-        f"{case.shown} ({', '.join(_NOUNS.get(counter, counter) for counter in case.varies)})"
-        for case in comparison.cases
-        if case.varies
-    ]
+    names = [f"{case.shown} ({', '.join(case.varies)})" for case in comparison.cases if case.varies]
     if comparison.tests:
         names += comparison.tests.varying
     if not names:

@@ -326,6 +326,8 @@ class Surveyed(Traced):
     # Whether it imported torch's compiler, and whether that made a graph.
     loaded_compiler: bool
     compiled: bool
+    # Whether its trace has a backward pass.
+    backward: bool
 
 
 # Requests.

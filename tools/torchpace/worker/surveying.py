@@ -54,6 +54,7 @@ def _run(
         lines=[],
         loaded_compiler=False,
         compiled=False,
+        backward=False,
     )
     start = timing.now()
     with _time_limit(request.timeout) as rang:
@@ -68,6 +69,7 @@ def _run(
         result["reason"] = f"it had not ended after {request.timeout:.3g} s"
     if tracer:
         result["trace"] = tracer.finish()
+        result["backward"] = tracer.ran_backward
     result["clocks"], result["lines"] = clocks.seconds(), clocks.lines()
     result["loaded_compiler"] = compiler.is_loaded() and not had_compiler
     result["compiled"] = dynamo.graphs() > graphs

@@ -93,16 +93,20 @@ def _call_count(before: int, after: int, pairs: Sequence[FunctionPair]) -> Clue 
     recounted = [pair for pair in pairs if pair.added_calls]
     if not recounted or abs(after - before) < max(1, _LEAST_CHANGE_IN_CALLS * before):
         return None
-    line = f"Python calls: {before:,} → {after:,}"
     callers = [pair for pair in pairs if _starts_the_change(pair)]
-    if callers:
-        caller = max(callers, key=lambda pair: abs(pair.added_callees))
-        line += f", from {caller.new.name}"
     old, new = max(
         recounted, key=lambda pair: (pair.new.file.endswith(".py"), abs(pair.added_calls))
     )
     seconds = abs(sum(pair.added_seconds for pair in recounted + callers))
-    return Clue(seconds, f"{line}; {place(new)}: {old.calls:,} → {new.calls:,}")
+    most = f"{old.calls:,} → {new.calls:,}"
+    # A loop in Python may take the place of a library's many quick calls.
+    if new.calls > old.calls and after < before:
+        return Clue(seconds, f"Python calls of {place(new)}: {most}, though fewer in all")
+    line = f"Python calls: {before:,} → {after:,}"
+    if callers:
+        caller = max(callers, key=lambda pair: abs(pair.added_callees))
+        line += f", from {caller.new.name}"
+    return Clue(seconds, f"{line}; {place(new)}: {most}")
 
 
 def _added_operator_seconds(base: Profile, head: Profile) -> dict[tuple[str, str], float]:

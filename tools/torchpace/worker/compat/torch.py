@@ -22,6 +22,8 @@ from ..protocol import GPU_VARIABLE
 OLDEST = 2, 5
 # The method through which every call of a module goes, with its hooks.
 MODULE_CALL = os.path.join("torch", "nn", "modules", "module.py"), "_call_impl"
+# The function through which every backward pass goes.
+BACKWARD = "_engine_run_backward"
 # Wrappers keep the model under these names, which are no part of its paths.
 WRAPPED = {"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
 GRAPH_BREAK_LOGS = [

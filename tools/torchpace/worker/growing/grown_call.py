@@ -100,12 +100,32 @@ class GrownCall(Runnable):
     def record(self, placed: bool) -> protocol.Work:
         first = work.of_fresh(self._fresh, Places(self._suite) if placed else None)
         if (counts := first["counts"]) and "problem" not in first:
+            is_holding = counts["kept_bytes"] > 0
             counts |= self._from_call_to_call()
             results = arguments.tensors_in(self._fresh()(), self._suite)
             counts["result_bytes"] = sum(each.numel() * each.element_size() for each in results)
             del results
             counts |= self._orders(counts)
+            if is_holding and "peak_bytes" in counts:
+                counts["peak_bytes"] = max(counts["peak_bytes"], self._peak_of_two_calls())
         return first
+
+    def _peak_of_two_calls(self) -> int:
+        """What a call leaves on its objects, such as a graph, is held throughout the next."""
+
+        def twice() -> Callable[[], object]:
+            call = self._fresh()
+
+            def calls() -> None:
+                call()
+                seeding.seed()
+                call()
+
+            return calls
+
+        with contextlib.suppress(Exception):
+            return work.of_fresh(twice)["counts"]["peak_bytes"]
+        return 0
 
     def _from_call_to_call(self) -> dict[str, int]:
         """What only the first call keeps is a cache, and no leak."""

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import bisect
+import math
 from typing import Any
 
 _EVALUATING = "autograd::engine::evaluate_function: "
+Span = tuple[int, int]
 
 
 class Passes:
@@ -13,28 +15,42 @@ class Passes:
         """`unused` is the number of the first node that these events did not make."""
         # Operators bear the next node's number until one of them makes that node.
         self.makers: dict[int, Any] = {}
-        self._starts: list[int] = []
-        # When each node's evaluation ended, and its number.
-        self._nodes: list[tuple[int, int]] = []
+        # When each node's evaluation began and ended, and its number.
+        self._evaluations: list[Span] = []
+        self._nodes: list[int] = []
         node = -1
         for event in events:
             number = event.sequence_nr()
             if event.name().startswith(_EVALUATING):
                 # A weight's gradient is added up just after the node that gave it.
                 node = number if number >= 0 else node
-                self._starts.append(event.start_ns())
-                self._nodes.append((event.end_ns(), node))
+                self._evaluations.append((event.start_ns(), event.end_ns()))
+                self._nodes.append(node)
             elif number >= 0 and not event.fwd_thread_id():
                 self.makers[number] = event
         self.makers.pop(unused, None)
         self._making = {id(event) for event in self.makers.values()}
+        # When each `forward` of a custom Function began and ended. Its one node is for all within.
+        self._functions = sorted(
+            (event.start_ns(), event.end_ns())
+            for event in self.makers.values()
+            if "::" not in event.name()
+        )
 
     def records(self, operator: list[Any]) -> bool:
         """Whether autograd made a node for it. Autocast's casts have one even under `no_grad`."""
+        if _spanning(self._functions, operator[0].start_ns()) is not None:
+            return True
         nodes = (event.name() for event in operator if id(event) in self._making)
         return any(name != "aten::_to_copy" or operator[0].name() == "aten::to" for name in nodes)
 
     def node_at(self, time: int) -> int | None:
         """The number of the node whose gradient is being computed, if any is."""
-        last = bisect.bisect_right(self._starts, time) - 1
-        return self._nodes[last][1] if last >= 0 and time <= self._nodes[last][0] else None
+        place = _spanning(self._evaluations, time)
+        return None if place is None else self._nodes[place]
+
+
+def _spanning(spans: list[Span], time: int) -> int | None:
+    """The place of the last span that has begun by this time, unless it has ended."""
+    last = bisect.bisect_right(spans, (time, math.inf)) - 1
+    return last if last >= 0 and time <= spans[last][1] else None

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from .. import origins
-from ..compat import compiler, cpython
+from ..compat import compiler, cpython, torch
 from ..protocol import TraceData
 from . import forks
 from .lookups import Lookups
@@ -65,6 +65,8 @@ class Tracer:
         self._profiler = cProfile.Profile(subcalls=False, builtins=False) if calls else None
         self._lookups = Lookups(suite)
         self._of_survey = of_survey
+        # Known once it has finished.
+        self.ran_backward = False
         if self._profiler:
             self._undo.enter_context(self._lookups.watching())
             if not of_survey:
@@ -196,6 +198,7 @@ class Tracer:
             return set()
         functions = self.so_far()
         self._escaped |= any(function.name == cpython.SPAWN_FUNCTION for function in functions)
+        self.ran_backward = any(function.name == torch.BACKWARD for function in functions)
         # The others are modules and the bodies of classes.
         return {(file, line) for file, line, _, flags in functions if flags & inspect.CO_OPTIMIZED}
 
