@@ -149,6 +149,18 @@ def test_autograd_is_on_for_the_forward_of_a_custom_function(monkeypatch, tmp_pa
     assert (recorded["aten::sin"], recorded["aten::cos"]) == (True, False)
 
 
+def test_a_node_with_a_hook_keeps_the_line_that_made_it(monkeypatch, tmp_path):
+    def call():
+        y = torch.ones(3, requires_grad=True).sin()
+        y.register_hook(torch.neg)
+        y.sum().backward()
+
+    as_side(monkeypatch, tmp_path)
+    profile = work.record(call, Places(str(ROOT / "tests")))["profile"]
+    (row,) = (row for row in profile["operators"] if row["name"] == "aten::cos")
+    assert profile["places"][row["stack"][0]]["text"].endswith(".sin()")
+
+
 def test_a_backward_pass_written_in_python_has_its_own_lines(monkeypatch, tmp_path):
     class Scale(torch.autograd.Function):
         @staticmethod

@@ -60,10 +60,12 @@ class Screened:
     case: Case
     base: Outcome
     head: Outcome
-    # The edited functions that it ran on the base, as recorded.
-    functions: frozenset[Named]
-    # Whether it ran a backward pass there.
-    backward: bool = False
+    recorded: Candidate
+
+    @property
+    def seconds(self) -> float:
+        """On the base. A process's first test also pays for what torch imports late."""
+        return min(self.base.seconds, self.recorded.seconds or self.base.seconds)
 
     @property
     def passed(self) -> bool:
@@ -160,7 +162,7 @@ class Screening:
         self._waiting = {candidate.case: candidate for candidate in _in_turns(candidates)}
         # Only some tests can show graph breaks, or a heavier backward pass. One of each must run.
         self.compiling = _quickest(test for test in candidates if test.compiles)
-        self._needed = self.compiling | _quickest(test for test in candidates if test.backward)
+        self._training = _quickest(test for test in candidates if test.backward)
         self._unseen = [
             (code, side, lines)
             for code in change.edited_code()
@@ -212,14 +214,14 @@ class Screening:
     def _next_wave(self, seconds: float) -> list[Candidate]:
         wave: list[Candidate] = []
         modules = set()
-        for candidate in (c for c in self._waiting.values() if c.case not in self._needed):
+        for candidate in (c for c in self._waiting.values() if c.case not in self.compiling):
             cost = candidate.seconds + _SECONDS_A_TEST
             cost += 0 if candidate.case.module in modules else _SECONDS_A_MODULE
-            if cost < seconds or not wave:
+            if cost < seconds or not wave or candidate.case in self._training:
                 seconds -= cost
                 modules.add(candidate.case.module)
                 wave.append(candidate)
-        return [*wave, *(c for c in self._waiting.values() if c.case in self._needed)]
+        return [*wave, *(c for c in self._waiting.values() if c.case in self.compiling)]
 
     def _on_both_sides(self, launcher: Launcher, wave: Sequence[Candidate]) -> dict[SideCase, Case]:
         """Each side's own case for each candidate. A side that lacks one is settled here."""
@@ -265,9 +267,7 @@ class Screening:
         sides[outcome.side_case.side] = outcome
         if len(sides) < 2:
             return
-        recorded = self._waiting.pop(case)
-        test = Screened(case, sides[0], sides[1], recorded.functions, recorded.backward)
-        self.done[case] = test
+        test = self.done[case] = Screened(case, sides[0], sides[1], self._waiting.pop(case))
         self._added += test.head.seconds - test.base.seconds
         self._has_culprit |= test.hangs or (test.passed and test.ratio > _CULPRIT)
         if test.passed and test.head.lines:

@@ -58,7 +58,7 @@ class Shortlist:
         change = self._change
         deleted = (named for named in sorted(change.functions) if not change.on_head([named]))
         by_merit = sorted(tests, key=lambda test: self._merit(test, PROJECT_CLOCK))
-        return [[test for test in by_merit if named in test.functions] for named in deleted]
+        return [[t for t in by_merit if named in t.recorded.functions] for named in deleted]
 
     def _clock(self, code: EditedCode) -> str:
         return self._clocked.names.get((code.file, code.function), PROJECT_CLOCK)
@@ -106,7 +106,7 @@ class Shortlist:
             if sum(chosen.values()) + seconds < _COUNTING_SECONDS:
                 chosen.setdefault(test.case, seconds)
         for tests in runners:
-            training = [test.case for test in tests if test.backward and not test.is_far_slower]
+            training = [t.case for t in tests if t.recorded.backward and not t.is_far_slower]
             if training and chosen.keys().isdisjoint(training):
                 chosen[training[0]] = 0.0
         return list(chosen)
@@ -114,7 +114,7 @@ class Shortlist:
     def _merit(self, test: Screened, clock: str) -> tuple[float, float]:
         """Least for a brief test that spends most on the clock, and least beside it."""
         spent, whole = test.head.clocks.get(clock, 0), max(test.head.seconds, 1e-6)
-        return max(test.base.seconds, self._brief), -spent * spent / whole
+        return max(test.seconds, self._brief), -spent * spent / whole
 
     def _by_share(self, tests: Iterable[Screened], clock: str) -> list[Screened]:
         on_clock = (test for test in tests if clock in test.head.clocks)

@@ -30,6 +30,7 @@ from torchpace.measure.measurement import Measurement, NextRound
 from torchpace.measure.profiles import parse
 from torchpace.measure.workers import SideCase, Workers
 from torchpace.records import Comparison
+from torchpace.records.comparison import LARGE_SHARE
 from torchpace.worker.protocol import AT_IMPORT, PROJECT_CLOCK
 
 # Of the time before a deadline, so much may go to the base's record.
@@ -235,12 +236,13 @@ class SurveyedTriage(Triage):
                 c: self._calls.pieces_in(screened[c].base.lines, screened[c].head.lines)
                 for c in usable
             },
-            {case for case in usable if screened[case].backward},
+            {case for case in usable if screened[case].recorded.backward},
         )
         for grown in self._calls.grown:
             recorded, ran = self.footprints[grown.test]
             own = Footprint(frozenset(grown.functions), recorded.files)
             self.footprints[grown.measurement] = [own] if grown.functions else [recorded, ran]
+            self._work.ran[grown.measurement] = grown.functions
             self.causes[grown.measurement] = self.causes[grown.test]
         return [grown.measurement for grown in self._calls.grown]
 
@@ -269,7 +271,10 @@ class SurveyedTriage(Triage):
         alive = {self._test(case).case: case for case in self._tests if not case.stopped}
         counted = list(filter(_is_counted, self._tests))
         leading = self._work.leading(counted)
+        # A grown call's counts are taken again only for a rise that would get a row.
+        at_size = self._work.leading(self._counted_calls)
         self._leading = {move.test for move in leading}
+        self._leading |= {move.test for move in at_size if move.growth >= 1 + LARGE_SHARE}
         grown = (move.test for move in sorted(leading, key=lambda move: -move.growth))
         wanted = {self._test(case).case for case in list(dict.fromkeys(grown))[:_MOST_GROWN]}
         wanted |= set(self._shortlist.to_time(lambda c: c in alive and not alive[c].uncounted))
@@ -277,6 +282,10 @@ class SurveyedTriage(Triage):
         self._timed |= wanted
         need = NextRound(urgent=True, ignore_budget=True)
         return {alive[case]: need for case in promoted if self.options.timed}
+
+    @property
+    def _counted_calls(self) -> list[Measurement]:
+        return [case for case in self.measurements if case not in self._tests and _is_counted(case)]
 
     def _screen_like_calls(self) -> None:
         """A grown call whose counts are all the same is measured only at a sign of a change."""
@@ -332,8 +341,7 @@ class SurveyedTriage(Triage):
 
     def add_to(self, result: Comparison) -> None:
         counted = [case for case in self._tests if _is_counted(case)]
-        grown = [case for case in self.measurements if case not in self._tests]
-        result.work = self._work.rows([*counted, *filter(_is_counted, grown)])
+        result.work = self._work.rows([*counted, *filter(work.has_moved, self._counted_calls)])
         result.tests = self._account.tally(counted, self.sides[1].contents.source)
         if self.coverage:
             result.notes += self.coverage.notes

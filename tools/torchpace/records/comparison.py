@@ -25,7 +25,7 @@ Counter = Literal[
 # What `--fail-on` takes. `work` and a counter may have a tolerance after a colon.
 FAILING: tuple[str, ...] = (*get_args(Verdict), "work", *get_args(Counter))
 # The share and the amount by which a count must move to be more than tiny, and more than small.
-_SMALL, _LARGE = 0.02, 0.2
+_SMALL_SHARE, LARGE_SHARE = 0.02, 0.2
 _AMOUNTS = {
     "operators": (1, 3),
     "flops": (1000, 100_000),
@@ -207,9 +207,9 @@ class WorkChange(Record):
             return "large"
         moved, (some, much) = abs(self.head - self.base), _AMOUNTS[kind]
         least = min(self.base, self.head)
-        if moved >= max(much, _LARGE * least):
+        if moved >= max(much, LARGE_SHARE * least):
             return "large"
-        return "small" if moved >= max(some, _SMALL * least) else "tiny"
+        return "small" if moved >= max(some, _SMALL_SHARE * least) else "tiny"
 
     @property
     def leak(self) -> bool:

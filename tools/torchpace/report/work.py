@@ -105,7 +105,7 @@ def subject(change: WorkChange) -> str:
 def _title(changes: Sequence[WorkChange], shown_names: Mapping[str, str]) -> str:
     first = changes[0]
     tests = max(change.tests or 0 for change in changes)
-    if not tests:
+    if not (tests and first.function):
         return shown_names.get(first.case, first.case)
     return f"{first.function}, seen in {units.count(tests, 'test')}, such as {first.case}"
 

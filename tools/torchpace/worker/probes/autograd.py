@@ -28,6 +28,9 @@ class Passes:
                 self._nodes.append(node)
             elif number >= 0 and not event.fwd_thread_id():
                 self.makers[number] = event
+            elif number >= 0 and self._nodes:
+                # Where a hook runs first, only the node's own event has its number.
+                node = self._nodes[-1] = number
         self.makers.pop(unused, None)
         self._making = {id(event) for event in self.makers.values()}
         # When each `forward` of a custom Function began and ended. Its one node is for all within.
