@@ -57,8 +57,24 @@ class WorkByFunction:
             for move, moves in zip(largest, groups.values(), strict=True)
         ]
 
-    def rows(self, tests: Sequence[Measurement]) -> list[WorkChange]:
-        rows = [
+    def rows(self, tests: Sequence[Measurement], grown: Sequence[Measurement]) -> list[WorkChange]:
+        """A grown call gives a row where a change is large only at its size."""
+
+        def topic(row: WorkChange) -> tuple[str | None, str]:
+            return row.function, row.counter
+
+        rows = self._rows(tests)
+        told = {topic(row) for row in rows if row.extent == "large"}
+        at_size = {
+            topic(row): row
+            for row in self._rows(grown)
+            if row.extent == "large" and topic(row) not in told
+        }
+        rows = [*(row for row in rows if topic(row) not in at_size), *at_size.values()]
+        return sorted(rows, key=lambda row: list(work.PLACED).index(row.counter))
+
+    def _rows(self, tests: Sequence[Measurement]) -> list[WorkChange]:
+        return [
             WorkChange(
                 case=move.test.case.label,
                 function=move.function[1] if move.function else place.function if place else None,
@@ -72,7 +88,6 @@ class WorkByFunction:
             if move.sure
             for place in [self._place(move)]
         ]
-        return sorted(rows, key=lambda row: list(work.PLACED).index(row.counter))
 
     def _moves(self, test: Measurement) -> Iterator[Move]:
         """Work that has only gone from one function to another is no change."""

@@ -341,7 +341,9 @@ class SurveyedTriage(Triage):
 
     def add_to(self, result: Comparison) -> None:
         counted = [case for case in self._tests if _is_counted(case)]
-        result.work = self._work.rows([*counted, *filter(work.has_moved, self._counted_calls)])
+        calls = list(filter(work.has_moved, self._counted_calls))
+        # Only a grown call shows what each call copies to a GPU, apart from what its test sets up.
+        result.work = self._work.rows([*counted, *calls] if self.options.device else counted, calls)
         result.tests = self._account.tally(counted, self.sides[1].contents.source)
         if self.coverage:
             result.notes += self.coverage.notes
