@@ -309,6 +309,8 @@ def test_a_graph_that_each_call_leaves_on_its_module_fails_and_a_number_does_not
 ):
     project = library(tmp_path / "lib", {"lib.py": CELL, "tests/test_it.py": INFERENCE})
     project.write({"lib.py": CELL.replace("return x", f"self.last = {last}; return x")})
-    _, cases = project.compare(*COUNTS, status=status)
+    data, cases = project.compare(*COUNTS, status=status)
+    at_size = {(row["counter"], row["place"]) for row in data["work"] if "(" in row["case"]}
+    assert at_size == ({("peak_bytes", "lib.py:10")} if status else set())
     reasons = [line for case in cases.values() for line in case["why"]]
     assert any("kept after the call" in line for line in reasons) == bool(status)

@@ -511,6 +511,17 @@ def test_when_nothing_explains_a_change_it_says_so():
     assert why.lines(Profile(), Profile(), ["torch 1 → 2"], "time") == ["packages: torch 1 → 2"]
 
 
+def test_fewer_calls_in_all_do_not_lead_the_reason_for_a_new_loop():
+    def side(ours, builtin):
+        own = Function(name="f", file="f.py", calls=ours, seconds=ours, callees=0)
+        return Profile(
+            functions=[own, Function(name="len", file="", calls=builtin, seconds=0, callees=0)]
+        )
+
+    first, *_ = why.lines(side(1, 900), side(200, 0), [], "other")
+    assert first == "Python calls of f (f.py): 1 → 200, though fewer in all"
+
+
 def test_seconds_explain_only_time():
     base, head = (
         Profile(functions=[Function(name="f", file="f.py", calls=1, seconds=s, callees=0)])
