@@ -42,18 +42,18 @@ class Passes:
 
     def records(self, operator: list[Any]) -> bool:
         """Whether autograd made a node for it. Autocast's casts have one even under `no_grad`."""
-        if _spanning(self._functions, operator[0].start_ns()) is not None:
+        if spanning(self._functions, operator[0].start_ns()) is not None:
             return True
         nodes = (event.name() for event in operator if id(event) in self._making)
         return any(name != "aten::_to_copy" or operator[0].name() == "aten::to" for name in nodes)
 
     def node_at(self, time: int) -> int | None:
         """The number of the node whose gradient is being computed, if any is."""
-        place = _spanning(self._evaluations, time)
+        place = spanning(self._evaluations, time)
         return None if place is None else self._nodes[place]
 
 
-def _spanning(spans: list[Span], time: int) -> int | None:
+def spanning(spans: list[Span], time: int) -> int | None:
     """The place of the last span that has begun by this time, unless it has ended."""
     last = bisect.bisect_right(spans, (time, math.inf)) - 1
     return last if last >= 0 and time <= spans[last][1] else None

@@ -135,7 +135,7 @@ class Recording:
             self._nodes[node] = self._position(event)
         # Each is its own event, then those within it.
         self.operators: list[list[Any]] = torch.kit().outermost(self.events)
-        self._starts = [events[0].start_ns() for events in self.operators]
+        self._spans = [(own.start_ns(), own.end_ns()) for own, *_ in self.operators]
         launched = kernels.Kernels(everything)
         # The operators, and then the kernels that none launched: a name, events and seconds.
         self._timed = [(each[0].name(), each, launched.seconds(each)) for each in self.operators]
@@ -192,9 +192,8 @@ class Recording:
                 row[amount] += more
 
     def block(self, allocation: Any) -> Block:
-        last = bisect.bisect_right(self._starts, allocation.start_ns()) - 1
-        within = last >= 0 and allocation.start_ns() <= self.operators[last][0].end_ns()
-        name = self.operators[last][0].name() if within else ""
+        within = autograd.spanning(self._spans, allocation.start_ns())
+        name = "" if within is None else self.operators[within][0].name()
         return Block(self.origin(allocation), name, allocation.nbytes())
 
     def add_stacks(self, stacks: Stacks) -> None:
