@@ -14,7 +14,7 @@ import resource
 import sys
 import time
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX = 1, -1, -4
 _MADV_HUGEPAGE, _HUGE_PAGE, _HEAP_AHEAD = 14, 2 << 20, 1 << 30
 _MOST_FRAMES = 2048
 
@@ -115,6 +115,9 @@ def steady_allocator() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        # Fast bins are merged only when the heap runs out, which it now does not. The offcuts of
+        # small aligned tensors would pile up in them, by hundreds of megabytes.
+        libc.mallopt(_M_MXFAST, 0)
         _ask_for_huge_pages(libc)
 
 
