@@ -234,7 +234,8 @@ def test_a_quarter_does_not_pass_the_screen():
         return verdict.passes_screen(TIMED, rounds(logs), RULE)
 
     assert not any(passes(0.25) for _ in range(5000))
-    assert sum(passes(0) for _ in range(100)) > 60
+    assert sum(passes(0) for _ in range(100)) > 80
+    assert sum(passes(-0.2) for _ in range(100)) < 3
 
 
 LOGS = st.lists(st.floats(-1, 1), min_size=1, max_size=40)

@@ -34,9 +34,12 @@ def passes_screen(case: Case, rounds: Sequence[Round], rule: Rule) -> bool:
     if case.metric != "time":
         least = rule.floor if case.metric == "peakmem" else 0
         return all(abs(taken.typical) <= math.log1p(least) for taken in rounds)
-    return all(
-        abs(taken.typical) < _SCREEN_TYPICAL and taken.total < _SCREEN_TOTAL for taken in rounds
+    slower = any(
+        taken.typical >= _SCREEN_TYPICAL or taken.total >= _SCREEN_TOTAL for taken in rounds
     )
+    # One low pair is only more evidence against a regression.
+    faster = sum(taken.typical <= -_SCREEN_TYPICAL for taken in rounds) >= _SCREEN_PAIRS
+    return not (slower or faster)
 
 
 def find(
