@@ -19,7 +19,7 @@ def growth(size, factor, numbers=False):
 
 @given(st.lists(st.integers(1, 4), max_size=4), st.integers(2, 4), st.sampled_from([1, 2, 8]))
 def test_a_tensor_gets_the_shape_that_its_name_says(shape, size, factor):
-    tensor = torch.arange(torch.Size(shape).numel()).view(shape).float()
+    tensor = torch.arange(torch.Size(shape).numel()).view(shape) * 1j
     grown = Arguments({"x": tensor}, "").at(growth(size, factor))["x"]
     assert list(grown.shape) == sizes.shape_at(shape, growth(size, factor))
     assert grown[tuple(map(slice, shape))].equal(tensor)
@@ -28,6 +28,19 @@ def test_a_tensor_gets_the_shape_that_its_name_says(shape, size, factor):
 def test_a_sorted_index_stays_sorted():
     grown = Arguments({"groups": torch.tensor([0, 0, 1])}, "").at(growth(3, 2))["groups"]
     assert grown.tolist() == [0, 0, 0, 0, 1, 1]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_grid_gets_more_points_between_its_ends(sign):
+    times = sign * torch.tensor([[0.0, 1, 5], [2, 4.5, 7]])
+    grown = Arguments({"t": times}, "").at(growth(3, 2))["t"]
+    expected = torch.tensor([[0, 0.4, 0.8, 1.8, 3.4, 5], [2, 3, 4, 5, 6, 7]])
+    assert grown.allclose(sign * expected)
+
+
+def test_values_in_no_order_are_repeated():
+    grown = Arguments({"x": torch.tensor([0.0, 2, 1])}, "").at(growth(3, 2))["x"]
+    assert grown.tolist() == [0, 2, 1] * 2
 
 
 def test_weights_stay_data_grows_and_each_copy_starts_afresh(monkeypatch, tmp_path):

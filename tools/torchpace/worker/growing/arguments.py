@@ -106,6 +106,8 @@ def _tiled(tensor: Any, growth: Growth) -> Any:
         blocks = torch.loaded().eye(times[-1], dtype=tensor.dtype, device=tensor.device)
         size = tensor.shape[-1]
         grown *= blocks.repeat_interleave(size, 0).repeat_interleave(size, 1)
+    elif times and times[-1] > 1 and _is_grid(tensor):
+        grown = _refined(tensor, times[-1]).repeat([*times[:-1], 1])
     grown = grown.sort().values if _is_sorted_index(tensor) else grown
     return grown if tensor.is_contiguous() else _laid_out_like(tensor, grown)
 
@@ -130,6 +132,22 @@ def _is_sorted_index(tensor: Any) -> bool:
     """Such as the group of each row, which its user may rely on being in order."""
     is_index = tensor.dim() == 1 and tensor.dtype in (torch.loaded().int64, torch.loaded().int32)
     return is_index and len(tensor) > 1 and bool((tensor.diff() >= 0).all())
+
+
+def _is_grid(tensor: Any) -> bool:
+    """Such as times, knots or the edges of bins. Repeats of those would add no work, or fail."""
+    if not tensor.is_floating_point() or tensor.shape[-1] < 2 or not tensor.numel():
+        return False
+    steps = tensor.diff()
+    return bool(((steps > 0).all() or (steps < 0).all()) and steps.isfinite().all())
+
+
+def _refined(grid: Any, times: int) -> Any:
+    """With so many times the points, between the same ends."""
+    rows, points = grid.reshape(-1, 1, grid.shape[-1]), times * grid.shape[-1]
+    interpolate = torch.loaded().nn.functional.interpolate
+    refined = interpolate(rows, points, mode="linear", align_corners=True)
+    return refined.reshape(*grid.shape[:-1], points)
 
 
 def _is_structured(matrix: Any) -> bool:
