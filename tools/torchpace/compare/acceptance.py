@@ -119,8 +119,9 @@ def _names(comparison: Comparison) -> Callable[[_Row], tuple[str, ...]]:
             function = [row.function] if row.tests and row.function else []
             return shown.get(row.case, row.case), row.case, *function
         names = cases.key(row.name, list(map(repr, row.params.values()))), row.shown, row.label
-        # Another run may grow another call of the function, or to another size.
-        return (*names, row.function) if row.grown_from and row.function else names
+        # Another run may choose another test or call of the function, or another size.
+        by_function = row.grown_from or (row.of_test and row.sole_cause)
+        return (*names, row.function) if by_function and row.function else names
 
     return of
 

@@ -104,6 +104,8 @@ class CaseVerdict(Record):
     # For one that has changed: the edit that is likeliest to be the cause, and its function.
     place: str | None = None
     function: str | None = None
+    # Whether no edit outside that function could be the cause.
+    sole_cause: bool = False
     # How the change reaches it, if it does.
     reach: str | None = None
     # A timed case's counts on the base and on the head, and those that vary between identical runs.
