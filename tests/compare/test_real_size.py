@@ -314,3 +314,37 @@ def test_a_graph_that_each_call_leaves_on_its_module_fails_and_a_number_does_not
     assert at_size == ({("peak_bytes", "lib.py:10")} if status else set())
     reasons = [line for case in cases.values() for line in case["why"]]
     assert any("kept after the call" in line for line in reasons) == bool(status)
+
+
+@pytest.mark.slow
+def test_a_backward_pass_that_is_quadratic_fails_while_it_is_still_a_small_part(tmp_path):
+    source = """
+        import torch
+        weight = torch.eye(96, requires_grad=True)
+        def unroll(steps):
+            outputs = [step @ weight for step in steps.unbind()]
+            return torch.stack(outputs)
+    """
+    tests = """
+        import lib, torch
+        def test_unroll(): lib.unroll(torch.ones(3, 1, 96)).sum().backward()
+    """
+    project = library(tmp_path / "lib", {"lib.py": source, "tests/test_it.py": tests})
+    in_place = "result = torch.empty_like(steps)\n            for place, row in enumerate(outputs):"
+    in_place += " result[place] = row\n            return result"
+    project.write({"lib.py": source.replace("return torch.stack(outputs)", in_place)})
+    data, _ = project.compare(*OPTIONS, "--budget=0", status=1)
+    reasons = [line for case in data["cases"] if case["regression"] for line in case["why"]]
+    assert any(line.startswith("bytes moved grow as") for line in reasons)
+
+
+@pytest.mark.slow
+def test_a_functions_name_accepts_the_tests_that_run_no_other_edit(project):
+    both = "    def test_both(): test_greet(), test_total()\n"
+    project.commit("Both", {"tests/test_it.py": TESTS + both})
+    slower = "name.upper()", "__import__('time').sleep(0.6) or name.upper()"
+    project.write(edited(slower, ("x.sum(1)", "x.sum(-1)")))
+    data, _ = project.compare(*OPTIONS, "--measure-all", "--accept=^greet$", "--budget=0", status=1)
+    slow = (case for case in data["cases"] if case["verdict"] == "slower" and not case["clock"])
+    accepted = {case["name"]: case["accepted"] for case in slow}
+    assert accepted == {"test_it.test_greet": True, "test_it.test_both": False}

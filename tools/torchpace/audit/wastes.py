@@ -7,6 +7,7 @@ from typing import NamedTuple
 from torchpace.basics import units
 from torchpace.cases import Case
 from torchpace.compare.work import PLACED
+from torchpace.measure import orders
 from torchpace.records.findings import Finding
 from torchpace.records.profiles import Operator, Place, Placed, Profile
 from torchpace.worker import formulas, protocol
@@ -152,7 +153,7 @@ def _memory(recorded: Recorded) -> Iterator[_Sign]:
         words = f"each call moves {units.size(counts['rising_bytes'])} more than the one before"
         stack = max(profile.operators, key=lambda row: row.moved).stack
         yield _Sign("rising", stack, 10 * _seconds_for(counts["rising_bytes"]), words)
-    doubling = counts.get("peak_bytes" + protocol.GROWTH, 0)
+    doubling = orders.of(counts, "peak_bytes") or 0
     # What the result itself takes cannot be avoided.
     is_scratch = recorded.half and counts.get("peak_bytes", 0) > 8 * counts.get("result_bytes", 0)
     if is_scratch and profile.at_peak and doubling > 1.8 * (of_input := _doubling(recorded.case)):

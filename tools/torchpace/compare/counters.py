@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from torchpace.cases import Policy
-from torchpace.worker.protocol import GROWTH
+from torchpace.measure.orders import CLEARLY_MORE, GROWTH
 
 
 class Counter(NamedTuple):
@@ -53,7 +53,6 @@ COUNTERS = {
         for name, slack in _ORDERED.items()
     },
 }
-_CLEARLY = 1.2
 
 
 def is_of_growth(name: str) -> bool:
@@ -77,6 +76,7 @@ def matters(name: str, base: dict[str, int], head: dict[str, int], policy: Polic
         return False
     if counter.of:
         before, after = base[counter.of], head[counter.of]
-        return head[name] > base[name] and after >= max(_CLEARLY * before, before + counter.slack)
+        has_risen = after >= max(CLEARLY_MORE * before, before + counter.slack)
+        return head[name] > base[name] and has_risen
     is_slight = not _is_exact(name, policy) and 0 < abs(head[count] - base[count]) < counter.slack
     return max(base[count], head[count]) >= counter.least and not is_slight

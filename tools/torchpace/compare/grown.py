@@ -131,8 +131,9 @@ class GrownCalls:
         pairs = [(old, new) for new in on_head for old in on_base if old["id"] == new["id"]]
         self._within = {id(new): self.pieces_in(old["lines"], new["lines"]) for old, new in pairs}
         calls = [new for _, new in pairs]
-        seconds = 0.0
+        seconds, attempted = 0.0, []
         for call in self._in_order(calls, wanted):
+            attempted.append(call)
             if self._attempt(launcher, test, call):
                 seconds += call["seconds"]
         self._note(self._wanted(wanted), "no call that reaches it could be captured on both sides")
@@ -140,7 +141,7 @@ class GrownCalls:
             call for call in calls if call["id"]["outermost"] and not growing.constructs(call)
         )
         longest = max(outermost, key=lambda call: call["seconds"], default=None)
-        if longest and seconds < _SLIGHT * longest["seconds"]:
+        if longest and longest not in attempted and seconds < _SLIGHT * longest["seconds"]:
             self._attempt(launcher, test, longest)
 
     def _in_order(self, calls: Sequence[SeenCall], wanted: set[Piece]) -> Iterator[SeenCall]:

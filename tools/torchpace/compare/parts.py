@@ -12,6 +12,7 @@ from torchpace.compare import counters, verdict
 from torchpace.compare.counters import COUNTERS
 from torchpace.compare.options import Options
 from torchpace.compare.screening import CLOCK_CUSHION
+from torchpace.measure import orders
 from torchpace.measure.measurement import Measurement
 from torchpace.measure.process import Stopped
 from torchpace.measure.workers import SideCase
@@ -94,7 +95,8 @@ def of(timed: Measurement, part: Case, named: bool) -> Measurement | None:
         # Where the case stops, its time's row says so.
         return measurement if named or not timed.stopped else None
     name = part.benchmark["counter"]
-    by_process = zip(*(timed.counts.get(side, ()) for side in timed.side_cases), strict=False)
+    counted = zip(*(timed.counts.get(side, ()) for side in timed.side_cases), strict=False)
+    by_process = [orders.added_to(*both) for both in counted]
     count, scale = COUNTERS[name].source or name, COUNTERS[name].scale
     values = (
         [{name: scale * own[count]} if count in own else {} for own in both] for both in by_process
@@ -107,7 +109,7 @@ def of(timed: Measurement, part: Case, named: bool) -> Measurement | None:
         measurement.stopped = dict.fromkeys(measurement.side_cases, stop)
     if named or not measurement.rounds:
         return measurement if named else None
-    base, head = (timed.counts[side][0] for side in timed.side_cases)
+    base, head = by_process[0]
     return measurement if counters.matters(name, base, head, timed.case.policy) else None
 
 

@@ -13,12 +13,13 @@ from torchpace.compare.scheduler import Scheduler
 from torchpace.compare.triage import Triage
 from torchpace.measure.launcher import Launcher
 from torchpace.measure.measurement import Measurement
+from torchpace.measure.orders import GROWTH
 from torchpace.reasons import edits, flames, profiling, why
 from torchpace.reasons.clues import of_growth, of_memory
 from torchpace.reasons.edits import Edit
 from torchpace.records import Build, CaseVerdict, Comparison, EditVerdict, WorkChange
 from torchpace.records.profiles import Profile
-from torchpace.worker.protocol import AT_IMPORT, FIRST_CALL, GROWTH, PROJECT_CLOCK, START_UP
+from torchpace.worker.protocol import AT_IMPORT, FIRST_CALL, PROJECT_CLOCK, START_UP
 
 _NOTHING = "nothing in the operators, allocations, Python calls or packages explains this"
 _WHY_LINES, _FUNCTIONS_NAMED, _FLAMES = 3, 5, 10
@@ -223,6 +224,8 @@ class Results:
                 place = nearest[0].place if nearest else place or lines[0].place
         if place:
             row.place, row.function = str(place), place.function or None
+            functions = {(edit.path, edit.function) for edit in edited}
+            row.sole_cause = self._change.only_edits_bodies and len(functions) == 1
 
     def _why(self, judged: Judged, packages: list[str]) -> list[str]:
         whole, lines = judged.whole, list(judged.row.why)

@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from torchpace.cases import Case, Policy
+from torchpace.measure import orders
 from torchpace.measure.launcher import Launcher
 from torchpace.measure.process import Stopped
 from torchpace.measure.workers import SideCase, Workers
@@ -23,7 +24,7 @@ _POLICY = Policy(
     must_run=False,
     counters=(
         "peak_bytes", "kept_bytes", "rising_bytes", "rising_operators",
-        *(name + protocol.GROWTH for name in protocol.ORDERED),
+        *(name + orders.GROWTH for name in protocol.ORDERED),
     ),
     work_by_function=True,
     floor=0.2,
@@ -37,6 +38,8 @@ LABEL = re.compile(r"(?P<test>.+):(?P<function>[\w.]+)\((?P<size>[\d×]+)\)")
 _ENOUGH, _MOST_COST = 5e6, 2.5e8
 _MOST_BYTES, _MOST_ELEMENTS, _MOST_SECONDS = 512 << 20, 1 << 24, 0.5
 _MOST_DIMENSIONS, _MOST_TRIALS, _SEARCH_SECONDS = 3, 40, 3.0
+# A count of the head's pulls away if a doubling adds so much to its ratio to the base's.
+_PULLING_AWAY = 0.02
 # A simulated GPU computes no large tensor, and needs so much more work to be kept busy.
 _ON_A_GPU = 16
 _AS_TESTED = Growth(dimensions=[], factor=1)
@@ -190,7 +193,9 @@ class _Search:
             [[trial["counts"].get(name, 0) // self.scale for trial in trials] for trials in by_side]
             for name in ("cost", "peak_bytes")
         )
-        is_enough = factor > 2 and all(cost[-1] - cost[0] >= _ENOUGH for cost in costs)
+        # What a call costs at any size must not hide what its size costs.
+        is_enough = factor > 2 and all(c[-1] - c[0] >= max(_ENOUGH, c[0]) for c in costs)
+        is_enough = is_enough and not any(_pulls_away(ladder, name) for name in protocol.ORDERED)
         seconds = max(trial["seconds"] for trial in ladder[-1]) * following / now / self.scale
         too_large = max(map(_next, costs)) > _MOST_COST or max(map(_next, peaks)) > _MOST_BYTES
         return too_large or (not until and (is_enough or seconds > _MOST_SECONDS))
@@ -238,6 +243,15 @@ def _agree(trials: Sequence[Trial]) -> bool:
     return len(first) == len(last) and all(
         math.isclose(*p, rel_tol=0.01, abs_tol=1e-3) for p in pairs
     )
+
+
+def _pulls_away(ladder: Sequence[Sequence[Trial]], name: str) -> bool:
+    """Whether the head's extra work is ever more of the whole, but as yet too little to fail."""
+    first, second, last = (
+        trials[-1]["counts"].get(name, 0) / max(1, trials[0]["counts"].get(name, 0))
+        for trials in ladder[-3:]
+    )
+    return 1 < last < orders.CLEARLY_MORE and last - second > max(_PULLING_AWAY, second - first)
 
 
 def _next(counts: Sequence[int]) -> float:

@@ -31,8 +31,8 @@ AT_IMPORT = " at import"
 CALLS, HOOKED_CALLS = " calls", " hooked calls"
 # Beside the clocks: the seconds of an empty call, without the hook and with it.
 A_CALL, A_HOOKED_CALL = "a call", "a hooked call"
-# After one of these counts' names: what doubling a call's input multiplies it by, in per cent.
-GROWTH = "_growth"
+# A grown call also gives these counts with its size divided so, under names that end so.
+AT_SMALLER_SIZES = {4: "_at_quarter", 2: "_at_half"}
 ORDERED = "operators", "synchronisations", "flops", "moved_bytes", "peak_bytes"
 
 # "files" notes only the files that are written, which costs little.

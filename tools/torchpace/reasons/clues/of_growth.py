@@ -1,8 +1,8 @@
 """Counts that grow faster with the input than they did, or from one call to the next."""
 
 from torchpace.basics import units
+from torchpace.measure.orders import GROWTH
 from torchpace.records import CaseVerdict
-from torchpace.worker.protocol import GROWTH
 
 # With whether each is a plural.
 _NOUNS = {

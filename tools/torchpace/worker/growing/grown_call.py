@@ -105,7 +105,7 @@ class GrownCall(Runnable):
             results = arguments.tensors_in(self._fresh()(), self._suite)
             counts["result_bytes"] = sum(each.numel() * each.element_size() for each in results)
             del results
-            counts |= self._orders(counts)
+            counts |= self._at_smaller_sizes()
             if is_holding and "peak_bytes" in counts:
                 counts["peak_bytes"] = max(counts["peak_bytes"], self._peak_of_two_calls())
         return first
@@ -152,21 +152,16 @@ class GrownCall(Runnable):
             return [work.record(call)["counts"] for _ in range(3)]
         return []
 
-    def _orders(self, largest: dict[str, int]) -> dict[str, int]:
-        """For each count, what doubling the input multiplies it by, in per cent."""
-        series = [largest]
-        for factor in filter(None, (self._growth["factor"] // 2, self._growth["factor"] // 4)):
-            smaller: protocol.Growth = {**self._growth, "factor": factor}
-            fresh = functools.partial(self._fresh, smaller)
-            fresh()()
-            series.insert(0, work.of_fresh(fresh)["counts"])
-        if len(series) < 2:
-            return {}
-        return {
-            name + protocol.GROWTH: round(100 * _doubling([counts[name] for counts in series]))
-            for name in protocol.ORDERED
-            if name in largest
-        }
+    def _at_smaller_sizes(self) -> dict[str, int]:
+        counts: dict[str, int] = {}
+        for divisor, suffix in protocol.AT_SMALLER_SIZES.items():
+            if factor := self._growth["factor"] // divisor:
+                smaller: protocol.Growth = {**self._growth, "factor": factor}
+                fresh = functools.partial(self._fresh, smaller)
+                fresh()()
+                own = work.of_fresh(fresh)["counts"]
+                counts |= {name + suffix: own[name] for name in protocol.ORDERED if name in own}
+        return counts
 
     def profile(self, request: protocol.TakeProfile) -> protocol.ProfileData:
         if request.folder or request.quantity == "time":
@@ -185,14 +180,3 @@ def _timed(call: Callable[[], object]) -> tuple[protocol.Sample, object]:
     result = call()
     torch.wait_for_gpu()
     return {"waited": timing.seconds_queued() - queued, "seconds": timing.now() - start}, result
-
-
-def _doubling(counts: list[int]) -> float:
-    """Differences leave out a constant part, which would hide the order at a small size."""
-    *_, middle, last = counts
-    if last <= middle:
-        return 1
-    steady = len(counts) > 2 and counts[0] < middle
-    times = (last - middle) / (middle - counts[0]) if steady else last / max(1, middle)
-    # A count that jumps between two sizes has no order beyond what any loop could give.
-    return min(max(1, times), 2**8)
