@@ -49,6 +49,21 @@ def test_neither_counts_nor_lines_depend_on_where_the_profilers_chunks_end(monke
     assert "aten::mul" in [block["operator"] for block in whole[2]]
 
 
+@pytest.mark.parametrize(("length", "passes", "is_counted"), [(300, 1, False), (100, 3, True)])
+def test_a_backward_pass_too_large_to_hold_is_run_but_not_counted(
+    monkeypatch, length, passes, is_counted
+):
+    def call():
+        for _ in range(passes):
+            functools.reduce(torch.add, [x] * length).backward()
+
+    x = torch.ones((), requires_grad=True)
+    monkeypatch.setattr(chunks, "_MOST_NODES", 200)
+    done = work.record(call)
+    assert (x.grad, "operators" in done["counts"]) == (300, is_counted)
+    assert is_counted or done["problem"].endswith("a backward pass of over 200 nodes")
+
+
 @torch.jit.ignore
 def in_python(x):
     sum(range(20_000))

@@ -11,7 +11,7 @@ import runpy
 import sys
 import threading
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .. import system
@@ -241,6 +241,17 @@ def _may_hold_event(code: types.CodeType) -> bool:
 def next_node_number() -> int:
     """What autograd will number this thread's next node."""
     return int(loaded().autograd._get_sequence_nr())
+
+
+def last_node_number(roots: Iterable[Any]) -> int:
+    """Of the tensors or edges at which a backward pass begins.
+
+    Their graph is not walked: torch frees the nodes that Python has seen by recursion, and crashes.
+    """
+    nodes = (root.grad_fn if loaded().is_tensor(root) else root.node for root in roots)
+    # A leaf's node has the largest number that there is.
+    numbers = (node._sequence_nr() for node in nodes if node is not None)
+    return max((number for number in numbers if number < next_node_number()), default=0)
 
 
 def children(module: Any) -> dict[str, Any] | None:

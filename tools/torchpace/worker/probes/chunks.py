@@ -20,6 +20,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..compat import torch
+from ..failures import Failed
 from . import waits
 
 # A chunk's length, in seconds of this process's own computing. The longest holds 100 MiB of the
@@ -27,6 +28,8 @@ from . import waits
 _SHORTEST_CHUNK, _LONGEST_CHUNK, _LONGEST_ON_GPU = 0.001, 0.008, 0.4
 # So few stay in the processor's cache, which halves what each costs.
 _EVENTS_A_CHUNK = 2000
+# No chunk can end within a backward pass, each of whose nodes takes about 30 KiB.
+_MOST_NODES = 100_000
 
 
 class ChunkedProfiler:
@@ -53,6 +56,7 @@ class ChunkedProfiler:
         self.error: Exception | None = None
         self._profiler: Any = None
         self._scopes: list[Any] = []
+        self._first_node = torch.next_node_number()
         self._seconds = _LONGEST_ON_GPU if cuda else _LONGEST_CHUNK
 
     @contextlib.contextmanager
@@ -60,7 +64,7 @@ class ChunkedProfiler:
         with torch.open_scopes() as self._scopes:
             self._start()
             try:
-                with self._ticking():
+                with self._ticking(), self._refusing_large_graphs():
                     yield
             finally:
                 self._stop()
@@ -79,6 +83,28 @@ class ChunkedProfiler:
         finally:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
             signal.signal(signal.SIGVTALRM, earlier or signal.SIG_IGN)
+
+    def _refusing_large_graphs(self) -> contextlib.AbstractContextManager[None]:
+        autograd, thread = torch.loaded().autograd, threading.get_ident()
+        backward = getattr(autograd, torch.BACKWARD)
+
+        def checked(roots: Any, *arguments: object, **keywords: object) -> object:
+            if threading.get_ident() == thread:
+                self._before_backward(roots)
+            return backward(roots, *arguments, **keywords)
+
+        for code in (checked.__code__, self._before_backward.__code__):
+            torch.hide_from_dynamo(code)
+        return torch.replaced(autograd, torch.BACKWARD, checked)
+
+    def _before_backward(self, roots: Any) -> None:
+        """A pass is taken to have the nodes that were made since the last one."""
+        nodes = torch.last_node_number(roots) - self._first_node
+        self._first_node = torch.next_node_number()
+        if nodes > _MOST_NODES and torch.is_between_operators(sys._getframe()):
+            self.error = Failed(f"it cannot hold a backward pass of over {_MOST_NODES:,} nodes")
+            with self._outside_scopes():
+                self._stop()
 
     def _tick(self, _: int, frame: types.FrameType | None) -> None:
         if not (self._profiler and self.may_end_chunk) or any(map(_is_counted, self._scopes)):
