@@ -138,6 +138,14 @@ def test_a_deadline_that_comes_before_the_tests_have_run_is_no_pass(tmp_path):
     assert not headline.startswith("Passes")
 
 
+def test_a_deadline_that_comes_before_the_suite_is_imported_is_no_failure_either(project):
+    suite = "import time\ntime.sleep(30)\ndef time_it(): pass"
+    project.commit("Slow to import", {"benchmarks/suite.py": suite})
+    project.write({"lib.py": "A = 1"})
+    headline, _, _ = compare(project, "--deadline=2", status=3)
+    assert headline.startswith("No verdict: the deadline")
+
+
 def test_benchmarks_give_the_same_account(project):
     lib = costs()["lib.py"] + "\ndef used(): return {0}\ndef unused(): return {0}"
     suite = "import lib\ndef track_it(): return lib.used() * 0"

@@ -26,6 +26,8 @@ class Piece(NamedTuple):
 
 
 _MOST_GROWN, _MOST_TESTS, _MOST_ATTEMPTS = 6, 12, 16
+# Beyond those, the calls that are grown because their tests' counts have changed, and the tries.
+_MOST_FOLLOWED, _ATTEMPTS_TO_FOLLOW = 3, 6
 _MOST_A_FUNCTION, _ATTEMPTS_A_TEST = 3, 3
 # A test's backward pass need not go through the edit, so only so many are searched for one.
 _MOST_TRAINING = 2
@@ -55,7 +57,7 @@ class GrownCalls:
     def __init__(self, change: Change) -> None:
         self._change = change
         self._pieces: dict[tuple[object, ...], list[Piece]] = collections.defaultdict(list)
-        for code in (code for code in change.edited_code() if code.function):
+        for code in change.functions_to_run():
             for side, lines in on_either_side(change, code):
                 piece = Piece((code.file, code.function), side, lines)
                 for line in lines:
@@ -65,8 +67,10 @@ class GrownCalls:
         self.grown: list[Grown] = []
         # Why no call that reaches a function was grown.
         self._causes: dict[Named, str] = {}
-        self._tried: set[tuple[str, frozenset[Piece], bool, bool]] = set()
-        self._attempts = 0
+        # The same for the edits outside functions.
+        self._unfollowed: str | None = None
+        self._tried: set[tuple[tuple[str, str], frozenset[Piece], bool, bool]] = set()
+        self._attempts, self._most_grown = 0, _MOST_GROWN
         self._tests: dict[Measurement, set[Piece]] = {}
 
     def pieces_in(self, *sides: Iterable[Sequence[object]]) -> set[Piece]:
@@ -101,9 +105,21 @@ class GrownCalls:
             else:
                 self._grow_within(launcher, test, wanted)
 
+    def follow(self, launcher: Launcher, tests: Sequence[Measurement]) -> list[Grown]:
+        """Grow the longest call of each of these tests that has no grown call yet."""
+        before, done = len(self.grown), {grown.test for grown in self.grown}
+        self._most_grown = before + _MOST_FOLLOWED
+        self._attempts = _MOST_ATTEMPTS - _ATTEMPTS_TO_FOLLOW
+        for test in [test for test in tests if test not in done][:_MOST_TESTS]:
+            if not self._is_full:
+                self._grow_within(launcher, test, set())
+        if tests and not any(grown.test in tests for grown in self.grown):
+            self._unfollowed = f"no call of {tests[0].case.label}, whose work changed, could grow"
+        return self.grown[before:]
+
     @property
     def _is_full(self) -> bool:
-        return len(self.grown) >= _MOST_GROWN or self._attempts >= _MOST_ATTEMPTS
+        return len(self.grown) >= self._most_grown or self._attempts >= _MOST_ATTEMPTS
 
     def _wanted(
         self, pieces: set[Piece], doubles: bool = False, backward: bool = False
@@ -128,7 +144,7 @@ class GrownCalls:
         except Stopped as stop:
             self._note(wanted, f"its test {stop.status} while its calls were listed: {stop.reason}")
             return
-        pairs = [(old, new) for new in on_head for old in on_base if old["id"] == new["id"]]
+        pairs = [(old, new) for new in on_head for old in on_base if old["id"] in new["ids"]]
         self._within = {id(new): self.pieces_in(old["lines"], new["lines"]) for old, new in pairs}
         calls = [new for _, new in pairs]
         seconds, attempted = 0.0, []
@@ -171,7 +187,9 @@ class GrownCalls:
 
     def _attempt(self, launcher: Launcher, test: Measurement, call: SeenCall) -> bool:
         pieces = self._within[id(call)]
-        key = call["id"]["function"], frozenset(pieces), call["doubles"], call["backward"]
+        # Many classes may share one method, and an edit outside it may act in only one of them.
+        function = call["id"]["function"], "" if pieces else call["owner"]
+        key = function, frozenset(pieces), call["doubles"], call["backward"]
         if self._is_full or key in self._tried:
             return False
         self._attempts += 1
@@ -194,8 +212,9 @@ class GrownCalls:
 
     def size_of(self, code: EditedCode) -> tuple[str | None, str | None]:
         """The size at which a function was judged, or else why only at the tests' own."""
-        function = code.file, code.function
-        own = self.reaching(code) if code.function else []
+        if not code.function:
+            return None, self._unfollowed
+        function, own = (code.file, code.function), self.reaching(code)
         for measurement in (case for case in own if case.is_compared and not case.stopped):
             return measurement.case.benchmark["grown"]["size"], None
         stops = (stop.reason for case in own for stop in case.stopped.values())

@@ -94,8 +94,10 @@ class SuiteComparison:
         options, triage, scheduler, outlook = self._options, self.triage, self._scheduler, Outlook()
 
         def needs(done: Sequence[Measurement]) -> dict[Measurement, NextRound]:
-            promoted = triage.after_round()
-            more = {} if options.listing else {**scheduler.needs(done), **promoted}
+            assert self._matching
+            promoted, added = triage.after_round(), triage.more_cases(launcher)
+            self._matching.adopt(list(added))
+            more = {} if options.listing else {**scheduler.needs(done), **promoted, **added}
             if more and not options.timed:
                 launcher.share_imports()
             ended = (case for case in triage.measurements if case not in more and case.rounds)

@@ -149,7 +149,7 @@ class Results:
         result.rule, result.work = self._scheduler.rule, [row for _, row in work_rows]
         result.notes = [*_huge_floors(judged), *filter(None, map(_start_up, rows))]
         result.notes += forecasts.caveats(triage.measurements)
-        result.edits = self._account()
+        result.edits = self._account(rows)
         triage.add_to(result)
         if not self._options.device:
             source = triage.sides[1].contents.source
@@ -157,11 +157,15 @@ class Results:
             result.notes += forecasts.hints(result, self._change, files)
         return result
 
-    def _account(self) -> list[EditVerdict]:
+    def _account(self, rows: Sequence[CaseVerdict]) -> list[EditVerdict]:
         """Of the diff: each edit is judged, or run by no case, or not judged for a stated cause."""
         source, account = self._triage.sides[1].contents.source, []
         for code in self._triage.edited_code():
             standing = self._triage.standing(code)
+            # A thread or a backward pass may run it within a call that was grown for its test.
+            sizes = (row.size for row in rows if row.size and row.function == code.function)
+            if standing.not_grown and (size := next(sizes, None)):
+                standing = standing._replace(size=size, not_grown=None)
             account.append(
                 EditVerdict(
                     path=source(code.file),

@@ -48,11 +48,13 @@ class Candidate(NamedTuple):
     case: Case
     # On the base, as recorded.
     seconds: float
-    # The edited functions that it ran there. With none, it comes after all that ran some.
+    # Those of the functions to run that it ran there. With none, it comes after all that ran some.
     functions: frozenset[Named]
     cause: str
     compiles: bool = False
     backward: bool = False
+    # All the project's functions that it ran there.
+    covers: frozenset[Named] = frozenset()
 
 
 @dataclasses.dataclass
@@ -165,8 +167,8 @@ class Screening:
         self._training = _quickest(test for test in candidates if test.backward)
         self._unseen = [
             (code, side, lines)
-            for code in change.edited_code()
-            for side, lines in (on_either_side(change, code) if code.function else ())
+            for code in change.functions_to_run()
+            for side, lines in on_either_side(change, code)
         ]
         self._outcomes: dict[Case, dict[int, Outcome]] = collections.defaultdict(dict)
         self.done: dict[Case, Screened] = {}

@@ -1,7 +1,7 @@
 """Picks, from the tests that have been screened, those that get processes of their own."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from torchpace.cases import Case
 from torchpace.compare.screening import SUSPECT_CLOCK, Clocked, Screened, on_either_side, varied
@@ -16,6 +16,8 @@ _BEYOND_NOISE = 5
 _BRIEF_SECONDS = 0.3
 # The seconds that go to counting further tests. A count costs so much, and so many times the test.
 _COUNTING_SECONDS, _SECONDS_A_COUNT, _SLOWING = 2.0, 0.1, 20
+# For an edit that may act anywhere, so many more tests are counted, of up to so many seconds.
+_MOST_COVERING, _COVERING_SECONDS = 20, 1.0
 
 
 class Shortlist:
@@ -26,17 +28,17 @@ class Shortlist:
         self._brief = _BRIEF_SECONDS if timed else _BRIEF_SECONDS / _SLOWING
         self._hanging = [test for test in tests if test.hangs][:2]
         self._tests = [test for test in tests if test.passed]
-        self._code = change.edited_code()
+        self._code = change.functions_to_run()
 
     def to_time(self, usable: Callable[[Case], bool] = lambda _: True) -> list[Case]:
         """Tests that run every edited line between them, and those that look slower."""
         tests = [test for test in self._tests if usable(test.case)]
         chosen = [*self._hanging, *self._suspects(tests)]
-        for code in (code for code in self._code if code.function):
+        for code in self._code:
             self._cover(code, tests, chosen)
         for runners in self._of_deleted_functions(tests):
             chosen += [] if any(test in chosen for test in runners) else runners[:1]
-        if self._change.has_unknown_reach or self._change.edits_outside_functions:
+        if self._change.acts_elsewhere:
             clocks = [*self._clocked.names.values(), PROJECT_CLOCK]
             chosen += (test for clock in clocks for test in self._by_share(tests, clock)[:1])
             chosen += [] if chosen else tests[:1]
@@ -90,7 +92,7 @@ class Shortlist:
         """
         if everything:
             return [test.case for test in self._tests]
-        runners = [varied(self._runners(c, self._tests)) for c in self._code if c.function]
+        runners = [varied(self._runners(c, self._tests)) for c in self._code]
         runners += filter(None, self._of_deleted_functions(self._tests))
         if self._change.has_unknown_reach or not runners:
             runners.append(varied(self._by_share(self._tests, PROJECT_CLOCK)))
@@ -109,7 +111,20 @@ class Shortlist:
             training = [t.case for t in tests if t.recorded.backward and not t.is_far_slower]
             if training and chosen.keys().isdisjoint(training):
                 chosen[training[0]] = 0.0
-        return list(chosen)
+        covering = self._covering(chosen) if self._change.acts_elsewhere else ()
+        return [*chosen, *itertools.islice(covering, _MOST_COVERING)]
+
+    def _covering(self, chosen: Collection[Case]) -> Iterator[Case]:
+        """Tests that each run a function which those before do not, the likeliest first."""
+        files = {code.file for code in self._change.edited_code()}
+        seen = {f for test in self._tests if test.case in chosen for f in test.recorded.covers}
+        brief = [t for t in self._tests if t.seconds < _COVERING_SECONDS and not t.is_far_slower]
+        brief.sort(key=lambda t: (t.seconds > _BRIEF_SECONDS, -t.clock_ratio(PROJECT_CLOCK)))
+        for only_edited_files, test in itertools.product((True, False), brief):
+            unseen = test.recorded.covers - seen
+            if any(file in files or not only_edited_files for file, _ in unseen):
+                seen |= unseen
+                yield test.case
 
     def _merit(self, test: Screened, clock: str) -> tuple[float, float]:
         """Least for a brief test that spends most on the clock, and least beside it."""

@@ -14,7 +14,7 @@ from torchpace.checkout.sides import Side
 from torchpace.checkout.workspace import Workspace
 from torchpace.compare import verdict, work
 from torchpace.compare.by_function import WorkByFunction
-from torchpace.compare.grown import GrownCalls
+from torchpace.compare.grown import Grown, GrownCalls
 from torchpace.compare.options import Options
 from torchpace.compare.screening import Candidate, Clocked, Screened, Screening, line_groups
 from torchpace.compare.shortlist import Shortlist
@@ -31,7 +31,7 @@ from torchpace.measure.profiles import parse
 from torchpace.measure.workers import SideCase, Workers
 from torchpace.records import Comparison
 from torchpace.records.comparison import LARGE_SHARE
-from torchpace.worker.protocol import AT_IMPORT, PROJECT_CLOCK
+from torchpace.worker.protocol import AT_IMPORT, PROJECT_CLOCK, SUITE
 
 # Of the time before a deadline, so much may go to the base's record.
 _SHARE_FOR_RECORD = 0.6
@@ -46,19 +46,16 @@ class SurveyedTriage(Triage):
         self, workspace: Workspace, sides: Sequence[Side], change: Change, options: Options
     ) -> None:
         super().__init__(workspace, sides, change, options)
-        self.clocked = Clocked(change, options.clocks)
         self.coverage: Coverage | None = None
-        self.clocks = {name: function for function, name in self.clocked.names.items()}
-        self.clocks[PROJECT_CLOCK] = None
-        self.clocks |= {name + AT_IMPORT: function for name, function in self.clocks.items()}
         self._as_screened: dict[Case, Case] = {}
         self._candidates: dict[Case, Candidate] = {}
         self._screening: Screening | None = None
-        self._shortlist = Shortlist(change, self.clocked, [], options.timed)
+        self._shortlist: Shortlist | None = None
         self._timed: set[Case] = set()
         self._work = WorkByFunction(sides, change)
         self._tests: Sequence[Measurement] = ()
         self._calls = GrownCalls(change)
+        self._may_grow_more = False
         self._leading: set[Measurement] = set()
         # Until all that the change reaches has had its turn, no edit can be called not run.
         self._finished = False
@@ -106,17 +103,21 @@ class SurveyedTriage(Triage):
             if (record := self._records.get(case.key)) and record.status == "passed"
         }
         causes = {case: self._cause(record.footprint) for case, record in passed.items()}
-        chosen = set(self.chosen)
+        chosen, to_run = (
+            set(self.chosen),
+            self.change.functions | self.change.readers_of_constants(),
+        )
         # A test that is not chosen may have filled a cache, and so hidden what the others run.
         beside = {case.module for case in causes if causes[case] and case not in chosen}
         return [
             Candidate(
                 case,
                 record.seconds,
-                frozenset(self.change.run_by([record.footprint])),
+                record.footprint.functions & to_run,
                 cause,
                 record.compiles,
                 record.backward,
+                frozenset(f for f in record.footprint.functions if not f[0].startswith(SUITE)),
             )
             for case, record in passed.items()
             if case in chosen
@@ -130,8 +131,11 @@ class SurveyedTriage(Triage):
     # Which of them are measured.
 
     def choose(self, launcher: Launcher) -> Callable[[Sequence[Case]], list[Case]]:
-        options = self.options
-        launcher.watchlists = {side: self.clocked.watchlist(side) for side in (0, 1)}
+        options, clocked = self.options, Clocked(self.change, self.options.clocks)
+        self.clocks = {name: function for function, name in clocked.names.items()}
+        self.clocks[PROJECT_CLOCK] = None
+        self.clocks |= {name + AT_IMPORT: function for name, function in self.clocks.items()}
+        launcher.watchlists = {side: clocked.watchlist(side) for side in (0, 1)}
         if self._acts_at_import:
             launcher.clock_imports()
         if options.modules:
@@ -145,7 +149,7 @@ class SurveyedTriage(Triage):
         candidates = list(self._candidates.values())
         self._screening = Screening(self.change, candidates, exhaustive, self.workspace.step)
         self._screening.run(launcher, options.timed)
-        self._shortlist = Shortlist(self.change, self.clocked, self._screened, options.timed)
+        self._shortlist = Shortlist(self.change, clocked, self._screened, options.timed)
         self._timed = {*self._shortlist.to_time(), *self._of_hidden_code()}
         wanted = {*self._timed, *self._shortlist.to_count(options.measure_all)}
         wanted |= {t.case for t in self._screened if t.passed} & self._screening.compiling
@@ -217,8 +221,12 @@ class SurveyedTriage(Triage):
         rounds |= dict.fromkeys(grown, NextRound(counting=True, urgent=True))
         return {case: need for case, need in rounds.items() if not case.stopped}
 
+    @property
+    def _grows_calls(self) -> bool:
+        return not (self.options.grown or self.options.clocks or self.options.question)
+
     def _grow(self, launcher: Launcher) -> list[Measurement]:
-        if self.options.grown or self.options.clocks or self.options.question:
+        if not self._grows_calls:
             return [
                 Measurement([SideCase(0, case), SideCase(1, case)], untimed=not self.options.timed)
                 for case in self.options.grown
@@ -230,6 +238,7 @@ class SurveyedTriage(Triage):
         usable.sort(key=lambda test: test.case.label)
         usable.sort(key=lambda c: (screened[c].head.seconds > 1, screened[c].case not in favoured))
         self.workspace.step("growing the calls", 0, 1, "")
+        self._calls, self._may_grow_more = GrownCalls(self.change), self.change.acts_elsewhere
         self._calls.grow(
             launcher,
             {
@@ -238,13 +247,27 @@ class SurveyedTriage(Triage):
             },
             {case for case in usable if screened[case].recorded.backward},
         )
-        for grown in self._calls.grown:
+        return self._enter(self._calls.grown)
+
+    def _enter(self, calls: Sequence[Grown]) -> list[Measurement]:
+        for grown in calls:
             recorded, ran = self.footprints[grown.test]
-            own = Footprint(frozenset(grown.functions), recorded.files)
-            self.footprints[grown.measurement] = [own] if grown.functions else [recorded, ran]
-            self._work.ran[grown.measurement] = grown.functions
+            edited = grown.functions & self.change.functions
+            own = Footprint(frozenset(edited), recorded.files)
+            self.footprints[grown.measurement] = [own] if edited else [recorded, ran]
+            self._work.ran[grown.measurement] = edited
             self.causes[grown.measurement] = self.causes[grown.test]
-        return [grown.measurement for grown in self._calls.grown]
+        return [grown.measurement for grown in calls]
+
+    def more_cases(self, launcher: Launcher) -> dict[Measurement, NextRound]:
+        """Where an edit may act anywhere, only the counts say which tests' calls to grow."""
+        if not self._may_grow_more:
+            return {}
+        moved = [case for case in filter(_is_counted, self._tests) if _counts_differ(case)]
+        moved.sort(key=lambda case: (bool(self._work.ran[case]), -_cost_ratio(case)))
+        grown = self._enter(self._calls.follow(launcher, moved))
+        self.measurements, self._may_grow_more = [*self.measurements, *grown], False
+        return dict.fromkeys(grown, NextRound(counting=True, urgent=True, ignore_budget=True))
 
     def imported(self) -> list[Footprint]:
         if not self.coverage:
@@ -267,6 +290,7 @@ class SurveyedTriage(Triage):
 
     def after_round(self) -> Mapping[Measurement, NextRound]:
         """Time those whose work has grown most, and others in the place of any that has stopped."""
+        assert self._shortlist
         self._screen_like_calls()
         alive = {self._test(case).case: case for case in self._tests if not case.stopped}
         counted = list(filter(_is_counted, self._tests))
@@ -292,7 +316,7 @@ class SurveyedTriage(Triage):
         if self.options.measure_all or not self.options.timed:
             return
         for call in (grown.measurement for grown in self._calls.grown):
-            if _is_counted(call) and not work.differ(*(own[0] for own in call.counts.values())):
+            if _is_counted(call) and not _counts_differ(call):
                 self.bases.setdefault(call, "screened")
 
     def confirms(self, measurement: Measurement) -> bool:
@@ -328,7 +352,8 @@ class SurveyedTriage(Triage):
             standing = Standing("judged")
         if standing.state != "judged" or self.options.listing:
             return standing
-        if not all(call.is_compared for call in calls):
+        is_owed = self._may_grow_more and not code.function
+        if is_owed or not all(call.is_compared for call in calls):
             return CUT_SHORT
         size, not_grown = self._calls.size_of(code)
         return beyond_forecast(calls) or standing._replace(size=size, not_grown=not_grown)
@@ -368,3 +393,12 @@ class SurveyedTriage(Triage):
 
 def _is_counted(measurement: Measurement) -> bool:
     return bool(measurement.counts and not (measurement.stopped or measurement.uncounted))
+
+
+def _counts_differ(measurement: Measurement) -> bool:
+    return work.differ(*(own[0] for own in measurement.counts.values()))
+
+
+def _cost_ratio(measurement: Measurement) -> float:
+    base, head = work.counts(measurement).get("cost", (1, 1))
+    return head / max(1, base)

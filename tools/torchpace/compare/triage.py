@@ -112,6 +112,10 @@ class Triage:
         """Gives those that now need a round, whatever their readings say."""
         return {}
 
+    def more_cases(self, launcher: Launcher) -> dict[Measurement, NextRound]:
+        """Those that the rounds so far call for, and what each needs."""
+        return {}
+
     def confirms(self, measurement: Measurement) -> bool:
         """Whether counts of it that differ are worth repeating until they are facts."""
         return True

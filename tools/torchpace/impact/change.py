@@ -13,6 +13,8 @@ from torchpace.measure.traces import UNWATCHED
 from torchpace.reasons.edits import Edit
 from torchpace.worker.protocol import SUITE
 
+_MOST_READERS = 30
+
 
 class Change:
     """What differs between the base, which is side 0, and the head.
@@ -195,13 +197,30 @@ class Change:
         return not all(code.function for code in self.edited_code())
 
     def readers_of_constants(self) -> set[Named]:
-        """The functions of the changed files that read a constant whose statement is edited."""
-        return {
+        """The project's functions that read an edited constant, in the files seen so far."""
+        readers = {
             (file, function.name)
-            for file, changes in self._diffs.items()
+            for file in {*self._diffs, *self._files}
+            if self._constants and not file.startswith(SUITE)
             for function in (self.sources.module(1, file) or NO_MODULE).functions
-            if function.reads & changes.constants
+            if function.reads & self._constants
         }
+        # So many in other files are likelier to mean something else by the name.
+        is_common = len(readers) > _MOST_READERS
+        return {reader for reader in readers if reader[0] in self._diffs or not is_common}
+
+    def functions_to_run(self) -> list[EditedCode]:
+        """The edited functions, and then those through which an edited constant acts."""
+        readers = sorted(self.readers_of_constants() - self.functions)
+        return [
+            *(code for code in self.edited_code() if code.function),
+            *(EditedCode(file, self.sources.span(1, (file, f)).start, f) for file, f in readers),
+        ]
+
+    @property
+    def acts_elsewhere(self) -> bool:
+        """Whether it may change what a function does that it does not edit."""
+        return self.has_unknown_reach or self.edits_outside_functions
 
     def newly_lazy(self) -> set[Named]:
         """The functions that give a generator on the head, and did their work on the base."""

@@ -56,7 +56,15 @@ def calls_of(launcher: Launcher, tests: Sequence[SideCase]) -> list[list[SeenCal
         replies = workers.ask_all(protocol.ListCalls())
     for stop in stopped.values():
         raise stop
-    return [replies[test]["calls"] for test in tests]
+    by_side = [replies[test]["calls"] for test in tests]
+    # After a new base class or export, the sides may be entered by different functions.
+    old, new = (
+        [c for c in own if c["id"]["outermost"] and all(c["id"] != o["id"] for o in other)]
+        for own, other in ((by_side[0], by_side[-1]), (by_side[-1], by_side[0]))
+    )
+    for before, after in zip(old, new, strict=True) if len(old) == len(new) else ():
+        after["ids"].append(before["id"])
+    return by_side
 
 
 def grow(
@@ -88,7 +96,7 @@ def halved(side_case: SideCase) -> SideCase:
 
 
 def _case(test: Case, call: SeenCall, growth: Growth, size: str, tested: str) -> Case:
-    spec = protocol.GrownSpec(call=call["id"], backward=call["backward"], growth=growth)
+    spec = protocol.GrownSpec(call=call["ids"], backward=call["backward"], growth=growth)
     name = f"{test.label}:{call['id']['function']}"
     benchmark = {
         "name": name,
@@ -133,8 +141,8 @@ class _Search:
         accepted: list[Dimension] = []
         self._seconds, self._trials = 0.0, 0
         self._refusal = "it refuses or ignores larger tensors"
-        # Of each side, with the accepted dimensions doubled.
-        self._costs = [trial["counts"]["cost"] for trial in self._tested]
+        # With the accepted dimensions doubled.
+        self._costs = _signs_of_work(self._tested)
         for shape, axis in _axes(self._shapes):
             is_grown = any(axis % len(shape) in sizes.axes_of(shape, d) for d in accepted)
             if not is_grown and len(accepted) < _MOST_DIMENSIONS:
@@ -161,7 +169,7 @@ class _Search:
         except NotGrown as cause:
             self._refusal = str(cause) if self.workers.stopped else self._refusal
             return False
-        costs = [trial["counts"]["cost"] for trial in trials]
+        costs = _signs_of_work(trials)
         # A call may never look at one of its arguments.
         does_more = any(now > before for now, before in zip(costs, self._costs, strict=True))
         if is_taken := does_more and (_agree(trials) or not _agree(self._tested)):
@@ -235,6 +243,11 @@ def _ways(shape: list[int], axis: int, numbers: Sequence[int]) -> Iterator[Dimen
     with_numbers = [True, False] if size > 2 and size in numbers else [False]
     for only, axes, numbers_too in itertools.product((None, shape), groups, with_numbers):
         yield Dimension(size=size, axes=axes, only=only, numbers=numbers_too)
+
+
+def _signs_of_work(trials: Sequence[Trial]) -> list[float]:
+    """Each side's cost, and the size of the result: a thread's or a child's work is not counted."""
+    return [*(trial["counts"]["cost"] for trial in trials), sum(trials[-1]["answer"][:1])]
 
 
 def _agree(trials: Sequence[Trial]) -> bool:

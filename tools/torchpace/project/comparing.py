@@ -25,7 +25,7 @@ from torchpace.options.requests import Compare
 from torchpace.options.shared import FORMATS
 from torchpace.reasons import why
 from torchpace.records import WORKING_TREE, Build, Comparison
-from torchpace.records.comparison import REVIEW
+from torchpace.records.comparison import REVIEW, TOO_EARLY
 from torchpace.report import findings
 from torchpace.sandbox.secrets import Secrets
 
@@ -132,8 +132,7 @@ class _Command:
             error.comparison = self._failed(what, error.summary)
             raise
         except KeyboardInterrupt as error:
-            early = "it ended before the sides were built and the suite was imported"
-            result = (self._test and self._test.so_far()) or self._failed("suite", early)
+            result = (self._test and self._test.so_far()) or self._failed("suite", TOO_EARLY)
             result.ended_by = "deadline" if isinstance(error, deadline.OutOfTime) else "interrupt"
         result.phases["building"] = self._building
         return result

@@ -40,6 +40,7 @@ REVIEW = "Review it."
 # An edit is "not run" in these senses too: `-b` has left out cases that may run it, or cases run
 # its function, but not its lines.
 CHOSEN_ONLY, EDITED_LINES = "among those chosen", "in the lines that were edited"
+TOO_EARLY = "it ended before the sides were built and the suite was imported"
 UNFINISHED = "the comparison ended before it was complete"
 
 

@@ -6,6 +6,7 @@ from torchpace.basics import units
 from torchpace.compare.verdict_word import word
 from torchpace.errors import Exit
 from torchpace.records import Comparison, TestsRun
+from torchpace.records.comparison import TOO_EARLY
 from torchpace.report import account, work
 from torchpace.report.document import Line
 
@@ -13,6 +14,8 @@ from torchpace.report.document import Line
 def headline(comparison: Comparison) -> Line:
     if comparison.ended_by == "interrupt":
         return Line(_interrupted(comparison), "bad")
+    if {case.reason for case in comparison.cases} == {TOO_EARLY}:
+        return Line("No verdict: the deadline came before anything was measured", "bad")
     if comparison.exit_status == Exit.BROKEN and _lacks_only_a_look(comparison):
         return Line(_no_verdict(comparison), "bad")
     if comparison.exit_status != Exit.FINE:

@@ -92,7 +92,8 @@ class Growth(TypedDict):
 
 
 class GrownSpec(TypedDict):
-    call: CallId
+    # What the call is on each side.
+    call: list[CallId]
     backward: bool
     growth: Growth
 
@@ -258,6 +259,8 @@ class Work(Traced, total=False):
 
 class SeenCall(TypedDict):
     id: CallId
+    # That, and what the other side calls in its place, if it is another function.
+    ids: list[CallId]
     # The lines of the watchlist that ran within it.
     lines: list[tuple[str, int]]
     seconds: float
@@ -279,7 +282,7 @@ class Trial(TypedDict):
     shapes: list[list[int]]
     numbers: list[int]
     error: str
-    # A few sums of what it returned.
+    # The number of the elements that it returned, and their sum.
     answer: list[float]
     seconds: float
     counts: dict[str, int]

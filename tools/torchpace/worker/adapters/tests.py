@@ -99,7 +99,7 @@ class Tests(PytestAdapter["TestPlugin"]):
         with contextlib.suppress(Failed, capture.Served):
             plugin.run(item, capture.Calls(self.root, wanted=grown["call"], then=serve).watching)
         if not outcomes:
-            raise Skipped(f"the test makes no such call of {grown['call']['function']}")
+            raise Skipped(f"the test makes no such call of {grown['call'][0]['function']}")
         if outcomes[0]:
             raise outcomes[0]
 

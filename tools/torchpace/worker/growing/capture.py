@@ -13,7 +13,7 @@ import inspect
 import re
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .. import origins, timing
@@ -42,7 +42,7 @@ class Captured(NamedTuple):
 class Calls:
     """Within `watching`, lists each outermost call of the project, and each of a watched function.
 
-    With no watchlist, every function is watched. With `wanted`, that call is given to `then`
+    With no watchlist, every function is watched. A call among the `wanted` is given to `then`
     instead, and the test goes no further.
     """
 
@@ -50,7 +50,7 @@ class Calls:
         self,
         suite: str,
         watchlist: Watchlist | None = None,
-        wanted: CallId | None = None,
+        wanted: Sequence[CallId] = (),
         then: Callable[[Captured], object] = lambda _: None,
     ) -> None:
         self._suite, self._wanted, self._then = suite, wanted, then
@@ -101,7 +101,7 @@ class Calls:
         key = _name(frame), not self._depth
         identity = CallId(function=key[0], outermost=key[1], number=self._numbers[key])
         self._numbers[key] += 1
-        if identity == self._wanted:
+        if identity in self._wanted:
             sys.settrace(None)
             sys.call_tracing(self._then, (_captured(frame),))
             raise Served
@@ -116,6 +116,7 @@ class Calls:
         self.listed.append(
             SeenCall(
                 id=identity,
+                ids=[identity],
                 lines=[],
                 seconds=0.0,
                 owner=type(values[0]).__qualname__ if code.co_argcount else "",

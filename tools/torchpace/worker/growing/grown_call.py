@@ -55,7 +55,8 @@ class GrownCall(Runnable):
             call = self._fresh(request.growth)
             seconds, result = _timed(call)
             trial["seconds"] = seconds["seconds"] - seconds["waited"]
-            trial["answer"] = self._fingerprint(result)
+            # Answers only decide which dimensions grow.
+            trial["answer"] = self._fingerprint(result) if request.growth["factor"] <= 2 else []
             del call, result
             if request.counted:
                 recorded = work.of_fresh(lambda: self._fresh(request.growth))
@@ -65,11 +66,12 @@ class GrownCall(Runnable):
         return trial
 
     def _fingerprint(self, result: object) -> list[float]:
-        """Enough of an answer to see whether the sides give the same."""
-        tensors = [t for t in arguments.tensors_in(result, self._suite)[:4] if not t.is_sparse]
-        sums = (t.detach().flatten()[:65536].abs().double().nan_to_num().sum() for t in tensors)
+        """Enough of an answer to see whether the sides give the same, in whatever parts."""
+        tensors = [t for t in arguments.tensors_in(result, self._suite) if not t.is_sparse]
+        real = (t.detach().abs() if t.is_complex() else t.detach() for t in tensors)
+        sums = (tensor.double().abs().nan_to_num().sum() for tensor in real)
         with contextlib.suppress(RuntimeError):
-            return [*(tensor.numel() for tensor in tensors), *map(float, sums)]
+            return [sum(tensor.numel() for tensor in tensors), sum(map(float, sums))]
         return []
 
     def readiness(self) -> protocol.Readiness:
