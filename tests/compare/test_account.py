@@ -1,9 +1,12 @@
 """Every edit is judged, run by no test, or not judged for a cause; only the first two pass."""
 
+import time
+
 import pytest
 
 from libraries import LAX, OPTIONS, library, states
 from scratch import costs, strict_json
+from torchpace.basics import deadline
 
 WORK = "def work({}):\n    return {}\n"
 BASE, EDITED = WORK.format("", 1), WORK.format("spare=1", 1)
@@ -142,8 +145,21 @@ def test_a_deadline_that_comes_before_the_suite_is_imported_is_no_failure_either
     suite = "import time\ntime.sleep(30)\ndef time_it(): pass"
     project.commit("Slow to import", {"benchmarks/suite.py": suite})
     project.write({"lib.py": "A = 1"})
-    headline, _, _ = compare(project, "--deadline=2", status=3)
+    headline, _, _ = compare(project, "--deadline=4", status=3)
     assert headline.startswith("No verdict: the deadline")
+
+
+def test_a_deadline_that_falls_within_a_finaliser_still_ends_the_work():
+    class Slow:
+        def __del__(self):
+            time.sleep(5)
+
+    def work():
+        Slow()
+        time.sleep(5)
+
+    with pytest.raises(deadline.OutOfTime), deadline.within(2.2):
+        work()
 
 
 def test_benchmarks_give_the_same_account(project):
