@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -56,12 +57,6 @@ class Grown:
 class GrownCalls:
     def __init__(self, change: Change) -> None:
         self._change = change
-        self._pieces: dict[tuple[object, ...], list[Piece]] = collections.defaultdict(list)
-        for code in change.functions_to_run():
-            for side, lines in on_either_side(change, code):
-                piece = Piece((code.file, code.function), side, lines)
-                for line in lines:
-                    self._pieces[side, code.file, line].append(piece)
         # Those that each of the calls in hand runs.
         self._within: dict[int, set[Piece]] = {}
         self.grown: list[Grown] = []
@@ -72,6 +67,17 @@ class GrownCalls:
         self._tried: set[tuple[tuple[str, str], frozenset[Piece], bool, bool]] = set()
         self._attempts, self._most_grown = 0, _MOST_GROWN
         self._tests: dict[Measurement, set[Piece]] = {}
+
+    @functools.cached_property
+    def _pieces(self) -> dict[tuple[object, ...], list[Piece]]:
+        """By side, file and line. A constant's readers are known only once the record is."""
+        pieces = collections.defaultdict[tuple[object, ...], list[Piece]](list)
+        for code in self._change.functions_to_run():
+            for side, lines in on_either_side(self._change, code):
+                piece = Piece((code.file, code.function), side, lines)
+                for line in lines:
+                    pieces[side, code.file, line].append(piece)
+        return pieces
 
     def pieces_in(self, *sides: Iterable[Sequence[object]]) -> set[Piece]:
         """Those that these files and lines, of the base and of the head, are a part of."""

@@ -103,10 +103,8 @@ class SurveyedTriage(Triage):
             if (record := self._records.get(case.key)) and record.status == "passed"
         }
         causes = {case: self._cause(record.footprint) for case, record in passed.items()}
-        chosen, to_run = (
-            set(self.chosen),
-            self.change.functions | self.change.readers_of_constants(),
-        )
+        chosen = set(self.chosen)
+        to_run = self.change.functions | self.change.readers_of_constants()
         # A test that is not chosen may have filled a cache, and so hidden what the others run.
         beside = {case.module for case in causes if causes[case] and case not in chosen}
         return [
@@ -221,12 +219,8 @@ class SurveyedTriage(Triage):
         rounds |= dict.fromkeys(grown, NextRound(counting=True, urgent=True))
         return {case: need for case, need in rounds.items() if not case.stopped}
 
-    @property
-    def _grows_calls(self) -> bool:
-        return not (self.options.grown or self.options.clocks or self.options.question)
-
     def _grow(self, launcher: Launcher) -> list[Measurement]:
-        if not self._grows_calls:
+        if self.options.grown or self.options.clocks or self.options.question:
             return [
                 Measurement([SideCase(0, case), SideCase(1, case)], untimed=not self.options.timed)
                 for case in self.options.grown
@@ -238,7 +232,7 @@ class SurveyedTriage(Triage):
         usable.sort(key=lambda test: test.case.label)
         usable.sort(key=lambda c: (screened[c].head.seconds > 1, screened[c].case not in favoured))
         self.workspace.step("growing the calls", 0, 1, "")
-        self._calls, self._may_grow_more = GrownCalls(self.change), self.change.acts_elsewhere
+        self._may_grow_more = self.change.acts_elsewhere
         self._calls.grow(
             launcher,
             {
