@@ -107,16 +107,16 @@ class GrownCall(Runnable):
             results = arguments.tensors_in(self._fresh()(), self._suite)
             counts["result_bytes"] = sum(each.numel() * each.element_size() for each in results)
             del results
-            counts |= self._at_smaller_sizes()
-            if is_holding and "peak_bytes" in counts:
-                counts["peak_bytes"] = max(counts["peak_bytes"], self._peak_of_two_calls())
+            if is_holding:
+                self._add_second_call(counts, self._growth)
+            counts |= self._at_smaller_sizes(is_holding)
         return first
 
-    def _peak_of_two_calls(self) -> int:
-        """What a call leaves on its objects, such as a graph, is held throughout the next."""
+    def _add_second_call(self, counts: dict[str, int], growth: protocol.Growth) -> None:
+        """To the peak. What a call leaves on its objects, such as a graph, is held in the next."""
 
         def twice() -> Callable[[], object]:
-            call = self._fresh()
+            call = self._fresh(growth)
 
             def calls() -> None:
                 call()
@@ -126,8 +126,8 @@ class GrownCall(Runnable):
             return calls
 
         with contextlib.suppress(Exception):
-            return work.of_fresh(twice)["counts"]["peak_bytes"]
-        return 0
+            peaks = counts["peak_bytes"], work.of_fresh(twice)["counts"]["peak_bytes"]
+            counts["peak_bytes"] = max(peaks)
 
     def _from_call_to_call(self) -> dict[str, int]:
         """What only the first call keeps is a cache, and no leak."""
@@ -154,7 +154,7 @@ class GrownCall(Runnable):
             return [work.record(call)["counts"] for _ in range(3)]
         return []
 
-    def _at_smaller_sizes(self) -> dict[str, int]:
+    def _at_smaller_sizes(self, is_holding: bool) -> dict[str, int]:
         counts: dict[str, int] = {}
         for divisor, suffix in protocol.AT_SMALLER_SIZES.items():
             if factor := self._growth["factor"] // divisor:
@@ -162,6 +162,8 @@ class GrownCall(Runnable):
                 fresh = functools.partial(self._fresh, smaller)
                 fresh()()
                 own = work.of_fresh(fresh)["counts"]
+                if is_holding:
+                    self._add_second_call(own, smaller)
                 counts |= {name + suffix: own[name] for name in protocol.ORDERED if name in own}
         return counts
 
